@@ -1,0 +1,1 @@
+"""Starting and reaching Dask clusters."""

@@ -1,0 +1,1 @@
+"""Checks of whether a set of weights can be trusted."""

@@ -1,0 +1,1 @@
+"""Blocks, the task graph and running it. Nothing here knows a method."""

@@ -1,0 +1,1 @@
+"""The public classes. They validate, call the methods, and store."""

@@ -1,0 +1,1 @@
+"""Tiled kernel sums, bandwidths and low-rank factors."""

@@ -1,0 +1,1 @@
+"""The steps of each method, as plain functions of arrays."""

@@ -1,0 +1,1 @@
+"""Optimisers. Each reports a status; none raises or warns about convergence."""

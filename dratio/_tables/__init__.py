@@ -1,0 +1,1 @@
+"""The input gate: arrays and tables in, numeric blocks out."""
