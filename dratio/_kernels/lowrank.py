@@ -43,14 +43,14 @@ def greedy_pivots(gram: Array, tolerance: float) -> tuple[Array, Array]:
     return order[:rank] - 1, np.tril(factor[:rank, :rank])
 
 
-def exact(kernel: Kernel, points: Matrix) -> Features:
+def exact(kernel: Kernel, points: Matrix, tolerance: float = EXACT) -> Features:
     """Features that reproduce the kernel between these points and any other row."""
-    pivots, lower = greedy_pivots(kernel.at(points).gram(), EXACT)
+    pivots, lower = greedy_pivots(kernel.at(points).gram(), tolerance)
     return Features(kernel.at(points[pivots]), lower)
 
 
 def random_pivots(
-    kernel: Kernel, points: Matrix, rank: int, rng: np.random.Generator, tolerance: float = 1e-7
+    kernel: Kernel, points: Matrix, rank: int, rng: np.random.Generator, tolerance: float = 1e-6
 ) -> Features:
     """Randomly pivoted Cholesky: landmarks are drawn in proportion to unexplained variance.
 

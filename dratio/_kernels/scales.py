@@ -1,10 +1,11 @@
 """Bandwidths and column scales that do not depend on the data's units."""
 
 import numpy as np
+from numba import njit
 from scipy import sparse
-from scipy.special import eval_legendre
+from numpy.polynomial.legendre import legvander
 
-from dratio._kernels.tiles import dense, squared_distances, stack
+from dratio._kernels.tiles import dense, frozen, squared_distances
 from dratio._records import Array, Matrix
 
 _MEDIAN_ROWS = 4000
@@ -23,6 +24,18 @@ def median_distance(rows: Matrix, scale: Array | None = None, limit: int = _MEDI
     return float(np.median(np.sqrt(squares))) if len(squares) else 1.0
 
 
+@njit(cache=True, nogil=True, fastmath={"contract"})
+def _dense_moments(rows: Array, shares: Array) -> tuple[Array, Array]:
+    first = rows[0].copy()
+    offset, square = np.zeros_like(first), np.zeros_like(first)
+    for i in range(len(rows)):
+        for k in range(len(first)):
+            gap = rows[i, k] - first[k]
+            offset[k] += shares[i] * gap
+            square[k] += shares[i] * gap * gap
+    return first + offset, np.maximum(square - offset**2, 0.0)
+
+
 def moments(rows: Matrix, shares: Array) -> tuple[Array, Array]:
     """Column means and variances. `shares` sums to 1."""
     if sparse.issparse(rows):
@@ -32,44 +45,42 @@ def moments(rows: Matrix, shares: Array) -> tuple[Array, Array]:
         stored = np.bincount(rows.indices, held * (rows.data - mean[rows.indices]) ** 2, width)
         zeros = 1 - np.bincount(rows.indices, held, width)
         return mean, stored + np.where(zeros > 1e-12, zeros, 0.0) * mean**2
-    shifted = rows - rows[0]
-    offset = shares @ shifted
-    shifted -= offset
-    return rows[0] + offset, shares @ np.square(shifted, out=shifted)
+    return _dense_moments(frozen(rows), frozen(shares))
 
 
 def limits(rows: Matrix) -> tuple[Array, Array]:
     return dense(rows.min(axis=0)).ravel(), dense(rows.max(axis=0)).ravel()
 
 
-def spreads(source: Matrix, target: Matrix) -> tuple[Array, Array]:
-    """Each column's standard deviation and range over both samples. A constant column has 1."""
-    pooled = stack([source, target])
-    shares = np.concatenate([np.full(x.shape[0], 0.5 / x.shape[0]) for x in (source, target)])
+def spreads(pooled: Matrix) -> tuple[Array, Array]:
+    """Each column's standard deviation and range. A constant column gets its own size, or 1.
+
+    Every row counts alike, whichever sample it is from. Otherwise the scales themselves would
+    tell the samples apart, and held-out rows would reward that.
+    """
     low, high = limits(pooled)
     varies = high - low > 1e-14 * np.maximum(np.abs(low), np.abs(high))
     flat = np.maximum(np.abs(high), 1.0)
-    deviation = np.sqrt(moments(pooled, shares)[1])
+    deviation = np.sqrt(moments(pooled, np.full(pooled.shape[0], 1 / pooled.shape[0]))[1])
     return np.where(varies, deviation, flat), np.where(varies, high - low, flat)
 
 
-def shift_strength(source: Array, target: Array, source_shares: Array, target_shares: Array) -> Array:
-    """How clearly each column differs between the samples, and 0 where chance explains it.
+def shift_strength(pooled: Array, contrasts: Array) -> Array:
+    """How clearly each column differs between two samples, and 0 where chance explains it.
 
-    The statistic is the largest squared z-score among four Legendre polynomials of the pooled
+    A row of `contrasts` holds one sample's shares and minus the other's, and gives a row of the
+    result. The statistic is the largest squared z-score among four Legendre polynomials of the
     ranks (location, spread, skew, shape), less what the largest of so many reaches by chance.
     """
-    contrast = np.concatenate([source_shares, -target_shares])
-    best = np.zeros(source.shape[1])
-    for column in range(len(best)):
-        pooled = np.concatenate([source[:, column], target[:, column]])
-        _, level, counts = np.unique(pooled, return_inverse=True, return_counts=True)
+    best = np.zeros((len(contrasts), pooled.shape[1]))
+    for column in range(pooled.shape[1]):
+        _, level, counts = np.unique(pooled[:, column], return_inverse=True, return_counts=True)
         if len(counts) == 1:
             continue
         shares = counts / len(pooled)
-        ranks = 2 * np.cumsum(shares) - shares - 1
-        terms = eval_legendre(np.arange(1, min(5, len(counts)))[:, None], ranks)
-        terms -= (terms @ shares)[:, None]
-        gaps = terms @ np.bincount(level, contrast)
-        best[column] = (gaps**2 / np.maximum(terms**2 @ shares, 1e-12)).max()
-    return np.maximum(best / (contrast @ contrast) - 2 * np.log(20 * len(best)), 0.0)
+        terms = legvander(2 * np.cumsum(shares) - shares - 1, min(4, len(counts) - 1))[:, 1:]
+        terms -= shares @ terms
+        variances = np.maximum(shares @ terms**2, 1e-12)
+        best[:, column] = ((contrasts @ terms[level]) ** 2 / variances).max(axis=1)
+    chance = 2 * np.log(20 * pooled.shape[1])
+    return np.maximum(best / np.square(contrasts).sum(axis=1, keepdims=True) - chance, 0.0)

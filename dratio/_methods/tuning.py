@@ -1,0 +1,147 @@
+"""Choosing penalised KMM's scaling, bandwidth and alpha on held-out rows of bounded samples."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dratio._kernels import lowrank
+from dratio._kernels.scales import median_distance
+from dratio._kernels.tiles import Kernel, stack
+from dratio._methods import held_out
+from dratio._records import Array, Block, Map, record
+from dratio._solvers import dual
+
+_ALPHAS = 10 ** np.arange(-0.5, -7.1, -0.5)
+_DOUBLINGS = range(-4, 4)  # Bandwidths are the median distance times 2 to these powers.
+_EXACT_ROWS, _RANK = 600, 300
+_QUIET_ALPHA = 1.0  # With this the weights barely move.
+
+
+@record
+class Trial:
+    """The held-out loss of one kernel along a path of alphas."""
+
+    scaling: str
+    doublings: int
+    bandwidth: float
+    alphas: Array
+    losses: Array
+
+    @property
+    def best(self) -> float:
+        return float(self.losses.min())
+
+    def best_alpha(self) -> float:
+        """The vertex of a parabola through the lowest loss, to an eighth of a decade."""
+        i = int(self.losses.argmin())
+        if not 0 < i < len(self.losses) - 1:
+            return float(self.alphas[i])
+        before, at, after = self.losses[i - 1 : i + 2]
+        steps = (before - after) / (2 * (before - 2 * at + after))
+        return float(self.alphas[i] * 10 ** (-round(4 * steps) / 8))
+
+
+@record
+class Choice:
+    scaling: str
+    kernel: Kernel
+    alpha: float
+    trials: tuple[Trial, ...]
+
+
+@dataclass(frozen=True)
+class Tuner:
+    """The samples are in random order. A bandwidth or an alpha that is given is held fixed."""
+
+    source: Block
+    target: Block
+    scalings: dict[str, Array]
+    kernel: str
+    link: dual.Link
+    bandwidth: float | str
+    alpha: float | None
+    seed: int
+
+    def _kernel(self, scale: Array, doublings: int) -> Kernel:
+        if not isinstance(self.bandwidth, str):
+            return Kernel(self.kernel, self.bandwidth, scale)
+        median = median_distance(self.source.rows[: 256 if self.bandwidth == "auto" else 2000], scale)
+        return Kernel(self.kernel, median * 2.0**doublings, scale)
+
+    def _fold(self, kernel: Kernel, alphas: Array, sources: Any, targets: Any) -> Iterator[float]:
+        """Yield one fold's loss at each alpha, each solve starting from the one before."""
+        (source, source_out), (target, target_out) = sources, targets
+        if source.size <= _EXACT_ROWS:
+            features = lowrank.exact(kernel, source.rows, 1e-7)
+        else:
+            pool = stack([source.rows[:1500], target.rows[:500]])
+            features = lowrank.random_pivots(kernel, pool, _RANK, np.random.default_rng(self.seed))
+        design = np.vstack([features.of(source.rows), np.ones(source.size)])
+        means = features.basis.sums(target.rows, target.shares(), "float64")
+        moments, x = np.append(features.whiten(means), 1.0), np.zeros(len(design))
+        held = [features.basis.matrix(block.rows) for block in (source_out, target_out)]
+        sums_at = partial(dual.sums, design, source.shares(), self.link)
+        for alpha in alphas:
+            ridge = np.append(np.full(features.rank, alpha), 0.0)
+            x, _ = dual.newton(sums_at, moments, ridge, x, 20, 1e-5)
+            weights = features.coefficients(x[:-1])
+            at_source, at_target = (self.link.ratio(weights @ values + x[-1]) for values in held)
+            yield held_out.loss(at_source, source_out, at_target, target_out)
+
+    def _trial(self, where: tuple[str, int]) -> Trial:
+        scaling, doublings = where
+        alphas = _ALPHAS if self.alpha is None else np.array([self.alpha])
+        whole = self._kernel(self.scalings[scaling][-1], doublings)
+        folds = [
+            self._fold(self._kernel(scale, doublings) if scaling == "shift" else whole, alphas, *pair)
+            for scale, *pair in zip(
+                self.scalings[scaling][:-1],
+                held_out.splits(self.source),
+                held_out.splits(self.target),
+                strict=True,
+            )
+        ]
+        losses: list[float] = []
+        margin = held_out.noise(self.source, self.target) / 4
+        for values in zip(*folds, strict=True):
+            losses.append(float(np.mean(values)))
+            if losses[-1] > min(losses) + margin:
+                break
+        return Trial(scaling, doublings, whole.bandwidth, alphas[: len(losses)], np.array(losses))
+
+    def _search(self, map_: Map) -> list[Trial]:
+        """Try every scaling at the median distance, then climb in bandwidth from the best two."""
+        trials = list(map_(self._trial, [(name, 0) for name in self.scalings]))
+        leaders = [trial.scaling for trial in sorted(trials, key=lambda t: t.best)[:2]]
+        while self.bandwidth == "auto":
+            tried = {(trial.scaling, trial.doublings) for trial in trials}
+            tops = [min((t for t in trials if t.scaling == s), key=lambda t: t.best) for s in leaders]
+            around = [(t.scaling, t.doublings + step) for t in tops for step in (-1, 1)]
+            new = [where for where in around if where not in tried and where[1] in _DOUBLINGS]
+            if not new:
+                break
+            trials += map_(self._trial, new)
+            if min(trial.best for trial in trials) > self._bar():
+                break
+        return trials
+
+    def _bar(self) -> float:
+        """The loss to beat before a shift is believed."""
+        return held_out.NO_SHIFT - held_out.noise(self.source, self.target) / 2
+
+    def choose(self, whole_noise: float, map_: Map = map) -> Choice:
+        """`whole_noise` is 1/n + 1/m for the whole data, which can bear a smaller alpha."""
+        scaling, doublings, alpha = next(iter(self.scalings)), 0, whole_noise / 2
+        settled = self.alpha is not None and self.bandwidth != "auto" and len(self.scalings) == 1
+        trials: list[Trial] = []
+        if not settled and held_out.can_split(self.source, self.target):
+            trials = self._search(map_)
+            best, alpha = min(trials, key=lambda trial: trial.best), _QUIET_ALPHA
+            if best.best < self._bar():
+                scaling, doublings, alpha = best.scaling, best.doublings, best.best_alpha()
+            alpha *= min(1.0, whole_noise / held_out.noise(self.source, self.target)) ** 0.75
+        kernel = self._kernel(self.scalings[scaling][-1], doublings)
+        return Choice(scaling, kernel, self.alpha or alpha, tuple(trials))

@@ -1,0 +1,136 @@
+"""Matching columns by name, and deciding from their profiles how each is encoded."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from dratio._errors import InputError, OverlapWarning, warn
+from dratio._records import record
+from dratio._tables.profile import MAX_LEVELS, Profile, Profiled
+from dratio._tables.sample import Sample
+
+MAX_COLUMNS = 20_000
+MISSING = "(missing)"
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|index|idx|key|row|no|nr|number|serial)$|^unnamed|^id[\W_]|^$)|[a-z]I[dD]$")
+
+
+@record
+class Column:
+    name: str
+    kind: str
+    """"number", "date" or "category"."""
+    levels: tuple[str, ...] = ()
+    fill: float = 0.0
+    """What stands in for a missing number or date."""
+    gaps: bool = False
+    """A missing value gets a feature of its own."""
+
+    def features(self) -> list[str]:
+        names = [f"{self.name}={level}" for level in self.levels] if self.kind == "category" else [self.name]
+        return [*names, f"{self.name} {MISSING}"] if self.gaps else names
+
+
+def listed(names: Sequence[str], most: int = 8) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + more
+
+
+def key(name: str) -> str:
+    """Names match whatever their letter case and spacing."""
+    return re.sub(r"[\s_]+", " ", name.casefold()).strip()
+
+
+class Finder:
+    """Looks up a sample's columns by name: the exact one first, then any spelling of it."""
+
+    def __init__(self, names: Sequence[str], title: str) -> None:
+        self.names, self.title = names, title
+        if len(names) > MAX_COLUMNS:
+            raise InputError(f"There are {len(names)} columns in {title}, and the limit is {MAX_COLUMNS}. Pass an array instead.")
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise InputError(f"More than one column of {title} is named {listed(repeated)}. Rename them.")
+        keys = Counter(map(key, names))
+        self._exact = {name: i for i, name in enumerate(names)}
+        self._loose = {key(name): i for i, name in enumerate(names) if keys[key(name)] == 1}
+
+    def get(self, name: str) -> int | None:
+        return self._exact.get(name, self._loose.get(key(name)))
+
+    def require(self, name: str) -> int:
+        if (position := self.get(name)) is None:
+            raise InputError(f"There is no column {name!r} in {self.title}. It has {listed(self.names, 20)}.")
+        return position
+
+
+def finder(sample: Sample) -> Finder:
+    return Finder(sample.names or (), sample.title)
+
+
+def shared_names(samples: Sequence[Sample]) -> list[str]:
+    """The first sample's columns that are in every sample, less weights and those left out."""
+    first, finders = samples[0], [finder(sample) for sample in samples]
+    if first.only is not None:
+        return list(dict.fromkeys([f.names[f.require(name)] for f in finders][0] for name in first.only))
+    for name in first.without:
+        if all(f.get(name) is None for f in finders):
+            finders[0].require(name)
+    skipped = {key(name) for name in (*first.without, *(s.weight_column for s in samples)) if name is not None}
+    wanted = [name for name in finders[0].names if key(name) not in skipped]
+    names = [name for name in wanted if all(f.get(name) is not None for f in finders)]
+    if not names:
+        has = "; ".join(f"{f.title} has {listed(f.names)}" for f in finders)
+        raise InputError(f"There are no columns in common to use: {has}. Give matching columns the same name.")
+    if len(names) < len(wanted):
+        lacking = [name for name in wanted if name not in set(names)]
+        warn(f"Left out {listed(lacking)}: only {first.title} has {'it' if len(lacking) == 1 else 'them'}.")
+    return names
+
+
+def _looks_unique(profile: Profile) -> bool:
+    return profile.levels is None or len(profile.levels) > max(20, profile.present // 2)
+
+
+def _category(name: str, profiles: list[Profile], asked: bool) -> Column | str:
+    levels = sorted({level for profile in profiles for level in profile.levels or ()})
+    too_many = len(levels) > MAX_LEVELS or any(profile.levels is None for profile in profiles)
+    if too_many and asked:
+        raise InputError(f"Column {name!r} has more than {MAX_LEVELS} levels, the limit. Group them, or leave it out.")
+    largest = max(profiles, key=lambda profile: profile.present)
+    if too_many or (not asked and _looks_unique(largest)):
+        return "an identifier or free text"
+    return Column(name, "category", tuple(levels), gaps=any(p.missing for p in profiles))
+
+
+def decide(name: str, tables: Sequence[tuple[Profiled, int]], asked: bool) -> Column | str:
+    """The column's encoding, or what it looks like if it is better left out."""
+    profiles = [table.whole(position) for table, position in tables]
+    if not any(profile.present for profile in profiles):
+        return "an empty column"
+    if any(profile.declared for profile in profiles):
+        return _category(name, profiles, True)
+    for kind in ("number", "date"):
+        if all(table.reads_as(position, kind) for table, position in tables):
+            serial = all(profile.serial for profile in profiles) and profiles[0].present >= 10
+            if serial and not asked and _ID_NAME.search(name.strip()):
+                return "an identifier"
+            fill = next(t.mean(i, kind) for (t, i), p in zip(tables, profiles, strict=True) if p.present)
+            return Column(name, kind, fill=fill, gaps=any(p.missing for p in profiles))
+    for kind in ("number", "date"):
+        shares = [t.misfit(i, kind) + (t.reads_as(i, kind),) for t, i in tables]
+        many = any(p.levels is None or len(p.levels) > 20 for p in profiles)
+        if many and max(share for share, _, _ in shares) >= 0.8:
+            where = next(place for _, place, reads in shares if not reads)
+            raise InputError(f"Column {name!r} holds {kind}s, but {where}. Correct that value or leave it empty, or leave the column out.")
+    return _category(name, profiles, asked)
+
+
+def warn_of_new_levels(name: str, known: set[str], profile: Profile, side: str) -> None:
+    new = {level: count for level, count in (profile.levels or {}).items() if level not in known}
+    share = sum(new.values()) / max(profile.present + profile.missing, 1)
+    if share >= 0.01:
+        warn(
+            f"{share:.1%} of the {side} has a level of {name!r} that the source lacks: "
+            f"{listed(sorted(new, key=lambda level: -new[level]))}. No weights can stand for those "
+            "rows. Merge the level into another, or drop them.",
+            OverlapWarning,
+        )
