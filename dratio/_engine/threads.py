@@ -20,6 +20,15 @@ _lock = threading.Lock()
 _holders: list[Any] = []
 
 
+@contextlib.contextmanager
+def inside_task() -> Iterator[None]:
+    token = INSIDE_TASK.set(True)
+    try:
+        yield
+    finally:
+        INSIDE_TASK.reset(token)
+
+
 @functools.cache
 def _controller() -> ThreadpoolController:
     return ThreadpoolController()

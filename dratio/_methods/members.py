@@ -1,5 +1,8 @@
 """The ensemble's two reductions: target sums for each member, and the fusion of their answers."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from dratio._kernels.tiles import Basis
@@ -27,9 +30,6 @@ class TargetSums:
     rows: Array
     mass: Array
     sums: Array
-
-    def means(self) -> Array:
-        return self.sums / self.mass[:, None]
 
     def pooled(self) -> Array:
         return self.sums.sum(axis=0) / self.mass.sum()
@@ -100,3 +100,16 @@ def paper_bounds(cap: float, n: int, m: int, members: int, delta: float = 0.05) 
     """The bounds on MMD of Eq. 11 (centralised) and Eq. 12 (ensemble), with C = 1."""
     tail, whole = np.sqrt(2 * np.log(2 / delta)), np.sqrt(cap**2 / n + 1 / m)
     return (1 + tail) * whole, members**-0.75 * tail * np.sqrt(cap**2 / n + members / m) + whole
+
+
+def prepare_members(prepare: Callable[[Any], Any], given: tuple[Any, TargetSums]) -> tuple[Any, TargetSums]:
+    return prepare(given[0]), given[1]
+
+
+def solve_member(solve: Callable[..., Fusion], prepared: Any, sums: TargetSums, i: int) -> Fusion:
+    return solve(prepared, sums.sums[i] / sums.mass[i], sums.members[i], sums.rows[i], sums.mass[i])
+
+
+def on_member(solve: Callable[..., Fusion], shared: tuple[Any, TargetSums], block: Block) -> Fusion:
+    """The step of a pass whose blocks stand for members, and not for rows."""
+    return solve_member(solve, *shared, block.index)

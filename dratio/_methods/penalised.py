@@ -160,12 +160,17 @@ class Prepared:
         return replace(self, start=x, at_start=self.source.sums(x, True))
 
 
-def prepare(given: tuple[Penalised, Block, Array]) -> Prepared:
+def prepare(given: tuple[Penalised, Block, Array | None]) -> Prepared:
     """Hold the source's features, and start from the answer for a typical target."""
     problem, source, pilot = given
     cold = Prepared(problem, hold(problem, source), np.zeros(problem.design.size))
-    solution = minimise(cold, pilot)[1]
-    return cold.moved_to(solution.x) if solution.solved else cold
+    return cold if pilot is None else warmed(cold, cold, pilot)
+
+
+def warmed(shared: Prepared, guide: Prepared, kernel_means: Array) -> Prepared:
+    """Start `shared` from the solution of `guide`, which is the same problem or a smaller one."""
+    solution = minimise(guide, kernel_means)[1]
+    return shared.moved_to(solution.x) if solution.solved else shared
 
 
 def _optimise(shared: Prepared, moments: Array, ridge: Array) -> tuple[Array, int]:

@@ -51,6 +51,5 @@ def spaced(block: Block, limit: int) -> Block:
     return block.take(np.linspace(0, block.size - 1, limit).astype(int))
 
 
-def like(rows: Matrix, model: Matrix) -> Matrix:
-    """The rows, sparse or dense as `model` is."""
-    return sparse.csr_array(rows) if sparse.issparse(model) else dense(rows)
+def stored_as(rows: Matrix, is_sparse: bool) -> Matrix:
+    return sparse.csr_array(rows) if is_sparse else dense(rows)

@@ -3,12 +3,11 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
-from scipy.stats import chi2
+from scipy.special import chdtri
 
 from dratio._kernels.scales import moments
 from dratio._kernels.tiles import dense, stack
-from dratio._methods.sampling import row_numbers, uniforms
+from dratio._methods.sampling import row_numbers, stored_as, uniforms
 from dratio._records import Array, Block, Matrix, record
 
 
@@ -68,7 +67,7 @@ def on_block(draw: Draw, block: Block) -> Survey | None:
     else:
         kept = np.arange(block.size)
     kept = kept[_smallest(keys[kept], draw.size)]
-    rows = sparse.csr_array(block.rows[kept]) if draw.sparse else dense(block.rows[kept])
+    rows = stored_as(block.rows[kept], draw.sparse)
     totals = block.size, 1, block.mass, float(weights @ weights)
     sample = keys[kept], numbers[kept], rows, weights[kept]
     return Survey(*totals, mean, variance, np.zeros_like(mean), draw.size, *sample)
@@ -97,12 +96,25 @@ def merge(a: Survey, b: Survey) -> Survey:
     )
 
 
+def cut(survey: Survey, limit: int) -> Survey:
+    """The same survey with a smaller sample."""
+    kept = _smallest(survey.keys, limit)
+    names = "keys", "numbers", "sample_rows", "sample_weights"
+    return replace(survey, limit=limit, **{name: getattr(survey, name)[kept] for name in names})
+
+
+def with_sample(condensed: Survey, drawn: Survey, rows: int) -> Survey:
+    """The moments of a condensed form of so many rows, with a sample from elsewhere."""
+    moments = {"mean": condensed.mean, "variance": condensed.variance, "between": 0 * drawn.between}
+    return replace(drawn, rows=rows, mass=rows, square_mass=rows, **moments)
+
+
 def sorted_column(survey: Survey) -> int | None:
     """The column whose mean differs most between chunks, if by far more than chance."""
     if survey.chunks < 2:
         return None
     explained = survey.between / np.where(survey.variance > 0, survey.variance, np.inf)
-    chance = chi2.isf(1e-6 / len(explained), survey.chunks - 1) / survey.effective_rows
+    chance = chdtri(survey.chunks - 1, 1e-6 / len(explained)) / survey.effective_rows
     for column in np.argsort(-explained)[:20]:
         values = dense(survey.sample_rows[:, [column]])
         # One odd row in a small chunk is no sign of sorting.

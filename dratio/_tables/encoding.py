@@ -202,7 +202,7 @@ def _learn_tables(samples: Sequence[Sample]) -> tuple[Encoding, list[Blocks]]:
     return encoding, [_table_blocks(encoding, table) for table in tables]
 
 
-def learn(samples: Sequence[Sample]) -> tuple[Encoding, list[Blocks]]:
+def learn(samples: Sequence[Sample], feature_dim: str | None = None) -> tuple[Encoding, list[Blocks]]:
     """The encoding that the samples share, and their blocks under it. A table takes one pass."""
     first = samples[0]
     for sample in samples:
@@ -212,7 +212,7 @@ def learn(samples: Sequence[Sample]) -> tuple[Encoding, list[Blocks]]:
     if first.only is not None or first.without:
         names = [sample.names or tuple(map(str, range(sample.width))) for sample in samples]
         return _learn_tables([_as_table(s, own, "") for s, own in zip(samples, names, strict=True)])
-    encoding = Encoding(first.width, first.names)
+    encoding = Encoding(first.width, first.names, (), feature_dim)
     return encoding, [_array_blocks(encoding, sample, first.title) for sample in samples]
 
 

@@ -1,0 +1,67 @@
+"""How far the source is from the target, before and after weighting."""
+
+from functools import partial
+
+import numpy as np
+
+from dratio._diagnostics.evidence import CHECK_ROWS, Evidence, effective_size
+from dratio._kernels import lowrank
+from dratio._kernels.tiles import Kernel
+from dratio._records import Array, Block
+from dratio._solvers import dual
+
+
+def mean_differences(evidence: Evidence) -> tuple[Array, Array]:
+    """Source less target, over the root of the two unweighted variances' mean."""
+    source, target = evidence.source, evidence.target
+    rounding = 1e-12 * np.maximum(np.abs(source.mean), np.abs(target.mean)) + 1e-300
+    spread = np.sqrt((source.variance + target.variance) / 2)
+    spread = np.where(spread > rounding, spread, np.maximum(np.abs(source.mean - target.mean) / 1e3, 1e9 * rounding))
+    return (source.mean - target.mean) / spread, (evidence.weighted_mean - target.mean) / spread
+
+
+def variance_ratios(evidence: Evidence) -> tuple[Array, Array]:
+    """Source over target. NaN where the target does not vary."""
+    target = np.where(evidence.target.variance > 0, evidence.target.variance, np.nan)
+    return evidence.source.variance / target, evidence.weighted_variance / target
+
+
+class Discrepancy:
+    """The MMD between the target and the source under any weights, from the two samples."""
+
+    def __init__(self, evidence: Evidence, kernel: Kernel) -> None:
+        self.source, target = evidence.source.sample(CHECK_ROWS), evidence.target.sample(CHECK_ROWS)
+        self._basis = kernel.at(self.source.rows)
+        self._kept = self.source.size / np.count_nonzero(evidence.weights)
+        self._cross = self._basis.sums(target.rows, target.shares())
+        own = target.shares() @ kernel.at(target.rows).sums(target.rows, target.shares())
+        self._target = _whole(own, target.shares(), target.size / evidence.target.rows)
+
+    def __call__(self, shares: Array) -> float:
+        own = _whole(shares @ self._basis.sums(self.source.rows, shares), shares, self._kept)
+        return float(np.sqrt(max(own - 2 * shares @ self._cross + self._target, 0.0)))
+
+
+def _whole(own: float, shares: Array, kept: float) -> float:
+    """A sample's mean kernel value, less the excess that pairs of a row with itself add."""
+    selves = float(shares @ shares)
+    return own if kept >= 1 or selves > 0.99 else own - (1 - kept) * selves * (1 - own) / (1 - selves)
+
+
+def frontier(evidence: Evidence) -> tuple[Array, Array]:
+    """(share of effective size, MMD) along a path of entropy-penalised fits to the samples."""
+    kernel = evidence.kernel()
+    discrepancy = Discrepancy(evidence, kernel)
+    source: Block = discrepancy.source
+    target = evidence.target.sample(CHECK_ROWS)
+    features = lowrank.random_pivots(kernel, source.rows, 300, np.random.default_rng(0))
+    design = np.vstack([features.of(source.rows), np.ones(source.size)])
+    moments = np.append(features.whiten(features.basis.sums(target.rows, target.shares())), 1.0)
+    link, x, points = dual.Link("entropy", 1000.0), np.zeros(len(design)), []
+    for alpha in 10 ** np.arange(1, -5.1, -0.25):
+        ridge = np.append(np.full(features.rank, alpha), 0.0)
+        x, _ = dual.newton(partial(dual.sums, design, source.shares(), link), moments, ridge, x, 30, 1e-8)
+        weights = source.shares() * link.ratio(x @ design)
+        points.append((effective_size(weights) / source.size, discrepancy(weights / weights.sum())))
+    sizes, distances = np.array(points).T
+    return sizes, distances

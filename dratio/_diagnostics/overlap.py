@@ -1,0 +1,82 @@
+"""The share of the target that lies where the source has no rows.
+
+A sample has gaps by chance, so a region counts only if it holds so much of the target that a
+source like it would have put `_EXPECTED_ROWS` there. Two kinds of region are tried: beyond the
+source's range in one column, and the ball around a target row that reaches to the nearest source
+row. The first finds one bad column among many; the second finds holes and missing combinations.
+"""
+
+import numpy as np
+from scipy import sparse
+
+from dratio._diagnostics.evidence import CHECK_ROWS, Evidence
+from dratio._kernels.scales import limits
+from dratio._kernels.tiles import dense, squared_distances
+from dratio._records import Array, Block, Matrix, record
+
+WARNING_SHARE = 0.1
+_EXPECTED_ROWS = 20
+_PROBES = 400
+
+
+@record
+class Overlap:
+    uncovered: float
+    outside: Array
+    """For each feature, the share of the target beyond the source's range."""
+    responsible: Array
+    """Positions of features, the most responsible first."""
+
+
+def _beyond(rows: Matrix, low: Array, high: Array) -> Matrix:
+    if not sparse.issparse(rows):
+        return (rows < low) | (rows > high)
+    flags = (rows.data < low[rows.indices]) | (rows.data > high[rows.indices])
+    return sparse.csr_array((flags, rows.indices, rows.indptr), shape=rows.shape)
+
+
+def _by_column(source: Block, target: Block, least: float) -> tuple[Array, Array, Array]:
+    """Each column's outside share, the columns where it is beyond chance, and the rows concerned."""
+    low, high = limits(source.rows)
+    outside = _beyond(target.rows, low, high)
+    share = target.shares() @ outside
+    suspects = np.flatnonzero(share > least)
+    # A thin tail reaches well past the last row. The spacing of the last few rows says how far.
+    ordered, depth = np.sort(dense(source.rows[:, suspects]), axis=0), min(4, source.size // 3)
+    reach = 2 * ordered[0] - ordered[depth], 2 * ordered[-1] - ordered[-1 - depth]
+    guilty = suspects[target.shares() @ _beyond(dense(target.rows[:, suspects]), *reach) > least]
+    guilty = guilty[np.argsort(-share[guilty])]
+    return share, guilty, dense(outside[:, guilty]).any(axis=1)
+
+
+def _by_neighbours(source: Block, target: Block, scale: Array | None, least: float) -> tuple[Array, Array]:
+    """Which of the first target rows are stranded, and the columns that set them apart."""
+    probes = target.rows[:_PROBES]
+    own = squared_distances(source.rows[:_PROBES], source.rows, scale)
+    np.fill_diagonal(own, np.inf)
+    to_source = squared_distances(probes, source.rows, scale)
+    nearest = to_source.min(axis=1)
+    usual = np.quantile(own.min(axis=1), 0.99, method="lower") if source.size > 1 else 0.0
+    stranded = nearest > 1.000001 * usual
+    if stranded.any():
+        closer = squared_distances(probes[stranded], target.rows, scale) < 0.999999 * nearest[stranded, None]
+        stranded[stranded] = closer @ target.shares() > least
+    if not stranded.any():
+        return stranded, np.zeros(0, int)
+    gaps = dense(probes[stranded] - source.rows[to_source[stranded].argmin(axis=1)])
+    blame = np.square(gaps if scale is None else gaps / scale).sum(axis=0)
+    order = np.argsort(-blame)[:5]
+    return stranded, order[blame[order] > blame.max() / 3]
+
+
+def measure(evidence: Evidence, scale: Array | None) -> Overlap:
+    source, target = evidence.source.sample(), evidence.target.sample()
+    near_source, near_target = (block.take(slice(CHECK_ROWS)) for block in (source, target))
+    least = min(max(_EXPECTED_ROWS / near_source.size, 5 / near_target.size), 0.7)
+    outside, guilty, off_range = _by_column(source, target, least)
+    stranded, apart = _by_neighbours(near_source, near_target, scale, least)
+    probed = target.take(slice(len(stranded))).shares()
+    extra = float(probed @ (stranded & ~off_range[: len(stranded)]))
+    named = apart if extra > WARNING_SHARE / 2 else apart[:0]
+    responsible = np.array(list(dict.fromkeys([*guilty, *named])), int)
+    return Overlap(min(float(target.shares() @ off_range) + extra, 1.0), outside, responsible)

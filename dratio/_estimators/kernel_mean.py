@@ -1,0 +1,43 @@
+"""The public kernel mean."""
+
+from typing import Any
+
+import numpy as np
+
+from dratio._engine.graph import Pass
+from dratio._engine.run import run
+from dratio._errors import InputError
+from dratio._estimators import options
+from dratio._estimators.problem import Side
+from dratio._kernels.tiles import KERNELS, Kernel
+from dratio._methods import members
+from dratio._records import Array
+from dratio._tables.encoding import learn
+from dratio._tables.sample import feature_dimension, open_sample, with_weights
+
+_SINGLE_PRECISION_PAIRS = 2**18
+
+
+def kernel_mean(points: Any, data: Any, bandwidth: float = 1.0, *, kernel: str = "gaussian", weights: Any = None, dtype: Any = "auto") -> Array:
+    """The mean over `data` of k(point, row), for each point, in memory that does not grow with `data`.
+
+    With r = |point - row| / bandwidth, the kernels are "gaussian", exp(-r^2 / 2); "laplacian",
+    exp(-r); and "matern" and "matern52", with nu = 3/2 and 5/2. `dtype="auto"` uses float32
+    tiles where the result stays within 1e-6.
+
+    >>> kernel_mean([0.0], [1.0], bandwidth=2.0).round(6)
+    array([0.882497])
+    """
+    options.choice("kernel", kernel, *KERNELS)
+    options.number("bandwidth", bandwidth)
+    options.choice("dtype", dtype := options.dtype_name(dtype), "auto", "float32", "float64")
+    dim = feature_dimension(points, data)
+    samples = [open_sample(points, "points", dim), with_weights(open_sample(data, "data", dim), weights)]
+    encoding, (fixed, rows) = learn(samples)
+    basis = Kernel(kernel, float(bandwidth)).at(Side(fixed, encoding.width, samples[0].sparse, 0).whole.rows)
+    if dtype == "auto" and basis.size * (rows.rows or np.inf) < _SINGLE_PRECISION_PAIRS:
+        dtype = "float64"
+    (sums,) = run(rows, Pass("sums", members.sum_block, members.add_sums, members.Summing(basis, dtype)))
+    if sums is None or not sums.mass.any():
+        raise InputError("The data has no rows, or all its weights are zero. Check its filter.")
+    return sums.pooled()

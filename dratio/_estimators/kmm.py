@@ -1,0 +1,206 @@
+"""Kernel mean matching: the public classes and their settings."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from dratio._errors import InputError
+from dratio._estimators import kmm_fit, options
+from dratio._estimators.base import Estimate, RatioEstimator
+from dratio._estimators.problem import Problem
+from dratio._kernels.tiles import KERNELS
+
+_PAPER = {"bandwidth": "median", "penalty": None, "mean_tol": "paper", "scale": None, "rank": None}
+
+
+class KMM(RatioEstimator):
+    """Weights that bring the source's kernel mean to the target's.
+
+    Solves, for the ratio w at the source's rows::
+
+        minimise  MMD(w)^2 / 2 + alpha * mean(penalty(w))
+        subject to  0 <= w <= max_weight  and  |mean(w) - 1| <= mean_tol
+
+    The target enters only through a sum over its rows, so the answer is exact at any size.
+
+    Parameters
+    ----------
+    kernel : "gaussian", "laplacian", "matern" (nu = 3/2) or "matern52"
+    bandwidth : "auto", "median" or float
+        Sigma in exp(-|x - y|^2 / (2 sigma^2)), after scaling. "auto" tunes it.
+    penalty : "auto", "entropy", "l2" or None
+        w log w - w, or (w - 1)^2 / 2. "auto" is "entropy", or "l2" if the solver is OSQP.
+    alpha : "auto" or float
+    max_weight : float or None
+        The cap on the ratio.
+    mean_tol : float or "paper"
+        "paper" is 1 - 1/sqrt(n).
+    scale : "auto", "range", "std", "robust", "shift", None or one divisor for each feature
+        "auto" tunes it, unless the bandwidth is a number: that is then in the data's own units.
+    rank : "auto", int or None
+        The most landmarks in the kernel's factor. None is exact, as is "auto" up to 2,000 rows.
+    solver : "auto", "active_set", "newton" or "osqp"
+    dtype : "auto", "float32" or "float64"
+        Of the tiles of the target's kernel sums.
+    min_ess : float, optional
+        Take the smallest alpha that keeps this share of effective sample size.
+    match_means : bool or list of columns
+        Make these weighted means equal the target's.
+    max_iter : int, optional
+    random_state : int
+
+    Attributes
+    ----------
+    weights_, ratio_ : ndarray
+        The ratio times the design weights, and the ratio alone.
+    bandwidth_, alpha_, penalty_, scale_, scaling_, rank_, mean_tol_
+        What was resolved.
+    diagnostics_ : xarray.Dataset
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> source, target = rng.normal(0, 1, 400), rng.normal(0.5, 1, 2000)
+    >>> weights = KMM().fit(source, X_target=target).weights_
+    >>> bool(abs(np.average(source, weights=weights) - 0.5) < 0.1)
+    True
+    """
+
+    def __init__(
+        self,
+        *,
+        kernel: str = "gaussian",
+        bandwidth: float | str = "auto",
+        penalty: str | None = "auto",
+        alpha: float | str | None = "auto",
+        max_weight: float | None = 1000.0,
+        mean_tol: float | str = 0.0,
+        scale: Any = "auto",
+        rank: int | str | None = "auto",
+        solver: str = "auto",
+        dtype: Any = "auto",
+        min_ess: float | None = None,
+        match_means: Any = False,
+        max_iter: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.kernel = kernel
+        self.bandwidth = bandwidth
+        self.penalty = penalty
+        self.alpha = alpha
+        self.max_weight = max_weight
+        self.mean_tol = mean_tol
+        self.scale = scale
+        self.rank = rank
+        self.solver = solver
+        self.dtype = dtype
+        self.min_ess = min_ess
+        self.match_means = match_means
+        self.max_iter = max_iter
+        self.random_state = random_state
+
+    @classmethod
+    def paper(cls, **overrides: Any) -> Self:
+        """The paper's settings: the median bandwidth, no penalty, no scaling and a loose mean."""
+        return cls(**(_PAPER | overrides))
+
+    def _check(self) -> None:
+        options.choice("kernel", self.kernel, *KERNELS)
+        options.number("bandwidth", self.bandwidth, "auto", "median")
+        options.choice("penalty", self.penalty, "auto", "entropy", "l2", None)
+        options.number("mean_tol", self.mean_tol, "paper", closed=True)
+        options.require_feasible(self.max_weight, 1.0 if isinstance(self.mean_tol, str) else self.mean_tol)
+        options.check_scale(self.scale)
+        options.count("rank", self.rank, "auto", None)
+        options.choice("dtype", options.dtype_name(self.dtype), "auto", "float32", "float64")
+        options.count("max_iter", self.max_iter, None)
+        options.number("min_ess", self.min_ess, None, high=1)
+        if not isinstance(self.match_means, bool | str | None) and np.ndim(self.match_means) != 1:
+            raise InputError(f"match_means={self.match_means!r} must be True, False or a list of columns.")
+        if self.penalty is None:
+            self._check_plain()
+            return
+        options.number("alpha", self.alpha, "auto")
+        solvers = ["auto", "newton"] + ["osqp"] * (self.penalty != "entropy")
+        options.choice(f"With penalty={self.penalty!r}, solver", self.solver, *solvers)
+        if self.min_ess is not None and self.alpha != "auto":
+            raise InputError("min_ess chooses alpha, so give only one of them.")
+
+    def _check_plain(self) -> None:
+        options.choice("With no penalty, solver", self.solver, "auto", "active_set", "osqp")
+        needs_penalty = {
+            "alpha": self.alpha not in ("auto", None, 0),
+            "rank": self.rank not in ("auto", None),
+            "min_ess": self.min_ess is not None,
+            "match_means": not options.is_one_of(self.match_means, (False, None)),
+        }
+        for name, given in needs_penalty.items():
+            if given:
+                raise InputError(f'{name} needs a penalty. Set penalty="entropy", or leave {name} out.')
+
+    def _members(self, problem: Problem) -> int | None:
+        """How many members the target's rows are dealt to, or None for one in each chunk."""
+        return 1
+
+    def _fit_settings(self) -> kmm_fit.Settings:
+        settings = {name: getattr(self, name) for name in kmm_fit.Settings.__dataclass_fields__}
+        penalty = {"auto": "l2" if self.solver == "osqp" else "entropy"}.get(self.penalty or "", self.penalty)
+        plain = {"penalty": penalty, "max_weight": options.cap(self.max_weight), "dtype": options.dtype_name(self.dtype)}
+        return kmm_fit.Settings(**(settings | plain))
+
+    def _estimate(self, problem: Problem) -> Estimate:
+        return kmm_fit.fit(self._fit_settings(), problem, self._members(problem), isinstance(self, EnsembleKMM))
+
+    def _tuned(self, problem: Problem) -> dict[str, Any]:
+        if self.penalty is None:
+            return {}
+        choice = kmm_fit.tune(self._fit_settings(), problem)
+        tuned = {"bandwidth": choice.kernel.bandwidth, "scale": choice.kernel.scale}
+        return tuned if self.min_ess else tuned | {"alpha": choice.alpha}
+
+
+class EnsembleKMM(KMM):
+    """One `KMM` problem for each part of the target, fused by the parts' sizes.
+
+    Tuning is done once, for all members. The other parameters are those of `KMM`.
+
+    Parameters
+    ----------
+    n_members : int, optional
+        Deal the target's rows to this many members, by seed. Without it, each chunk of a Dask
+        target is a member, and a target in memory gets 20, or fewer if it is under 1,000 rows.
+
+    Attributes
+    ----------
+    n_members_ : int
+    """
+
+    def __init__(
+        self,
+        *,
+        n_members: int | None = None,
+        kernel: str = "gaussian",
+        bandwidth: float | str = "auto",
+        penalty: str | None = "auto",
+        alpha: float | str | None = "auto",
+        max_weight: float | None = 1000.0,
+        mean_tol: float | str = 0.0,
+        scale: Any = "auto",
+        rank: int | str | None = "auto",
+        solver: str = "auto",
+        dtype: Any = "auto",
+        min_ess: float | None = None,
+        match_means: Any = False,
+        max_iter: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        settings = dict(locals())
+        super().__init__(**{name: settings[name] for name in KMM._get_param_names()})
+        self.n_members = n_members
+
+    def _check(self) -> None:
+        super()._check()
+        options.count("n_members", self.n_members, None)
+
+    def _members(self, problem: Problem) -> int | None:
+        return problem.members(self.n_members)
