@@ -33,7 +33,7 @@ def run(blocks: Blocks, *passes: Pass, light: bool = False) -> tuple[Any, ...]:
     client = _client_of(get)
     if client is not None and light and blocks.chunks.in_memory:
         client, get = None, dask.threaded.get
-    saved = checkpoint.ACTIVE.get()
+    saved = None if INSIDE_TASK.get() else checkpoint.ACTIVE.get()
     stage = saved.next_stage(passes) if saved else None
     done = stage.load() if stage else {}
     if saved:

@@ -106,8 +106,9 @@ class RatioEstimator(Stored):
         """The ratio at new rows, on the scale of `ratio_`. Lazy for Dask input; labels are kept."""
         if (function := self._kept("function")) is None:
             raise InputError(
-                "This model cannot predict: KMM with no penalty, as in paper(), gives weights for "
-                "the source's rows and no function of new ones. Use KMM() or set a penalty."
+                "This model has weights for the source's rows, but no function to predict at new "
+                "ones. That is so for KMM with no penalty, as in paper(), and for an ensemble with "
+                "a member that cannot predict. Use KMM(), or set a penalty."
             )
         return Rowwise(self._kept("encoding"), function, "ratio")(X)
 

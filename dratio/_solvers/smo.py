@@ -45,7 +45,8 @@ def _donor(i: int, row: Array, a: Array, gradient: Array, shift: float) -> tuple
         if a[j] > 0 and j != i:
             slope, curve = gradient[j] - gradient[i], 2 * (1 - shift - row[j])
             step = min(a[j], max(slope, 0.0) / (2 * curve)) if curve > 0 else a[j]
-            if (drop := step * (slope - step * curve)) > gain:
+            drop = step * (slope - step * curve)
+            if drop > gain:
                 best, amount, gain = j, step, drop
     return best, amount, gain
 

@@ -1,0 +1,79 @@
+"""Divergences between fitted densities."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+
+from dratio._engine.blocks import Blocks, Chunks
+from dratio._engine.graph import Pass
+from dratio._engine.run import join, run
+from dratio._errors import InputError
+from dratio._estimators import options
+from dratio._estimators.sparse_kde import SparseKDE
+from dratio._methods.mixture import Density, kl
+from dratio._records import Array, Block
+from dratio._tables.columns import key, listed
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def _aligned(models: Mapping[Any, SparseKDE]) -> list[Density]:
+    """The densities, with their features in the first one's order."""
+    densities: list[Density] = []
+    wanted: list[str] = []
+    for label, model in models.items():
+        if not isinstance(model, SparseKDE):
+            raise InputError(f"Model {label!r} is a {type(model).__name__}. Pass fitted SparseKDE models.")
+        density, encoding = model._kept("density"), model._kept("encoding")
+        names = list(map(key, encoding.features()))
+        wanted = wanted or names
+        if sorted(names) != sorted(wanted):
+            raise InputError(f"Model {label!r} has the features {listed(names)}, and the first has {listed(wanted)}. Fit them on the same columns.")
+        order = [names.index(name) for name in wanted] if names != wanted else slice(None)
+        densities.append(Density(density.centers[:, order], density.shares, density.bandwidth[order]))
+    return densities
+
+
+def _row(shared: tuple[list[Density], int, int], block: Block) -> list[Array]:
+    densities, draws, seed = shared
+    return [np.array([0.0 if i == block.index else kl(densities[block.index], q, draws, seed) for i, q in enumerate(densities)])]
+
+
+def kl_divergence(p: SparseKDE, q: SparseKDE, *, symmetric: bool = False, n_samples: int = 10_000, random_state: Any = 0) -> float:
+    """KL(p, q), estimated from draws of p. The symmetric form is KL(p, q) + KL(q, p)."""
+    options.count("n_samples", n_samples, low=2)
+    (first, second), seed = _aligned({"p": p, "q": q}), options.seed(random_state)
+    return kl(first, second, n_samples, seed) + (kl(second, first, n_samples, seed) if symmetric else 0.0)
+
+
+def pairwise_kl(
+    models: Mapping[Any, SparseKDE] | Sequence[SparseKDE], *, symmetric: bool = True, n_samples: int = 10_000, random_state: Any = 0
+) -> xr.DataArray:
+    """`kl_divergence` between every two models, a task for each row, with dimensions p and q."""
+    options.count("n_samples", n_samples, low=2)
+    named = dict(models) if isinstance(models, Mapping) else dict(enumerate(models))
+    if len(named) < 2:
+        raise InputError(f"Comparing needs at least 2 models, and there are {len(named)}.")
+    step = Pass("kl", _row, join, (_aligned(named), n_samples, options.seed(random_state)))
+    matrix = np.array(run(Blocks("models", Chunks.of_values([np.zeros(1)] * len(named))), step)[0])
+    coordinates = {"p": list(named), "q": list(named)}
+    return xr.DataArray(matrix + matrix.T if symmetric else matrix, coordinates, ("p", "q"), "symmetric_kl" if symmetric else "kl")
+
+
+def plot_mds(divergences: xr.DataArray, groups: Sequence[Any] | None = None) -> "Figure":
+    """Place the samples of `pairwise_kl` in a plane by classical scaling, coloured by group.
+
+    A symmetric KL divergence acts as a squared distance, so it is used as one.
+    """
+    from dratio._diagnostics import plots  # Importing matplotlib is slow.
+
+    squares = (divergences.values + divergences.values.T) / 2
+    if groups is not None and len(groups) != len(squares):
+        raise InputError(f"There are {len(groups)} groups for {len(squares)} samples. Give one for each.")
+    centered = squares - squares.mean(axis=0) - squares.mean(axis=1)[:, None] + squares.mean()
+    values, vectors = np.linalg.eigh(-centered / 2)
+    points = (vectors * np.sqrt(np.maximum(values, 0.0)))[:, :-3:-1]
+    return plots.embedding(points, list(divergences["p"].values), groups)
