@@ -16,7 +16,11 @@ def mean_differences(evidence: Evidence) -> tuple[Array, Array]:
     source, target = evidence.source, evidence.target
     rounding = 1e-12 * np.maximum(np.abs(source.mean), np.abs(target.mean)) + 1e-300
     spread = np.sqrt((source.variance + target.variance) / 2)
-    spread = np.where(spread > rounding, spread, np.maximum(np.abs(source.mean - target.mean) / 1e3, 1e9 * rounding))
+    spread = np.where(
+        spread > rounding,
+        spread,
+        np.maximum(np.abs(source.mean - target.mean) / 1e3, 1e9 * rounding),
+    )
     return (source.mean - target.mean) / spread, (evidence.weighted_mean - target.mean) / spread
 
 
@@ -45,7 +49,9 @@ class Discrepancy:
 def _whole(own: float, shares: Array, kept: float) -> float:
     """A sample's mean kernel value, less the excess that pairs of a row with itself add."""
     selves = float(shares @ shares)
-    return own if kept >= 1 or selves > 0.99 else own - (1 - kept) * selves * (1 - own) / (1 - selves)
+    return (
+        own if kept >= 1 or selves > 0.99 else own - (1 - kept) * selves * (1 - own) / (1 - selves)
+    )
 
 
 def frontier(evidence: Evidence) -> tuple[Array, Array]:
@@ -60,7 +66,9 @@ def frontier(evidence: Evidence) -> tuple[Array, Array]:
     link, x, points = dual.Link("entropy", 1000.0), np.zeros(len(design)), []
     for alpha in 10 ** np.arange(1, -5.1, -0.25):
         ridge = np.append(np.full(features.rank, alpha), 0.0)
-        x, _ = dual.newton(partial(dual.sums, design, source.shares(), link), moments, ridge, x, 30, 1e-8)
+        x, _ = dual.newton(
+            partial(dual.sums, design, source.shares(), link), moments, ridge, x, 30, 1e-8
+        )
         weights = source.shares() * link.ratio(x @ design)
         points.append((effective_size(weights) / source.size, discrepancy(weights / weights.sum())))
     sizes, distances = np.array(points).T

@@ -13,7 +13,9 @@ from dratio._tables.columns import listed
 from dratio._tables.encoding import Encoding
 
 
-def build(evidence: Evidence, encoding: Encoding, ratio: Array, cap: float, extra: dict[str, Any]) -> xr.Dataset:
+def build(
+    evidence: Evidence, encoding: Encoding, ratio: Array, cap: float, extra: dict[str, Any]
+) -> xr.Dataset:
     """`extra` holds the estimator's own variables, in the form that `xarray.Dataset` takes."""
     weights, kernel = evidence.weights, evidence.kernel()
     size, top = effective_size(weights), np.argsort(-weights, kind="stable")[:10]
@@ -46,7 +48,9 @@ def build(evidence: Evidence, encoding: Encoding, ratio: Array, cap: float, extr
         "feature": np.array(encoding.features(), object),
         "column": ("feature", np.array(origins, object)),
         "largest_row": top,
-        "uncovered_column": np.array(list(dict.fromkeys(origins[i] for i in cover.responsible)), object),
+        "uncovered_column": np.array(
+            list(dict.fromkeys(origins[i] for i in cover.responsible)), object
+        ),
     }
     return xr.Dataset(variables | extra, coordinates)
 

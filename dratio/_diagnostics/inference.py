@@ -38,7 +38,9 @@ def _unweighted(block: Block, rng: np.random.Generator) -> Matrix:
 def shift_test(evidence: Evidence, permutations: int, seed: int) -> ShiftTest:
     """The statistic is the squared MMD under the mean of three Gaussian kernels."""
     rng, kernel = np.random.default_rng(seed), evidence.kernel()
-    source, target = (_unweighted(survey.sample(), rng) for survey in (evidence.source, evidence.target))
+    source, target = (
+        _unweighted(survey.sample(), rng) for survey in (evidence.source, evidence.target)
+    )
     pooled = stack([source, target])
     wide = np.exp(squared_distances(pooled, pooled, kernel.scale) / (-2 * kernel.bandwidth**2))
     middle = np.square(np.square(wide))
@@ -48,7 +50,9 @@ def shift_test(evidence: Evidence, permutations: int, seed: int) -> ShiftTest:
     observed, as_large = float(contrast @ gram @ contrast), 0
     for span in spans(permutations, 256):
         shuffled = rng.permuted(np.tile(contrast, (span.stop - span.start, 1)), axis=1)
-        as_large += int((np.einsum("ij,ij->i", shuffled @ gram, shuffled) >= observed - 1e-12).sum())
+        as_large += int(
+            (np.einsum("ij,ij->i", shuffled @ gram, shuffled) >= observed - 1e-12).sum()
+        )
     return ShiftTest(observed, (1 + as_large) / (1 + permutations), permutations)
 
 
@@ -93,13 +97,22 @@ def weighted_mean(evidence: Evidence, y: Array, level: float) -> WeightedMean:
     variance = (sampled + gap @ smoother) ** 2 @ residuals**2
     variance += max(shares @ shares - sampled @ sampled, 0.0) * typical
     predicted = at_target @ beta
-    variance += target.shares() @ (predicted - target.shares() @ predicted) ** 2 / evidence.target.effective_rows
+    variance += (
+        target.shares()
+        @ (predicted - target.shares() @ predicted) ** 2
+        / evidence.target.effective_rows
+    )
     # The means of the kernel features come from samples, which adds noise if there are more rows.
-    for block, design, survey in ((source, at_source, evidence.source), (target, at_target, evidence.target)):
+    for block, design, survey in (
+        (source, at_source, evidence.source),
+        (target, at_target, evidence.target),
+    ):
         curved = design[:, : features.rank] @ beta[: features.rank]
         spread = block.shares() ** 2 @ (curved - block.shares() @ curved) ** 2
         variance += (1 - block.size / survey.rows) * spread
 
     estimate, bias, error = float(shares @ y), -float(gap @ beta), float(np.sqrt(variance))
     margin = float(stats.t.ppf((1 + level) / 2, max(effective_size(shares) - 1, 1))) * error
-    return WeightedMean(estimate, estimate - max(bias, 0) - margin, estimate - min(bias, 0) + margin, error, bias)
+    return WeightedMean(
+        estimate, estimate - max(bias, 0) - margin, estimate - min(bias, 0) + margin, error, bias
+    )

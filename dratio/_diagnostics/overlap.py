@@ -49,7 +49,9 @@ def _by_column(source: Block, target: Block, least: float) -> tuple[Array, Array
     return share, guilty, dense(outside[:, guilty]).any(axis=1)
 
 
-def _by_neighbours(source: Block, target: Block, scale: Array | None, least: float) -> tuple[Array, Array]:
+def _by_neighbours(
+    source: Block, target: Block, scale: Array | None, least: float
+) -> tuple[Array, Array]:
     """Which of the first target rows are stranded, and the columns that set them apart."""
     probes = target.rows[:_PROBES]
     own = squared_distances(source.rows[:_PROBES], source.rows, scale)
@@ -59,7 +61,10 @@ def _by_neighbours(source: Block, target: Block, scale: Array | None, least: flo
     usual = np.quantile(own.min(axis=1), 0.99, method="lower") if source.size > 1 else 0.0
     stranded = nearest > 1.000001 * usual
     if stranded.any():
-        closer = squared_distances(probes[stranded], target.rows, scale) < 0.999999 * nearest[stranded, None]
+        closer = (
+            squared_distances(probes[stranded], target.rows, scale)
+            < 0.999999 * nearest[stranded, None]
+        )
         stranded[stranded] = closer @ target.shares() > least
     if not stranded.any():
         return stranded, np.zeros(0, int)

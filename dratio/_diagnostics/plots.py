@@ -23,7 +23,9 @@ class _Figure(Figure):
         return buffer.getvalue()
 
 
-def _axes(width: float = 6.4, height: float = 3.6, rows: int = 1, columns: int = 1) -> tuple[Figure, Any]:
+def _axes(
+    width: float = 6.4, height: float = 3.6, rows: int = 1, columns: int = 1
+) -> tuple[Figure, Any]:
     figure = _Figure((width, height), layout="constrained")
     axes = figure.subplots(rows, columns, squeeze=False).ravel()
     for one in axes:
@@ -39,15 +41,26 @@ def _label(name: Any) -> str:
 
 def weights(evidence: Evidence, diagnostics: xr.Dataset) -> Figure:
     figure, (axes,) = _axes()
-    axes.hist(evidence.weights, np.linspace(0, 1.02 * max(evidence.weights.max(), 2), 51), color=_AFTER, log=True)
+    axes.hist(
+        evidence.weights,
+        np.linspace(0, 1.02 * max(evidence.weights.max(), 2), 51),
+        color=_AFTER,
+        log=True,
+    )
     axes.axvline(1, color="black", linewidth=0.8, linestyle=":")
     size = f"{float(diagnostics['ess']):,.0f} of {len(evidence.weights):,}"
-    axes.set(xlabel="Weight (1 is the average)", ylabel="Source rows", title=f"Weights: effective size {size}")
+    axes.set(
+        xlabel="Weight (1 is the average)",
+        ylabel="Source rows",
+        title=f"Weights: effective size {size}",
+    )
     return figure
 
 
 def most_shifted(diagnostics: xr.Dataset, count: int) -> Array:
-    sizes = np.maximum(np.abs(diagnostics["smd_before"].values), np.abs(diagnostics["smd_after"].values))
+    sizes = np.maximum(
+        np.abs(diagnostics["smd_before"].values), np.abs(diagnostics["smd_after"].values)
+    )
     return np.argsort(-sizes, kind="stable")[:count]
 
 
@@ -57,15 +70,23 @@ def love(evidence: Evidence, diagnostics: xr.Dataset) -> Figure:
     figure, (axes,) = _axes(height=1.6 + 0.24 * len(places))
     axes.axvspan(-0.1, 0.1, color=_TARGET, alpha=0.3, linewidth=0, label="Within 0.1")
     axes.hlines(places, shown["smd_before"], shown["smd_after"], color=_TARGET)
-    axes.plot(shown["smd_before"], places, "o", color=_BEFORE, markerfacecolor="white", label="Before")
+    axes.plot(
+        shown["smd_before"], places, "o", color=_BEFORE, markerfacecolor="white", label="Before"
+    )
     axes.plot(shown["smd_after"], places, "o", color=_AFTER, label="After")
     axes.set_yticks(places, list(map(_label, shown["feature"].values)))
-    axes.set(xlabel="Source mean less target mean, in standard deviations", title="Balance", ylim=(-0.6, len(places) - 0.4))
+    axes.set(
+        xlabel="Source mean less target mean, in standard deviations",
+        title="Balance",
+        ylim=(-0.6, len(places) - 0.4),
+    )
     figure.legend(loc="outside lower center", ncols=3, frameon=False)
     return figure
 
 
-def columns(evidence: Evidence, diagnostics: xr.Dataset, chosen: Sequence[int] | None = None) -> Figure:
+def columns(
+    evidence: Evidence, diagnostics: xr.Dataset, chosen: Sequence[int] | None = None
+) -> Figure:
     shown = most_shifted(diagnostics, 6) if chosen is None else chosen
     across = min(len(shown), 3)
     down = -(-len(shown) // across)
@@ -86,11 +107,17 @@ def columns(evidence: Evidence, diagnostics: xr.Dataset, chosen: Sequence[int] |
         else:
             edges = np.linspace(low, high, 21) if high > low else np.array([low - 0.5, low + 0.5])
         for column, block, style in zip(values, samples, styles, strict=True):
-            axes.stairs(np.histogram(column.clip(edges[0], edges[-1]), edges, weights=block.shares())[0], edges, **style)
+            axes.stairs(
+                np.histogram(column.clip(edges[0], edges[-1]), edges, weights=block.shares())[0],
+                edges,
+                **style,
+            )
         axes.set(title=_label(diagnostics["feature"].values[feature]), ylabel="Share")
     for axes in panels[len(shown) :]:
         axes.set_visible(False)
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+    figure.legend(
+        *panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
+    )
     return figure
 
 
@@ -98,9 +125,21 @@ def tradeoff(evidence: Evidence, diagnostics: xr.Dataset) -> Figure:
     figure, (axes,) = _axes()
     axes.plot(*balance.frontier(evidence), color=_TARGET, label="Best balance at each size")
     start = evidence.source.effective_rows / evidence.source.rows
-    axes.plot(start, diagnostics["mmd_before"], "o", color=_BEFORE, markerfacecolor="white", label="No weights")
-    axes.plot(diagnostics["ess_share"], diagnostics["mmd_after"], "o", color=_AFTER, label="This fit")
-    axes.set(xlabel="Effective sample size, as a share of the rows", ylabel="Distance to the target (MMD)")
+    axes.plot(
+        start,
+        diagnostics["mmd_before"],
+        "o",
+        color=_BEFORE,
+        markerfacecolor="white",
+        label="No weights",
+    )
+    axes.plot(
+        diagnostics["ess_share"], diagnostics["mmd_after"], "o", color=_AFTER, label="This fit"
+    )
+    axes.set(
+        xlabel="Effective sample size, as a share of the rows",
+        ylabel="Distance to the target (MMD)",
+    )
     axes.set(title="Balance against effective sample size", xlim=(0, 1.03), ylim=(0, None))
     axes.legend(frameon=False)
     return figure

@@ -28,7 +28,13 @@ img { max-width: 100% }
 
 def _cell(value: Any) -> str:
     if isinstance(value, float):
-        return "" if value != value else f"{value:,.0f}" if abs(value) >= 1000 else f"{round(value, 9) + 0:.3g}"
+        return (
+            ""
+            if value != value
+            else f"{value:,.0f}"
+            if abs(value) >= 1000
+            else f"{round(value, 9) + 0:.3g}"
+        )
     return escape(str(value))
 
 
@@ -53,22 +59,38 @@ def _balance(diagnostics: xr.Dataset) -> str:
     values = (shown[name].round(2) if name[0] in "sv" else shown[name] for name in headers)
     rows = zip(*(column.values.tolist() for column in values), strict=True)
     count = f"{shown.sizes['feature']} of {diagnostics.sizes['feature']}"
-    return f"<p>The {count} features with the largest gaps, in standard deviations.</p>" + _table(list(headers.values()), rows)
+    return f"<p>The {count} features with the largest gaps, in standard deviations.</p>" + _table(
+        list(headers.values()), rows
+    )
 
 
 def _overlap(diagnostics: xr.Dataset) -> str:
     share = float(diagnostics["uncovered_share"])
-    text = overlap_message(diagnostics) or f"{share:.1%} of the target lies in regions that the source does not reach."
+    text = (
+        overlap_message(diagnostics)
+        or f"{share:.1%} of the target lies in regions that the source does not reach."
+    )
     outside = diagnostics["outside_share"].to_series().nlargest(8)
     rows = [(name, f"{value:.1%}") for name, value in outside.items() if value >= 0.001]
-    return f"<p>{escape(text)}</p>" + (_table(["Column", "Target beyond the source's range"], rows) if rows else "")
+    return f"<p>{escape(text)}</p>" + (
+        _table(["Column", "Target beyond the source's range"], rows) if rows else ""
+    )
 
 
-def render(evidence: Evidence, diagnostics: xr.Dataset, summary: Summary, settings: Mapping[str, Any], notes: Sequence[str]) -> str:
+def render(
+    evidence: Evidence,
+    diagnostics: xr.Dataset,
+    summary: Summary,
+    settings: Mapping[str, Any],
+    notes: Sequence[str],
+) -> str:
     def image(kind: str) -> str:
         figure = plots.KINDS[kind](evidence, diagnostics)  # type: ignore[operator]
         figure.savefig(buffer := io.BytesIO(), format="png", dpi=144)
-        data, width = base64.b64encode(buffer.getvalue()).decode(), round(96 * figure.get_figwidth())
+        data, width = (
+            base64.b64encode(buffer.getvalue()).decode(),
+            round(96 * figure.get_figwidth()),
+        )
         return f'<p><img alt="Plot: {kind}" width="{width}" src="data:image/png;base64,{data}"></p>'
 
     sections = {

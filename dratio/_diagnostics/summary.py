@@ -29,7 +29,10 @@ class Summary:
         return _HEADLINES[self.verdict]
 
     def __repr__(self) -> str:
-        lines = [*(f"  ! {line}" for line in self.concerns), *(f"  - {line}" for line in self.facts)]
+        lines = [
+            *(f"  ! {line}" for line in self.concerns),
+            *(f"  - {line}" for line in self.facts),
+        ]
         return "\n".join([self.headline, *lines])
 
     def _repr_html_(self) -> str:
@@ -46,7 +49,10 @@ def _worst(diagnostics: xr.Dataset, name: str) -> tuple[float, str]:
 def summarise(diagnostics: xr.Dataset, test: ShiftTest) -> Summary:
     n, m = int(diagnostics["n_source"]), int(diagnostics["n_target"])
     size, largest = float(diagnostics["ess"]), float(diagnostics["largest_weights"][0])
-    (before, was), (after, worst) = _worst(diagnostics, "smd_before"), _worst(diagnostics, "smd_after")
+    (before, was), (after, worst) = (
+        _worst(diagnostics, "smd_before"),
+        _worst(diagnostics, "smd_after"),
+    )
     distances = float(diagnostics["mmd_before"]), float(diagnostics["mmd_after"])
     # The largest of many differences is not zero even between two samples of one population.
     chance = np.sqrt(2 * np.log(40 * diagnostics.sizes["feature"]) * (1 / n + 1 / m))
@@ -54,7 +60,9 @@ def summarise(diagnostics: xr.Dataset, test: ShiftTest) -> Summary:
     concerns = [uncovered] if uncovered else []
     if size < 30 or size < 0.1 * n:
         advice = " min_ess (--min-ess) trades some balance for more." if size < 0.5 * n else ""
-        concerns.append(f"The weighted sample is worth only {size:,.0f} rows, so estimates will be noisy.{advice}")
+        concerns.append(
+            f"The weighted sample is worth only {size:,.0f} rows, so estimates will be noisy.{advice}"
+        )
     if after > max(0.1, chance):
         concerns.append(
             f"Column {worst!r} still differs from the target by {after:.2f} standard deviations. "
@@ -63,7 +71,15 @@ def summarise(diagnostics: xr.Dataset, test: ShiftTest) -> Summary:
     if distances[1] > 1.1 * distances[0] + 0.5 * (1 / n + 1 / m) ** 0.5:
         concerns.append("The weights move the sample away from the target.")
     shifted = test.p_value <= 0.05 or before > chance
-    verdict = "unreliable" if uncovered or size < 10 else "caution" if concerns else "good" if shifted else "no shift"
+    verdict = (
+        "unreliable"
+        if uncovered or size < 10
+        else "caution"
+        if concerns
+        else "good"
+        if shifted
+        else "no shift"
+    )
     facts = (
         f"The samples {'differ' if test.p_value <= 0.05 else 'do not clearly differ'} as wholes (permutation test, p = {test.p_value:.3g}).",
         f"Distance to the target (MMD): {distances[0]:.3f} before, {distances[1]:.3f} after.",

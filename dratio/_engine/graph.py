@@ -30,12 +30,19 @@ class Pass:
     fan_in: int = _FAN_IN
 
 
-def _share(prepares: Sequence[Callable[[Any], Any] | None], given: Sequence[Any]) -> tuple[Any, ...]:
+def _share(
+    prepares: Sequence[Callable[[Any], Any] | None], given: Sequence[Any]
+) -> tuple[Any, ...]:
     return tuple(x if step is None else step(x) for step, x in zip(prepares, given, strict=True))
 
 
 def _work(
-    steps: tuple[Any, ...], shared: tuple[Any, ...], rows: Any, weights: Any, index: int, offset: int
+    steps: tuple[Any, ...],
+    shared: tuple[Any, ...],
+    rows: Any,
+    weights: Any,
+    index: int,
+    offset: int,
 ) -> tuple[Any, ...] | None:
     convert, *on_blocks = steps
     block = convert(Block(rows, weights, index, offset))
@@ -54,6 +61,15 @@ def _fuse(merges: tuple[Any, ...], *parts: tuple[Any, ...] | None) -> tuple[Any,
     return tuple(fused)
 
 
+def task_count(chunks: int) -> int:
+    """The shared node, the chunks' tasks and the merge tree."""
+    total, level = 1 + chunks, max(chunks, 2)
+    while level > 1:
+        level = -(-level // _FAN_IN)
+        total += level
+    return total
+
+
 class Graph:
     """The tasks of some passes that read each block together."""
 
@@ -69,7 +85,9 @@ class Graph:
     def shared_task(self) -> Task:
         """A task and not scattered data, so that it can be made again if its holders die."""
         given = DataNode(None, [step.given for step in self.passes])
-        return Task(self.shared_key, _share, DataNode(None, [s.prepare for s in self.passes]), given)
+        return Task(
+            self.shared_key, _share, DataNode(None, [s.prepare for s in self.passes]), given
+        )
 
     def tasks(self, shared: Any, done: dict[int, Any]) -> tuple[dict[Any, Any], Any]:
         """All tasks and the final key. `shared` is that node's entry; `done` has saved parts."""

@@ -39,7 +39,10 @@ def run(blocks: Blocks, *passes: Pass, light: bool = False) -> tuple[Any, ...]:
     if saved:
         saved.reused += len(done)
 
-    with single_blas(), _progress(f"{blocks.side}: {passes[0].name}", len(blocks), len(done)) as bar:
+    with (
+        single_blas(),
+        _progress(f"{blocks.side}: {passes[0].name}", len(blocks), len(done)) as bar,
+    ):
 
         def finished(index: int, fetch: Callable[[], Any]) -> None:
             if stage:

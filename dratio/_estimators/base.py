@@ -25,7 +25,7 @@ from dratio._files import writers
 from dratio._methods import survey
 from dratio._records import Array, Matrix
 from dratio._tables import encoding as encodings
-from dratio._tables.sample import feature_dimension, open_sample, with_weights
+from dratio._tables.sample import feature_dimension, labelled, open_sample, with_weights
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -60,7 +60,15 @@ class RatioEstimator(Stored):
         """Settings that skip the tuning, so that an ensemble can do it once for all members."""
         return {}
 
-    def fit(self, X: Any, y: Any = None, *, X_target: Any, sample_weight: Any = None, target_weight: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        X_target: Any,
+        sample_weight: Any = None,
+        target_weight: Any = None,
+    ) -> Self:
         """Estimate the ratio of the target's density to the source's.
 
         Parameters
@@ -78,7 +86,11 @@ class RatioEstimator(Stored):
         if isinstance(X_target, SparseKDE):
             if target_weight is not None:
                 raise InputError("A SparseKDE carries its own weights. Leave target_weight out.")
-            density, X_target, target_weight = X_target, X_target._labelled(X_target.centers_), X_target.weights_
+            density, X_target, target_weight = (
+                X_target,
+                X_target._labelled(X_target.centers_),
+                X_target.weights_,
+            )
         with single_blas():
             dim = feature_dimension(X, X_target)
             source = with_weights(open_sample(X, "source", dim), sample_weight)
@@ -89,12 +101,23 @@ class RatioEstimator(Stored):
                 _sample_from(density, problem)
             estimate = self._estimate(problem)
             weights = estimate.ratio * problem.source.design_weights
-            surveys = (survey.cut(side.survey(), SAMPLE_ROWS) for side in (problem.source, problem.target))
+            surveys = (
+                survey.cut(side.survey(), SAMPLE_ROWS) for side in (problem.source, problem.target)
+            )
             evidence = Evidence(*surveys, weights, *problem.source.moments_under(weights))  # type: ignore[call-arg]
-            diagnostics = dataset.build(evidence, encoding, estimate.ratio, estimate.cap, estimate.diagnostics)
+            diagnostics = dataset.build(
+                evidence, encoding, estimate.ratio, estimate.cap, estimate.diagnostics
+            )
         index = source.index() if source.index else pd.RangeIndex(len(weights))
         results = {"weights": weights, "ratio": estimate.ratio, "diagnostics": diagnostics}
-        self._keep(encoding, results | estimate.resolved, function=estimate.function, evidence=evidence, index=index, seed=seed)
+        self._keep(
+            encoding,
+            results | estimate.resolved,
+            function=estimate.function,
+            evidence=evidence,
+            index=index,
+            seed=seed,
+        )
         dataset.warn_of_overlap(diagnostics)
         return self
 
@@ -116,9 +139,17 @@ class RatioEstimator(Stored):
         """The settings as resolved, in types that NetCDF and Zarr attributes can hold."""
         settings = {"estimator": type(self).__name__}
         for name, value in self.get_params(deep=False).items():
-            value = value if name == "scale" and not hasattr(value, "__len__") else getattr(self, f"{name}_", value)
+            value = (
+                value
+                if name == "scale" and not hasattr(value, "__len__")
+                else getattr(self, f"{name}_", value)
+            )
             if isinstance(value, np.ndarray):
-                value = getattr(self, "scaling_", "given") if name == "scale" else f"{len(value)} values"
+                value = (
+                    getattr(self, "scaling_", "given")
+                    if name == "scale"
+                    else f"{len(value)} values"
+                )
             plain = isinstance(value, int | float | np.number) and not isinstance(value, bool)
             settings[name] = np.asarray(value).item() if plain else str(value)
         return settings
@@ -126,12 +157,7 @@ class RatioEstimator(Stored):
     def to_xarray(self) -> xr.DataArray:
         """The weights under the source's own labels, with the settings as attributes."""
         index = self._kept("index")
-        if isinstance(index, pd.MultiIndex):
-            dim, coordinates = "row", xr.Coordinates.from_pandas_multiindex(index, "row")
-        else:
-            dim = "row" if index.name is None else index.name
-            coordinates = xr.Coordinates({dim: index.rename(dim)})
-        return xr.DataArray(self.weights_, coordinates, [dim], "weight", self._settings())
+        return labelled(self.weights_, index, "weight", self._settings())
 
     def shift_test(self, n_permutations: int = 999) -> inference.ShiftTest:
         """A permutation test of whether the unweighted source and the target differ at all."""
@@ -147,9 +173,13 @@ class RatioEstimator(Stored):
         except (TypeError, ValueError) as error:
             raise InputError(f"The outcome must be numbers: {error}") from error
         if y.shape != self.weights_.shape:
-            raise InputError(f"The outcome has shape {y.shape}. Give one value for each of the {len(self.weights_)} source rows.")
+            raise InputError(
+                f"The outcome has shape {y.shape}. Give one value for each of the {len(self.weights_)} source rows."
+            )
         if not (finite := np.isfinite(y)).all():
-            raise InputError(f"The outcome is {y[finite.argmin()]} at row {finite.argmin()}. Fit on the rows where it is known.")
+            raise InputError(
+                f"The outcome is {y[finite.argmin()]} at row {finite.argmin()}. Fit on the rows where it is known."
+            )
         return inference.weighted_mean(evidence, y, level)
 
     def summary(self) -> Summary:
@@ -167,12 +197,16 @@ class RatioEstimator(Stored):
             return plots.KINDS[kind](self._kept("evidence"), self.diagnostics_)  # type: ignore[operator]
         if kind != "columns":
             raise InputError('Columns can be chosen only for the plot of kind "columns".')
-        return plots.columns(self._kept("evidence"), self.diagnostics_, self._kept("encoding").positions(columns))
+        return plots.columns(
+            self._kept("evidence"), self.diagnostics_, self._kept("encoding").positions(columns)
+        )
 
     def _report_html(self, notes: Sequence[str] = ()) -> str:
         from dratio._diagnostics import report
 
-        return report.render(self._kept("evidence"), self.diagnostics_, self.summary(), self._settings(), notes)
+        return report.render(
+            self._kept("evidence"), self.diagnostics_, self.summary(), self._settings(), notes
+        )
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write the verdict, balance, overlap, plots and settings as one HTML file."""
@@ -184,5 +218,9 @@ def _sample_from(density: SparseKDE, problem: Problem) -> None:
     """A few weighted centres are no random sample, so tuning and the checks use draws instead."""
     draws = open_sample(density._labelled(density.sample(SAMPLE_ROWS, problem.seed)), "target")
     blocks = encodings.apply(problem.encoding, draws)
-    drawn = Problem(problem.encoding, blocks, blocks, problem.source.sparse, problem.seed).target.survey()
-    problem.target.stand_in(survey.with_sample(problem.target.survey(), drawn, density._kept("rows")))
+    drawn = Problem(
+        problem.encoding, blocks, blocks, problem.source.sparse, problem.seed
+    ).target.survey()
+    problem.target.stand_in(
+        survey.with_sample(problem.target.survey(), drawn, density._kept("rows"))
+    )

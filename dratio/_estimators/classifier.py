@@ -68,7 +68,15 @@ class ClassifierRatio(RatioEstimator):
         As in `KMM`.
     """
 
-    def __init__(self, classifier: Any = None, *, cv: int = 5, max_rows: int = 50_000, max_weight: float | None = 1000.0, random_state: Any = 0) -> None:
+    def __init__(
+        self,
+        classifier: Any = None,
+        *,
+        cv: int = 5,
+        max_rows: int = 50_000,
+        max_weight: float | None = 1000.0,
+        random_state: Any = 0,
+    ) -> None:
         self.classifier = classifier
         self.cv = cv
         self.max_rows = max_rows
@@ -79,28 +87,61 @@ class ClassifierRatio(RatioEstimator):
         options.count("cv", self.cv, low=2)
         options.count("max_rows", self.max_rows, low=2)
         options.require_feasible(self.max_weight, 0.0)
-        scores = any(hasattr(self.classifier, name) for name in ("predict_proba", "decision_function"))
+        scores = any(
+            hasattr(self.classifier, name) for name in ("predict_proba", "decision_function")
+        )
         if self.classifier is not None and not scores:
-            raise InputError(f"classifier={self.classifier!r} has neither predict_proba nor decision_function. Pass one that does.")
+            raise InputError(
+                f"classifier={self.classifier!r} has neither predict_proba nor decision_function. Pass one that does."
+            )
 
     def _drawn(self, side: Side, seed: int) -> tuple[Block, Array]:
         """A sample with weights of mean 1, and each row's fold."""
         found = side.survey(max(self.max_rows, 4096))
-        sample, fold = found.sample(self.max_rows), assign(found.numbers[found.order(self.max_rows)], self.cv, seed)
+        sample, fold = (
+            found.sample(self.max_rows),
+            assign(found.numbers[found.order(self.max_rows)], self.cv, seed),
+        )
         if len(np.unique(fold)) < self.cv:
-            raise InputError(f"The {side.blocks.side} has {sample.size} rows, too few for cv={self.cv} folds. Lower cv, or use KMM.")
+            raise InputError(
+                f"The {side.blocks.side} has {sample.size} rows, too few for cv={self.cv} folds. Lower cv, or use KMM."
+            )
         return replace(sample, weights=sample.shares() * sample.size), fold
 
     def _estimate(self, problem: Problem) -> Estimate:
-        (source, source_fold), (target, target_fold) = (self._drawn(s, problem.seed) for s in (problem.source, problem.target))
+        (source, source_fold), (target, target_fold) = (
+            self._drawn(s, problem.seed) for s in (problem.source, problem.target)
+        )
         pooled = stack([source.rows, target.rows])
         deviation, extent = spreads(pooled)
-        scaler = Standardised(None, None if problem.source.sparse else pooled.mean(axis=0), np.maximum(deviation, extent / 10))
-        rows, weights = scaler.inputs(pooled), np.concatenate([source.row_weights(), target.row_weights()])
-        data = _Folds(Block(rows, weights), np.arange(len(weights)) >= source.size, np.concatenate([source_fold, target_fold]), self.cv)
-        models, path = data.logistic() if self.classifier is None else (data.fitted(self.classifier, problem.seed), {})
+        scaler = Standardised(
+            None,
+            None if problem.source.sparse else pooled.mean(axis=0),
+            np.maximum(deviation, extent / 10),
+        )
+        rows, weights = (
+            scaler.inputs(pooled),
+            np.concatenate([source.row_weights(), target.row_weights()]),
+        )
+        data = _Folds(
+            Block(rows, weights),
+            np.arange(len(weights)) >= source.size,
+            np.concatenate([source_fold, target_fold]),
+            self.cv,
+        )
+        models, path = (
+            data.logistic()
+            if self.classifier is None
+            else (data.fitted(self.classifier, problem.seed), {})
+        )
         function = replace(scaler, function=Blend(tuple(models), np.full(self.cv, 1 / self.cv)))
-        ratio = np.concatenate(run(problem.source.blocks, Pass("ratio", _cross_fitted, join, (function, problem.seed)), light=True)[0])
+        ratio = np.concatenate(
+            run(
+                problem.source.blocks,
+                Pass("ratio", _cross_fitted, join, (function, problem.seed)),
+                light=True,
+            )[0]
+        )
         return functional.normalised(problem, function, self.max_weight, {}, path, ratio)
 
 
@@ -114,18 +155,33 @@ class _Folds:
     def fitted(self, classifier: Any, seed: int) -> list[Callable[[Matrix], Array]]:
         weights, models = self.data.row_weights(), []
         argument = None if np.allclose(weights, 1) else weight_argument(classifier)
-        unseeded = {k: seed % 2**32 for k, v in classifier.get_params().items() if k.endswith("random_state") and v is None}
+        unseeded = {
+            k: seed % 2**32
+            for k, v in classifier.get_params().items()
+            if k.endswith("random_state") and v is None
+        }
         for k in range(self.count):
             seen = self.fold != k
             model = clone(classifier).set_params(**unseeded)
             with config_context(enable_metadata_routing=False):
-                model.fit(self.data.rows[seen], self.is_target[seen].astype(int), **({argument: weights[seen]} if argument else {}))
-            models.append(_ModelOdds(model, weights[seen & self.is_target].sum() / weights[seen & ~self.is_target].sum()))
+                model.fit(
+                    self.data.rows[seen],
+                    self.is_target[seen].astype(int),
+                    **({argument: weights[seen]} if argument else {}),
+                )
+            models.append(
+                _ModelOdds(
+                    model,
+                    weights[seen & self.is_target].sum() / weights[seen & ~self.is_target].sum(),
+                )
+            )
         return list(models)
 
     def logistic(self) -> tuple[list[Callable[[Matrix], Array]], dict[str, Any]]:
         """Walk from a strong ridge to a weak one until the held-out loss turns up."""
-        solvers = [LogisticRegression(max_iter=300, tol=1e-6, warm_start=True) for _ in range(self.count)]
+        solvers = [
+            LogisticRegression(max_iter=300, tol=1e-6, warm_start=True) for _ in range(self.count)
+        ]
 
         def fit(k: int) -> tuple[Odds, float]:
             seen, out = self.fold != k, self.fold == k
@@ -134,7 +190,10 @@ class _Folds:
             weights = weights / np.bincount(labels, weights)[labels.astype(int)]
             solver = solvers[k].fit(self.data.rows[seen], labels, weights)
             odds = Odds(solver.coef_[0].copy(), float(solver.intercept_[0]))
-            source, target = self.data.take(out & ~self.is_target), self.data.take(out & self.is_target)
+            source, target = (
+                self.data.take(out & ~self.is_target),
+                self.data.take(out & self.is_target),
+            )
             return odds, held_out.loss(odds(source.rows), source, odds(target.rows), target)
 
         alphas, losses, fits = 10.0 ** np.arange(2, -5.1, -0.5), [], []
@@ -149,4 +208,7 @@ class _Folds:
                 if losses[-1] > min(losses) + margin:
                     break
         best = int(np.argmin(losses)) if min(losses) < losses[0] - margin else 0
-        return fits[best], {"tuning_alpha": ("trial", alphas[: len(losses)]), "tuning_loss": ("trial", np.array(losses))}
+        return fits[best], {
+            "tuning_alpha": ("trial", alphas[: len(losses)]),
+            "tuning_loss": ("trial", np.array(losses)),
+        }

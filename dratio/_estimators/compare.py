@@ -26,31 +26,57 @@ def _aligned(models: Mapping[Any, SparseKDE]) -> list[Density]:
     wanted: list[str] = []
     for label, model in models.items():
         if not isinstance(model, SparseKDE):
-            raise InputError(f"Model {label!r} is a {type(model).__name__}. Pass fitted SparseKDE models.")
+            raise InputError(
+                f"Model {label!r} is a {type(model).__name__}. Pass fitted SparseKDE models."
+            )
         density, encoding = model._kept("density"), model._kept("encoding")
         names = list(map(key, encoding.features()))
         wanted = wanted or names
         if sorted(names) != sorted(wanted):
-            raise InputError(f"Model {label!r} has the features {listed(names)}, and the first has {listed(wanted)}. Fit them on the same columns.")
+            raise InputError(
+                f"Model {label!r} has the features {listed(names)}, and the first has {listed(wanted)}. Fit them on the same columns."
+            )
         order = [names.index(name) for name in wanted] if names != wanted else slice(None)
-        densities.append(Density(density.centers[:, order], density.shares, density.bandwidth[order]))
+        densities.append(
+            Density(density.centers[:, order], density.shares, density.bandwidth[order])
+        )
     return densities
 
 
 def _row(shared: tuple[list[Density], int, int], block: Block) -> list[Array]:
     densities, draws, seed = shared
-    return [np.array([0.0 if i == block.index else kl(densities[block.index], q, draws, seed) for i, q in enumerate(densities)])]
+    return [
+        np.array(
+            [
+                0.0 if i == block.index else kl(densities[block.index], q, draws, seed)
+                for i, q in enumerate(densities)
+            ]
+        )
+    ]
 
 
-def kl_divergence(p: SparseKDE, q: SparseKDE, *, symmetric: bool = False, n_samples: int = 10_000, random_state: Any = 0) -> float:
+def kl_divergence(
+    p: SparseKDE,
+    q: SparseKDE,
+    *,
+    symmetric: bool = False,
+    n_samples: int = 10_000,
+    random_state: Any = 0,
+) -> float:
     """KL(p, q), estimated from draws of p. The symmetric form is KL(p, q) + KL(q, p)."""
     options.count("n_samples", n_samples, low=2)
     (first, second), seed = _aligned({"p": p, "q": q}), options.seed(random_state)
-    return kl(first, second, n_samples, seed) + (kl(second, first, n_samples, seed) if symmetric else 0.0)
+    return kl(first, second, n_samples, seed) + (
+        kl(second, first, n_samples, seed) if symmetric else 0.0
+    )
 
 
 def pairwise_kl(
-    models: Mapping[Any, SparseKDE] | Sequence[SparseKDE], *, symmetric: bool = True, n_samples: int = 10_000, random_state: Any = 0
+    models: Mapping[Any, SparseKDE] | Sequence[SparseKDE],
+    *,
+    symmetric: bool = True,
+    n_samples: int = 10_000,
+    random_state: Any = 0,
 ) -> xr.DataArray:
     """`kl_divergence` between every two models, a task for each row, with dimensions p and q."""
     options.count("n_samples", n_samples, low=2)
@@ -60,7 +86,12 @@ def pairwise_kl(
     step = Pass("kl", _row, join, (_aligned(named), n_samples, options.seed(random_state)))
     matrix = np.array(run(Blocks("models", Chunks.of_values([np.zeros(1)] * len(named))), step)[0])
     coordinates = {"p": list(named), "q": list(named)}
-    return xr.DataArray(matrix + matrix.T if symmetric else matrix, coordinates, ("p", "q"), "symmetric_kl" if symmetric else "kl")
+    return xr.DataArray(
+        matrix + matrix.T if symmetric else matrix,
+        coordinates,
+        ("p", "q"),
+        "symmetric_kl" if symmetric else "kl",
+    )
 
 
 def plot_mds(divergences: xr.DataArray, groups: Sequence[Any] | None = None) -> "Figure":
@@ -72,7 +103,9 @@ def plot_mds(divergences: xr.DataArray, groups: Sequence[Any] | None = None) -> 
 
     squares = (divergences.values + divergences.values.T) / 2
     if groups is not None and len(groups) != len(squares):
-        raise InputError(f"There are {len(groups)} groups for {len(squares)} samples. Give one for each.")
+        raise InputError(
+            f"There are {len(groups)} groups for {len(squares)} samples. Give one for each."
+        )
     centered = squares - squares.mean(axis=0) - squares.mean(axis=1)[:, None] + squares.mean()
     values, vectors = np.linalg.eigh(-centered / 2)
     points = (vectors * np.sqrt(np.maximum(values, 0.0)))[:, :-3:-1]

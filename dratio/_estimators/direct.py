@@ -56,11 +56,19 @@ class _CenteredRatio(_KernelRatio):
             # The sample's last rows, so that the first ones, which tune, are not centres themselves.
             return problem.target.sample(max(_SAMPLE_ROWS, self.n_centers)).rows[-self.n_centers :]
         given = encodings.apply(problem.encoding, open_sample(self.centers, "centers"))
-        return stored_as(Side(given, problem.encoding.width, False, 0).whole.rows, problem.source.sparse)
+        return stored_as(
+            Side(given, problem.encoding.width, False, 0).whole.rows, problem.source.sparse
+        )
 
 
 def _means(side: Side, basis: Basis, square: bool) -> Array:
-    step = Pass("products", linear_ratio.products, np.add, (basis, square), memory=32 * basis.size * (basis.size + 2048))
+    step = Pass(
+        "products",
+        linear_ratio.products,
+        np.add,
+        (basis, square),
+        memory=32 * basis.size * (basis.size + 2048),
+    )
     return side.reduce(step) / side.survey().mass
 
 
@@ -115,10 +123,16 @@ class ULSIF(_CenteredRatio):
     def _tune(self, problem: Problem) -> _Tuning:
         source, target = (side.sample(_SAMPLE_ROWS) for side in (problem.source, problem.target))
         centers = self._centers(problem)
-        alphas = 10.0 ** np.arange(1, -4.1, -0.5) if isinstance(self.alpha, str) else np.atleast_1d(self.alpha)
+        alphas = (
+            10.0 ** np.arange(1, -4.1, -0.5)
+            if isinstance(self.alpha, str)
+            else np.atleast_1d(self.alpha)
+        )
         return functional.best_of(
             functional.candidates(self.scale, self.bandwidth, _MULTIPLES, source, target),
-            lambda kernel: linear_ratio.ulsif_leave_one_out(kernel.at(centers), source, target, self.relative, alphas),
+            lambda kernel: linear_ratio.ulsif_leave_one_out(
+                kernel.at(centers), source, target, self.relative, alphas
+            ),
             held_out.can_split(source, target),
             alphas,
             2 * held_out.noise(source, target) * isinstance(self.bandwidth, str),
@@ -127,10 +141,20 @@ class ULSIF(_CenteredRatio):
     def _estimate(self, problem: Problem) -> Estimate:
         kernel, resolved, path = self._tune(problem)
         basis = kernel.at(self._centers(problem))
-        means = _means(problem.source, basis, True), _means(problem.target, basis, self.relative > 0)
+        means = (
+            _means(problem.source, basis, True),
+            _means(problem.target, basis, self.relative > 0),
+        )
         theta = linear_ratio.ulsif(*means, self.relative, resolved["alpha"])
         resolved |= {"centers": basis.points, "coef": theta}
-        return functional.normalised(problem, KernelSum(basis, theta), self.max_weight, resolved, path, rescale=self.normalize)
+        return functional.normalised(
+            problem,
+            KernelSum(basis, theta),
+            self.max_weight,
+            resolved,
+            path,
+            rescale=self.normalize,
+        )
 
 
 class KLIEP(_CenteredRatio):
@@ -157,7 +181,11 @@ class KLIEP(_CenteredRatio):
         self.random_state = random_state
 
     def _tune(self, problem: Problem) -> _Tuning:
-        centers, source, target = self._centers(problem), problem.source.sample(), problem.target.sample(2000)
+        centers, source, target = (
+            self._centers(problem),
+            problem.source.sample(),
+            problem.target.sample(2000),
+        )
         if self.centers is None and problem.target.rows >= 2 * self.n_centers:
             target = target.take(slice(problem.target.rows - self.n_centers))
         return functional.best_of(
@@ -171,11 +199,17 @@ class KLIEP(_CenteredRatio):
         kernel, resolved, path = self._tune(problem)
         basis, target = kernel.at(self._centers(problem)), problem.target.sample(_SAMPLE_ROWS)
         means = _means(problem.source, basis, False)[0]
-        theta, gap = linear_ratio.kliep(basis.matrix(target.rows), target.shares(), means, 0.1 / problem.source.rows)
+        theta, gap = linear_ratio.kliep(
+            basis.matrix(target.rows), target.shares(), means, 0.1 / problem.source.rows
+        )
         if not gap < 0.05:
-            raise SolverError(f"KLIEP stopped {gap:.2g} short of the best likelihood. Widen the bandwidth, or use fewer centres.")
+            raise SolverError(
+                f"KLIEP stopped {gap:.2g} short of the best likelihood. Widen the bandwidth, or use fewer centres."
+            )
         resolved |= {"centers": basis.points, "coef": theta}
-        return functional.normalised(problem, KernelSum(basis, theta), self.max_weight, resolved, path | {"residual": gap})
+        return functional.normalised(
+            problem, KernelSum(basis, theta), self.max_weight, resolved, path | {"residual": gap}
+        )
 
 
 class KDERatio(_KernelRatio):
@@ -190,7 +224,13 @@ class KDERatio(_KernelRatio):
     """
 
     def __init__(
-        self, *, n_components: int = 200, bandwidth: Any = "auto", scale: Any = "auto", max_weight: float | None = 1000.0, random_state: Any = 0
+        self,
+        *,
+        n_components: int = 200,
+        bandwidth: Any = "auto",
+        scale: Any = "auto",
+        max_weight: float | None = 1000.0,
+        random_state: Any = 0,
     ) -> None:
         self.n_components = n_components
         self.bandwidth = bandwidth
@@ -204,7 +244,9 @@ class KDERatio(_KernelRatio):
 
     def _tune(self, problem: Problem) -> _Tuning:
         if problem.encoding.width > _KDE_WIDTH:
-            raise InputError(f"KDERatio takes up to {_KDE_WIDTH} features, not {problem.encoding.width}. Use KMM.")
+            raise InputError(
+                f"KDERatio takes up to {_KDE_WIDTH} features, not {problem.encoding.width}. Use KMM."
+            )
         source, target = problem.source.sample(2000), problem.target.sample(2000)
         return functional.best_of(
             functional.candidates(self.scale, self.bandwidth, _MULTIPLES, source, target),
@@ -218,4 +260,6 @@ class KDERatio(_KernelRatio):
         model = SparseKDE(self.n_components, bandwidth=kernel.bandwidth * resolved["scale"])
         source, target = (model._condense(side)[0] for side in (problem.source, problem.target))
         floor = float(np.quantile(source(problem.source.sample().rows), ratios.FLOOR_QUANTILE))
-        return functional.normalised(problem, ratios.Quotient(target, source, floor), self.max_weight, resolved, path)
+        return functional.normalised(
+            problem, ratios.Quotient(target, source, floor), self.max_weight, resolved, path
+        )

@@ -43,15 +43,25 @@ class _Predictor:
 
 def _fit_foreign(estimator: Any, source: Block, target: Block) -> Estimate:
     """A user's estimator needs `fit(X, X_target=...)`, and `weights_` or `predict`."""
-    design = {k: b.weights for k, b in (("sample_weight", source), ("target_weight", target)) if b.weights is not None}
+    design = {
+        k: b.weights
+        for k, b in (("sample_weight", source), ("target_weight", target))
+        if b.weights is not None
+    }
     model = clone(estimator, safe=False)
     model.fit(source.rows.copy(), X_target=target.rows.copy(), **design)
     function = _Predictor(model) if hasattr(model, "predict") else None
     if hasattr(model, "ratio_") or (hasattr(model, "weights_") and source.weights is None):
-        ratio = np.asarray(model.ratio_ if hasattr(model, "ratio_") else model.weights_, float).ravel()
+        ratio = np.asarray(
+            model.ratio_ if hasattr(model, "ratio_") else model.weights_, float
+        ).ravel()
     else:
         ratio = function(source.rows) if function else np.zeros(0)
-    if len(ratio) != source.size or not (np.isfinite(ratio) & (ratio >= 0)).all() or not ratio.any():
+    if (
+        len(ratio) != source.size
+        or not (np.isfinite(ratio) & (ratio >= 0)).all()
+        or not ratio.any()
+    ):
         raise InputError(
             f"it did not give a finite, non-negative ratio for each of the {source.size} source rows. Set "
             "weights_ in its fit (ratio_, if there are design weights), or give it a predict method."
@@ -68,14 +78,27 @@ def _on_block(shared: _Shared, block: Block) -> tuple[Fusion, list[Any]] | None:
             with inside_task():
                 if isinstance(estimator, RatioEstimator):
                     sides = held(shared.source, "source"), held(target, "target")
-                    estimates.append(estimator._estimate(Problem(shared.encoding, *sides, shared.sparse, options.seed(estimator.random_state))))
+                    estimates.append(
+                        estimator._estimate(
+                            Problem(
+                                shared.encoding,
+                                *sides,
+                                shared.sparse,
+                                options.seed(estimator.random_state),
+                            )
+                        )
+                    )
                 else:
                     estimates.append(_fit_foreign(estimator, shared.source, target))
         except (InputError, SolverError) as error:
-            raise type(error)(f"{type(estimator).__name__} failed on {shared.part} {block.index}: {error}") from error
+            raise type(error)(
+                f"{type(estimator).__name__} failed on {shared.part} {block.index}: {error}"
+            ) from error
     ratio = np.mean([estimate.ratio for estimate in estimates], axis=0)
     report = Report(block.index, block.size, block.mass, 0.0, 0, "")
-    return Fusion(block.mass, ratio, np.zeros_like(ratio), (report,)), [estimate.function for estimate in estimates]
+    return Fusion(block.mass, ratio, np.zeros_like(ratio), (report,)), [
+        estimate.function for estimate in estimates
+    ]
 
 
 def _merge(a: tuple[Fusion, list[Any]], b: tuple[Fusion, list[Any]]) -> tuple[Fusion, list[Any]]:
@@ -96,19 +119,25 @@ class Ensemble(RatioEstimator):
     random_state : int
     """
 
-    def __init__(self, estimator: Any, *, n_members: int | None = None, random_state: Any = 0) -> None:
+    def __init__(
+        self, estimator: Any, *, n_members: int | None = None, random_state: Any = 0
+    ) -> None:
         self.estimator = estimator
         self.n_members = n_members
         self.random_state = random_state
 
     def _estimators(self) -> list[Any]:
-        return list(self.estimator) if isinstance(self.estimator, list | tuple) else [self.estimator]
+        return (
+            list(self.estimator) if isinstance(self.estimator, list | tuple) else [self.estimator]
+        )
 
     def _check(self) -> None:
         options.count("n_members", self.n_members, None)
         for estimator in self._estimators() or [None]:
             if isinstance(estimator, type) or not hasattr(estimator, "fit"):
-                raise InputError(f"{estimator!r} is not an estimator. Pass one such as dratio.ULSIF(), or a list of them.")
+                raise InputError(
+                    f"{estimator!r} is not an estimator. Pass one such as dratio.ULSIF(), or a list of them."
+                )
             if isinstance(estimator, RatioEstimator):
                 estimator._check()
 
@@ -116,23 +145,60 @@ class Ensemble(RatioEstimator):
         found = problem.target.survey(_DEALT_ROWS)
         member = assign(found.numbers, count, problem.seed)
         parts = [np.flatnonzero(member == k) for k in range(count)]
-        weights = None if found.effective_rows == found.rows else Chunks.of_values([found.sample_weights[p] for p in parts])
-        return Blocks("target", Chunks.of_values([found.sample_rows[p] for p in parts]), list(map(len, parts)), weights)
+        weights = (
+            None
+            if found.effective_rows == found.rows
+            else Chunks.of_values([found.sample_weights[p] for p in parts])
+        )
+        return Blocks(
+            "target",
+            Chunks.of_values([found.sample_rows[p] for p in parts]),
+            list(map(len, parts)),
+            weights,
+        )
 
     def _estimate(self, problem: Problem) -> Estimate:
         count = problem.members(self.n_members)
-        estimators = [clone(e).set_params(**e._tuned(problem)) if isinstance(e, RatioEstimator) else e for e in self._estimators()]
-        shared = _Shared(estimators, problem.encoding, problem.source.whole, problem.source.sparse, "member" if count else "target chunk")
+        estimators = [
+            clone(e).set_params(**e._tuned(problem)) if isinstance(e, RatioEstimator) else e
+            for e in self._estimators()
+        ]
+        shared = _Shared(
+            estimators,
+            problem.encoding,
+            problem.source.whole,
+            problem.source.sparse,
+            "member" if count else "target chunk",
+        )
         step = Pass("member", _on_block, _merge, shared)
-        fusion, functions = problem.target.reduce(step) if count is None else run(self._dealt(problem, count), step)[0]
+        fusion, functions = (
+            problem.target.reduce(step)
+            if count is None
+            else run(self._dealt(problem, count), step)[0]
+        )
         if count is None:
             problem.warn_if_sorted()
-        shares = np.repeat([report.mass for report in fusion.reports], len(estimators)) / (fusion.mass * len(estimators))
+        shares = np.repeat([report.mass for report in fusion.reports], len(estimators)) / (
+            fusion.mass * len(estimators)
+        )
         diagnostics = {
             "member": np.array([report.member for report in fusion.reports]),
             "member_rows": ("member", np.array([report.rows for report in fusion.reports])),
             "weight_spread": ("row", np.sqrt(fusion.variance)),
         }
-        cap = max(options.cap(e.max_weight) if isinstance(e, RatioEstimator) and hasattr(e, "max_weight") else np.inf for e in estimators)
-        function = Blend(tuple(functions), shares) if all(f is not None for f in functions) else None
-        return Estimate(np.minimum(fusion.ratio, cap), function, {"n_members": len(fusion.reports)}, diagnostics, cap)
+        cap = max(
+            options.cap(e.max_weight)
+            if isinstance(e, RatioEstimator) and hasattr(e, "max_weight")
+            else np.inf
+            for e in estimators
+        )
+        function = (
+            Blend(tuple(functions), shares) if all(f is not None for f in functions) else None
+        )
+        return Estimate(
+            np.minimum(fusion.ratio, cap),
+            function,
+            {"n_members": len(fusion.reports)},
+            diagnostics,
+            cap,
+        )

@@ -35,23 +35,38 @@ def normalised(
             "bandwidth the samples do not overlap. Widen the bandwidth, or narrow the target."
         )
     factor = factor if rescale and factor else 1.0
-    return Estimate(np.minimum(factor * ratio, cap), Capped(function, factor, cap), resolved, diagnostics, cap)
+    return Estimate(
+        np.minimum(factor * ratio, cap), Capped(function, factor, cap), resolved, diagnostics, cap
+    )
 
 
-def candidates(scale: Any, bandwidth: Any, multiples: Sequence[float], source: Block, target: Block) -> list[tuple[str, Kernel]]:
+def candidates(
+    scale: Any, bandwidth: Any, multiples: Sequence[float], source: Block, target: Block
+) -> list[tuple[str, Kernel]]:
     """Gaussian kernels to choose among, widest first. "auto" takes multiples of the median distance."""
     found = []
-    for name, scales in options.scalings(scale, bandwidth, source, target, ("range", "std")).items():
+    for name, scales in options.scalings(
+        scale, bandwidth, source, target, ("range", "std")
+    ).items():
         if isinstance(bandwidth, str):
-            widths = median_distance(source.rows, scales[-1], 500) * np.array(multiples if bandwidth == "auto" else [1.0])
+            widths = median_distance(source.rows, scales[-1], 500) * np.array(
+                multiples if bandwidth == "auto" else [1.0]
+            )
         else:
             widths = np.atleast_1d(bandwidth)
-        found += [(name, Kernel("gaussian", float(width), scales[-1])) for width in sorted(widths, reverse=True)]
+        found += [
+            (name, Kernel("gaussian", float(width), scales[-1]))
+            for width in sorted(widths, reverse=True)
+        ]
     return found
 
 
 def best_of(
-    kernels: list[tuple[str, Kernel]], losses_of: Callable[[Kernel], Any], can_tune: bool, alphas: Array | None = None, margin: float = 0.0
+    kernels: list[tuple[str, Kernel]],
+    losses_of: Callable[[Kernel], Any],
+    can_tune: bool,
+    alphas: Array | None = None,
+    margin: float = 0.0,
 ) -> tuple[Kernel, dict[str, Any], dict[str, Any]]:
     """The kernel with the lowest loss, what that resolves, and the path for the diagnostics.
 
@@ -61,8 +76,14 @@ def best_of(
     path: dict[str, Any] = {}
     which, at = 0, count // 2
     if can_tune and len(kernels) * count > 1:
-        losses = np.reshape(parallel_map(losses_of, [kernel for _, kernel in kernels]), (len(kernels), count))
-        which = int(np.nanmin(losses, axis=1).argmin()) if np.nanmin(losses) < losses[0].min() - margin else 0
+        losses = np.reshape(
+            parallel_map(losses_of, [kernel for _, kernel in kernels]), (len(kernels), count)
+        )
+        which = (
+            int(np.nanmin(losses, axis=1).argmin())
+            if np.nanmin(losses) < losses[0].min() - margin
+            else 0
+        )
         at = int(np.nanargmin(losses[which]))
         path = {
             "tuning_scaling": np.repeat([name for name, _ in kernels], count),

@@ -18,7 +18,15 @@ from dratio._tables.sample import feature_dimension, open_sample, with_weights
 _SINGLE_PRECISION_PAIRS = 2**18
 
 
-def kernel_mean(points: Any, data: Any, bandwidth: float = 1.0, *, kernel: str = "gaussian", weights: Any = None, dtype: Any = "auto") -> Array:
+def kernel_mean(
+    points: Any,
+    data: Any,
+    bandwidth: float = 1.0,
+    *,
+    kernel: str = "gaussian",
+    weights: Any = None,
+    dtype: Any = "auto",
+) -> Array:
     """The mean over `data` of k(point, row), for each point, in memory that does not grow with `data`.
 
     With r = |point - row| / bandwidth, the kernels are "gaussian", exp(-r^2 / 2); "laplacian",
@@ -32,12 +40,19 @@ def kernel_mean(points: Any, data: Any, bandwidth: float = 1.0, *, kernel: str =
     options.number("bandwidth", bandwidth)
     options.choice("dtype", dtype := options.dtype_name(dtype), "auto", "float32", "float64")
     dim = feature_dimension(points, data)
-    samples = [open_sample(points, "points", dim), with_weights(open_sample(data, "data", dim), weights)]
+    samples = [
+        open_sample(points, "points", dim),
+        with_weights(open_sample(data, "data", dim), weights),
+    ]
     encoding, (fixed, rows) = learn(samples)
-    basis = Kernel(kernel, float(bandwidth)).at(Side(fixed, encoding.width, samples[0].sparse, 0).whole.rows)
+    basis = Kernel(kernel, float(bandwidth)).at(
+        Side(fixed, encoding.width, samples[0].sparse, 0).whole.rows
+    )
     if dtype == "auto" and basis.size * (rows.rows or np.inf) < _SINGLE_PRECISION_PAIRS:
         dtype = "float64"
-    (sums,) = run(rows, Pass("sums", members.sum_block, members.add_sums, members.Summing(basis, dtype)))
+    (sums,) = run(
+        rows, Pass("sums", members.sum_block, members.add_sums, members.Summing(basis, dtype))
+    )
     if sums is None or not sums.mass.any():
         raise InputError("The data has no rows, or all its weights are zero. Check its filter.")
     return sums.pooled()

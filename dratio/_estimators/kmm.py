@@ -109,14 +109,18 @@ class KMM(RatioEstimator):
         options.number("bandwidth", self.bandwidth, "auto", "median")
         options.choice("penalty", self.penalty, "auto", "entropy", "l2", None)
         options.number("mean_tol", self.mean_tol, "paper", closed=True)
-        options.require_feasible(self.max_weight, 1.0 if isinstance(self.mean_tol, str) else self.mean_tol)
+        options.require_feasible(
+            self.max_weight, 1.0 if isinstance(self.mean_tol, str) else self.mean_tol
+        )
         options.check_scale(self.scale)
         options.count("rank", self.rank, "auto", None)
         options.choice("dtype", options.dtype_name(self.dtype), "auto", "float32", "float64")
         options.count("max_iter", self.max_iter, None)
         options.number("min_ess", self.min_ess, None, high=1)
         if not isinstance(self.match_means, bool | str | None) and np.ndim(self.match_means) != 1:
-            raise InputError(f"match_means={self.match_means!r} must be True, False or a list of columns.")
+            raise InputError(
+                f"match_means={self.match_means!r} must be True, False or a list of columns."
+            )
         if self.penalty is None:
             self._check_plain()
             return
@@ -136,7 +140,9 @@ class KMM(RatioEstimator):
         }
         for name, given in needs_penalty.items():
             if given:
-                raise InputError(f'{name} needs a penalty. Set penalty="entropy", or leave {name} out.')
+                raise InputError(
+                    f'{name} needs a penalty. Set penalty="entropy", or leave {name} out.'
+                )
 
     def _members(self, problem: Problem) -> int | None:
         """How many members the target's rows are dealt to, or None for one in each chunk."""
@@ -144,12 +150,20 @@ class KMM(RatioEstimator):
 
     def _fit_settings(self) -> kmm_fit.Settings:
         settings = {name: getattr(self, name) for name in kmm_fit.Settings.__dataclass_fields__}
-        penalty = {"auto": "l2" if self.solver == "osqp" else "entropy"}.get(self.penalty or "", self.penalty)
-        plain = {"penalty": penalty, "max_weight": options.cap(self.max_weight), "dtype": options.dtype_name(self.dtype)}
+        penalty = {"auto": "l2" if self.solver == "osqp" else "entropy"}.get(
+            self.penalty or "", self.penalty
+        )
+        plain = {
+            "penalty": penalty,
+            "max_weight": options.cap(self.max_weight),
+            "dtype": options.dtype_name(self.dtype),
+        }
         return kmm_fit.Settings(**(settings | plain))
 
     def _estimate(self, problem: Problem) -> Estimate:
-        return kmm_fit.fit(self._fit_settings(), problem, self._members(problem), isinstance(self, EnsembleKMM))
+        return kmm_fit.fit(
+            self._fit_settings(), problem, self._members(problem), isinstance(self, EnsembleKMM)
+        )
 
     def _tuned(self, problem: Problem) -> dict[str, Any]:
         if self.penalty is None:

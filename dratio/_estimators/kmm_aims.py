@@ -28,12 +28,18 @@ def design(features: Features, match_means: Any, problem: Problem) -> Design:
     if isinstance(match_means, bool | None):
         matched = np.arange(problem.encoding.width if match_means else 0)
     else:
-        matched = problem.encoding.positions([match_means] if isinstance(match_means, str) else match_means)
+        matched = problem.encoding.positions(
+            [match_means] if isinstance(match_means, str) else match_means
+        )
     if len(matched) > _MOST_MATCHED:
-        raise InputError(f"match_means takes up to {_MOST_MATCHED} features, not {len(matched)}. List the ones that matter.")
+        raise InputError(
+            f"match_means takes up to {_MOST_MATCHED} features, not {len(matched)}. List the ones that matter."
+        )
     source, target = problem.source.survey(), problem.target.survey()
     spread = np.sqrt(source.variance + target.variance + (source.mean - target.mean) ** 2)
-    spread = np.where(spread > 1e-12 * np.abs(target.mean), spread, np.maximum(np.abs(target.mean), 1.0))
+    spread = np.where(
+        spread > 1e-12 * np.abs(target.mean), spread, np.maximum(np.abs(target.mean), 1.0)
+    )
     return Design(features, matched, target.mean[matched], spread[matched])
 
 
@@ -49,11 +55,15 @@ class _StreamedSource:
     def sums(self, x: Array, hessian: bool) -> dual.Sums:
         given = self.design, self.link, self.design.coefficients(x), hessian
         step = Pass("newton", penalised.raw_sums, dual.add, given, memory=80 * self.design.size**2)
-        return penalised.whitened_sums(self.design, run(self.side.blocks, step)[0], self.side.survey().mass)
+        return penalised.whitened_sums(
+            self.design, run(self.side.blocks, step)[0], self.side.survey().mass
+        )
 
     def scores(self, xs: Array) -> Array:
         given = self.design, self.design.coefficients(xs)
-        return np.concatenate(run(self.side.blocks, Pass("ratio", penalised.block_scores, join, given))[0])
+        return np.concatenate(
+            run(self.side.blocks, Pass("ratio", penalised.block_scores, join, given))[0]
+        )
 
 
 def _prepare(posed: Penalised, problem: Problem, means: Array, held: bool) -> Prepared:
@@ -72,7 +82,9 @@ def _refuse_unmet(shared: Prepared, problem: Problem, means: Array) -> None:
     gaps = penalised.unmet_means(shared, means) if len(matched) else np.zeros(0)
     if (gaps > 1e-4).any():
         names = problem.encoding.features()
-        worst = [names[matched[i]] for i in np.argsort(-gaps) if gaps[i] > max(1e-4, gaps.max() / 20)]
+        worst = [
+            names[matched[i]] for i in np.argsort(-gaps) if gaps[i] > max(1e-4, gaps.max() / 20)
+        ]
         raise InputError(
             f"match_means cannot be met for {listed(worst)}: no weights up to max_weight give the "
             "target's mean there along with the others. Leave those columns out of match_means, "
@@ -84,7 +96,9 @@ def _solved(fusion: Fusion) -> bool:
     return all(report.residual <= TOLERANCE for report in fusion.reports)
 
 
-def steer(posed: Penalised, problem: Problem, sums: TargetSums, held: bool, min_ess: float | None) -> tuple[Penalised, Fusion]:
+def steer(
+    posed: Penalised, problem: Problem, sums: TargetSums, held: bool, min_ess: float | None
+) -> tuple[Penalised, Fusion]:
     """Every member matches the whole target's means, which its own rows might put out of reach."""
     pooled, count = sums.pooled(), len(sums.mass)
     shared = _prepare(posed, problem, pooled, held)
@@ -106,7 +120,11 @@ def steer(posed: Penalised, problem: Problem, sums: TargetSums, held: bool, min_
 
     def share(alpha: float) -> float:
         fusion = solve(alpha)
-        return effective_size(fusion.ratio * shared.source.shares) / len(fusion.ratio) if _solved(fusion) else 0.0
+        return (
+            effective_size(fusion.ratio * shared.source.shares) / len(fusion.ratio)
+            if _solved(fusion)
+            else 0.0
+        )
 
     if not _solved(solve(posed.alpha)):
         _refuse_unmet(shared, problem, pooled)

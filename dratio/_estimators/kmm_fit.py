@@ -28,6 +28,7 @@ from dratio._solvers.qp import TOLERANCE
 DENSE_ROWS = 15_000
 _EXACT_ROWS = 2000
 _HELD_CELLS = 2**24
+HELD_BYTES = 16 * _HELD_CELLS
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Settings:
     max_iter: int | None
 
 
-def _dense_bytes(rows: int) -> int:
+def dense_bytes(rows: int) -> int:
     """The Gram matrix, a submatrix and its factor."""
     return 3 * 8 * rows**2
 
@@ -58,7 +59,7 @@ def _require_dense(rows: int, way_out: str) -> None:
     if rows > DENSE_ROWS:
         raise InputError(
             f"A dense Gram matrix for {rows:,} source rows takes {format_bytes(8 * rows**2)} of memory, "
-            f"and solving with it {format_bytes(_dense_bytes(rows))}. The limit is {DENSE_ROWS:,} rows. {way_out}"
+            f"and solving with it {format_bytes(dense_bytes(rows))}. The limit is {DENSE_ROWS:,} rows. {way_out}"
         )
 
 
@@ -75,13 +76,20 @@ def _solve_members(method: ModuleType, given: Any, sums: TargetSums, memory: int
 
 
 def _solve_chunks(method: ModuleType, given: Any, problem: Problem, memory: int) -> Fusion:
-    return problem.target.reduce(Pass("qp", method.on_chunk, members.fuse, given, method.prepare, memory))
+    return problem.target.reduce(
+        Pass("qp", method.on_chunk, members.fuse, given, method.prepare, memory)
+    )
 
 
 def _fit_plain(settings: Settings, problem: Problem, count: int | None) -> tuple[Fusion, Estimate]:
-    _require_dense(problem.source.rows, "KMM() with its default penalty takes a source of any size.")
+    _require_dense(
+        problem.source.rows, "KMM() with its default penalty takes a source of any size."
+    )
     source = problem.source.whole
-    scale, scaling = options.fixed_scale(settings.scale, settings.bandwidth, problem.encoding.width), "fixed"
+    scale, scaling = (
+        options.fixed_scale(settings.scale, settings.bandwidth, problem.encoding.width),
+        "fixed",
+    )
     if scale is None:
         samples = problem.source.sample(), problem.target.sample()
         scaling, scales = options.scalings(settings.scale, "auto", *samples, ("std",)).popitem()
@@ -92,27 +100,41 @@ def _fit_plain(settings: Settings, problem: Problem, count: int | None) -> tuple
         bandwidth = median_distance(source.rows[used], scale, DENSE_ROWS)
     firsts, group = sampling.distinct(source.rows[used])
     basis = Kernel(settings.kernel, float(bandwidth), scale).at(source.rows[used[firsts]])
-    dtype, memory = problem.precision(settings.dtype, basis.size), _dense_bytes(basis.size)
+    dtype, memory = problem.precision(settings.dtype, basis.size), dense_bytes(basis.size)
     limits = settings.max_weight, settings.mean_tol, settings.solver, settings.max_iter
     plain = plain_kmm.Plain(basis, np.bincount(group, source.shares()[used]), *limits, dtype)
     if count is None:
         fusion = _solve_chunks(plain_kmm, plain, problem, memory)
     else:
         sums = _target_sums(problem, basis, dtype, count)
-        fusion = _solve_members(plain_kmm, replace(plain, pilot=sums.pooled() if count > 1 else None), sums, memory)
+        fusion = _solve_members(
+            plain_kmm, replace(plain, pilot=sums.pooled() if count > 1 else None), sums, memory
+        )
     ratio, variance = np.zeros((2, source.size))
     ratio[used], variance[used] = fusion.ratio[group], fusion.variance[group]
-    resolved = {"bandwidth": float(bandwidth), "alpha": 0.0, "scale": scale, "scaling": scaling, "rank": basis.size}
+    resolved = {
+        "bandwidth": float(bandwidth),
+        "alpha": 0.0,
+        "scale": scale,
+        "scaling": scaling,
+        "rank": basis.size,
+    }
     return replace(fusion, ratio=ratio, variance=variance), Estimate(ratio, None, resolved)
 
 
 def tune(settings: Settings, problem: Problem) -> tuning.Choice:
     source, target = problem.source.sample(), problem.target.sample()
-    scalings = options.scalings(settings.scale, settings.bandwidth, source, target, held_out.SCALINGS)
+    scalings = options.scalings(
+        settings.scale, settings.bandwidth, source, target, held_out.SCALINGS
+    )
     link = Link(settings.penalty, max(settings.max_weight, 1.01))
     alpha = None if settings.alpha == "auto" else float(settings.alpha)
-    bandwidth = settings.bandwidth if isinstance(settings.bandwidth, str) else float(settings.bandwidth)
-    tuner = tuning.Tuner(source, target, scalings, settings.kernel, link, bandwidth, alpha, problem.seed)
+    bandwidth = (
+        settings.bandwidth if isinstance(settings.bandwidth, str) else float(settings.bandwidth)
+    )
+    tuner = tuning.Tuner(
+        source, target, scalings, settings.kernel, link, bandwidth, alpha, problem.seed
+    )
     return tuner.choose(problem.noise(), parallel_map)
 
 
@@ -128,18 +150,29 @@ def _features(rank: Any, kernel: Kernel, problem: Problem) -> tuple[lowrank.Feat
     sample = problem.source.sample(max(4096, 2 * rank))
     # The landmarks come from all but the last rows, which give an honest estimate of the error.
     spare = 400 if sample.size < n else 0
-    pool = stack([sample.rows[: sample.size - spare or None], problem.target.sample(max(1024, rank // 2)).rows])
+    pool = stack(
+        [
+            sample.rows[: sample.size - spare or None],
+            problem.target.sample(max(1024, rank // 2)).rows,
+        ]
+    )
     features = lowrank.random_pivots(kernel, pool, rank, np.random.default_rng(problem.seed))
     return features, features.error(sample.rows[-spare:])
 
 
 def _tuning_path(trials: tuple[tuning.Trial, ...]) -> dict[str, Any]:
-    rows = [(t.scaling, t.bandwidth, *point) for t in trials for point in zip(t.alphas, t.losses, strict=True)]
+    rows = [
+        (t.scaling, t.bandwidth, *point)
+        for t in trials
+        for point in zip(t.alphas, t.losses, strict=True)
+    ]
     names = "tuning_scaling", "tuning_bandwidth", "tuning_alpha", "tuning_loss"
     return {name: ("trial", np.array([row[i] for row in rows])) for i, name in enumerate(names)}
 
 
-def _fit_penalised(settings: Settings, problem: Problem, count: int | None) -> tuple[Fusion, Estimate]:
+def _fit_penalised(
+    settings: Settings, problem: Problem, count: int | None
+) -> tuple[Fusion, Estimate]:
     n = problem.source.rows
     if settings.rank != "auto":
         _require_dense(min(settings.rank or n, n), 'Use rank="auto", or a lower rank.')
@@ -148,11 +181,19 @@ def _fit_penalised(settings: Settings, problem: Problem, count: int | None) -> t
     design = kmm_aims.design(features, settings.match_means, problem)
     dtype = problem.precision(settings.dtype, features.rank)
     link = Link(settings.penalty, settings.max_weight)
-    posed = penalised.Penalised(design, link, choice.alpha, settings.mean_tol, settings.solver, settings.max_iter, dtype)
-    small = problem.source.sparse or problem.source.blocks.chunks.in_memory or n * problem.encoding.width <= _HELD_CELLS
+    posed = penalised.Penalised(
+        design, link, choice.alpha, settings.mean_tol, settings.solver, settings.max_iter, dtype
+    )
+    small = (
+        problem.source.sparse
+        or problem.source.blocks.chunks.in_memory
+        or n * problem.encoding.width <= _HELD_CELLS
+    )
     held = small and n * design.size <= _HELD_CELLS
     if settings.solver == "osqp" and not held:
-        raise InputError(f'OSQP cannot hold {n:,} source rows at rank {features.rank}. Use solver="auto".')
+        raise InputError(
+            f'OSQP cannot hold {n:,} source rows at rank {features.rank}. Use solver="auto".'
+        )
     memory = 8 * design.size * (2 * n * held + 4 * design.size)
     if held and settings.min_ess is None and not len(design.matched):
         if count is None:
@@ -168,16 +209,28 @@ def _fit_penalised(settings: Settings, problem: Problem, count: int | None) -> t
         posed, fusion = kmm_aims.steer(posed, problem, sums, held, settings.min_ess)
     _require_solved(fusion, count)
     kernel = choice.kernel
-    resolved = {"bandwidth": kernel.bandwidth, "alpha": posed.alpha, "scale": kernel.scale, "scaling": choice.scaling, "rank": features.rank}
+    resolved = {
+        "bandwidth": kernel.bandwidth,
+        "alpha": posed.alpha,
+        "scale": kernel.scale,
+        "scaling": choice.scaling,
+        "rank": features.rank,
+    }
     diagnostics = {"rank_error": error, **_tuning_path(choice.trials)}
-    return fusion, Estimate(fusion.ratio, penalised.fitted_ratio(posed, fusion), resolved, diagnostics)
+    return fusion, Estimate(
+        fusion.ratio, penalised.fitted_ratio(posed, fusion), resolved, diagnostics
+    )
 
 
 def _require_solved(fusion: Fusion, count: int | None) -> None:
     failed = [report for report in fusion.reports if not report.residual <= TOLERANCE]
     if failed:
         first = failed[0]
-        where = "the whole target (all chunks)" if count == 1 else f"{'member' if count else 'target chunk'} {first.member}"
+        where = (
+            "the whole target (all chunks)"
+            if count == 1
+            else f"{'member' if count else 'target chunk'} {first.member}"
+        )
         others = f" and {len(failed) - 1} more" if len(failed) > 1 else ""
         raise SolverError(
             f"The {first.solver} solver did not reach the optimum for {where}{others}: the residual is "
@@ -192,21 +245,33 @@ def _member_diagnostics(fusion: Fusion, cap: float, ensemble: bool) -> dict[str,
     for name in ("rows", "residual", "iterations", "solver"):
         found[f"member_{name}"] = "member", np.array([getattr(report, name) for report in reports])
     found["member"] = np.array([report.member for report in reports])
-    bounds = members.paper_bounds(cap, len(fusion.ratio), sum(r.rows for r in reports), len(reports))
+    bounds = members.paper_bounds(
+        cap, len(fusion.ratio), sum(r.rows for r in reports), len(reports)
+    )
     found["bound_centralised"] = bounds[0]
-    return found | ({"bound_ensemble": bounds[1], "weight_spread": ("row", np.sqrt(fusion.variance))} if ensemble else {})
+    return found | (
+        {"bound_ensemble": bounds[1], "weight_spread": ("row", np.sqrt(fusion.variance))}
+        if ensemble
+        else {}
+    )
 
 
 def fit(settings: Settings, problem: Problem, count: int | None, ensemble: bool) -> Estimate:
     if settings.mean_tol == "paper":
         settings = replace(settings, mean_tol=1 - max(problem.source.rows, 1) ** -0.5)
         options.require_feasible(settings.max_weight, settings.mean_tol)
-    route: Callable[..., tuple[Fusion, Estimate]] = _fit_penalised if settings.penalty else _fit_plain
+    route: Callable[..., tuple[Fusion, Estimate]] = (
+        _fit_penalised if settings.penalty else _fit_plain
+    )
     fusion, estimate = route(settings, problem, count)
     _require_solved(fusion, count)
     if count is None:
         problem.warn_if_sorted()
-    resolved = {"penalty": settings.penalty, "mean_tol": float(settings.mean_tol), **estimate.resolved}
+    resolved = {
+        "penalty": settings.penalty,
+        "mean_tol": float(settings.mean_tol),
+        **estimate.resolved,
+    }
     return Estimate(
         np.minimum(estimate.ratio, settings.max_weight),
         estimate.function,

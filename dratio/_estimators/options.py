@@ -25,12 +25,23 @@ def choice(name: str, value: Any, *choices: Any) -> None:
         raise _refuse(name, value, [], choices)
 
 
-def number(name: str, value: Any, *choices: Any, low: float = 0.0, high: float = np.inf, closed: bool = False) -> None:
+def number(
+    name: str,
+    value: Any,
+    *choices: Any,
+    low: float = 0.0,
+    high: float = np.inf,
+    closed: bool = False,
+) -> None:
     """A number above `low`, or from it if `closed`, and below `high`."""
     real = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    if not is_one_of(value, choices) and not (real and (low < value or (closed and low == value)) and value < high):
+    if not is_one_of(value, choices) and not (
+        real and (low < value or (closed and low == value)) and value < high
+    ):
         limit = f" and below {high:g}" if high < np.inf else ""
-        raise _refuse(name, value, [f"a number {'from' if closed else 'above'} {low:g}{limit}"], choices)
+        raise _refuse(
+            name, value, [f"a number {'from' if closed else 'above'} {low:g}{limit}"], choices
+        )
 
 
 def count(name: str, value: Any, *choices: Any, low: int = 1) -> None:
@@ -44,7 +55,12 @@ def positives(name: str, value: Any, *choices: Any) -> None:
     if is_one_of(value, choices):
         return
     values = np.asarray(value)
-    if values.dtype.kind not in "iuf" or values.ndim > 1 or not values.size or not ((values > 0) & np.isfinite(values)).all():
+    if (
+        values.dtype.kind not in "iuf"
+        or values.ndim > 1
+        or not values.size
+        or not ((values > 0) & np.isfinite(values)).all()
+    ):
         raise _refuse(name, value, ["a positive number", "a list of them"], choices)
 
 
@@ -93,7 +109,9 @@ def fixed_scale(scale: Any, bandwidth: Any, width: int) -> Array | None:
     return None if isinstance(scale, str) else per_feature("scale", scale, width)
 
 
-def scalings(scale: Any, bandwidth: Any, source: Block, target: Block, auto: tuple[str, ...]) -> dict[str, Array]:
+def scalings(
+    scale: Any, bandwidth: Any, source: Block, target: Block, auto: tuple[str, ...]
+) -> dict[str, Array]:
     """The candidates for tuning, as `held_out.scalings` gives them."""
     fixed = fixed_scale(scale, bandwidth, source.rows.shape[1])
     if fixed is not None:

@@ -61,7 +61,9 @@ class Side:
 
     def _found(self, part: Any) -> Any:
         if part is None:
-            raise InputError(f"The {self.blocks.side} has no rows, or all its weights are zero. Check its filter.")
+            raise InputError(
+                f"The {self.blocks.side} has no rows, or all its weights are zero. Check its filter."
+            )
         return part
 
     def survey(self, size: int = SAMPLE_ROWS) -> Survey:
@@ -102,7 +104,9 @@ class Side:
         """Scaled to a mean of 1."""
         if self.survey().effective_rows == self.rows:
             return np.ones(self.rows)
-        weights = np.concatenate(run(self.blocks, Pass("weights", _design_weights, join), light=True)[0])
+        weights = np.concatenate(
+            run(self.blocks, Pass("weights", _design_weights, join), light=True)[0]
+        )
         return weights / weights.mean()
 
     def moments_under(self, weights: Array) -> tuple[Array, Array]:
@@ -118,7 +122,9 @@ def held(block: Block, side: str) -> Blocks:
 
 
 class Problem:
-    def __init__(self, encoding: Encoding, source: Blocks, target: Blocks, is_sparse: bool, seed: int) -> None:
+    def __init__(
+        self, encoding: Encoding, source: Blocks, target: Blocks, is_sparse: bool, seed: int
+    ) -> None:
         self.encoding, self.seed = encoding, seed
         self.source = Side(source, encoding.width, is_sparse, seed)
         self.target = Side(target, encoding.width, is_sparse, seed)
@@ -130,9 +136,15 @@ class Problem:
     def members(self, asked: int | None) -> int | None:
         """How many members the target's rows are dealt to, or None for one in each chunk."""
         if asked is None:
-            return members.default_count(self.target.rows) if self.target.blocks.chunks.in_memory else None
+            return (
+                members.default_count(self.target.rows)
+                if self.target.blocks.chunks.in_memory
+                else None
+            )
         if asked > self.target.rows > 0:
-            raise InputError(f"n_members={asked} is more than the target's {self.target.rows} rows. Use fewer.")
+            raise InputError(
+                f"n_members={asked} is more than the target's {self.target.rows} rows. Use fewer."
+            )
         return asked
 
     def warn_if_sorted(self) -> None:

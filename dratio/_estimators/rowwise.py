@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from dratio._engine.threads import inside_task
 from dratio._estimators.problem import evaluate
 from dratio._records import Array, Block, Matrix
 from dratio._tables import encoding as encodings
 from dratio._tables import sample as samples
 from dratio._tables.encoding import Encoding
-from dratio._engine.threads import inside_task
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,9 @@ class Rowwise:
         with inside_task():
             return pd.Series(self._computed(frame), frame.index, name=self.name)
 
-    def _on_chunk(self, rows: Any, convert: Any, names: Any, block_id: tuple[int, ...] = (0,)) -> Array:
+    def _on_chunk(
+        self, rows: Any, convert: Any, names: Any, block_id: tuple[int, ...] = (0,)
+    ) -> Array:
         if convert is None:
             with inside_task():
                 return self._computed(pd.DataFrame(rows, columns=names) if names else rows)
@@ -42,14 +44,18 @@ class Rowwise:
         convert = None if self.encoding.columns else encodings.apply(self.encoding, sample).convert
         array = array[:, None] if array.ndim == 1 else array.rechunk({1: -1})
         meta = np.empty(0)
-        return array.map_blocks(self._on_chunk, convert=convert, names=sample.names, drop_axis=1, meta=meta, dtype=float)
+        return array.map_blocks(
+            self._on_chunk, convert=convert, names=sample.names, drop_axis=1, meta=meta, dtype=float
+        )
 
     def __call__(self, data: Any) -> Any:
         data = samples.unwrap(data)
         if isinstance(data, xr.Dataset):
             values = self(samples.dataset_frame(data, "input"))
             template = next(iter(data.data_vars.values()))
-            values = values.to_dask_array(lengths=True) if hasattr(values, "dask") else values.to_numpy()
+            values = (
+                values.to_dask_array(lengths=True) if hasattr(values, "dask") else values.to_numpy()
+            )
             return xr.DataArray(values, template.coords, template.dims, self.name)
         if isinstance(data, xr.DataArray):
             data = samples.rows_first(data, self.encoding.feature_dim)
@@ -61,4 +67,8 @@ class Rowwise:
         if hasattr(data, "map_partitions"):
             return data.map_partitions(self._on_partition, meta=(self.name, float))
         values = self._computed(data)
-        return pd.Series(values, data.index, name=self.name) if isinstance(data, pd.DataFrame | pd.Series) else values
+        return (
+            pd.Series(values, data.index, name=self.name)
+            if isinstance(data, pd.DataFrame | pd.Series)
+            else values
+        )

@@ -110,11 +110,17 @@ class SparseKDE(Stored):
             options.choice("reference", self.reference, "self", "loo")
         ours, searches = self.method == "auto", self.max_kl is not None
         clashes = {
-            'penalty and alpha belong to method="ise" or "kfs"': ours and (self.penalty or self.alpha is not None),
-            'reference belongs to method="ise"': self.method != "ise" and not options.is_one_of(self.reference, ("self",)),
-            'n_components, tol and centers="free" belong to method="auto"': not ours and (self.n_components or self.tol or self.centers == "free"),
-            "alpha and max_kl need a penalty here": not ours and not self.penalty and (self.alpha is not None or searches),
-            "a penalty needs one of alpha and max_kl, and not both": self.penalty and (self.alpha is not None) == searches,
+            'penalty and alpha belong to method="ise" or "kfs"': ours
+            and (self.penalty or self.alpha is not None),
+            'reference belongs to method="ise"': self.method != "ise"
+            and not options.is_one_of(self.reference, ("self",)),
+            'n_components, tol and centers="free" belong to method="auto"': not ours
+            and (self.n_components or self.tol or self.centers == "free"),
+            "alpha and max_kl need a penalty here": not ours
+            and not self.penalty
+            and (self.alpha is not None or searches),
+            "a penalty needs one of alpha and max_kl, and not both": self.penalty
+            and (self.alpha is not None) == searches,
         }
         for rule, broken in clashes.items():
             if broken:
@@ -125,20 +131,27 @@ class SparseKDE(Stored):
         self._check()
         seed = options.seed(self.random_state)
         with single_blas():
-            encoding, (blocks,) = encodings.learn([with_weights(open_sample(X, "data"), sample_weight)])
+            encoding, (blocks,) = encodings.learn(
+                [with_weights(open_sample(X, "data"), sample_weight)]
+            )
             side = Side(blocks, encoding.width, False, seed)
             reference = self.reference
             if not isinstance(reference, str):
                 other = encodings.apply(encoding, open_sample(reference, "reference"))
                 reference = Side(other, encoding.width, False, seed).whole.rows
-            density, results = self._condense(side, reference)
-        self._keep(encoding, results, density=density, seed=seed, rows=side.rows)
+            return self._fit_side(encoding, side, reference)
+
+    def _fit_side(self, encoding: encodings.Encoding, side: Side, reference: Any = "self") -> Self:
+        density, results = self._condense(side, reference)
+        self._keep(encoding, results, density=density, rows=side.rows)
         return self
 
     def _plan(self, side: Side, reference: Any) -> tuple[kde.Plan, Mixture | None]:
         """The plan, and the whole data if it is small enough for exact errors."""
         if side.blocks.chunks.in_memory and side.rows * side.width > 16 * _DENSE_CELLS:
-            raise InputError(f"{side.rows:,} x {side.width:,} dense values are too many to hold. Reduce the columns, or pass a Dask array.")
+            raise InputError(
+                f"{side.rows:,} x {side.width:,} dense values are too many to hold. Reduce the columns, or pass a Dask array."
+            )
         found = side.survey(kde.EXACT_ROWS if side.rows <= kde.EXACT_ROWS else 4096)
         if isinstance(self.bandwidth, str):
             bandwidth = kde.rule_of_thumb(self.bandwidth, found)
@@ -146,20 +159,28 @@ class SparseKDE(Stored):
             bandwidth = options.per_feature("bandwidth", self.bandwidth, side.width)
         if not isinstance(reference, str):
             reference = (dense(reference) - found.mean) / bandwidth
-        how = None if self.method == "auto" else poster.Poster(self.method, self.penalty, self.alpha, self.max_kl, reference)
+        how = (
+            None
+            if self.method == "auto"
+            else poster.Poster(self.method, self.penalty, self.alpha, self.max_kl, reference)
+        )
         size = self.n_components or (_LARGEST // 4 if self.tol or self.max_kl else _DEFAULT_SIZE)
         stand_in = 0 if side.blocks.chunks.in_memory else max(512, min(4 * size, 2048), 2 * size)
         on_rows = self.centers == "rows" or how is not None
         plan = kde.Plan(found.mean, bandwidth, stand_in, on_rows, how, np.zeros(0), side.seed)
         sample = plan.whiten(Block(found.sample_rows, found.sample_weights), found.numbers)
         rng = np.random.default_rng(side.seed)
-        probes = mixture.draw(sample.points, sample.shares, 1024 if side.rows > 200_000 else 4096, rng)
+        probes = mixture.draw(
+            sample.points, sample.shares, 1024 if side.rows > 200_000 else 4096, rng
+        )
         return replace(plan, probes=probes), sample if side.rows <= found.limit else None
 
     def _condense(self, side: Side, reference: Any = "self") -> tuple[Density, dict[str, Any]]:
         plan, whole = self._plan(side, reference)
         # Merging the poster's models is slow, so those merges run two at a time.
-        step = Pass("condense", kde.on_block, kde.merge, plan, memory=2**27, fan_in=2 if plan.poster else 8)
+        step = Pass(
+            "condense", kde.on_block, kde.merge, plan, memory=2**27, fan_in=2 if plan.poster else 8
+        )
         part = run(side.blocks, step)[0]
         errors = kde.Errors(plan.probes, part.log_sums - np.log(side.survey().mass), whole)
         model, strength, converged = part.model, part.strength, part.converged
@@ -168,20 +189,31 @@ class SparseKDE(Stored):
         elif plan.size == 0:
             model, strength, converged = poster.solve(plan.poster, model, errors.kl)
         if not converged:
-            raise SolverError('SMO ran out of iterations. Use a smaller bandwidth, smaller chunks, or method="auto".')
+            raise SolverError(
+                'SMO ran out of iterations. Use a smaller bandwidth, smaller chunks, or method="auto".'
+            )
         density = Density(plan.center + model.points * plan.bandwidth, model.shares, plan.bandwidth)
         results = {
             "centers": density.centers,
             "weights": density.shares,
-            "bandwidth": plan.bandwidth if isinstance(self.bandwidth, str) or np.ndim(self.bandwidth) else float(self.bandwidth),
+            "bandwidth": plan.bandwidth
+            if isinstance(self.bandwidth, str) or np.ndim(self.bandwidth)
+            else float(self.bandwidth),
             "n_components": model.size,
             "error": errors.l2(model),
             "kl": errors.kl(model),
         }
-        for name, limit, value in (("tol", self.tol, results["error"]), ("max_kl", self.max_kl, results["kl"])):
+        for name, limit, value in (
+            ("tol", self.tol, results["error"]),
+            ("max_kl", self.max_kl, results["kl"]),
+        ):
             if limit is not None and value > limit:  # type: ignore[operator]
-                warn(f"{name}={limit:g} was not met: {model.size} kernels reach {value:.3g}. Allow more kernels or more error, or widen the bandwidth.")
-        extra = ({"indices": model.numbers} if plan.on_rows else {}) | ({"alpha": strength} if plan.poster else {})
+                warn(
+                    f"{name}={limit:g} was not met: {model.size} kernels reach {value:.3g}. Allow more kernels or more error, or widen the bandwidth."
+                )
+        extra = ({"indices": model.numbers} if plan.on_rows else {}) | (
+            {"alpha": strength} if plan.poster else {}
+        )
         return density, results | extra
 
     def _final(self, goal: Mixture, plan: kde.Plan, errors: kde.Errors) -> Mixture:
@@ -189,7 +221,9 @@ class SparseKDE(Stored):
             return condense.condense(goal, size, plan.on_rows, np.random.default_rng(plan.seed))
 
         def good(model: Mixture) -> bool:
-            return (not self.tol or errors.l2(model) <= self.tol) and (not self.max_kl or errors.kl(model) <= self.max_kl)
+            return (not self.tol or errors.l2(model) <= self.tol) and (
+                not self.max_kl or errors.kl(model) <= self.max_kl
+            )
 
         if self.tol or self.max_kl:
             return kde.smallest(make, good, min(self.n_components or _LARGEST, goal.size))
@@ -215,5 +249,11 @@ class SparseKDE(Stored):
         """Rows of this model's features, as an input that can be matched to another sample."""
         encoding = self._kept("encoding")
         if any(column.kind != "number" or column.gaps for column in encoding.columns):
-            raise InputError("A SparseKDE of categories, dates or gaps cannot stand as a target. Pass the table itself.")
-        return xr.DataArray(rows, {"feature": list(encoding.names)}, ("row", "feature")) if encoding.names else rows
+            raise InputError(
+                "A SparseKDE of categories, dates or gaps cannot stand as a target. Pass the table itself."
+            )
+        return (
+            xr.DataArray(rows, {"feature": list(encoding.names)}, ("row", "feature"))
+            if encoding.names
+            else rows
+        )

@@ -23,7 +23,9 @@ def weight_argument(model: Any) -> str:
     if hasattr(model, "param_grid") or hasattr(model, "param_distributions"):
         return weight_argument(model.estimator)
     if not has_fit_parameter(model, "sample_weight"):
-        raise InputError(f"{type(model).__name__}.fit takes no sample_weight, so it would ignore the weights. Use a model that takes them.")
+        raise InputError(
+            f"{type(model).__name__}.fit takes no sample_weight, so it would ignore the weights. Use a model that takes them."
+        )
     return "sample_weight"
 
 
@@ -33,7 +35,9 @@ def _delegated(name: str) -> Any:
         return getattr(self.estimator_, name)(X)
 
     method.__name__, method.__doc__ = name, f"Call `{name}` on the fitted model."
-    return available_if(lambda self: hasattr(getattr(self, "estimator_", self.estimator), name))(method)
+    return available_if(lambda self: hasattr(getattr(self, "estimator_", self.estimator), name))(
+        method
+    )
 
 
 class ImportanceWeighted(MetaEstimatorMixin, BaseEstimator):
@@ -57,14 +61,34 @@ class ImportanceWeighted(MetaEstimatorMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
-        for name in ("estimator_type", "target_tags", "classifier_tags", "regressor_tags", "input_tags"):
+        for name in (
+            "estimator_type",
+            "target_tags",
+            "classifier_tags",
+            "regressor_tags",
+            "input_tags",
+        ):
             setattr(tags, name, getattr(inner, name))
         return tags
 
-    def fit(self, X: Any, y: Any = None, *, X_target: Any, sample_weight: Any = None, target_weight: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        X_target: Any,
+        sample_weight: Any = None,
+        target_weight: Any = None,
+    ) -> Self:
         argument = weight_argument(self.estimator)
-        design = {k: v for k, v in {"sample_weight": sample_weight, "target_weight": target_weight}.items() if v is not None}
-        weighter = (KMM() if self.weighter is None else clone(self.weighter)).fit(X, X_target=X_target, **design)
+        design = {
+            k: v
+            for k, v in {"sample_weight": sample_weight, "target_weight": target_weight}.items()
+            if v is not None
+        }
+        weighter = (KMM() if self.weighter is None else clone(self.weighter)).fit(
+            X, X_target=X_target, **design
+        )
         with config_context(enable_metadata_routing=False):
             self.estimator_ = clone(self.estimator).fit(X, y, **{argument: weighter.weights_})
         self.weighter_ = weighter
@@ -80,7 +104,9 @@ class ImportanceWeighted(MetaEstimatorMixin, BaseEstimator):
         """The model's own score. `weighted_scorer` gives the score on the target instead."""
         check_is_fitted(self)
         with config_context(enable_metadata_routing=False):
-            return self.estimator_.score(X, y, **({} if sample_weight is None else {"sample_weight": sample_weight}))
+            return self.estimator_.score(
+                X, y, **({} if sample_weight is None else {"sample_weight": sample_weight})
+            )
 
     @property
     def classes_(self) -> Any:
@@ -113,5 +139,7 @@ def weighted_scorer(scoring: Any, weighter: Any) -> _WeightedScorer:
     """
     check_is_fitted(weighter)
     if getattr(weighter, "penalty_", "") is None:
-        raise InputError("The weighter must be able to predict, and KMM with no penalty cannot. Use KMM().")
+        raise InputError(
+            "The weighter must be able to predict, and KMM with no penalty cannot. Use KMM()."
+        )
     return _WeightedScorer(get_scorer(scoring), weighter)

@@ -33,4 +33,6 @@ def optional(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise InputError(f"This needs the package {module}. In dratio's folder, run: pip install '.[{extra}]'") from error
+        raise InputError(
+            f"This needs the package {module}. In dratio's folder, run: pip install '.[{extra}]'"
+        ) from error

@@ -76,7 +76,9 @@ def save(path: Path, described: Described, *attributes: dict[str, Any]) -> None:
     try:
         _archive.write(path, header, body, compress=True)
     except TypeError as error:
-        raise InputError(f"This model cannot be saved, because {error}. Use lists or arrays for settings.") from error
+        raise InputError(
+            f"This model cannot be saved, because {error}. Use lists or arrays for settings."
+        ) from error
 
 
 @contextlib.contextmanager
@@ -99,4 +101,6 @@ def opened(path: Path) -> Iterator[tuple[Described, dict[str, Any], dict[str, An
     except InputError:
         raise
     except (*_archive.DAMAGE, AttributeError, OSError, RuntimeError) as error:
-        raise InputError(f"{path} is damaged or is not a dratio model ({error}). Copy or save it again.") from error
+        raise InputError(
+            f"{path} is damaged or is not a dratio model ({error}). Copy or save it again."
+        ) from error

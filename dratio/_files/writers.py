@@ -33,15 +33,27 @@ def check_destination(path: Path, inputs: Iterable[str] = (), formats: Sequence[
     if not path.parent.is_dir():
         raise InputError(f"Cannot write {path}: there is no folder {path.parent}. Make it first.")
     if not os.access(path.parent, os.W_OK | os.X_OK):
-        raise InputError(f"Cannot write {path}: no permission for {path.parent}. Choose another folder.")
+        raise InputError(
+            f"Cannot write {path}: no permission for {path.parent}. Choose another folder."
+        )
     real = path.resolve()
     for name in inputs:
         other = Path(name).resolve()
-        if real.is_relative_to(other) or other.is_relative_to(real) or (real.exists() and other.exists() and real.samefile(other)):
-            raise InputError(f"Writing {path} would change the input {name}. Choose another name or folder.")
-    is_store = kind == "zarr" and any((path / mark).exists() for mark in ("zarr.json", ".zgroup", ".zarray"))
+        if (
+            real.is_relative_to(other)
+            or other.is_relative_to(real)
+            or (real.exists() and other.exists() and real.samefile(other))
+        ):
+            raise InputError(
+                f"Writing {path} would change the input {name}. Choose another name or folder."
+            )
+    is_store = kind == "zarr" and any(
+        (path / mark).exists() for mark in ("zarr.json", ".zgroup", ".zarray")
+    )
     if path.exists() and not (is_store or (path.is_file() and kind != "zarr")):
-        raise InputError(f"Cannot write {path}: a folder or another kind of file has that name. Choose another.")
+        raise InputError(
+            f"Cannot write {path}: a folder or another kind of file has that name. Choose another."
+        )
 
 
 def write_text(path: Path, text: str) -> None:
@@ -60,7 +72,9 @@ def _spreadsheet_safe(frame: pd.DataFrame) -> pd.DataFrame:
     for i, dtype in enumerate(frame.dtypes):
         if dtype.kind not in "biufmM":
             frame.isetitem(i, _inert(frame.iloc[:, i].astype("string")))
-    return frame.set_axis(list(_inert(pd.Series(list(map(str, frame.columns)), dtype="string"))), axis=1)
+    return frame.set_axis(
+        list(_inert(pd.Series(list(map(str, frame.columns)), dtype="string"))), axis=1
+    )
 
 
 def write_table(path: Path, frames: Iterator[pd.DataFrame]) -> None:
@@ -75,9 +89,13 @@ def write_table(path: Path, frames: Iterator[pd.DataFrame]) -> None:
                 sink = sink or stack.enter_context(pq.ParquetWriter(path, table.schema))
                 sink.write_table(table.cast(sink.schema))
             else:
-                sink = sink or stack.enter_context(fsspec.open(path, "wt", compression="infer", encoding="utf-8", newline=""))
+                sink = sink or stack.enter_context(
+                    fsspec.open(path, "wt", compression="infer", encoding="utf-8", newline="")
+                )
                 separator = "\t" if kind == "tsv" else ","
-                _spreadsheet_safe(frame).to_csv(sink, sep=separator, header=first, index=False, lineterminator="\n")
+                _spreadsheet_safe(frame).to_csv(
+                    sink, sep=separator, header=first, index=False, lineterminator="\n"
+                )
 
 
 def write_array(path: Path, array: xr.DataArray) -> None:
@@ -87,10 +105,20 @@ def write_array(path: Path, array: xr.DataArray) -> None:
             np.save(stream, array.values)
         return
     # Neither format holds every pandas type, or a slash in a name.
-    flat = array.reset_index(array.dims[0]) if isinstance(array.get_index(array.dims[0]), pd.MultiIndex) else array
-    text = {k: (v.dims, v.values.astype(str).astype(object)) for k, v in flat.coords.items() if v.dtype.kind in "OUT"}
+    flat = (
+        array.reset_index(array.dims[0])
+        if isinstance(array.get_index(array.dims[0]), pd.MultiIndex)
+        else array
+    )
+    text = {
+        k: (v.dims, v.values.astype(str).astype(object))
+        for k, v in flat.coords.items()
+        if v.dtype.kind in "OUT"
+    }
     flat = flat.assign_coords(text)
-    flat = flat.rename({name: re.sub("/", "_", str(name)) for name in flat.coords if "/" in str(name)})
+    flat = flat.rename(
+        {name: re.sub("/", "_", str(name)) for name in flat.coords if "/" in str(name)}
+    )
     if kind == "zarr":
         flat.to_dataset().to_zarr(path, consolidated=False)
     else:

@@ -34,7 +34,9 @@ def _polynomial(degree: int) -> list[float]:
 def _call(builder: Any, name: str, *operands: Any) -> Any:
     """Call an LLVM floating-point intrinsic on scalars or on vectors."""
     kind = operands[0].type
-    suffix = f"v{kind.count}{kind.element.intrinsic_name}" if _is_vector(kind) else kind.intrinsic_name
+    suffix = (
+        f"v{kind.count}{kind.element.intrinsic_name}" if _is_vector(kind) else kind.intrinsic_name
+    )
     signature = ir.FunctionType(kind, [kind] * len(operands))
     function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}")
     return builder.call(function, operands)

@@ -2,8 +2,8 @@
 
 import numpy as np
 from numba import njit
-from scipy import sparse
 from numpy.polynomial.legendre import legvander
+from scipy import sparse
 
 from dratio._kernels.tiles import dense, frozen, squared_distances
 from dratio._records import Array, Matrix

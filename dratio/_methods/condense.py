@@ -22,8 +22,14 @@ def refit(model: Mixture, goal: Mixture) -> Mixture:
     """The best weights on the simplex for these centres."""
     basis = OVERLAP.at(model.points)
     qp = BoxQP(basis.gram(), np.full(model.size, 2.0), 1.0, 1.0)
-    shares, _ = active_set.solve(qp, basis.sums(goal.points, goal.shares, "float64"), model.shares, None)
-    return model.take(np.arange(model.size), shares / shares.sum()) if np.isfinite(shares).all() else model
+    shares, _ = active_set.solve(
+        qp, basis.sums(goal.points, goal.shares, "float64"), model.shares, None
+    )
+    return (
+        model.take(np.arange(model.size), shares / shares.sum())
+        if np.isfinite(shares).all()
+        else model
+    )
 
 
 def select(goal: Mixture, size: int, rng: np.random.Generator) -> Mixture:
@@ -36,7 +42,10 @@ def select(goal: Mixture, size: int, rng: np.random.Generator) -> Mixture:
         gains = np.where(left > 1e-4, wanted / np.sqrt(np.maximum(left, 1e-4)), -np.inf)
         if gains[pick := int(gains.argmax())] == -np.inf:
             break
-        column = OVERLAP.at(pool.points[[pick]]).matrix(pool.points)[0] - factor[:step, pick] @ factor[:step]
+        column = (
+            OVERLAP.at(pool.points[[pick]]).matrix(pool.points)[0]
+            - factor[:step, pick] @ factor[:step]
+        )
         factor[step] = column / np.sqrt(left[pick])
         wanted = wanted - factor[step] * gains[pick]
         left = left - factor[step] ** 2
@@ -50,7 +59,9 @@ def _moments(centers: Array, points: Array, shares: Array, dtype: type) -> Array
     out = np.zeros((len(centers), values.shape[1]))
     for down, across, tile in OVERLAP.at(centers).exponents(points, dtype):
         if dtype is np.float32:
-            np.maximum(tile, -60, out=tile)  # Denormal products would slow the sums many times over.
+            np.maximum(
+                tile, -60, out=tile
+            )  # Denormal products would slow the sums many times over.
         out[down] += OVERLAP.apply(tile) @ values[across]
     out[:, 1:] -= out[:, :1] * centers
     return out
@@ -80,7 +91,9 @@ def move(model: Mixture, goal: Mixture, steps: int, rough: bool) -> Mixture:
     start = np.concatenate([model.shares * size, (model.points * lever).ravel()])
     bounds = Bounds(np.where(np.arange(len(start)) < size, 1e-9, -np.inf), np.inf)
     limits = {"maxiter": steps, "maxfun": 2 * steps, "ftol": 1e-13, "gtol": 1e-9}
-    centers, shares = unpack(minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=limits).x)
+    centers, shares = unpack(
+        minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=limits).x
+    )
     return Mixture(centers, shares * goal.weights.sum(), np.full(size, -1))
 
 

@@ -31,7 +31,9 @@ class Plan:
     seed: int
 
     def whiten(self, block: Block, numbers: Array) -> Mixture:
-        rows = Mixture((dense(block.rows) - self.center) / self.bandwidth, block.row_weights(), numbers)
+        rows = Mixture(
+            (dense(block.rows) - self.center) / self.bandwidth, block.row_weights(), numbers
+        )
         return rows if block.weights is None else rows.take(np.arange(block.size))
 
 
@@ -65,11 +67,15 @@ def merge(a: Condensed, b: Condensed) -> Condensed:
     if plan.size and plan.poster is not None:
         model, size = model.without_copies(), max(a.model.size, b.model.size)
         small = size <= condense.GREEDY_SIZE
-        model = condense.condense(model, size, True, rng) if small else mixture.thin(model, size, rng)
+        model = (
+            condense.condense(model, size, True, rng) if small else mixture.thin(model, size, rng)
+        )
     elif plan.size and model.size > 8 * plan.size:
         model = condense.summarise(model, plan.size, plan.on_rows, rng)
     at_probes = np.logaddexp(a.log_sums, b.log_sums)
-    return Condensed(model, at_probes, plan, max(a.strength, b.strength), a.converged and b.converged)
+    return Condensed(
+        model, at_probes, plan, max(a.strength, b.strength), a.converged and b.converged
+    )
 
 
 class Errors:
@@ -80,7 +86,9 @@ class Errors:
         self._norm = whole.norm() if whole else 0.0
 
     def kl(self, model: Mixture) -> float:
-        return mixture.divergence(self._log_full, mixture.log_sums(model.points, model.shares, self._probes))
+        return mixture.divergence(
+            self._log_full, mixture.log_sums(model.points, model.shares, self._probes)
+        )
 
     def l2(self, model: Mixture) -> float:
         """The squared L2 distance over the full KDE's squared norm."""
@@ -91,7 +99,9 @@ class Errors:
         return float(importance @ np.expm1(np.minimum(gap, 100.0)) ** 2)
 
 
-def smallest(make: Callable[[int], Mixture], good: Callable[[Mixture], bool], largest: int) -> Mixture:
+def smallest(
+    make: Callable[[int], Mixture], good: Callable[[Mixture], bool], largest: int
+) -> Mixture:
     """The smallest good model, to within a tenth in size, or the largest if none is good."""
     low, high = 0, min(8, largest)
     while not good(best := make(high)):
@@ -129,5 +139,9 @@ def _likeliest_factor(sample: Block, bandwidth: Array, width: int) -> float:
         return 1.0
     squares -= nearest[:, None]
     factors = 2 ** np.arange(-4, 2.1, 0.25)
-    scores = [shares @ (np.log(np.exp(squares / (-2 * f**2)) @ shares) - nearest / (2 * f**2)) - width * np.log(f) for f in factors]
+    scores = [
+        shares @ (np.log(np.exp(squares / (-2 * f**2)) @ shares) - nearest / (2 * f**2))
+        - width * np.log(f)
+        for f in factors
+    ]
     return float(factors[np.argmax(scores)])

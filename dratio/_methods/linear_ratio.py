@@ -36,7 +36,9 @@ def ulsif(source: Array, target: Array, relative: float, alpha: float) -> Array:
     return np.maximum(np.linalg.solve(square + alpha * np.eye(len(square)), target[0]), 0.0)
 
 
-def ulsif_leave_one_out(basis: Basis, source: Block, target: Block, relative: float, alphas: Array) -> Array:
+def ulsif_leave_one_out(
+    basis: Basis, source: Block, target: Block, relative: float, alphas: Array
+) -> Array:
     """The squared loss at each alpha when row i of each sample is left out together.
 
     Leaving out a pair changes the matrix by rank two, so Woodbury's identity gives every refit
@@ -71,7 +73,9 @@ def ulsif_leave_one_out(basis: Basis, source: Block, target: Block, relative: fl
     return np.array(losses)
 
 
-def kliep(at_target: Array, shares: Array, source_means: Array, floor: float) -> tuple[Array, float]:
+def kliep(
+    at_target: Array, shares: Array, source_means: Array, floor: float
+) -> tuple[Array, float]:
     """Maximise the target's mean log ratio with the source's mean ratio at 1.
 
     Returns theta, and a bound on how far its likelihood is from the best. With beta = theta x
@@ -89,15 +93,23 @@ def kliep(at_target: Array, shares: Array, source_means: Array, floor: float) ->
     for _ in range(10):  # EM steps bring L-BFGS to where the curvature is tame.
         beta *= 1 - objective(beta)[1]
     limits = {"maxiter": 1000, "ftol": 1e-13, "gtol": 1e-5}
-    best = minimize(objective, beta, jac=True, method="L-BFGS-B", bounds=Bounds(0, np.inf), options=limits)
+    best = minimize(
+        objective, beta, jac=True, method="L-BFGS-B", bounds=Bounds(0, np.inf), options=limits
+    )
     return best.x / means, max(0.0, -float(best.jac.min()))
 
 
 def kliep_loss(basis: Basis, source: Block, target: Block) -> float:
     """The held-out logistic loss. Likelihood alone would reward centres that the source misses."""
     losses = []
-    for (inner, inner_out), (outer, outer_out) in zip(held_out.splits(source), held_out.splits(target), strict=True):
+    for (inner, inner_out), (outer, outer_out) in zip(
+        held_out.splits(source), held_out.splits(target), strict=True
+    ):
         means = basis.sums(inner.rows, inner.shares())
-        ratio = KernelSum(basis, kliep(basis.matrix(outer.rows), outer.shares(), means, 0.1 / inner.size)[0])
-        losses.append(held_out.loss(ratio(inner_out.rows), inner_out, ratio(outer_out.rows), outer_out))
+        ratio = KernelSum(
+            basis, kliep(basis.matrix(outer.rows), outer.shares(), means, 0.1 / inner.size)[0]
+        )
+        losses.append(
+            held_out.loss(ratio(inner_out.rows), inner_out, ratio(outer_out.rows), outer_out)
+        )
     return float(np.mean(losses))

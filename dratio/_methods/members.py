@@ -82,7 +82,9 @@ class Fusion:
 def lone(
     ratio: Array, member: int, rows: int, mass: float, how: Solution, keep: Array | None = None
 ) -> Fusion:
-    report = Report(int(member), int(rows), float(mass), how.residual, how.iterations, how.solver, keep)
+    report = Report(
+        int(member), int(rows), float(mass), how.residual, how.iterations, how.solver, keep
+    )
     return Fusion(float(mass), ratio, np.zeros_like(ratio), (report,))
 
 
@@ -96,13 +98,17 @@ def default_count(rows: int) -> int:
     return max(1, min(20, rows // 50))
 
 
-def paper_bounds(cap: float, n: int, m: int, members: int, delta: float = 0.05) -> tuple[float, float]:
+def paper_bounds(
+    cap: float, n: int, m: int, members: int, delta: float = 0.05
+) -> tuple[float, float]:
     """The bounds on MMD of Eq. 11 (centralised) and Eq. 12 (ensemble), with C = 1."""
     tail, whole = np.sqrt(2 * np.log(2 / delta)), np.sqrt(cap**2 / n + 1 / m)
     return (1 + tail) * whole, members**-0.75 * tail * np.sqrt(cap**2 / n + members / m) + whole
 
 
-def prepare_members(prepare: Callable[[Any], Any], given: tuple[Any, TargetSums]) -> tuple[Any, TargetSums]:
+def prepare_members(
+    prepare: Callable[[Any], Any], given: tuple[Any, TargetSums]
+) -> tuple[Any, TargetSums]:
     return prepare(given[0]), given[1]
 
 

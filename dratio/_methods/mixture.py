@@ -35,7 +35,9 @@ class Mixture:
     def take(self, which: Array, shares: Array | None = None) -> "Mixture":
         """Some of the points. With `shares`, they stand for the whole and keep its mass."""
         weights = self.weights[which] if shares is None else shares * self.weights.sum()
-        return Mixture(self.points[which][weights > 0], weights[weights > 0], self.numbers[which][weights > 0])
+        return Mixture(
+            self.points[which][weights > 0], weights[weights > 0], self.numbers[which][weights > 0]
+        )
 
     def without_copies(self) -> "Mixture":
         firsts, group = distinct(self.points)
@@ -66,7 +68,9 @@ def thin(mixture: Mixture, size: int, rng: np.random.Generator) -> Mixture:
 
 
 def draw(points: Array, shares: Array, count: int, rng: np.random.Generator) -> Array:
-    return points[rng.choice(len(shares), count, p=shares)] + rng.normal(size=(count, points.shape[1]))
+    return points[rng.choice(len(shares), count, p=shares)] + rng.normal(
+        size=(count, points.shape[1])
+    )
 
 
 def log_sums(points: Array, weights: Array, queries: Array) -> Array:
@@ -106,7 +110,9 @@ class Density:
         return log_sums(self._whiten(self.centers), self.shares, self._whiten(rows)) - constant
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
-        return self.centers[0] + self.bandwidth * draw(self._whiten(self.centers), self.shares, count, rng)
+        return self.centers[0] + self.bandwidth * draw(
+            self._whiten(self.centers), self.shares, count, rng
+        )
 
 
 def kl(p: Density, q: Density, draws: int, seed: int) -> float:

@@ -71,7 +71,9 @@ class KmmRatio:
     def __call__(self, rows: Matrix) -> Array:
         out = np.empty(rows.shape[0])
         for span in spans(len(out), max(64, 2**20 // len(self.shares))):
-            out[span] = self.link.ratio(self.design.scores(rows[span], self.coefficients)) @ self.shares
+            out[span] = (
+                self.link.ratio(self.design.scores(rows[span], self.coefficients)) @ self.shares
+            )
         return np.minimum(out, self.link.cap)
 
 

@@ -43,7 +43,9 @@ def linear_term(poster: Poster, data: Mixture, rows: Mixture) -> Array:
         if poster.reference == "loo" and rows.size > 1:
             own = rows.shares[np.searchsorted(rows.numbers, data.numbers)]
             means = np.maximum(means - own, 0.0) / (1 - own)
-    return 2 * means * (2.0 ** min(data.points.shape[1] / 2, 400) if poster.objective == "ise" else 1)
+    return (
+        2 * means * (2.0 ** min(data.points.shape[1] / 2, 400) if poster.objective == "ise" else 1)
+    )
 
 
 class _Path:
@@ -58,25 +60,36 @@ class _Path:
         # The data's own weights are the optimum of plain "kfs". They are also a stationary point of
         # the reweighted "l0", which would never leave them, so every other case starts at a vertex.
         uniform = poster.objective == "kfs" and poster.penalty != "l0"
-        self.a = self.data.shares if uniform else 1.0 * (np.arange(self.data.size) == self.c.argmax())
+        self.a = (
+            self.data.shares if uniform else 1.0 * (np.arange(self.data.size) == self.c.argmax())
+        )
         self._solve(self.c, 0.0)
 
     def _solve(self, c: Array, shift: float) -> None:
         solution = self.smo.solve(c, self.a, shift, self.tolerance)
-        self.a, self.converged = solution.x, self.converged and solution.residual <= 100 * self.tolerance
+        self.a, self.converged = (
+            solution.x,
+            self.converged and solution.residual <= 100 * self.tolerance,
+        )
 
     def model(self, strength: float) -> Mixture:
         if strength > 0 and self.penalty == "l0":
             for _ in range(_REWEIGHTINGS):
                 self._solve(self.c - strength / (self.a + 1 / self.data.size), 0.0)
         elif strength > 0:
-            self._solve(*((self.c * (1 + strength), 0.0) if self.penalty == "l1" else (self.c, strength)))
+            self._solve(
+                *((self.c * (1 + strength), 0.0) if self.penalty == "l1" else (self.c, strength))
+            )
         return self.data.take(np.arange(self.data.size), self.a)
 
     def strengths(self) -> Iterator[float]:
         """The poster adds a small constant at each step. A constant factor needs no such unit."""
         scale = self.tolerance / _TOLERANCE
-        first, last = {"l1": (1e-2, 1e4), "l2": (1e-4, 1e2), "l0": (1e-4 * scale / self.data.size, scale)}[str(self.penalty)]
+        first, last = {
+            "l1": (1e-2, 1e4),
+            "l2": (1e-4, 1e2),
+            "l0": (1e-4 * scale / self.data.size, scale),
+        }[str(self.penalty)]
         return iter(first * _GROWTH ** np.arange(np.log(last / first) / np.log(_GROWTH)))
 
 
@@ -86,7 +99,9 @@ def kl_from(data: Mixture, rng: np.random.Generator) -> Callable[[Mixture], floa
     return lambda model: divergence(full, log_sums(model.points, model.shares, draws))
 
 
-def solve(poster: Poster, rows: Mixture, kl: Callable[[Mixture], float]) -> tuple[Mixture, float, bool]:
+def solve(
+    poster: Poster, rows: Mixture, kl: Callable[[Mixture], float]
+) -> tuple[Mixture, float, bool]:
     """The model, the strength that gave it, and whether SMO converged.
 
     The search returns the last model within `max_kl`, and not the first one past it.

@@ -86,7 +86,9 @@ class Quotient:
     log_floor: float
 
     def __call__(self, rows: Matrix) -> Array:
-        top, bottom = (np.logaddexp(density(rows), self.log_floor) for density in (self.target, self.source))
+        top, bottom = (
+            np.logaddexp(density(rows), self.log_floor) for density in (self.target, self.source)
+        )
         return np.exp(np.clip(top - bottom, -100, 100))
 
 
@@ -97,11 +99,17 @@ FLOOR_QUANTILE = 0.02
 def quotient_loss(kernel: Kernel, source: Block, target: Block) -> float:
     """The held-out loss of the quotient of two full KDEs."""
     losses = []
-    for (inner, inner_out), (outer, outer_out) in zip(held_out.splits(source), held_out.splits(target), strict=True):
+    for (inner, inner_out), (outer, outer_out) in zip(
+        held_out.splits(source), held_out.splits(target), strict=True
+    ):
         bases = [kernel.at(block.rows) for block in (inner_out, outer_out)]
-        bottoms, tops = ([basis.sums(block.rows, block.shares()) for basis in bases] for block in (inner, outer))
+        bottoms, tops = (
+            [basis.sums(block.rows, block.shares()) for basis in bases] for block in (inner, outer)
+        )
         floor = np.quantile(bottoms[0], FLOOR_QUANTILE) + 1e-300
-        at_source, at_target = ((top + floor) / (bottom + floor) for top, bottom in zip(tops, bottoms, strict=True))
+        at_source, at_target = (
+            (top + floor) / (bottom + floor) for top, bottom in zip(tops, bottoms, strict=True)
+        )
         mean = inner_out.shares() @ at_source
         losses.append(held_out.loss(at_source / mean, inner_out, at_target / mean, outer_out))
     return float(np.mean(losses))

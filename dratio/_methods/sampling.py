@@ -36,7 +36,10 @@ def distinct(rows: Matrix) -> tuple[Array, Array]:
     if sparse.issparse(rows):
         cuts = rows.indptr[1:-1]
         pairs = zip(np.split(rows.indices, cuts), np.split(rows.data, cuts), strict=True)
-        keys = [columns[values != 0].tobytes() + values[values != 0].tobytes() for columns, values in pairs]
+        keys = [
+            columns[values != 0].tobytes() + values[values != 0].tobytes()
+            for columns, values in pairs
+        ]
     else:
         keys = list(map(np.ndarray.tobytes, rows + 0.0))  # Adding 0.0 removes the sign of -0.0.
     places: dict[bytes, int] = {}

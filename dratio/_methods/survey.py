@@ -51,7 +51,11 @@ class Survey:
 
 
 def _smallest(keys: Array, count: int) -> Array:
-    return np.arange(len(keys)) if len(keys) <= count else np.sort(np.argpartition(keys, count)[:count])
+    return (
+        np.arange(len(keys))
+        if len(keys) <= count
+        else np.sort(np.argpartition(keys, count)[:count])
+    )
 
 
 def on_block(draw: Draw, block: Block) -> Survey | None:

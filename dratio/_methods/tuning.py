@@ -68,7 +68,9 @@ class Tuner:
     def _kernel(self, scale: Array, doublings: int) -> Kernel:
         if not isinstance(self.bandwidth, str):
             return Kernel(self.kernel, self.bandwidth, scale)
-        median = median_distance(self.source.rows[: 256 if self.bandwidth == "auto" else 2000], scale)
+        median = median_distance(
+            self.source.rows[: 256 if self.bandwidth == "auto" else 2000], scale
+        )
         return Kernel(self.kernel, median * 2.0**doublings, scale)
 
     def _fold(self, kernel: Kernel, alphas: Array, sources: Any, targets: Any) -> Iterator[float]:
@@ -96,7 +98,9 @@ class Tuner:
         alphas = _ALPHAS if self.alpha is None else np.array([self.alpha])
         whole = self._kernel(self.scalings[scaling][-1], doublings)
         folds = [
-            self._fold(self._kernel(scale, doublings) if scaling == "shift" else whole, alphas, *pair)
+            self._fold(
+                self._kernel(scale, doublings) if scaling == "shift" else whole, alphas, *pair
+            )
             for scale, *pair in zip(
                 self.scalings[scaling][:-1],
                 held_out.splits(self.source),
@@ -118,7 +122,9 @@ class Tuner:
         leaders = [trial.scaling for trial in sorted(trials, key=lambda t: t.best)[:2]]
         while self.bandwidth == "auto":
             tried = {(trial.scaling, trial.doublings) for trial in trials}
-            tops = [min((t for t in trials if t.scaling == s), key=lambda t: t.best) for s in leaders]
+            tops = [
+                min((t for t in trials if t.scaling == s), key=lambda t: t.best) for s in leaders
+            ]
             around = [(t.scaling, t.doublings + step) for t in tops for step in (-1, 1)]
             new = [where for where in around if where not in tried and where[1] in _DOUBLINGS]
             if not new:

@@ -159,7 +159,9 @@ def solve(qp: BoxQP, kappa: Array, start: Array | None, max_iter: int | None) ->
     # Caps that add up to exactly the total would leave no free variable to carry the sum.
     loose = replace(qp, upper=qp.upper * (1 + 1e-9))
     v = np.where(v >= qp.upper, loose.upper, v)
-    search = _Search(loose, kappa, qp.low if qp.low == qp.high else None, max_iter or 50 * len(v) + 200)
+    search = _Search(
+        loose, kappa, qp.low if qp.low == qp.high else None, max_iter or 50 * len(v) + 200
+    )
     try:
         v = search.run(v)
         if search.total is None and not qp.low <= v.sum() <= qp.high:

@@ -11,7 +11,9 @@ from dratio._tables.sample import Sample
 
 MAX_COLUMNS = 20_000
 MISSING = "(missing)"
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|index|idx|key|row|no|nr|number|serial)$|^unnamed|^id[\W_]|^$)|[a-z]I[dD]$")
+_ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|index|idx|key|row|no|nr|number|serial)$|^unnamed|^id[\W_]|^$)|[a-z]I[dD]$"
+)
 
 
 @record
@@ -26,7 +28,11 @@ class Column:
     """A missing value gets a feature of its own."""
 
     def features(self) -> list[str]:
-        names = [f"{self.name}={level}" for level in self.levels] if self.kind == "category" else [self.name]
+        names = (
+            [f"{self.name}={level}" for level in self.levels]
+            if self.kind == "category"
+            else [self.name]
+        )
         return [*names, f"{self.name} {MISSING}"] if self.gaps else names
 
 
@@ -45,10 +51,10 @@ class Finder:
 
     def __init__(self, names: Sequence[str], title: str) -> None:
         self.names, self.title = names, title
-        if len(names) > MAX_COLUMNS:
-            raise InputError(f"There are {len(names)} columns in {title}, and the limit is {MAX_COLUMNS}. Pass an array instead.")
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
-            raise InputError(f"More than one column of {title} is named {listed(repeated)}. Rename them.")
+            raise InputError(
+                f"More than one column of {title} is named {listed(repeated)}. Rename them."
+            )
         keys = Counter(map(key, names))
         self._exact = {name: i for i, name in enumerate(names)}
         self._loose = {key(name): i for i, name in enumerate(names) if keys[key(name)] == 1}
@@ -58,11 +64,21 @@ class Finder:
 
     def require(self, name: str) -> int:
         if (position := self.get(name)) is None:
-            raise InputError(f"There is no column {name!r} in {self.title}. It has {listed(self.names, 20)}.")
+            raise InputError(
+                f"There is no column {name!r} in {self.title}. It has {listed(self.names, 20)}."
+            )
         return position
 
 
+def require_few_columns(count: int, title: str) -> None:
+    if count > MAX_COLUMNS:
+        raise InputError(
+            f"There are {count} columns in {title}, and a table's limit is {MAX_COLUMNS}. Pass an array instead."
+        )
+
+
 def finder(sample: Sample) -> Finder:
+    require_few_columns(sample.width * sample.table, sample.title)
     return Finder(sample.names or (), sample.title)
 
 
@@ -70,19 +86,29 @@ def shared_names(samples: Sequence[Sample]) -> list[str]:
     """The first sample's columns that are in every sample, less weights and those left out."""
     first, finders = samples[0], [finder(sample) for sample in samples]
     if first.only is not None:
-        return list(dict.fromkeys([f.names[f.require(name)] for f in finders][0] for name in first.only))
+        return list(
+            dict.fromkeys([f.names[f.require(name)] for f in finders][0] for name in first.only)
+        )
     for name in first.without:
         if all(f.get(name) is None for f in finders):
             finders[0].require(name)
-    skipped = {key(name) for name in (*first.without, *(s.weight_column for s in samples)) if name is not None}
+    skipped = {
+        key(name)
+        for name in (*first.without, *(s.weight_column for s in samples))
+        if name is not None
+    }
     wanted = [name for name in finders[0].names if key(name) not in skipped]
     names = [name for name in wanted if all(f.get(name) is not None for f in finders)]
     if not names:
         has = "; ".join(f"{f.title} has {listed(f.names)}" for f in finders)
-        raise InputError(f"There are no columns in common to use: {has}. Give matching columns the same name.")
+        raise InputError(
+            f"There are no columns in common to use: {has}. Give matching columns the same name."
+        )
     if len(names) < len(wanted):
         lacking = [name for name in wanted if name not in set(names)]
-        warn(f"Left out {listed(lacking)}: only {first.title} has {'it' if len(lacking) == 1 else 'them'}.")
+        warn(
+            f"Left out {listed(lacking)}: only {first.title} has {'it' if len(lacking) == 1 else 'them'}."
+        )
     return names
 
 
@@ -94,7 +120,9 @@ def _category(name: str, profiles: list[Profile], asked: bool) -> Column | str:
     levels = sorted({level for profile in profiles for level in profile.levels or ()})
     too_many = len(levels) > MAX_LEVELS or any(profile.levels is None for profile in profiles)
     if too_many and asked:
-        raise InputError(f"Column {name!r} has more than {MAX_LEVELS} levels, the limit. Group them, or leave it out.")
+        raise InputError(
+            f"Column {name!r} has more than {MAX_LEVELS} levels, the limit. Group them, or leave it out."
+        )
     largest = max(profiles, key=lambda profile: profile.present)
     if too_many or (not asked and _looks_unique(largest)):
         return "an identifier or free text"
@@ -113,14 +141,18 @@ def decide(name: str, tables: Sequence[tuple[Profiled, int]], asked: bool) -> Co
             serial = all(profile.serial for profile in profiles) and profiles[0].present >= 10
             if serial and not asked and _ID_NAME.search(name.strip()):
                 return "an identifier"
-            fill = next(t.mean(i, kind) for (t, i), p in zip(tables, profiles, strict=True) if p.present)
+            fill = next(
+                t.mean(i, kind) for (t, i), p in zip(tables, profiles, strict=True) if p.present
+            )
             return Column(name, kind, fill=fill, gaps=any(p.missing for p in profiles))
     for kind in ("number", "date"):
         shares = [t.misfit(i, kind) + (t.reads_as(i, kind),) for t, i in tables]
         many = any(p.levels is None or len(p.levels) > 20 for p in profiles)
         if many and max(share for share, _, _ in shares) >= 0.8:
             where = next(place for _, place, reads in shares if not reads)
-            raise InputError(f"Column {name!r} holds {kind}s, but {where}. Correct that value or leave it empty, or leave the column out.")
+            raise InputError(
+                f"Column {name!r} holds {kind}s, but {where}. Correct that value or leave it empty, or leave the column out."
+            )
     return _category(name, profiles, asked)
 
 

@@ -47,7 +47,9 @@ class Encoding:
         names = list(self.names or self.features())
         finder = naming.Finder(names, "the fitted columns")
         chosen = {
-            names[w] if isinstance(w, int | np.integer) and 0 <= w < len(names) and str(w) not in names else names[finder.require(str(w))]
+            names[w]
+            if isinstance(w, int | np.integer) and 0 <= w < len(names) and str(w) not in names
+            else names[finder.require(str(w))]
             for w in wanted
         }
         return np.array([i for i, name in enumerate(self.origins()) if name in chosen], int)
@@ -73,12 +75,19 @@ def _as_table(sample: Sample, names: Sequence[str], of: str) -> Sample:
     if sample.names is None:
         _require_width(sample, len(names), of)
     own = sample.names or tuple(names)
-    return replace(sample, table=True, names=own, blocks=replace(sample.blocks, convert=partial(_as_frame, own)))
+    return replace(
+        sample,
+        table=True,
+        names=own,
+        blocks=replace(sample.blocks, convert=partial(_as_frame, own)),
+    )
 
 
 def _values(series: pd.Series, spelling: str) -> Array:
     stored = text.native(series)
-    return stored[1] if stored else text.parse(text.as_text(series), spelling.replace("stored", "dot"))
+    return (
+        stored[1] if stored else text.parse(text.as_text(series), spelling.replace("stored", "dot"))
+    )
 
 
 @dataclass(frozen=True)
@@ -97,11 +106,17 @@ class _Encoder:
         """(feature, value) pairs, with one entry for each row or one for them all."""
         cells: list[tuple[Array | int, Array | float]] = []
         start = 0
-        for column, position, spellings in zip(self.columns, self.positions, self.spellings, strict=False):
+        for column, position, spellings in zip(
+            self.columns, self.positions, self.spellings, strict=False
+        ):
             series = frame.iloc[:, position]
             if column.kind == "category":
                 strings = text.as_text(series)
-                codes = pc.index_in(strings, pa.array(column.levels, pa.string())).fill_null(-1).to_numpy()
+                codes = (
+                    pc.index_in(strings, pa.array(column.levels, pa.string()))
+                    .fill_null(-1)
+                    .to_numpy()
+                )
                 cells.append((start + np.maximum(codes, 0), (codes >= 0).astype(float)))
                 gaps = np.asarray(strings.is_null())
             else:
@@ -117,7 +132,9 @@ class _Encoder:
         cells, count = self._cells(frame, file), len(frame)
         width = len(self.gate.names or ())
         if count * width > _DENSE_CELLS and 4 * len(cells) < width:
-            at, values = (np.column_stack([np.broadcast_to(cell[i], count) for cell in cells]) for i in (0, 1))
+            at, values = (
+                np.column_stack([np.broadcast_to(cell[i], count) for cell in cells]) for i in (0, 1)
+            )
             starts = np.arange(count + 1) * len(cells)
             return sparse.csr_array((values.ravel(), at.ravel(), starts), shape=(count, width))
         out, rows = np.zeros((count, width)), np.arange(count)
@@ -130,12 +147,17 @@ class _Encoder:
         file = self.gate.files[block.index] if self.gate.files else ""
         weights = block.weights
         if weights is None and self.weight_position is not None:
-            weights = _values(block.rows.iloc[:, self.weight_position], self.spellings[-1].get(file, "dot"))
+            weights = _values(
+                block.rows.iloc[:, self.weight_position], self.spellings[-1].get(file, "dot")
+            )
         return self.gate(replace(block, rows=self._matrix(block.rows, file), weights=weights))
 
 
 def _profiled(sample: Sample, names: Sequence[str]) -> Profiled:
-    finder, weights = naming.finder(sample), [] if sample.weight_column is None else [sample.weight_column]
+    finder, weights = (
+        naming.finder(sample),
+        [] if sample.weight_column is None else [sample.weight_column],
+    )
     return Profiled(sample, [finder.require(name) for name in (*names, *weights)])
 
 
@@ -147,10 +169,21 @@ def _table_blocks(encoding: Encoding, table: Profiled) -> Blocks:
         positions.append(position := finder.require(column.name))
         if column.kind != "category" and not table.reads_as(position, column.kind):
             where = table.misfit(position, column.kind)[1]
-            raise InputError(f"Column {column.name!r} must hold {column.kind}s, but {where}. Correct that value.")
-        spellings.append({} if column.kind == "category" else table.spellings(position, column.kind))
+            raise InputError(
+                f"Column {column.name!r} must hold {column.kind}s, but {where}. Correct that value."
+            )
+        spellings.append(
+            {} if column.kind == "category" else table.spellings(position, column.kind)
+        )
     gate = Gate(sample.side, encoding.features(), None, sample.files)
-    encoder = _Encoder(sample.blocks.convert, encoding.columns, positions, spellings, positions[-1] if weights else None, gate)
+    encoder = _Encoder(
+        sample.blocks.convert,
+        encoding.columns,
+        positions,
+        spellings,
+        positions[-1] if weights else None,
+        gate,
+    )
     size = 8 * min(max(table.sizes, default=0) * encoding.width, 4 * _DENSE_CELLS)
     return replace(sample.blocks, convert=encoder, chunk_bytes=size)
 
@@ -180,7 +213,9 @@ def _learn_tables(samples: Sequence[Sample]) -> tuple[Encoding, list[Blocks]]:
     finders = [naming.finder(sample) for sample in samples]
     columns, left_out = [], []
     for name in names:
-        places = [(table, finder.require(name)) for table, finder in zip(tables, finders, strict=True)]
+        places = [
+            (table, finder.require(name)) for table, finder in zip(tables, finders, strict=True)
+        ]
         column = naming.decide(name, places, samples[0].only is not None)
         if isinstance(column, str):
             left_out.append(f"{name!r}, which looks like {column}")
@@ -189,7 +224,11 @@ def _learn_tables(samples: Sequence[Sample]) -> tuple[Encoding, list[Blocks]]:
         source, *others = (table.whole(position) for table, position in places)
         for other in others if column.kind == "category" else ():
             naming.warn_of_new_levels(name, set(source.levels or ()), other, "target")
-    advice = "To use one, name it in --columns." if samples[0].files else "To use one, rename it or give it a categorical type."
+    advice = (
+        "To use one, name it in --columns."
+        if samples[0].files
+        else "To use one, rename it or give it a categorical type."
+    )
     if not columns:
         raise InputError(f"No column is left to use. Left out {'; '.join(left_out)}. {advice}")
     if left_out:
@@ -197,12 +236,16 @@ def _learn_tables(samples: Sequence[Sample]) -> tuple[Encoding, list[Blocks]]:
     width = sum(len(column.features()) for column in columns)
     if width > MAX_COLUMNS:
         widest = [c.name for c in sorted(columns, key=lambda c: -len(c.levels))]
-        raise InputError(f"The columns expand to {width} features, and the limit is {MAX_COLUMNS}. Group the levels of {listed(widest, 3)}, or leave them out.")
+        raise InputError(
+            f"The columns expand to {width} features, and the limit is {MAX_COLUMNS}. Group the levels of {listed(widest, 3)}, or leave them out."
+        )
     encoding = Encoding(width, tuple(column.name for column in columns), tuple(columns))
     return encoding, [_table_blocks(encoding, table) for table in tables]
 
 
-def learn(samples: Sequence[Sample], feature_dim: str | None = None) -> tuple[Encoding, list[Blocks]]:
+def learn(
+    samples: Sequence[Sample], feature_dim: str | None = None
+) -> tuple[Encoding, list[Blocks]]:
     """The encoding that the samples share, and their blocks under it. A table takes one pass."""
     first = samples[0]
     for sample in samples:
@@ -224,13 +267,24 @@ def apply(encoding: Encoding, sample: Sample) -> Blocks:
         if encoding.names is None:
             _require_width(sample, encoding.width, "the fitted model")
         names = encoding.names or sample.names or ()
-        encoding = Encoding(encoding.width, names, tuple(Column(name, "number", fill=np.nan) for name in names))
+        encoding = Encoding(
+            encoding.width, names, tuple(Column(name, "number", fill=np.nan) for name in names)
+        )
     names = encoding.names or ()
-    if sample.names is None and all(name.isdigit() for name in names) and sample.width > max(map(int, names)):
+    if (
+        sample.names is None
+        and all(name.isdigit() for name in names)
+        and sample.width > max(map(int, names))
+    ):
         sample = replace(sample, names=tuple(map(str, range(sample.width))))
     table = _profiled(_as_table(sample, names, "the fitted model"), names)
     finder = naming.finder(table.sample)
     for column in encoding.columns:
         if column.kind == "category":
-            naming.warn_of_new_levels(column.name, set(column.levels), table.whole(finder.require(column.name)), sample.side)
+            naming.warn_of_new_levels(
+                column.name,
+                set(column.levels),
+                table.whole(finder.require(column.name)),
+                sample.side,
+            )
     return _table_blocks(encoding, table)

@@ -59,7 +59,12 @@ def _reading(values: Array, strings: pa.Array | None, chunk: int) -> Reading:
         row = int(bad.argmax())
         misfit = chunk, row, strings[row].as_py()[:60]
     kept = values[np.isfinite(values)].clip(-1e100, 1e100)
-    return Reading(int(good.sum()), float(kept.sum()), float(kept @ np.sqrt(np.arange(1, len(kept) + 1))), misfit)
+    return Reading(
+        int(good.sum()),
+        float(kept.sum()),
+        float(kept @ np.sqrt(np.arange(1, len(kept) + 1))),
+        misfit,
+    )
 
 
 def _levels(strings: pa.Array) -> dict[str, int] | None:
@@ -101,7 +106,9 @@ def _profile(column: pd.Series, chunk: int) -> Profile:
     if len(given):
         marked = given.filter(pc.match_substring(given, ","))
         example = (marked if len(marked) else given)[0].as_py()[:60]
-    return Profile(len(given), strings.null_count, readings, _levels(strings), declared, serial, example)
+    return Profile(
+        len(given), strings.null_count, readings, _levels(strings), declared, serial, example
+    )
 
 
 def combine(a: Profile, b: Profile) -> Profile:
@@ -110,7 +117,11 @@ def combine(a: Profile, b: Profile) -> Profile:
         old = readings.get(key, Reading(0, 0.0, 0.0, None))
         sums = old.count + new.count, old.total + new.total, old.checksum + new.checksum
         readings[key] = Reading(*sums, old.misfit or new.misfit)
-    levels = None if a.levels is None or b.levels is None else dict(Counter(a.levels) + Counter(b.levels))
+    levels = (
+        None
+        if a.levels is None or b.levels is None
+        else dict(Counter(a.levels) + Counter(b.levels))
+    )
     return Profile(
         a.present + b.present,
         a.missing + b.missing,
@@ -171,7 +182,9 @@ class Profiled:
             return best.count / max(whole.present, 1), f"{self.sample.title} has {whole.example!r}"
         chunk, row, value = best.misfit
         files = self.sample.files
-        before = sum(n for i, n in enumerate(self.sizes[:chunk]) if not files or files[i] == files[chunk])
+        before = sum(
+            n for i, n in enumerate(self.sizes[:chunk]) if not files or files[i] == files[chunk]
+        )
         name = files[chunk] if files else self.sample.title
         return best.count / whole.present, f"data row {before + row + 1} of {name} has {value!r}"
 
@@ -190,15 +203,24 @@ class Profiled:
         if len({profile.readings[kind, s].checksum for s in fits if profile.present}) <= 1:
             return fits[0]
         # Both spellings fit and they disagree. The user, the other columns or the dialect decide.
-        decided = {fit[0] for other in self._files[file].values() if len(fit := other.fits(kind)) == 1}
+        decided = {
+            fit[0] for other in self._files[file].values() if len(fit := other.fits(kind)) == 1
+        }
         usual = {"dot"} if "," not in profile.example else set()
         usual |= {"dayfirst"} if "." in profile.example[:3] else set()
         hints = set(self._hints.get(file, ()))
-        for evidence in (set(self.sample.spellings), decided, hints, usual - {"dot"} if "semicolon" in hints else usual):
+        for evidence in (
+            set(self.sample.spellings),
+            decided,
+            hints,
+            usual - {"dot"} if "semicolon" in hints else usual,
+        ):
             if len(chosen := evidence.intersection(rivals)) == 1:
                 return chosen.pop()
         assert self.sample.names is not None
-        mend = f"Say which with {_OPTIONS[kind]}." if file else f"Convert it to a {kind} type first."
+        mend = (
+            f"Say which with {_OPTIONS[kind]}." if file else f"Convert it to a {kind} type first."
+        )
         raise InputError(
             f"Column {self.sample.names[position]!r} of {file or self.sample.title} is ambiguous: "
             f"every value, such as {profile.example!r}, can be read as a {kind} in two ways. {mend}"

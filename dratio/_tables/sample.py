@@ -107,6 +107,16 @@ def feature_dimension(*samples: Any) -> str | None:
     return str(shared[0]) if len(shared) == 1 else None
 
 
+def labelled(values: Array, index: pd.Index, name: str, attributes: dict[str, Any]) -> xr.DataArray:
+    if isinstance(index, pd.MultiIndex):
+        dim = "rows" if "row" in index.names else "row"
+        coordinates = xr.Coordinates.from_pandas_multiindex(index, dim)
+    else:
+        dim = "row" if index.name is None else index.name
+        coordinates = xr.Coordinates({dim: index.rename(dim)})
+    return xr.DataArray(values, coordinates, [dim], name, attributes)
+
+
 def unwrap(data: Any) -> Any:
     """A Dataset with one matrix in it stands for that matrix."""
     if isinstance(data, xr.Dataset) and [v.ndim for v in data.data_vars.values()] == [2]:
@@ -118,7 +128,7 @@ def rows_first(data: xr.DataArray, features: str | None) -> xr.DataArray:
     return data.transpose(..., features) if data.ndim == 2 and features in data.dims else data
 
 
-def _index_of(data: Any, dim: Any) -> pd.Index:
+def index_of(data: Any, dim: Any) -> pd.Index:
     index = data.get_index(dim).copy()
     return index if isinstance(index, pd.MultiIndex) else index.rename(dim)
 
@@ -128,19 +138,24 @@ def _data_array(data: xr.DataArray, side: str, features: str | None) -> Sample:
     sample = open_sample(data.data, side)
     labelled = data.ndim == 2 and data.dims[1] in data.coords
     names = tuple(map(str, data[data.dims[1]].values)) if labelled else None
-    return replace(sample, names=names, index=_index_of(data, data.dims[0]).copy)
+    return replace(sample, names=names, index=index_of(data, data.dims[0]).copy)
 
 
-def dataset_frame(data: xr.Dataset, side: str) -> Any:
+def table_dimension(data: xr.Dataset, title: str) -> Any:
     dims = {variable.dims for variable in data.data_vars.values()}
     if len(dims) != 1 or len(along := dims.pop()) != 1:
         raise InputError(
-            f"The {side}'s variables {list(data.data_vars)} do not all lie along one dimension. "
+            f"The variables {list(data.data_vars)} of {title} do not all lie along one dimension. "
             "Select one rows x features variable, or variables along the rows alone."
         )
+    return along[0]
+
+
+def dataset_frame(data: xr.Dataset, side: str) -> Any:
+    dim = table_dimension(data, f"the {side}")
     if any(variable.chunks for variable in data.data_vars.values()):
         return data.unify_chunks().to_dask_dataframe()[list(data.data_vars)]
-    return pd.DataFrame({k: v.values for k, v in data.data_vars.items()}, _index_of(data, along[0]))
+    return pd.DataFrame({k: v.values for k, v in data.data_vars.items()}, index_of(data, dim))
 
 
 def open_sample(data: Any, side: str, features: str | None = None) -> Sample:
@@ -152,8 +167,7 @@ def open_sample(data: Any, side: str, features: str | None = None) -> Sample:
         return _data_array(data, side, features)
     if isinstance(data, xr.Dataset):
         sample = _frame(dataset_frame(data, side), side)
-        dim = next(iter(data.data_vars.values())).dims[0]
-        return replace(sample, index=_index_of(data, dim).copy)
+        return replace(sample, index=index_of(data, table_dimension(data, side)).copy)
     if isinstance(data, da.Array):
         return _dask_array(data, side)
     if hasattr(data, "iloc") or hasattr(data, "npartitions"):

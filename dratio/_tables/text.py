@@ -18,7 +18,20 @@ from dratio._records import Array
 RIVALS = {"number": ("dot", "comma"), "date": ("dayfirst", "monthfirst")}
 
 _MISSING = ["", "na", "n/a", "n.a.", "nan", "nat", "null", "none", "nil", "missing", "<na>", "\\n"]
-_MISSING += ["#n/a", "#na", "#value!", "#div/0!", "#null!", ".", "..", "-", "--", "?", "\u2013", "\u2014"]
+_MISSING += [
+    "#n/a",
+    "#na",
+    "#value!",
+    "#div/0!",
+    "#null!",
+    ".",
+    "..",
+    "-",
+    "--",
+    "?",
+    "\u2013",
+    "\u2014",
+]
 _TRUTHS = {"true": "1", "false": "0", "yes": "1", "no": "0", "t": "1", "f": "0", "y": "1", "n": "0"}
 _GROUPS = {"dot": ",", "comma": r"\."}
 _SPACES = " '\u2019\u00a0\u202f"
@@ -35,14 +48,18 @@ def _label(value: Any) -> str:
 def as_text(column: pd.Series) -> pa.Array:
     """Trimmed text, with null for every spelling of a missing value."""
     if isinstance(column.dtype, pd.StringDtype):
-        text = pa.chunked_array(pa.array(column)) if len(column) else pa.chunked_array([], pa.string())
+        text = (
+            pa.chunked_array(pa.array(column)) if len(column) else pa.chunked_array([], pa.string())
+        )
         text = text.combine_chunks().cast(pa.string())
     else:
         try:
             codes, values = pd.factorize(column)
         except TypeError:  # Lists and other unhashable cells
             codes, values = pd.factorize(column.map(str, na_action="ignore"))
-        text = pa.array(list(map(_label, values)), pa.string()).take(pa.array(codes, mask=codes < 0))
+        text = pa.array(list(map(_label, values)), pa.string()).take(
+            pa.array(codes, mask=codes < 0)
+        )
     text = pc.utf8_trim_whitespace(text)
     return pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(_MISSING)), None, text)
 
@@ -53,7 +70,9 @@ def _floats(values: pa.Array) -> Array:
 
 def _numbers(text: pa.Array, spelling: str) -> Array:
     point, group = r"\." if spelling == "dot" else ",", f"[{_GROUPS[spelling]}{_SPACES}]"
-    truths = pa.array(_TRUTHS.values()).take(pc.index_in(pc.ascii_lower(text), pa.array(_TRUTHS.keys())))
+    truths = pa.array(_TRUTHS.values()).take(
+        pc.index_in(pc.ascii_lower(text), pa.array(_TRUTHS.keys()))
+    )
     percent = pc.ends_with(text, "%").fill_null(False).to_numpy(zero_copy_only=False)
     for pattern, replacement in (
         ("^'|\\s*[$\u20ac\u00a3\u00a5]\\s*|[\\s\u00a0]*%$", ""),
@@ -62,14 +81,18 @@ def _numbers(text: pa.Array, spelling: str) -> Array:
     ):
         text = pc.replace_substring_regex(text, pattern, replacement)
     whole = rf"(\d+|[1-9]\d{{0,2}}({group}\d{{3}})+)"
-    fits = pc.match_substring_regex(text, rf"^[+-]?({whole}({point}\d*)?|{point}\d+)([eE][+-]?\d+)?$")
+    fits = pc.match_substring_regex(
+        text, rf"^[+-]?({whole}({point}\d*)?|{point}\d+)([eE][+-]?\d+)?$"
+    )
     plain = pc.replace_substring(pc.replace_substring_regex(text, group + r"|^\+", ""), ",", ".")
     return _floats(pc.coalesce(pc.if_else(fits, plain, None), truths)) / np.where(percent, 100, 1)
 
 
 def seconds(dates: pd.Series) -> Array:
     """Seconds since 1970, in UTC where there is a time zone."""
-    return np.array((pd.to_datetime(dates, utc=True) - pd.Timestamp(0, unit="s", tz="UTC")).dt.total_seconds())
+    return np.array(
+        (pd.to_datetime(dates, utc=True) - pd.Timestamp(0, unit="s", tz="UTC")).dt.total_seconds()
+    )
 
 
 def _dates(text: pa.Array, spelling: str) -> Array:
@@ -91,13 +114,17 @@ def _dates(text: pa.Array, spelling: str) -> Array:
     out = seconds(pd.to_datetime(strings, format="ISO8601", errors="coerce", utc=True))
     if (rest := np.isnan(out) & strings.notna().to_numpy()).any():
         with warnings.catch_warnings(action="ignore"):
-            out[rest] = seconds(pd.to_datetime(strings[rest], format="mixed", errors="coerce", utc=True))
+            out[rest] = seconds(
+                pd.to_datetime(strings[rest], format="mixed", errors="coerce", utc=True)
+            )
     return out
 
 
 def parse(text: pa.Array, spelling: str) -> Array:
     """The values under one spelling, and NaN for those that are missing or do not fit it."""
-    if spelling == "dot" or (spelling == "comma" and not pc.any(pc.match_substring(text, ".")).as_py()):
+    if spelling == "dot" or (
+        spelling == "comma" and not pc.any(pc.match_substring(text, ".")).as_py()
+    ):
         with contextlib.suppress(pa.ArrowInvalid):
             return _floats(text)
     coded = text.dictionary_encode()

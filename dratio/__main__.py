@@ -1,0 +1,6 @@
+"""`python -m dratio`."""
+
+from dratio._cli.main import main
+
+if __name__ == "__main__":
+    raise SystemExit(main())

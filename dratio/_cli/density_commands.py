@@ -1,0 +1,149 @@
+"""`dratio kde` and `dratio compare`."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dratio._cli.context import Context
+from dratio._engine.threads import single_blas
+from dratio._errors import InputError
+from dratio._estimators import options
+from dratio._estimators.compare import pairwise_kl, plot_mds
+from dratio._estimators.problem import Side
+from dratio._estimators.sparse_kde import SparseKDE
+from dratio._estimators.stored import load
+from dratio._files import writers
+from dratio._files.formats import format_of
+from dratio._kernels.tiles import dense
+from dratio._methods.kde import rule_of_thumb
+from dratio._records import Block
+from dratio._tables.encoding import learn
+
+
+class Kde:
+    def __init__(self, context: Context) -> None:
+        self.context, args = context, context.args
+        context.locate("data", args.data)
+        self.as_table = format_of(args.output) is not None
+        self.output = context.destination(
+            args.output, writers.TABLE_FORMATS if self.as_table else ()
+        )
+        self.model = SparseKDE(**context.settings())
+        self.model._check()
+        self.target = context.read("data")
+
+    def run(self) -> tuple[str, dict[str, Any]]:
+        self.context.say(f"Condensing {self.context.args.data} ...")
+        model: Any = self.model.fit(self.target, sample_weight=self.context.args.weight)
+        draft, features = self.context.draft(self.output), model._kept("encoding").features()
+        if self.as_table:
+            table = pd.DataFrame(np.column_stack([model.centers_, model.weights_]))
+            last = "kernel_weight" if "weight" in features else "weight"
+            writers.write_table(draft, iter([table.set_axis([*features, last], axis=1)]))
+        else:
+            model.save(draft)
+        rows = model._kept("rows")
+        text = (
+            f"{model.n_components_} kernels stand for {rows:,} rows. Against the full estimate, the "
+            f"relative squared L2 error is {model.error_:.3g} and the KL divergence is {model.kl_:.3g}."
+        )
+        bandwidth = np.asarray(model.bandwidth_).tolist()
+        return text, {
+            "rows": rows,
+            "components": model.n_components_,
+            "error": model.error_,
+            "kl": model.kl_,
+            "columns": features,
+            "bandwidth": bandwidth,
+        }
+
+
+@dataclass(frozen=True)
+class _Arcsinh:
+    before: Any
+    cofactor: float
+
+    def __call__(self, block: Block) -> Block:
+        block = self.before(block)
+        return replace(block, rows=np.arcsinh(dense(block.rows) / self.cofactor))
+
+
+class Compare:
+    def __init__(self, context: Context) -> None:
+        self.context, args = context, context.args
+        context.locate("samples", *args.samples)
+        self.files = context.inputs["samples"]
+        self.output = context.destination(args.output, writers.TABLE_FORMATS)
+        self.plot = context.destination(args.plot)
+        if self.plot and self.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+            raise InputError(
+                f"Cannot tell how to write {self.plot}. End its name in .png, .svg or .pdf."
+            )
+        if len({file.path for file in self.files}) < max(len(self.files), 2):
+            raise InputError("Comparing needs at least 2 files, each named once.")
+        options.number("--arcsinh", args.arcsinh, None)
+        self.template = SparseKDE(**context.settings())
+        self.template._check()
+        self.saved = self.files[0].kind == "model"
+        if any((file.kind == "model") != self.saved for file in self.files):
+            raise InputError("Give either data files or models, and not both.")
+        if self.saved and (
+            context.settings().keys() - {"random_state"}
+            or args.arcsinh
+            or args.columns
+            or args.exclude
+        ):
+            raise InputError(
+                "Saved models are already fitted. Leave out the options that choose columns and fit them."
+            )
+
+    def _fitted(self) -> list[SparseKDE]:
+        """One encoding and one bandwidth serve all samples, or the divergences would measure those."""
+        encoding, all_blocks = learn([self.context.read("sample", [file]) for file in self.files])
+        if cofactor := self.context.args.arcsinh:
+            all_blocks = [
+                replace(blocks, convert=_Arcsinh(blocks.convert, cofactor)) for blocks in all_blocks
+            ]
+        sides = [
+            Side(blocks, encoding.width, False, options.seed(self.template.random_state))
+            for blocks in all_blocks
+        ]
+        settings = self.template.get_params()
+        with single_blas():
+            if isinstance(rule := settings["bandwidth"], str):
+                settings["bandwidth"] = np.mean(
+                    [rule_of_thumb(rule, side.survey()) for side in sides], axis=0
+                )
+            return [SparseKDE(**settings)._fit_side(encoding, side) for side in sides]
+
+    def run(self) -> tuple[str, dict[str, Any]]:
+        self.context.say(f"Comparing {len(self.files)} samples ...")
+        labels = [Path(file.name).name for file in self.files]
+        labels = labels if len(set(labels)) == len(labels) else [file.name for file in self.files]
+        models = [load(file.path) for file in self.files] if self.saved else self._fitted()
+        matrix = pairwise_kl(
+            dict(zip(labels, models, strict=True)), random_state=self.template.random_state
+        )
+        if self.output:
+            table = pd.DataFrame(matrix.values, pd.Index(labels, name="sample"), labels)
+            writers.write_table(self.context.draft(self.output), iter([table.reset_index()]))
+        if self.plot:
+            plot_mds(matrix).savefig(self.context.draft(self.plot), dpi=150)
+        pairs = sorted(
+            (matrix.values[i, j], labels[j], labels[i])
+            for i in range(len(labels))
+            for j in range(i)
+        )
+        ends = (
+            {"Closest": pairs[0], "Farthest": pairs[-1]}
+            if len(pairs) > 1
+            else {"Between": pairs[0]}
+        )
+        text = "\n".join(
+            f"{word}: {a} and {b}, with a symmetric KL divergence of {value:.3g}."
+            for word, (value, a, b) in ends.items()
+        )
+        return text, {"samples": labels, "symmetric_kl": matrix.values.tolist()}

@@ -1,0 +1,120 @@
+"""What every command goes through: its cluster, its checkpoint, its outputs and its result."""
+
+import contextlib
+import json
+import logging
+import os
+import sys
+import warnings
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import dask
+
+import dratio
+from dratio._cli import demo, density_commands, dry_run, job_file, ratio_commands
+from dratio._cli.context import Context
+from dratio._cli.parser import CLUSTER_FLAGS
+from dratio._clusters.connect import connected
+from dratio._clusters.spec import ClusterSpec, cluster_spec
+from dratio._engine.checkpoint import checkpointing
+from dratio._errors import DratioWarning
+
+_COMMANDS: dict[str, Any] = {
+    "demo": demo.Demo,
+    "weights": ratio_commands.Weights,
+    "predict": ratio_commands.Predict,
+    "kde": density_commands.Kde,
+    "compare": density_commands.Compare,
+}
+_NOT_THE_JOB = {
+    *CLUSTER_FLAGS,
+    "cluster",
+    "json",
+    "quiet",
+    "checkpoint",
+    "dry_run",
+    "output",
+    "report",
+    "model",
+    "source",
+    "target",
+    "data",
+}
+
+
+def _cluster(args: Namespace) -> ClusterSpec:
+    """Flags come first, then the job file, then the environment."""
+    flags = {name: getattr(args, name) for name in CLUSTER_FLAGS if getattr(args, name) is not None}
+    moved = flags.keys() & {"scheduler", "scheduler_file", "workers"}
+    described = getattr(args, "cluster", {})
+    if moved:
+        described = {
+            k: v
+            for k, v in described.items()
+            if "workers" not in flags and (k == "wait" or k.startswith("tls"))
+        }
+    settings = described | flags
+    unplaced = (
+        not settings.keys() & {"scheduler", "scheduler_file", "workers"}
+        and settings.get("kind", "existing") == "existing"
+    )
+    if unplaced and (address := os.environ.get("DASK_SCHEDULER_ADDRESS")):
+        settings["scheduler"] = address
+    return cluster_spec(settings or ({"workers": 2} if args.command == "demo" else {}))
+
+
+def _identity(context: Context) -> dict[str, Any]:
+    settings = {
+        k.removeprefix("set_"): v for k, v in vars(context.args).items() if k not in _NOT_THE_JOB
+    }
+    stamps = {f"the {side} files": context.stamps(side) for side in context.inputs}
+    return {"the version of dratio": dratio.__version__, **settings, **stamps}
+
+
+def _run(args: Namespace, context: Context) -> tuple[str, dict[str, Any]]:
+    spec, command = _cluster(args), _COMMANDS[args.command](context)
+    if getattr(args, "dry_run", False):
+        return dry_run.describe(command, spec)
+    with contextlib.ExitStack() as stack:
+        saved = (
+            stack.enter_context(checkpointing(Path(args.checkpoint), _identity(context)))
+            if getattr(args, "checkpoint", None)
+            else None
+        )
+        stack.enter_context(context.outputs)
+        stack.enter_context(connected(spec))
+        text, result = command.run()
+    if saved and saved.reused:
+        context.say(f"Reused {saved.reused} finished chunks from {args.checkpoint}.")
+    return text, result | ({"chunks_reused": saved.reused} if saved else {})
+
+
+def execute(args: Namespace) -> None:
+    args = job_file.arguments(args) if args.command == "run" else args
+    context, show = Context(args), warnings.showwarning
+
+    def note(message: Any, category: type[Warning], *rest: Any) -> None:
+        if not issubclass(category, DratioWarning):
+            show(message, category, *rest)
+        elif str(message) not in context.notes:
+            context.notes.append(str(message))
+            print(f"dratio: warning: {message}", file=sys.stderr)
+
+    # Dask logs what it then raises, and the message that follows says it once.
+    logging.disable(logging.NOTSET if os.environ.get("DRATIO_DEBUG") else logging.CRITICAL)
+    try:
+        with (
+            warnings.catch_warnings(action="always", category=DratioWarning),
+            dask.config.set({"dratio.progress": not args.quiet}),
+        ):
+            warnings.showwarning = note  # type: ignore[assignment]
+            text, result = _run(args, context)
+    finally:
+        logging.disable(logging.NOTSET)
+    written = [] if getattr(args, "dry_run", False) else list(map(str, context.destinations))
+    if args.json:
+        print(json.dumps(result | {"warnings": context.notes, "outputs": written}, indent=1))
+    else:
+        print(text + (f"\nWrote {', '.join(written)}." if written else ""))

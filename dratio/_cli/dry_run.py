@@ -1,0 +1,54 @@
+"""`--dry-run`: what a job would do, without starting a cluster or writing anything."""
+
+from typing import Any
+
+from dask.utils import format_bytes
+
+from dratio._clusters import slurm
+from dratio._clusters.connect import LOOPBACK
+from dratio._clusters.spec import ClusterSpec
+from dratio._engine.graph import task_count
+from dratio._engine.remote import IDLE_WORKER_BYTES
+from dratio._engine.run import counted
+from dratio._errors import warn
+from dratio._estimators import kmm_fit
+from dratio._tables.sample import Sample
+
+
+def describe(command: Any, spec: ClusterSpec) -> tuple[str, dict[str, Any]]:
+    samples = [
+        s for s in (getattr(command, "source", None), command.target) if isinstance(s, Sample)
+    ]
+    shared = kmm_fit.HELD_BYTES
+    if hasattr(command.model, "paper") and command.model.penalty is None:
+        shared = kmm_fit.dense_bytes(counted(samples[0].blocks).rows or 0)
+    memory = IDLE_WORKER_BYTES + shared + 2 * max(sample.blocks.chunk_bytes for sample in samples)
+    tasks = {
+        s.side: {
+            "files": len(set(s.files)),
+            "chunks": len(s.blocks),
+            "tasks_per_pass": task_count(len(s.blocks)),
+        }
+        for s in samples
+    }
+    script = slurm.batch_script(spec, LOOPBACK) if spec.kind == "slurm" else None
+    if spec.worker_bytes and spec.worker_bytes < memory:
+        warn(
+            f"Each worker has {format_bytes(spec.worker_bytes)}, and may need {format_bytes(memory)}. Raise the cluster's memory."
+        )
+    lines = [
+        f"Method: {' '.join(str(command.model).split())}",
+        f"Cluster: {spec.kind}",
+        *(
+            f"The {side}: {t['files']} file(s) in {t['chunks']} chunk(s), so {t['tasks_per_pass']} tasks for each pass over it"
+            for side, t in tasks.items()
+        ),
+        f"Memory per worker: about {format_bytes(memory)}, with one thread",
+        *([f"Batch script of each job:\n\n{script}"] if script else []),
+    ]
+    return "\n".join(lines), {
+        "cluster": spec.kind,
+        "tasks": tasks,
+        "worker_bytes": memory,
+        "batch_script": script,
+    }

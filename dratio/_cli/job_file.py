@@ -1,0 +1,99 @@
+"""A job file, turned into the arguments of the command that it stands for."""
+
+import os
+import tomllib
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from dratio._cli import parser
+from dratio._clusters.spec import PATH_KEYS
+from dratio._errors import InputError
+
+_POSITIONAL = {"weights": ("source", "target"), "kde": ("data",)}
+_TABLES = ("inputs", "method", "outputs", "cluster")
+_PATHS = ("source", "target", "data", "output", "report", "model", "checkpoint", *PATH_KEYS)
+_RENAMED = {
+    "name": "method",
+    "weights": "output",
+    "n_members": "members",
+    "n_components": "components",
+    "random_state": "seed",
+}
+
+
+def _load(path: Path) -> dict[str, Any]:
+    try:
+        data = path.read_bytes()
+        return tomllib.loads(
+            data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        )
+    except (OSError, ValueError) as error:
+        raise InputError(f"it cannot be read: {error}. A job file is TOML, in UTF-8.") from error
+
+
+def _placed(table: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Paths in a job file start from its own folder."""
+    local = {
+        k: v for k, v in table.items() if k in _PATHS and isinstance(v, str) and "://" not in v
+    }
+    return table | {name: str(folder / os.path.expanduser(value)) for name, value in local.items()}
+
+
+def _flag(name: str, value: Any) -> list[str]:
+    flag = "--" + name.replace("_", "-")
+    if isinstance(value, bool):
+        return [flag] * value
+    if isinstance(value, list) and name not in ("bandwidth", "alpha", "scale"):
+        return [flag, *map(str, value)] if value else []
+    return [f"{flag}={','.join(map(str, value)) if isinstance(value, list) else value}"]
+
+
+def _arguments(path: Path) -> Namespace:
+    job = _load(path)
+    command = job.pop("command", "weights")
+    if command not in tuple(_POSITIONAL):
+        raise InputError(f'command is {command!r}. It must be "weights" or "kde".')
+    for name, table in job.items():
+        if name not in _TABLES or not isinstance(table, dict):
+            raise InputError(
+                f"{name!r} is not one of the tables {', '.join(f'[{t}]' for t in _TABLES)}."
+            )
+    renamed = _RENAMED | ({"model": "output"} if command == "kde" else {})
+    keys = {renamed.get(k, k): v for name in _TABLES[:3] for k, v in job.get(name, {}).items()}
+    keys = _placed(keys, path.parent)
+    for name in (*_POSITIONAL[command], "output"):
+        if not isinstance(keys.get(name), str):
+            wanted = (
+                f"[inputs] needs {name}"
+                if name != "output"
+                else f"[outputs] needs {'model' if command == 'kde' else 'weights'}"
+            )
+            raise InputError(f'{wanted} = "PATH".')
+    inputs = [keys.pop(name) for name in _POSITIONAL[command]]
+    args, unknown = parser.build().parse_known_args(
+        [command, *inputs, *(part for item in keys.items() for part in _flag(*item))]
+    )
+    if unknown:
+        name = unknown[0].lstrip("-").split("=")[0].replace("-", "_")
+        raise InputError(
+            f"{name!r} is not a setting. The keys are the options of 'dratio {command} --help'."
+        )
+    args.cluster = _placed(job.get("cluster", {}), path.parent)
+    return args
+
+
+def arguments(given: Namespace) -> Namespace:
+    """The flags given to `dratio run` override the file."""
+    try:
+        args = _arguments(Path(given.job))
+    except InputError as error:
+        raise InputError(f"In {given.job}, {error}") from error
+    vars(args).update(
+        {
+            k: v
+            for k, v in vars(given).items()
+            if k not in ("command", "job") and v is not None and v is not False
+        }
+    )
+    return args

@@ -1,0 +1,131 @@
+"""Starting or reaching a cluster, and leaving nothing of it behind."""
+
+import contextlib
+import json
+import logging
+import os
+import signal
+import ssl
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import dask
+import dask.system
+
+from dratio._clusters.spec import ClusterSpec
+from dratio._errors import ClusterError, InputError
+
+LOOPBACK = "127.0.0.1:0"
+_CONNECT_SECONDS = 10
+
+
+@contextlib.contextmanager
+def _local(spec: ClusterSpec) -> Iterator[Any]:
+    from distributed import LocalCluster
+
+    count = dask.system.CPU_COUNT if spec.workers is None else spec.workers
+    with LocalCluster(
+        n_workers=min(count, spec.max_workers or count),
+        threads_per_worker=1,
+        memory_limit=spec.memory or "auto",
+        host="127.0.0.1",
+        dashboard_address=LOOPBACK,
+        worker_dashboard_address=LOOPBACK,
+        silence_logs=logging.CRITICAL,
+    ) as cluster:
+        if spec.max_workers:
+            cluster.adapt(minimum=spec.workers or 0, maximum=spec.max_workers)
+        yield cluster
+
+
+def _security(spec: ClusterSpec) -> Any:
+    from distributed import Security
+
+    if not spec.tls_cert:
+        return None
+    security = Security(
+        tls_ca_file=spec.tls_ca_file,
+        tls_client_cert=spec.tls_cert,
+        tls_client_key=spec.tls_key,
+        require_encryption=True,
+    )
+    try:
+        security.get_connection_args("client")
+    except (OSError, ssl.SSLError) as error:
+        files = ", ".join(filter(None, (spec.tls_ca_file, spec.tls_cert, spec.tls_key)))
+        raise InputError(
+            f"The TLS files ({files}) cannot be used: {error}. Check that they exist and belong together."
+        ) from error
+    return security
+
+
+def _address(spec: ClusterSpec) -> str:
+    """Dask would wait for a missing scheduler file for ever, so it is read here."""
+    try:
+        return spec.scheduler or json.loads(Path(str(spec.scheduler_file)).read_text())["address"]
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise ClusterError(
+            f"The scheduler file {spec.scheduler_file} cannot be read ({error}). Start the scheduler first."
+        ) from error
+
+
+def _reach(spec: ClusterSpec) -> Any:
+    from distributed import Client
+
+    address, security = _address(spec), _security(spec)
+    patience = os.environ.get("DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT", _CONNECT_SECONDS)
+    try:
+        return Client(address, security=security, timeout=patience)
+    except Exception as error:  # Dask raises half a dozen kinds here.
+        needs = address.startswith("tls") and security is None
+        mend = (
+            "Give --tls-ca-file, --tls-cert and --tls-key."
+            if needs
+            else "Check that it is running, its address, and any certificates."
+        )
+        raise ClusterError(
+            f"Cannot reach the scheduler at {address}: {error.__cause__ or error}. {mend}"
+        ) from error
+
+
+@contextlib.contextmanager
+def _uninterrupted_exit(stack: contextlib.ExitStack) -> Iterator[None]:
+    """A second Ctrl-C must not cut short the cancelling of workers and batch jobs."""
+    try:
+        yield
+    finally:
+        main = threading.current_thread() is threading.main_thread()
+        previous = signal.signal(signal.SIGINT, signal.SIG_IGN) if main else None
+        try:
+            stack.close()
+        finally:
+            if previous is not None:
+                signal.signal(signal.SIGINT, previous)
+
+
+@contextlib.contextmanager
+def connected(spec: ClusterSpec) -> Iterator[None]:
+    """Inside, fits run on this cluster."""
+    if spec.kind == "threads":
+        with dask.config.set(scheduler="threads"):
+            yield
+        return
+    from distributed import Client
+
+    stack = contextlib.ExitStack()
+    with _uninterrupted_exit(stack):
+        stack.enter_context(
+            dask.config.set({"dratio.worker-timeout": spec.wait} if spec.wait else {})
+        )
+        if spec.kind == "existing":
+            stack.enter_context(_reach(spec))
+        else:
+            from dratio._clusters import slurm
+
+            cluster = stack.enter_context(
+                _local(spec) if spec.kind == "local" else slurm.cluster(spec, LOOPBACK)
+            )
+            stack.enter_context(Client(cluster))
+        yield

@@ -1,0 +1,129 @@
+"""Where a job runs."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+from dask.utils import parse_bytes, parse_timedelta
+
+from dratio._errors import InputError
+
+_TLS = ("tls_ca_file", "tls_cert", "tls_key")
+_KEYS = {
+    "threads": (),
+    "local": ("workers", "max_workers", "memory", "wait"),
+    "existing": ("scheduler", "scheduler_file", "wait", *_TLS),
+    "slurm": (
+        "jobs",
+        "max_jobs",
+        "cores",
+        "memory",
+        "walltime",
+        "queue",
+        "account",
+        "interface",
+        "python",
+        "prologue",
+        "directives",
+        "shared_folder",
+        "wait",
+    ),
+}
+PATH_KEYS = ("scheduler_file", "shared_folder", *_TLS)
+
+
+@dataclass(frozen=True)
+class ClusterSpec:
+    """docs/clusters.md explains each key."""
+
+    kind: str = "threads"
+    wait: str | None = None
+    workers: int | None = None
+    max_workers: int | None = None
+    memory: str | None = None
+    scheduler: str | None = None
+    scheduler_file: str | None = None
+    tls_ca_file: str | None = None
+    tls_cert: str | None = None
+    tls_key: str | None = None
+    jobs: int = 1
+    max_jobs: int | None = None
+    cores: int = 1
+    walltime: str = "01:00:00"
+    queue: str | None = None
+    account: str | None = None
+    interface: str | None = None
+    python: str | None = None
+    prologue: list[str] | None = None
+    directives: list[str] | None = None
+    shared_folder: str = "."
+
+    @property
+    def worker_bytes(self) -> int | None:
+        return None if self.memory is None else parse_bytes(self.memory) // self.cores
+
+
+def _check_value(name: str, value: Any) -> None:
+    hint = next(str(field.type) for field in fields(ClusterSpec) if field.name == name)
+    if "int" in hint:
+        good, wanted = (
+            type(value) is int and value >= (name not in ("workers", "jobs")),
+            "a whole number",
+        )
+    elif "list" in hint:
+        good, wanted = (
+            isinstance(value, list) and all(isinstance(line, str) for line in value),
+            "a list of strings",
+        )
+    else:
+        good, wanted = (
+            isinstance(value, str),
+            {"memory": 'a size such as "4GB"', "wait": 'a time such as "10 minutes"'}.get(
+                name, "a string"
+            ),
+        )
+    try:
+        if good and name in ("memory", "wait"):
+            (parse_bytes if name == "memory" else parse_timedelta)(value)
+    except (ValueError, KeyError, IndexError):
+        good = False
+    if not good:
+        raise InputError(f"The cluster's {name} is {value!r}. It must be {wanted}.")
+
+
+def cluster_spec(settings: dict[str, Any]) -> ClusterSpec:
+    """Without a `kind`, it follows from the keys that are given."""
+    settings = dict(settings)
+    remote = settings.keys() & {"scheduler", "scheduler_file"}
+    kind = settings.pop(
+        "kind", "existing" if remote else "local" if "workers" in settings else "threads"
+    )
+    if kind not in tuple(_KEYS):
+        raise InputError(f"The cluster's kind is {kind!r}. It must be one of {', '.join(_KEYS)}.")
+    for name, value in settings.items():
+        if name not in _KEYS[kind]:
+            takes = ", ".join(_KEYS[kind]) or "no settings: give a scheduler or a number of workers"
+            raise InputError(
+                f"{name} does not apply to a cluster of kind {kind!r}, which takes {takes}."
+            )
+        _check_value(name, value)
+    spec = ClusterSpec(kind, **settings)
+    least, most = (
+        (spec.jobs, spec.max_jobs) if kind == "slurm" else (spec.workers, spec.max_workers)
+    )
+    problems = {
+        "An existing cluster needs one of scheduler and scheduler_file.": kind == "existing"
+        and len(remote) != 1,
+        "TLS needs the authority's file and a certificate: give tls_ca_file and tls_cert.": settings.keys()
+        & _TLS
+        and not (spec.tls_ca_file and spec.tls_cert),
+        'A Slurm cluster needs the memory of each job, such as memory = "8GB".': kind == "slurm"
+        and not spec.memory,
+        "The cluster would have no workers. Raise their number, or their maximum.": (
+            least == 0 and not most
+        )
+        or (most and (least or 0) > most),
+    }
+    for message, present in problems.items():
+        if present:
+            raise InputError(message)
+    return spec
