@@ -147,7 +147,7 @@ def _weights(commands: Any) -> None:
         parser,
         {
             "min-ess": "the best balance that keeps this share of effective sample size",
-            "max-weight": "the cap on the ratio (default 1000)",
+            "max-weight": "the cap on the ratio: a number, auto or none",
             "members": "of ensemble-kmm (default: 20, or fewer for a small target); 'none' for one a chunk",
             "bandwidth": "a number, auto or median",
             "alpha": "the penalty's strength, or auto",

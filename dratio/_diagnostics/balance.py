@@ -1,12 +1,11 @@
 """How far the source is from the target, before and after weighting."""
 
-from functools import partial
-
 import numpy as np
 
 from dratio._diagnostics.evidence import CHECK_ROWS, Evidence, effective_size
 from dratio._kernels import lowrank
 from dratio._kernels.tiles import Kernel
+from dratio._methods import penalised
 from dratio._records import Array, Block
 from dratio._solvers import dual
 
@@ -61,15 +60,9 @@ def frontier(evidence: Evidence) -> tuple[Array, Array]:
     source: Block = discrepancy.source
     target = evidence.target.sample(CHECK_ROWS)
     features = lowrank.random_pivots(kernel, source.rows, 300, np.random.default_rng(0))
-    design = np.vstack([features.of(source.rows), np.ones(source.size)])
-    moments = np.append(features.whiten(features.basis.sums(target.rows, target.shares())), 1.0)
-    link, x, points = dual.Link("entropy", 1000.0), np.zeros(len(design)), []
-    for alpha in 10 ** np.arange(1, -5.1, -0.25):
-        ridge = np.append(np.full(features.rank, alpha), 0.0)
-        x, _ = dual.newton(
-            partial(dual.sums, design, source.shares(), link), moments, ridge, x, 30, 1e-8
-        )
-        weights = source.shares() * link.ratio(x @ design)
+    link, values, points = dual.Link("entropy", 1000.0), features.of(source.rows), []
+    for x in penalised.path(features, link, 10 ** np.arange(1, -5.1, -0.25), source, target):
+        weights = source.shares() * link.ratio(x[:-1] @ values + x[-1])
         points.append((effective_size(weights) / source.size, discrepancy(weights / weights.sum())))
     sizes, distances = np.array(points).T
     return sizes, distances

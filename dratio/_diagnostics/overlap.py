@@ -78,7 +78,9 @@ def measure(evidence: Evidence, scale: Array | None) -> Overlap:
     source, target = evidence.source.sample(), evidence.target.sample()
     near_source, near_target = (block.take(slice(CHECK_ROWS)) for block in (source, target))
     least = min(max(_EXPECTED_ROWS / near_source.size, 5 / near_target.size), 0.7)
-    outside, guilty, off_range = _by_column(source, target, least)
+    # Among very many columns, an ordinary shift pushes a few past any fixed limit.
+    stricter = max(1.0, (1 + np.log10(source.rows.shape[1])) / 2)
+    outside, guilty, off_range = _by_column(source, target, min(least * stricter, 0.7))
     stranded, apart = _by_neighbours(near_source, near_target, scale, least)
     probed = target.take(slice(len(stranded))).shares()
     extra = float(probed @ (stranded & ~off_range[: len(stranded)]))

@@ -23,7 +23,7 @@ from dratio._kernels.scales import spreads
 from dratio._kernels.tiles import stack
 from dratio._methods import held_out
 from dratio._methods.ratios import Blend, Odds, Standardised
-from dratio._methods.sampling import assign, row_numbers
+from dratio._methods.sampling import assign, fingerprints, row_numbers
 from dratio._records import Array, Block, Matrix
 
 
@@ -37,18 +37,28 @@ class _ModelOdds:
     def __call__(self, rows: Matrix) -> Array:
         if not hasattr(self.model, "predict_proba"):
             return np.exp(np.clip(self.model.decision_function(rows), -100, 100)) / self.prior
-        chances = np.clip(self.model.predict_proba(rows), 1e-6, 1.0)
+        floor = 1e-3 * np.array([1, self.prior]) / (1 + self.prior)  # Trees can give exactly 0.
+        chances = np.maximum(self.model.predict_proba(rows), floor)
         return chances[:, 1] / chances[:, 0] / self.prior
 
 
-def _cross_fitted(shared: tuple[Standardised, int], block: Block) -> list[Array]:
-    """Each row's odds from the model that did not see it."""
+def _cross_fitted(shared: tuple[Standardised, int], block: Block) -> list[tuple[Array, Array]]:
+    """Each row's odds from the model that did not see it, and the row's fingerprint."""
     blend, seed = shared
     models = blend.function.functions
     fold, out = assign(row_numbers(block), len(models), seed), np.empty(block.size)
     for k in np.unique(fold):
         out[fold == k] = models[k](blend.inputs(block.rows[fold == k]))
-    return [out]
+    return [(out, fingerprints(block.rows))]
+
+
+def _source_ratio(problem: Problem, function: Standardised) -> Array:
+    """Copies of a row can fall in different folds. They share the mean of their odds."""
+    step = Pass("ratio", _cross_fitted, join, (function, problem.seed))
+    parts = run(problem.source.blocks, step, light=True)[0]
+    odds, prints = map(np.concatenate, zip(*parts, strict=True))
+    group = np.unique(prints, return_inverse=True)[1]
+    return (np.bincount(group, odds) / np.bincount(group))[group]
 
 
 class ClassifierRatio(RatioEstimator):
@@ -135,13 +145,7 @@ class ClassifierRatio(RatioEstimator):
             else (data.fitted(self.classifier, problem.seed), {})
         )
         function = replace(scaler, function=Blend(tuple(models), np.full(self.cv, 1 / self.cv)))
-        ratio = np.concatenate(
-            run(
-                problem.source.blocks,
-                Pass("ratio", _cross_fitted, join, (function, problem.seed)),
-                light=True,
-            )[0]
-        )
+        ratio = _source_ratio(problem, function)
         return functional.normalised(problem, function, self.max_weight, {}, path, ratio)
 
 

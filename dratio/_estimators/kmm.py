@@ -10,7 +10,7 @@ from dratio._estimators.base import Estimate, RatioEstimator
 from dratio._estimators.problem import Problem
 from dratio._kernels.tiles import KERNELS
 
-_PAPER = {"bandwidth": "median", "penalty": None, "mean_tol": "paper", "scale": None, "rank": None}
+_PAPER = {"bandwidth": "median", "penalty": None, "max_weight": 1000.0, "mean_tol": "paper", "scale": None, "rank": None}
 
 
 class KMM(RatioEstimator):
@@ -31,8 +31,9 @@ class KMM(RatioEstimator):
     penalty : "auto", "entropy", "l2" or None
         w log w - w, or (w - 1)^2 / 2. "auto" is "entropy", or "l2" if the solver is OSQP.
     alpha : "auto" or float
-    max_weight : float or None
-        The cap on the ratio.
+    max_weight : "auto", float or None
+        The cap on the ratio. "auto" is 1,000, but when alpha is tuned it also holds a lone
+        largest weight to 1.5 times the next.
     mean_tol : float or "paper"
         "paper" is 1 - 1/sqrt(n).
     scale : "auto", "range", "std", "robust", "shift", None or one divisor for each feature
@@ -53,7 +54,7 @@ class KMM(RatioEstimator):
     ----------
     weights_, ratio_ : ndarray
         The ratio times the design weights, and the ratio alone.
-    bandwidth_, alpha_, penalty_, scale_, scaling_, rank_, mean_tol_
+    bandwidth_, alpha_, max_weight_, penalty_, scale_, scaling_, rank_, mean_tol_
         What was resolved.
     diagnostics_ : xarray.Dataset
 
@@ -73,7 +74,7 @@ class KMM(RatioEstimator):
         bandwidth: float | str = "auto",
         penalty: str | None = "auto",
         alpha: float | str | None = "auto",
-        max_weight: float | None = 1000.0,
+        max_weight: float | str | None = "auto",
         mean_tol: float | str = 0.0,
         scale: Any = "auto",
         rank: int | str | None = "auto",
@@ -149,16 +150,14 @@ class KMM(RatioEstimator):
         return 1
 
     def _fit_settings(self) -> kmm_fit.Settings:
-        settings = {name: getattr(self, name) for name in kmm_fit.Settings.__dataclass_fields__}
-        penalty = {"auto": "l2" if self.solver == "osqp" else "entropy"}.get(
-            self.penalty or "", self.penalty
-        )
-        plain = {
-            "penalty": penalty,
-            "max_weight": options.cap(self.max_weight),
-            "dtype": options.dtype_name(self.dtype),
-        }
-        return kmm_fit.Settings(**(settings | plain))
+        settings = self.get_params()
+        if self.penalty == "auto":
+            settings["penalty"] = "l2" if self.solver == "osqp" else "entropy"
+        aims = self.min_ess or not options.is_one_of(self.match_means, (False, None))
+        settings["guard_spikes"] = self.max_weight == self.alpha == "auto" and not aims
+        settings["max_weight"] = options.cap(self.max_weight)
+        settings["dtype"] = options.dtype_name(self.dtype)
+        return kmm_fit.Settings(*(settings[name] for name in kmm_fit.Settings.__dataclass_fields__))
 
     def _estimate(self, problem: Problem) -> Estimate:
         return kmm_fit.fit(
@@ -168,8 +167,8 @@ class KMM(RatioEstimator):
     def _tuned(self, problem: Problem) -> dict[str, Any]:
         if self.penalty is None:
             return {}
-        choice = kmm_fit.tune(self._fit_settings(), problem)
-        tuned = {"bandwidth": choice.kernel.bandwidth, "scale": choice.kernel.scale}
+        choice, cap = kmm_fit.tune(self._fit_settings(), problem)
+        tuned = {"bandwidth": choice.kernel.bandwidth, "scale": choice.kernel.scale, "max_weight": cap}
         return tuned if self.min_ess else tuned | {"alpha": choice.alpha}
 
 
@@ -197,7 +196,7 @@ class EnsembleKMM(KMM):
         bandwidth: float | str = "auto",
         penalty: str | None = "auto",
         alpha: float | str | None = "auto",
-        max_weight: float | None = 1000.0,
+        max_weight: float | str | None = "auto",
         mean_tol: float | str = 0.0,
         scale: Any = "auto",
         rank: int | str | None = "auto",

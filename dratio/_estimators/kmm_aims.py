@@ -13,6 +13,7 @@ from dratio._engine.threads import parallel_map
 from dratio._errors import InputError
 from dratio._estimators.problem import Problem, Side
 from dratio._kernels.lowrank import Features
+from dratio._kernels.scales import limits
 from dratio._methods import members, penalised
 from dratio._methods.members import Fusion, TargetSums
 from dratio._methods.penalised import Design, Penalised, Prepared
@@ -81,6 +82,11 @@ def _refuse_unmet(shared: Prepared, problem: Problem, means: Array) -> None:
     matched = shared.problem.design.matched
     gaps = penalised.unmet_means(shared, means) if len(matched) else np.zeros(0)
     if (gaps > 1e-4).any():
+        # A mean beyond its column's range drags the others off too, but only it is to blame.
+        low, high = limits(problem.source.sample().rows[:, matched])
+        center = shared.problem.design.center
+        if (beyond := (gaps > 1e-4) & ((center < low) | (center > high))).any():
+            gaps = 1.0 * beyond
         names = problem.encoding.features()
         worst = [
             names[matched[i]] for i in np.argsort(-gaps) if gaps[i] > max(1e-4, gaps.max() / 20)

@@ -16,7 +16,7 @@ from dratio._engine.threads import parallel_map
 from dratio._errors import InputError, SolverError
 from dratio._estimators import kmm_aims, options
 from dratio._estimators.base import Estimate
-from dratio._estimators.problem import Problem
+from dratio._estimators.problem import SAMPLE_ROWS, Problem
 from dratio._kernels import lowrank
 from dratio._kernels.scales import median_distance
 from dratio._kernels.tiles import Basis, Kernel, stack
@@ -40,6 +40,7 @@ class Settings:
     penalty: Any
     alpha: Any
     max_weight: float
+    guard_spikes: bool
     mean_tol: Any
     scale: Any
     rank: Any
@@ -119,10 +120,11 @@ def _fit_plain(settings: Settings, problem: Problem, count: int | None) -> tuple
         "scaling": scaling,
         "rank": basis.size,
     }
-    return replace(fusion, ratio=ratio, variance=variance), Estimate(ratio, None, resolved)
+    return replace(fusion, ratio=ratio, variance=variance), Estimate(ratio, None, resolved, {}, settings.max_weight)
 
 
-def tune(settings: Settings, problem: Problem) -> tuning.Choice:
+def tune(settings: Settings, problem: Problem) -> tuple[tuning.Choice, float]:
+    """The kernel and alpha, and the cap on the ratio."""
     source, target = problem.source.sample(), problem.target.sample()
     scalings = options.scalings(
         settings.scale, settings.bandwidth, source, target, held_out.SCALINGS
@@ -135,7 +137,10 @@ def tune(settings: Settings, problem: Problem) -> tuning.Choice:
     tuner = tuning.Tuner(
         source, target, scalings, settings.kernel, link, bandwidth, alpha, problem.seed
     )
-    return tuner.choose(problem.noise(), parallel_map)
+    choice = tuner.choose(problem.noise(), parallel_map)
+    # Only a sample that is the whole source can show which of its rows stands alone.
+    guarded = settings.guard_spikes and choice.trials and problem.source.rows <= SAMPLE_ROWS
+    return choice, tuner.spike_cap(choice) if guarded else settings.max_weight
 
 
 def _features(rank: Any, kernel: Kernel, problem: Problem) -> tuple[lowrank.Features, float]:
@@ -176,11 +181,11 @@ def _fit_penalised(
     n = problem.source.rows
     if settings.rank != "auto":
         _require_dense(min(settings.rank or n, n), 'Use rank="auto", or a lower rank.')
-    choice = tune(settings, problem)
+    choice, cap = tune(settings, problem)
     features, error = _features(settings.rank, choice.kernel, problem)
     design = kmm_aims.design(features, settings.match_means, problem)
     dtype = problem.precision(settings.dtype, features.rank)
-    link = Link(settings.penalty, settings.max_weight)
+    link = Link(settings.penalty, cap)
     posed = penalised.Penalised(
         design, link, choice.alpha, settings.mean_tol, settings.solver, settings.max_iter, dtype
     )
@@ -218,7 +223,7 @@ def _fit_penalised(
     }
     diagnostics = {"rank_error": error, **_tuning_path(choice.trials)}
     return fusion, Estimate(
-        fusion.ratio, penalised.fitted_ratio(posed, fusion), resolved, diagnostics
+        fusion.ratio, penalised.fitted_ratio(posed, fusion), resolved, diagnostics, cap
     )
 
 
@@ -267,15 +272,8 @@ def fit(settings: Settings, problem: Problem, count: int | None, ensemble: bool)
     _require_solved(fusion, count)
     if count is None:
         problem.warn_if_sorted()
-    resolved = {
-        "penalty": settings.penalty,
-        "mean_tol": float(settings.mean_tol),
-        **estimate.resolved,
-    }
-    return Estimate(
-        np.minimum(estimate.ratio, settings.max_weight),
-        estimate.function,
-        resolved | ({"n_members": len(fusion.reports)} if ensemble else {}),
-        estimate.diagnostics | _member_diagnostics(fusion, settings.max_weight, ensemble),
-        settings.max_weight,
-    )
+    cap, resolved = estimate.cap, dict(estimate.resolved)
+    resolved |= {"penalty": settings.penalty, "mean_tol": float(settings.mean_tol), "max_weight": cap}
+    resolved |= {"n_members": len(fusion.reports)} if ensemble else {}
+    diagnostics = estimate.diagnostics | _member_diagnostics(fusion, cap, ensemble)
+    return Estimate(np.minimum(estimate.ratio, cap), estimate.function, resolved, diagnostics, cap)

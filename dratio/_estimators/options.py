@@ -86,8 +86,8 @@ def seed(random_state: Any) -> int:
 def cap(max_weight: Any) -> float:
     if max_weight is None or (isinstance(max_weight, float) and max_weight == np.inf):
         return np.inf
-    number("max_weight", max_weight, None)
-    return float(max_weight)
+    number("max_weight", max_weight, "auto", None)
+    return 1000.0 if isinstance(max_weight, str) else float(max_weight)
 
 
 def require_feasible(max_weight: Any, mean_tol: float) -> None:

@@ -18,7 +18,7 @@ from dratio._tables.encoding import Encoding
 class Stored(BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.input_tags.one_d_array = True
+        tags.input_tags.sparse = True
         return tags
 
     def _keep(self, encoding: Encoding, public: dict[str, Any], **private: Any) -> None:

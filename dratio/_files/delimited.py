@@ -176,7 +176,7 @@ class _Reader:
                     column_names=fields, use_threads=False, block_size=len(data) + 1
                 ),
                 arrow_csv.ParseOptions(
-                    self.separator, newlines_in_values=True, invalid_row_handler=on_ragged
+                    delimiter=self.separator, newlines_in_values=True, invalid_row_handler=on_ragged
                 ),
                 arrow_csv.ConvertOptions(
                     column_types=dict.fromkeys(fields, pa.string()),

@@ -1,8 +1,8 @@
 """Penalised kernel mean matching, for a source in memory or in blocks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Protocol
 
 import numpy as np
@@ -233,6 +233,20 @@ def fitted_ratio(problem: Penalised, fusion: Fusion) -> KmmRatio:
     xs = np.column_stack([report.coefficients for report in fusion.reports])  # type: ignore[misc]
     shares = np.array([report.mass for report in fusion.reports]) / fusion.mass
     return KmmRatio(problem.design, problem.link, problem.design.coefficients(xs), shares)
+
+
+def path(
+    features: Features, link: dual.Link, alphas: Array, source: Block, target: Block
+) -> Iterator[Array]:
+    """Rough solutions for two small samples at each alpha, each started from the one before."""
+    design = np.vstack([features.of(source.rows), np.ones(source.size)])
+    means = features.basis.sums(target.rows, target.shares(), "float64")
+    moments, x = np.append(features.whiten(means), 1.0), np.zeros(len(design))
+    sums_at = partial(dual.sums, design, source.shares(), link)
+    for alpha in alphas:
+        ridge = np.append(np.full(features.rank, alpha), 0.0)
+        x, _ = dual.newton(sums_at, moments, ridge, x, 20, 1e-5)
+        yield x
 
 
 def unmet_means(shared: Prepared, kernel_means: Array) -> Array:

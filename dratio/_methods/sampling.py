@@ -1,5 +1,7 @@
 """Seeded choices of rows that depend on a row's number, and so not on the chunking."""
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 from scipy import sparse
@@ -9,15 +11,21 @@ from dratio._records import Array, Block, Matrix
 
 
 @njit(cache=True, nogil=True)
+def _mix(z: Any) -> Any:
+    """The SplitMix64 mixer."""
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return z ^ (z >> np.uint64(31))
+
+
+@njit(cache=True, nogil=True)
 def uniforms(numbers: Array, seed: int) -> Array:
-    """A value in [0, 1) for each number, by the SplitMix64 mixer."""
+    """A value in [0, 1) for each number."""
     out = np.empty(len(numbers))
     base = np.uint64(seed + 1) * np.uint64(0xD1342543DE82EF95)
     for i in range(len(numbers)):
-        z = base + np.uint64(numbers[i]) * np.uint64(0x9E3779B97F4A7C15)
-        z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-        z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-        out[i] = np.int64((z ^ (z >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
+        z = _mix(base + np.uint64(numbers[i]) * np.uint64(0x9E3779B97F4A7C15))
+        out[i] = np.int64(z >> np.uint64(11)) * 2.0**-53
     return out
 
 
@@ -31,20 +39,37 @@ def assign(numbers: Array, groups: int, seed: int) -> Array:
     return (numbers + turns) % groups
 
 
+def fingerprints(rows: Matrix) -> Array:
+    """A 64-bit hash of each row's values, the same whether the rows are sparse or dense."""
+    if not sparse.issparse(rows):
+        return _hash_dense(np.add(rows, 0.0, order="C").view(np.uint64))  # -0.0 + 0.0 is 0.0.
+    terms = _hash_cells((rows.data + 0.0).view(np.uint64), rows.indices.astype(np.int64))
+    return np.diff(np.append(np.uint64(0), np.cumsum(terms))[rows.indptr])
+
+
+@njit(cache=True, nogil=True)
+def _hash_cell(bits: Any, column: int) -> Any:
+    return _mix(_mix(bits) * np.uint64(2 * column + 1))  # A zero gives 0.
+
+
+@njit(cache=True, nogil=True)
+def _hash_cells(bits: Array, columns: Array) -> Array:
+    return np.array([_hash_cell(bits[i], columns[i]) for i in range(len(bits))], np.uint64)
+
+
+@njit(cache=True, nogil=True)
+def _hash_dense(bits: Array) -> Array:
+    out = np.zeros(len(bits), np.uint64)
+    for i in range(len(bits)):
+        for column in range(bits.shape[1]):
+            out[i] += _hash_cell(bits[i, column], column)
+    return out
+
+
 def distinct(rows: Matrix) -> tuple[Array, Array]:
-    """The first position of each distinct row, and each row's place among those."""
-    if sparse.issparse(rows):
-        cuts = rows.indptr[1:-1]
-        pairs = zip(np.split(rows.indices, cuts), np.split(rows.data, cuts), strict=True)
-        keys = [
-            columns[values != 0].tobytes() + values[values != 0].tobytes()
-            for columns, values in pairs
-        ]
-    else:
-        keys = list(map(np.ndarray.tobytes, rows + 0.0))  # Adding 0.0 removes the sign of -0.0.
-    places: dict[bytes, int] = {}
-    group = np.array([places.setdefault(key, len(places)) for key in keys])
-    return np.unique(group, return_index=True)[1], group
+    """The first position of each distinct row, in order, and each row's place among those."""
+    _, firsts, group = np.unique(fingerprints(rows), return_index=True, return_inverse=True)
+    return np.sort(firsts), np.argsort(np.argsort(firsts))[group]
 
 
 def spaced(block: Block, limit: int) -> Block:

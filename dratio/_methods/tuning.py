@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from dratio._kernels import lowrank
 from dratio._kernels.scales import median_distance
 from dratio._kernels.tiles import Kernel, stack
-from dratio._methods import held_out
+from dratio._methods import held_out, penalised
 from dratio._records import Array, Block, Map, record
 from dratio._solvers import dual
 
@@ -73,25 +72,36 @@ class Tuner:
         )
         return Kernel(self.kernel, median * 2.0**doublings, scale)
 
-    def _fold(self, kernel: Kernel, alphas: Array, sources: Any, targets: Any) -> Iterator[float]:
-        """Yield one fold's loss at each alpha, each solve starting from the one before."""
-        (source, source_out), (target, target_out) = sources, targets
+    def _path(
+        self, kernel: Kernel, alphas: Array, source: Block, target: Block, *queries: Block
+    ) -> Iterator[list[Array]]:
+        """Yield the ratio at the queries for each alpha, each solve starting from the one before."""
         if source.size <= _EXACT_ROWS:
             features = lowrank.exact(kernel, source.rows, 1e-7)
         else:
             pool = stack([source.rows[:1500], target.rows[:500]])
             features = lowrank.random_pivots(kernel, pool, _RANK, np.random.default_rng(self.seed))
-        design = np.vstack([features.of(source.rows), np.ones(source.size)])
-        means = features.basis.sums(target.rows, target.shares(), "float64")
-        moments, x = np.append(features.whiten(means), 1.0), np.zeros(len(design))
-        held = [features.basis.matrix(block.rows) for block in (source_out, target_out)]
-        sums_at = partial(dual.sums, design, source.shares(), self.link)
-        for alpha in alphas:
-            ridge = np.append(np.full(features.rank, alpha), 0.0)
-            x, _ = dual.newton(sums_at, moments, ridge, x, 20, 1e-5)
+        values = [features.basis.matrix(block.rows) for block in queries]
+        for x in penalised.path(features, self.link, alphas, source, target):
             weights = features.coefficients(x[:-1])
-            at_source, at_target = (self.link.ratio(weights @ values + x[-1]) for values in held)
-            yield held_out.loss(at_source, source_out, at_target, target_out)
+            yield [self.link.ratio(weights @ at + x[-1]) for at in values]
+
+    def _fold(self, kernel: Kernel, alphas: Array, sources: Any, targets: Any) -> Iterator[float]:
+        (source, source_out), (target, target_out) = sources, targets
+        for ratios in self._path(kernel, alphas, source, target, source_out, target_out):
+            yield held_out.loss(ratios[0], source_out, ratios[1], target_out)
+
+    def spike_cap(self, choice: Choice) -> float:
+        """A cap for a largest weight that stands far above all others, or else the link's own.
+
+        Such a row has taken the mass of a whole region in which it is the only source row. Held-out
+        rows cannot show this, and the weight is as uncertain as it is large.
+        """
+        alphas = np.array([choice.alpha])
+        ((ratio,),) = self._path(choice.kernel, alphas, self.source, self.target, self.source)
+        second, first = np.sort(ratio)[-2:]
+        cap = max(1.5 * float(second), 3.0)
+        return float(f"{cap:.2g}") if first > cap else self.link.cap
 
     def _trial(self, where: tuple[str, int]) -> Trial:
         scaling, doublings = where
@@ -136,7 +146,7 @@ class Tuner:
 
     def _bar(self) -> float:
         """The loss to beat before a shift is believed."""
-        return held_out.NO_SHIFT - held_out.noise(self.source, self.target) / 2
+        return held_out.NO_SHIFT - held_out.noise(self.source, self.target)
 
     def choose(self, whole_noise: float, map_: Map = map) -> Choice:
         """`whole_noise` is 1/n + 1/m for the whole data, which can bear a smaller alpha."""

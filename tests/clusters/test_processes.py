@@ -1,0 +1,80 @@
+import json
+import signal
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from distributed import Security
+
+from tests.clusters.processes import completed, free_port, started, until, write_inputs
+
+WEIGHTS = ("dratio", "weights", "source.npy", "target", "-o", "w.npy")
+
+
+@pytest.fixture(autouse=True)
+def _in_a_new_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def write_keys(name):
+    made = Security.temporary()
+    Path(f"{name}.pem").write_text(made.tls_ca_file)
+    Path(f"{name}.key").write_text(made.tls_client_key)
+    return "--tls-ca-file", "ours.pem", "--tls-cert", f"{name}.pem", "--tls-key", f"{name}.key"
+
+
+def test_a_tls_cluster_serves_only_clients_with_its_certificate(tmp_path):
+    wanted, ours, theirs = write_inputs(tmp_path), write_keys("ours"), write_keys("theirs")
+    private = "--host", "127.0.0.1", "--protocol", "tls", "--no-dashboard", "--dashboard-address", "127.0.0.1:0", "--scheduler-file", "s.json"
+    with started("dask", "scheduler", "--port", free_port(), *private, *ours), started("dask", "worker", "--nthreads", 1, *private, *ours):
+        until(lambda: Path("s.json").exists() and Path("s.json").read_text().strip().endswith("}"))
+        address = {"DASK_SCHEDULER_ADDRESS": json.loads(Path("s.json").read_text())["address"]}
+        done = completed(*WEIGHTS, *ours, env=address)
+        assert done.returncode == 0, done.stderr
+        np.testing.assert_allclose(np.load("w.npy"), wanted, rtol=1e-6)
+        for keys in ((), theirs):
+            refused = completed(*WEIGHTS, "--scheduler-file", "s.json", *keys, env={"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "3s"})
+            assert refused.returncode == 4 and "Cannot reach" in refused.stderr and "Traceback" not in refused.stderr
+
+
+def test_an_unreachable_scheduler(tmp_path, cli, monkeypatch):
+    write_inputs(tmp_path)
+    monkeypatch.setenv("DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT", "1s")
+    code, _, err = cli(*WEIGHTS[1:], "--scheduler", f"tcp://127.0.0.1:{free_port()}")
+    assert code == 4 and "Cannot reach the scheduler at tcp://127.0.0.1" in err
+
+
+def saved_parts():
+    return len(list(Path("saved").glob("*/*.part")))
+
+
+def test_a_killed_client_resumes(tmp_path, cli):
+    wanted = write_inputs(tmp_path, 300)
+    with started(*WEIGHTS, "--checkpoint", "saved") as client:
+        until(lambda: saved_parts() > 40)
+        client.kill()
+    finished = saved_parts()
+    assert not Path("w.npy").exists()
+    code, out, _ = cli(*WEIGHTS[1:], "--checkpoint", "saved", "--json")
+    assert code == 0 and json.loads(out)["chunks_reused"] == finished < saved_parts()
+    np.testing.assert_allclose(np.load("w.npy"), wanted, rtol=1e-6)
+    assert "differs in alpha" in cli(*WEIGHTS[1:], "--checkpoint", "saved", "--alpha", 1)[2]
+    np.save("target/0.npy", np.zeros((100, 3)))
+    assert "differs in the target files" in cli(*WEIGHTS[1:], "--checkpoint", "saved")[2]
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_leaves_no_worker_and_no_output(tmp_path, stop):
+    write_inputs(tmp_path, 300)
+    with started(*WEIGHTS, "--checkpoint", "saved", "--workers", 2, stderr=subprocess.PIPE) as client:
+        until(lambda: saved_parts() > 10)
+        family = [parent := psutil.Process(client.pid), *parent.children(recursive=True)]
+        listening = {c.laddr.ip for member in family for c in member.net_connections() if c.status == "LISTEN"}
+        client.send_signal(stop)
+        err = client.communicate(timeout=60)[1]
+    assert listening == {"127.0.0.1"} and len(family) > 2
+    assert client.returncode == 130 and "Traceback" not in err
+    until(lambda: not any(member.is_running() and member.status() != "zombie" for member in family), 20)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["saved", "source.npy", "target"]

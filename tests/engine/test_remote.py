@@ -1,0 +1,115 @@
+"""Faults of a cluster. Each run must end with the weights of an undisturbed one."""
+
+import os
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+
+import dratio
+from tests import oracles
+from tests.clusters.processes import until
+
+SOURCE, TARGET, _ = oracles.shifted(80, 2400, 6)
+CHUNKED = da.from_array(TARGET, (100, 6))
+
+
+def weights(target=CHUNKED):
+    return dratio.EnsembleKMM.paper().fit(SOURCE, X_target=target).weights_
+
+
+@pytest.fixture(scope="module")
+def undisturbed():
+    with dask.config.set(scheduler="threads"):
+        return weights()
+
+
+class HeldRun:
+    """A fit in the background whose chunks, after the first few, wait until they are let go."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+        def gate(block, block_id=None):
+            Path(folder, f"{block_id[0]}-{os.getpid()}.started").touch()
+            deadline = time.monotonic() + 120
+            while len(list(folder.glob("*.started"))) > 4 and not (folder / "go").exists() and time.monotonic() < deadline:
+                time.sleep(0.02)
+            return block
+
+        self.future = ThreadPoolExecutor(1).submit(weights, CHUNKED.map_blocks(gate, meta=TARGET[:0]))
+
+    def processes(self):
+        return [int(path.stem.split("-")[1]) for path in self.folder.glob("*.started")]
+
+    def midway(self):
+        until(lambda: len(self.processes()) > 4 or self.future.done())
+        return self
+
+    def finish(self):
+        (self.folder / "go").touch()
+        return self.future.result(120)
+
+
+def test_a_cluster_gives_the_results_of_threads(make_cluster):
+    models = [dratio.KMM(), dratio.EnsembleKMM(), dratio.KMM.paper(), dratio.EnsembleKMM.paper(n_members=5), dratio.Ensemble(dratio.ULSIF())]
+
+    def results():
+        found = [model.fit(SOURCE, X_target=CHUNKED).weights_ for model in models]
+        return np.concatenate([*found, models[0].predict(CHUNKED), dratio.SparseKDE(10).fit(CHUNKED).weights_])
+
+    local = results()
+    client = make_cluster()
+    np.testing.assert_allclose(results(), local, atol=1e-8)
+    assert all(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
+    with pytest.raises(dratio.InputError, match="chunk 23"):
+        weights(da.concatenate([CHUNKED[:-100], CHUNKED[-100:] * np.nan]))
+
+
+@pytest.mark.parametrize("workers", [2, 1], ids=["a worker", "the only holder of the Gram matrix"])
+def test_a_killed_worker(workers, make_cluster, tmp_path, undisturbed):
+    client = make_cluster(workers)
+    run = HeldRun(tmp_path).midway()
+    (holders,) = [who for key, who in client.who_has().items() if "dratio_shared" in str(key)]
+    os.kill(client.run(os.getpid, workers=holders[:1]).popitem()[1], signal.SIGKILL)
+    assert workers == 2 or len(holders) == 1
+    np.testing.assert_allclose(run.finish(), undisturbed, atol=1e-9)
+
+
+def test_no_workers_at_first_then_a_late_one_then_all_replaced(make_cluster, tmp_path, undisturbed):
+    client = make_cluster(0)
+    run = HeldRun(tmp_path)
+    until(lambda: client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)))
+    client.cluster.scale(1)
+    run.midway()
+    client.cluster.scale(2)
+    until(lambda: len(set(run.processes())) == 2)
+    first = set(run.processes())
+    for process in first:
+        os.kill(process, signal.SIGKILL)
+    np.testing.assert_allclose(run.finish(), undisturbed, atol=1e-9)
+    assert set(run.processes()) - first
+
+
+def test_workers_that_never_come(make_cluster):
+    make_cluster(0)
+    with dask.config.set({"dratio.worker-timeout": "1s"}), pytest.raises(dratio.ClusterError, match="no workers for 1 s"):
+        weights()
+
+
+def test_workers_that_cannot_do_the_job(make_cluster):
+    client = make_cluster(1, memory_limit="600MB")
+    client.run(exec, "import sys; sys.modules['dratio'] = None")
+    with pytest.raises(dratio.ClusterError, match=r"worker tcp://127.0.0.1.* cannot import dratio"):
+        weights()
+    client.run(exec, "import sys; del sys.modules['dratio']; import dratio; dratio.__version__ = '0.0.1'")
+    with pytest.raises(dratio.ClusterError, match=r"has dratio 0\.0\.1, and this process has"):
+        weights()
+    client.run(exec, f"import dratio; dratio.__version__ = {dratio.__version__!r}")
+    with pytest.raises(dratio.ClusterError, match=r"needs about .* has 572.20 MiB"):
+        weights(da.zeros((10**8, 6), chunks=(10**7, 6)))
