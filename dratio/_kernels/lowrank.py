@@ -70,4 +70,5 @@ def random_pivots(
         left[draws[keep] if len(keep) else draws] = 0.0
         left[left <= tolerance] = 0.0
         chosen.extend(draws[keep])
-    return Features(kernel.at(points[chosen]), np.tril(factor[: len(chosen), chosen].T))
+    # In random order the factor can be very ill conditioned, which the greedy order mends.
+    return exact(kernel, points[chosen], tolerance / 10)

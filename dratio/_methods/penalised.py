@@ -240,9 +240,10 @@ def path(
 ) -> Iterator[Array]:
     """Rough solutions for two small samples at each alpha, each started from the one before."""
     design = np.vstack([features.of(source.rows), np.ones(source.size)])
-    means = features.basis.sums(target.rows, target.shares(), "float64")
+    means = features.basis.sums(target.rows, target.shares())
     moments, x = np.append(features.whiten(means), 1.0), np.zeros(len(design))
-    sums_at = partial(dual.sums, design, source.shares(), link)
+    rough = np.where(np.abs(design) > 1e-8, design, 0.0).astype(np.float32)  # No denormals
+    sums_at = partial(dual.sums, design, source.shares(), link, rough=rough)
     for alpha in alphas:
         ridge = np.append(np.full(features.rank, alpha), 0.0)
         x, _ = dual.newton(sums_at, moments, ridge, x, 20, 1e-5)

@@ -58,12 +58,16 @@ class Sums:
 SumsAt: TypeAlias = Callable[[Array, bool], Sums]
 
 
-def sums(features: Array, shares: Array, link: Link, x: Array, hessian: bool) -> Sums:
-    """`features` has a column for each source row."""
+def sums(
+    features: Array, shares: Array, link: Link, x: Array, hessian: bool, rough: Array | None = None
+) -> Sums:
+    """`features` has a column for each source row. A float32 copy, `rough`, speeds the Hessian."""
     value, ratio, curvature = link.terms(x @ features)
     square = None
     if hessian:
-        scaled = features * np.sqrt(shares * np.where(curvature > 1e-100, curvature, 0.0))
+        scaled = features if rough is None else rough
+        roots = np.sqrt(shares * np.where(curvature > 1e-14, curvature, 0.0))
+        scaled = scaled * roots.astype(scaled.dtype)
         square = scaled @ scaled.T
     return Sums(float(shares @ value), features @ (shares * ratio), square)
 
@@ -75,7 +79,7 @@ def add(a: Sums, b: Sums) -> Sums:
 
 def _factor(hessian: Array, ridge: Array, damping: float) -> tuple[Array, bool]:
     while True:
-        matrix = hessian.copy()
+        matrix = hessian.astype(np.float64)
         matrix.flat[:: len(ridge) + 1] += ridge + damping
         try:
             return np.linalg.cholesky(matrix.T).T, False
@@ -89,7 +93,7 @@ def newton(
     ridge: Array,
     start: Array,
     max_iter: int | None = None,
-    decrement: float = 1e-19,
+    decrement: float = 1e-18,
 ) -> tuple[Array, int]:
     """Return the last iterate and the number of steps. Stop at the given Newton decrement.
 
@@ -112,7 +116,7 @@ def newton(
         step = -cho_solve(factor, gradient, check_finite=False)
         gain = -float(gradient @ step)
         if hessian is None and gain > max(0.05 * previous, decrement):
-            if gain < 1e-17:
+            if 0.7 * previous < gain < 1e-13 and previous > 0:
                 return x, steps  # Only rounding is left.
             factor = _factor(evaluate(x, True)[2], ridge, damping)  # type: ignore[arg-type]
             step = -cho_solve(factor, gradient, check_finite=False)

@@ -1,0 +1,59 @@
+"""Other libraries' weights. skada changes scikit-learn's settings, so call it in its own process."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import LogisticRegressionCV
+from sklearn.model_selection import cross_val_predict
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+TARGET_ROWS = 3000
+"""The peers other than skada get this many target rows, as they are slow on more."""
+
+
+def _dense(rows: Any) -> np.ndarray:
+    return rows.toarray() if sparse.issparse(rows) else rows
+
+
+def skada(source: Any, target: Any) -> np.ndarray:
+    from skada import KMMReweightAdapter
+
+    domain = np.repeat([1, -2], [source.shape[0], target.shape[0]])
+    rows = np.vstack([_dense(source), _dense(target)])
+    return KMMReweightAdapter().fit(rows, sample_domain=domain).source_weights_
+
+
+def densratio(source: Any, target: Any) -> np.ndarray:
+    from densratio import densratio
+
+    np.random.seed(0)  # noqa: NPY002  It draws its centres from the global generator.
+    source, target = _dense(source), _dense(target[:TARGET_ROWS])
+    ratio = densratio(target, source, verbose=False).compute_density_ratio(source)
+    return ratio if ratio.sum() > 0 else np.ones(len(source))
+
+
+def _labelled(source: Any, target: Any) -> tuple[Any, np.ndarray]:
+    target = target[:TARGET_ROWS]
+    rows = sparse.vstack([source, target]).tocsr() if sparse.issparse(source) else np.vstack([source, target])
+    return rows, np.repeat([0, 1], [source.shape[0], target.shape[0]])
+
+
+def logistic(source: Any, target: Any) -> np.ndarray:
+    model = LogisticRegressionCV(Cs=np.logspace(-4, 2, 7), cv=3, scoring="neg_log_loss")
+    model = model if sparse.issparse(source) else make_pipeline(StandardScaler(), model)
+    return np.exp(model.fit(*_labelled(source, target)).decision_function(source))
+
+
+def boosting(source: Any, target: Any) -> np.ndarray:
+    """Cross-fitted and stopped early. Sparse text keeps its 500 commonest words."""
+    rows, labels = _labelled(source, target)
+    if sparse.issparse(rows):
+        rows = rows[:, np.argsort(-(rows != 0).sum(axis=0))[:500]].toarray()
+    model = HistGradientBoostingClassifier(max_depth=3, max_bins=32, early_stopping=True, random_state=0)
+    return np.exp(cross_val_predict(model, rows, labels, cv=3, method="decision_function")[labels == 0])
+
+
+ALL = {"skada": skada, "densratio": densratio, "logistic": logistic, "boosting": boosting}
