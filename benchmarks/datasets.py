@@ -23,13 +23,25 @@ def file(folder: Path | None, name: str) -> Path:
 def load(name: str, folder: Path | None) -> Any:
     """Without a folder, scikit-learn downloads the sets that it has."""
     if name == "CovType":
-        rows = np.load(file(folder, "covtype_random93k.npz"))["X"] if folder else datasets.fetch_covtype().data
+        rows = (
+            np.load(file(folder, "covtype_random93k.npz"))["X"]
+            if folder
+            else datasets.fetch_covtype().data
+        )
         return minmax_scale(rows[:50_000].astype(float))
     if name == "MNIST":
-        return (np.load(file(folder, "mnist.npz"))["X"] if folder else datasets.fetch_openml("mnist_784", as_frame=False).data) / 255
+        return (
+            np.load(file(folder, "mnist.npz"))["X"]
+            if folder
+            else datasets.fetch_openml("mnist_784", as_frame=False).data
+        ) / 255
     if name == "PIE":
         return np.load(file(folder, "pie_32x32.npz"))["X"] / 255
-    rows = sparse.load_npz(file(folder, "reuters21578_tfidf.npz")) if folder else datasets.fetch_rcv1().data[:9625]
+    rows = (
+        sparse.load_npz(file(folder, "reuters21578_tfidf.npz"))
+        if folder
+        else datasets.fetch_rcv1().data[:9625]
+    )
     return sparse.csr_array(rows, dtype=float)
 
 
@@ -43,9 +55,15 @@ def select(rows: Any, chance: np.ndarray, rng: np.random.Generator, n: int = 500
 def paper_split(name: str, folder: Path | None, seed: int) -> Split:
     """The paper's bias towards the mean, scaled so that it does not underflow."""
     rows = load(name, folder)
-    norms = rows.multiply(rows).sum(axis=1) if sparse.issparse(rows) else np.einsum("ij,ij->i", rows, rows)
+    norms = (
+        rows.multiply(rows).sum(axis=1)
+        if sparse.issparse(rows)
+        else np.einsum("ij,ij->i", rows, rows)
+    )
     squares = norms - 2 * (rows @ rows.mean(axis=0))
-    return select(rows, np.exp(-(squares - squares.min()) / squares.std()), np.random.default_rng(seed))
+    return select(
+        rows, np.exp(-(squares - squares.min()) / squares.std()), np.random.default_rng(seed)
+    )
 
 
 def gaussians(n: int, m: int, d: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:

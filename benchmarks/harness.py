@@ -13,7 +13,12 @@ from typing import Any
 import dask
 
 OUT = Path(__file__).parent / "out"
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "DASK_NUM_WORKERS")
+_THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "DASK_NUM_WORKERS",
+)
 
 
 def main(*sections: Callable[[Path | None], None]) -> None:

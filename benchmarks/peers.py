@@ -1,4 +1,4 @@
-"""Other libraries' weights. skada changes scikit-learn's settings, so call it in its own process."""
+"""Other libraries' weights. skada changes scikit-learn's settings, so it gets its own process."""
 
 from typing import Any
 
@@ -37,7 +37,11 @@ def densratio(source: Any, target: Any) -> np.ndarray:
 
 def _labelled(source: Any, target: Any) -> tuple[Any, np.ndarray]:
     target = target[:TARGET_ROWS]
-    rows = sparse.vstack([source, target]).tocsr() if sparse.issparse(source) else np.vstack([source, target])
+    rows = (
+        sparse.vstack([source, target]).tocsr()
+        if sparse.issparse(source)
+        else np.vstack([source, target])
+    )
     return rows, np.repeat([0, 1], [source.shape[0], target.shape[0]])
 
 
@@ -52,8 +56,12 @@ def boosting(source: Any, target: Any) -> np.ndarray:
     rows, labels = _labelled(source, target)
     if sparse.issparse(rows):
         rows = rows[:, np.argsort(-(rows != 0).sum(axis=0))[:500]].toarray()
-    model = HistGradientBoostingClassifier(max_depth=3, max_bins=32, early_stopping=True, random_state=0)
-    return np.exp(cross_val_predict(model, rows, labels, cv=3, method="decision_function")[labels == 0])
+    model = HistGradientBoostingClassifier(
+        max_depth=3, max_bins=32, early_stopping=True, random_state=0
+    )
+    return np.exp(
+        cross_val_predict(model, rows, labels, cv=3, method="decision_function")[labels == 0]
+    )
 
 
 ALL = {"skada": skada, "densratio": densratio, "logistic": logistic, "boosting": boosting}

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import pickle
 import tempfile
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -17,7 +18,7 @@ from distributed import Client, LocalCluster
 
 import dratio
 from benchmarks import datasets
-from benchmarks.harness import apart, main, peak_bytes, table, timed
+from benchmarks.harness import apart, main, peak_bytes, spread, table, timed
 
 CHUNK_ROWS = 500_000
 SOURCE = np.random.default_rng(0).random((500, 10))
@@ -29,19 +30,34 @@ def _chunk(rows: int, width: int, block_id: tuple[int, int] = (0, 0)) -> np.ndar
 
 def _cells(rows: int, width: int, block_id: tuple[int, int] = (0, 0)) -> np.ndarray:
     rng = np.random.default_rng(block_id[0] + 1)
-    return 0.4 * rng.standard_normal((rows, width)) + 3 * np.eye(width)[rng.integers(width, size=rows)]
+    return (
+        0.4 * rng.standard_normal((rows, width)) + 3 * np.eye(width)[rng.integers(width, size=rows)]
+    )
 
 
-def generated(rows: int, chunk_rows: int = CHUNK_ROWS, width: int = 10, make: Any = _chunk) -> da.Array:
+def generated(
+    rows: int, chunk_rows: int = CHUNK_ROWS, width: int = 10, make: Any = _chunk
+) -> da.Array:
     chunks = ((chunk_rows,) * (rows // chunk_rows), (width,))
-    return da.map_blocks(partial(make, chunk_rows, width), chunks=chunks, dtype=float, meta=np.empty((0, 0)))
+    return da.map_blocks(
+        partial(make, chunk_rows, width), chunks=chunks, dtype=float, meta=np.empty((0, 0))
+    )
 
 
 @contextlib.contextmanager
 def workers(count: int) -> Iterator[Client]:
     """Warmed up, so that times leave out starting and importing."""
-    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(n_workers=count, threads_per_worker=1, silence_logs=logging.ERROR, **loopback) as cluster, Client(cluster) as client:
+    loopback = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "worker_dashboard_address": "127.0.0.1:0",
+    }
+    with (
+        LocalCluster(
+            n_workers=count, threads_per_worker=1, silence_logs=logging.ERROR, **loopback
+        ) as cluster,
+        Client(cluster) as client,
+    ):
         for _ in range(2):
             dratio.EnsembleKMM.paper().fit(SOURCE, X_target=generated(4 * 10**6))
         yield client
@@ -52,13 +68,16 @@ def measured(client: Client, work: Callable[[], Any]) -> list[float]:
     return [timed(work)[0], max(client.run(peak_bytes).values()) / 1e9]
 
 
-def _one_core() -> tuple[float, float]:
+def _one_core(repeats: int = 30) -> tuple[float, float]:
     """Seconds a row for the kernel sum alone, and for making the data."""
     from dratio._kernels.scales import median_distance
     from dratio._kernels.tiles import Kernel
 
     basis, rows = Kernel("gaussian", median_distance(SOURCE)).at(SOURCE), _chunk(CHUNK_ROWS, 10)
-    kernel, making = (np.median([timed(work)[0] for _ in range(30)]) for work in (partial(basis.sums, rows), partial(_chunk, CHUNK_ROWS, 10)))
+    kernel, making = (
+        np.median([timed(work)[0] for _ in range(repeats)])
+        for work in (partial(basis.sums, rows), partial(_chunk, CHUNK_ROWS, 10))
+    )
     return kernel / CHUNK_ROWS, making / CHUNK_ROWS
 
 
@@ -66,17 +85,52 @@ def target_rows(_: Path | None) -> None:
     rows = []
     for count, sizes in ((1, [10**7, 10**8]), (2, [10**7, 10**8])):
         with workers(count) as client:
-            rows += [[count, m, *measured(client, partial(dratio.EnsembleKMM.paper().fit, SOURCE, X_target=generated(m)))] for m in sizes]
+            rows += [
+                [
+                    count,
+                    m,
+                    *measured(
+                        client,
+                        partial(dratio.EnsembleKMM.paper().fit, SOURCE, X_target=generated(m)),
+                    ),
+                ]
+                for m in sizes
+            ]
     table(["Workers", "Target rows", "s", "GB a worker"], rows)
     print(f"Two workers are {rows[1][2] / rows[3][2]:.2f} times as fast as one.")
 
 
 def billion(_: Path | None) -> None:
-    kernel, making = apart(_one_core)
+    """The kernel's own rate drifts, so it is taken before and after, alone and on both cores."""
+
+    def references() -> list[Any]:
+        return [apart(_one_core), np.mean(spread(_one_core, [(30,), (30,)]), axis=0)]
+
+    before = references()
     with workers(2) as client:
-        seconds, memory = measured(client, lambda: dratio.KMM.paper().fit(SOURCE, X_target=generated(10**9)))
-    share = 1e9 * kernel / 2 / (seconds - 1e9 * making / 2)
-    table(["s", "Of which making data", "GB a worker", "One core, billion pairs/s", "Share of twice that"], [[seconds, 1e9 * making / 2, memory, 500 / kernel / 1e9, f"{share:.0%}"]])
+        target = generated(10**9, 2 * CHUNK_ROWS)
+        seconds, memory = measured(client, lambda: dratio.KMM.paper().fit(SOURCE, X_target=target))
+    (alone, _), (busy, making) = np.mean([before, references()], axis=0) * 1e9 / 2
+    shares = [f"{kernel / (seconds - making):.0%}" for kernel in (alone, busy)]
+    header = [
+        "s",
+        "Making data, s",
+        "GB a worker",
+        "Of twice one core's rate",
+        "Of two busy cores' rate",
+    ]
+    table(header, [[seconds, making, memory, *shares]])
+
+
+def _totals(client: Client) -> np.ndarray:
+    """The scheduler's processor time, and the bytes sent to workers by it and by one another."""
+
+    def on_scheduler(dask_scheduler: Any) -> list[float]:
+        streams = dask_scheduler.stream_comms.values()
+        return [time.thread_time(), sum(stream.byte_count for stream in streams)]
+
+    between = client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total)
+    return np.array([*client.run_on_scheduler(on_scheduler), sum(between.values())])
 
 
 def _graph(target: da.Array) -> dict[Any, Any]:
@@ -85,7 +139,9 @@ def _graph(target: da.Array) -> dict[Any, Any]:
     from dratio._tables.encoding import learn
     from dratio._tables.sample import open_sample
 
-    graph = Graph(learn([open_sample(target, "target")])[1][0], [Pass("qp", plain_kmm.on_chunk, members.fuse)])
+    graph = Graph(
+        learn([open_sample(target, "target")])[1][0], [Pass("qp", plain_kmm.on_chunk, members.fuse)]
+    )
     return graph.tasks(graph.shared_task(), {})[0]
 
 
@@ -96,17 +152,21 @@ def many_chunks(_: Path | None) -> None:
         for count in (1000, 10_000):
             target = generated(200 * count, 200)
             building, tasks = timed(partial(_graph, target), 2)
-            traffic = partial(client.run, lambda dask_worker: dask_worker.transfer_incoming_bytes_total)
-            clock = partial(client.run_on_scheduler, lambda: __import__("time").thread_time())
-            before = sum(traffic().values()), clock()
+            before = _totals(client)
             with warnings.catch_warnings(record=True, action="always") as caught:
                 seconds = timed(lambda t=target: dratio.KMM.paper().fit(SOURCE, X_target=t))[0]
             large = sum("large graph" in str(warning.message) for warning in caught)
-            sent, busy = (sum(traffic().values()) - before[0]) / 2e6, 1e3 * (clock() - before[1]) / len(tasks)
-            rows.append([count, len(tasks), len(pickle.dumps(tasks)) / 1e6, building, large, seconds, busy, sent])
-    table(["Chunks", "Tasks", "Graph, MB", "Building, s", "Size warnings", "Fit, s", "Scheduler, ms a task", "MB sent to a worker"], rows)
+            busy, *sent = (_totals(client) - before) / [len(tasks) / 1e3, 2e6, 2e6]
+            size = len(pickle.dumps(tasks)) / 1e6
+            rows.append([count, len(tasks), size, building, large, seconds, busy, *sent])
+    header = ["Chunks", "Tasks", "Graph, MB", "Building, s", "Size warnings", "Fit, s"]
+    costs = ["Scheduler, ms a task", "MB a worker, from the scheduler", "From other workers"]
+    table(header + costs, rows)
     per_chunk, kernel = rows[-1][6] / 1e3 * rows[-1][1] / rows[-1][0], apart(_one_core)[0]
-    projected = [[w, 1e10 * kernel / w, 10_000 * per_chunk, max(1e10 * kernel / w, 10_000 * per_chunk)] for w in (100, 1000)]
+    projected = [
+        [w, 1e10 * kernel / w, 10_000 * per_chunk, max(1e10 * kernel / w, 10_000 * per_chunk)]
+        for w in (100, 1000)
+    ]
     print("A projection, not a measurement, for 10 billion rows in 10,000 chunks:\n")
     table(["Workers", "Kernel work, s", "Scheduler, s", "At best, s"], projected)
 
@@ -116,24 +176,50 @@ def kde_rows(_: Path | None) -> None:
     with workers(2) as client:
         for m in (10**6, 3 * 10**6, 10**7):
             model = dratio.SparseKDE(500, bandwidth=0.3)
-            rows.append([m, *measured(client, partial(model.fit, generated(m, 250_000, 6, _cells))), model.error_, model.kl_])
+            rows.append(
+                [
+                    m,
+                    *measured(client, partial(model.fit, generated(m, 250_000, 6, _cells))),
+                    model.error_,
+                    model.kl_,
+                ]
+            )
     table(["Rows", "s", "GB a worker", "L2 error", "KL"], rows)
 
 
 def _from_files(source: Path, target: Path) -> None:
     from dratio._files import location, readers
 
-    samples = [readers.read(location.find(str(path)), side) for path, side in ((source, "source"), (target, "target"))]
+    samples = [
+        readers.read(location.find(str(path)), side)
+        for path, side in ((source, "source"), (target, "target"))
+    ]
     dratio.KMM().fit(samples[0], X_target=samples[1])
 
 
 def files(folder: Path | None) -> None:
     """Flights drawn with replacement, a million rows to a file."""
-    columns = ["month", "dep_delay", "arr_delay", "carrier", "origin", "air_time", "distance", "hour"]
+    columns = [
+        "month",
+        "dep_delay",
+        "arr_delay",
+        "carrier",
+        "origin",
+        "air_time",
+        "distance",
+        "hour",
+    ]
     flights, rows = pd.read_parquet(datasets.file(folder, "nyc_flights_2013.parquet"))[columns], []
     with tempfile.TemporaryDirectory() as scratch, workers(2) as client:
-        flights.sample(1000, weights=flights["distance"] ** 0.5, random_state=0, replace=True).to_csv(source := Path(scratch, "source.csv"), index=False)
-        for kind, total in (("csv", 300_000), ("csv", 3 * 10**6), ("parquet", 3 * 10**6), ("parquet", 3 * 10**7)):
+        flights.sample(
+            1000, weights=flights["distance"] ** 0.5, random_state=0, replace=True
+        ).to_csv(source := Path(scratch, "source.csv"), index=False)
+        for kind, total in (
+            ("csv", 300_000),
+            ("csv", 3 * 10**6),
+            ("parquet", 3 * 10**6),
+            ("parquet", 3 * 10**7),
+        ):
             (target := Path(scratch, f"{kind}-{total}")).mkdir()
             for part, start in enumerate(range(0, total, 10**6)):
                 frame = flights.sample(min(10**6, total - start), replace=True, random_state=part)

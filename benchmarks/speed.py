@@ -12,10 +12,9 @@ from scipy import sparse
 from scipy.spatial.distance import pdist
 from sklearn.metrics.pairwise import rbf_kernel
 
+import dratio
 from benchmarks import datasets, peers
 from benchmarks.harness import apart, main, peak_bytes, table, timed
-
-import dratio
 
 
 def _kernel_rows() -> list[list[Any]]:
@@ -25,19 +24,47 @@ def _kernel_rows() -> list[list[Any]]:
     flops = 2 * 2000**3 / timed(lambda: square @ square, 5)[0]
     tile, ones, totals = -np.ones((256, 256), "float32"), np.ones(256, "float32"), np.zeros(256)
     exps = tile.size / timed(lambda: compiled.add_gaussian(tile, ones, totals), 500)[0]
-    print(f"This core: {flops / 1e9:.0f} GFLOP/s of float32 GEMM, and {exps / 1e9:.1f} billion exp2 a second.\n")
+    print(
+        f"This core: {flops / 1e9:.0f} GFLOP/s of float32 GEMM, and {exps / 1e9:.1f} billion exp2 "
+        "a second.\n"
+    )
     rows = []
     for d, m in ((10, 200_000), (54, 200_000), (784, 50_000)):
         points, data = datasets.gaussians(500, m, d)
-        theirs, wanted = timed(lambda p=points, x=data, d=d: rbf_kernel(p, x, 0.5 / d).mean(axis=1), 5)
+        theirs, wanted = timed(
+            lambda p=points, x=data, d=d: rbf_kernel(p, x, 0.5 / d).mean(axis=1), 5
+        )
         ours, found = timed(partial(dratio.kernel_mean, points, data, d**0.5), 7)
         rate = 500 * m / ours
-        rows.append([d, ours, theirs, theirs / ours, np.abs(found / wanted - 1).max(), rate / 1e9, f"{rate * 2 * d / flops:.0%}", f"{rate / exps:.0%}"])
+        rows.append(
+            [
+                d,
+                ours,
+                theirs,
+                theirs / ours,
+                np.abs(found / wanted - 1).max(),
+                rate / 1e9,
+                f"{rate * 2 * d / flops:.0%}",
+                f"{rate / exps:.0%}",
+            ]
+        )
     return rows
 
 
 def kernel_mean(_: Path | None) -> None:
-    table(["d", "dratio, s", "scikit-learn, s", "Speed-up", "Relative error", "Billion pairs/s", "Of GEMM limit", "Of exp limit"], apart(_kernel_rows))
+    table(
+        [
+            "d",
+            "dratio, s",
+            "scikit-learn, s",
+            "Speed-up",
+            "Relative error",
+            "Billion pairs/s",
+            "Of GEMM limit",
+            "Of exp limit",
+        ],
+        apart(_kernel_rows),
+    )
 
 
 def _qp_peers(gram: np.ndarray) -> dict[str, Callable[[np.ndarray, float], np.ndarray]]:
@@ -48,20 +75,44 @@ def _qp_peers(gram: np.ndarray) -> dict[str, Callable[[np.ndarray, float], np.nd
 
     n = len(gram)
     low, high, mean = n**-0.5, 2 - n**-0.5, np.full((1, n), 1 / n)
-    rows, upper = sparse.vstack([sparse.eye(n), mean], format="csc"), sparse.triu(gram, format="csc")
+    rows, upper = (
+        sparse.vstack([sparse.eye(n), mean], format="csc"),
+        sparse.triu(gram, format="csc"),
+    )
     both = sparse.vstack([rows, -rows]).tocoo()
     limits = np.append(np.zeros(n), low), np.append(np.full(n, 1000.0), high)
 
     def by_piqp(kappa: np.ndarray, tolerance: float) -> np.ndarray:
         solver = piqp.DenseSolver()
-        solver.settings.eps_abs = solver.settings.eps_rel = solver.settings.eps_duality_gap_rel = tolerance
-        solver.setup(gram.T, -kappa, None, None, mean, np.array([low]), np.array([high]), limits[0][:n], limits[1][:n])
+        solver.settings.eps_abs = solver.settings.eps_rel = solver.settings.eps_duality_gap_rel = (
+            tolerance
+        )
+        solver.setup(
+            gram.T,
+            -kappa,
+            None,
+            None,
+            mean,
+            np.array([low]),
+            np.array([high]),
+            limits[0][:n],
+            limits[1][:n],
+        )
         solver.solve()
         return solver.result.x
 
     def by_osqp(kappa: np.ndarray, tolerance: float) -> np.ndarray:
         solver = osqp.OSQP()
-        solver.setup(upper, -kappa, rows, *limits, eps_abs=tolerance, eps_rel=tolerance, max_iter=10**5, verbose=False)
+        solver.setup(
+            upper,
+            -kappa,
+            rows,
+            *limits,
+            eps_abs=tolerance,
+            eps_rel=tolerance,
+            max_iter=10**5,
+            verbose=False,
+        )
         return solver.solve(raise_error=False).x
 
     def by_cvxopt(kappa: np.ndarray, tolerance: float) -> np.ndarray:
@@ -75,7 +126,9 @@ def _qp_peers(gram: np.ndarray) -> dict[str, Callable[[np.ndarray, float], np.nd
 
 def _loosest(solve: Callable[[float], np.ndarray], exact: np.ndarray) -> float:
     """The loosest tolerance at which a peer's weights are within 0.01 of ours."""
-    return next((t for t in 10.0 ** np.arange(-3, -13, -1) if np.abs(solve(t) - exact).max() < 1e-2), 1e-13)
+    return next(
+        (t for t in 10.0 ** np.arange(-3, -13, -1) if np.abs(solve(t) - exact).max() < 1e-2), 1e-13
+    )
 
 
 def _qp_rows(folder: Path | None) -> tuple[list[Any], list[Any]]:
@@ -89,11 +142,24 @@ def _qp_rows(folder: Path | None) -> tuple[list[Any], list[Any]]:
     qp = BoxQP(gram, np.full(500, 2.0), 500**-0.5, 2 - 500**-0.5)
     start = box.solve(qp, np.mean(means, axis=0)).x
     ours, solved = timed(lambda: [box.solve(qp, kappa, start=start) for kappa in means[:8]], 5)
-    rows, solvers, tolerances = [["dratio", ours * 125, 1.0, f"residual {max(s.residual for s in solved):.0e}"]], _qp_peers(gram), {}
+    rows, solvers, tolerances = (
+        [["dratio", ours * 125, 1.0, f"residual {max(s.residual for s in solved):.0e}"]],
+        _qp_peers(gram),
+        {},
+    )
     for name, solve in solvers.items():
         tolerances[name] = _loosest(partial(solve, 500 * means[0]), 500 * solved[0].x)
-        theirs, found = timed(lambda s=solve, t=tolerances[name]: [s(500 * kappa, t) for kappa in means[:8]], 2)
-        rows.append([name, theirs * 125, theirs / ours, f"{max(np.abs(w - 500 * s.x).max() for w, s in zip(found, solved, strict=True)):.0e}"])
+        theirs, found = timed(
+            lambda s=solve, t=tolerances[name]: [s(500 * kappa, t) for kappa in means[:8]], 2
+        )
+        rows.append(
+            [
+                name,
+                theirs * 125,
+                theirs / ours,
+                f"{np.abs(np.array(found) - [500 * s.x for s in solved]).max():.0e}",
+            ]
+        )
 
     def by_hand() -> np.ndarray:
         rbf_kernel(source, gamma=0.5 / np.median(pdist(source)) ** 2)
@@ -117,7 +183,9 @@ def _fit(name: str, n: int, m: int, d: int, repeats: int) -> tuple[float, float]
     def fit(n: int, m: int) -> Any:
         if name == "skada":
             return peers.skada(source[:n], target[:m])
-        return (dratio.KMM.paper() if name == "paper" else dratio.KMM()).fit(source[:n], X_target=target[:m])
+        return (dratio.KMM.paper() if name == "paper" else dratio.KMM()).fit(
+            source[:n], X_target=target[:m]
+        )
 
     fit(100, 200)
     return timed(partial(fit, n, m), repeats)[0], peak_bytes() / 1e9
@@ -128,13 +196,29 @@ def against_skada(_: Path | None) -> None:
     rows = []
     for name, *shape in cases:
         ours, theirs = (apart(_fit, who, *shape, 3, threads=2) for who in (name, "skada"))
-        rows.append([name, "{:,} x {:,}, d = {}".format(*shape), *ours, *theirs, theirs[0] / ours[0], theirs[1] / ours[1]])
-    table(["KMM", "Size", "s", "GB", "skada, s", "skada, GB", "Speed-up", "Memory saved, times"], rows)
+        rows.append(
+            [
+                name,
+                "{:,} x {:,}, d = {}".format(*shape),
+                *ours,
+                *theirs,
+                theirs[0] / ours[0],
+                theirs[1] / ours[1],
+            ]
+        )
+    table(
+        ["KMM", "Size", "s", "GB", "skada, s", "skada, GB", "Speed-up", "Memory saved, times"], rows
+    )
 
 
 def large_source(_: Path | None) -> None:
-    cases = [("default", n, 10**7) for n in (100_000, 300_000, 10**6)] + [("skada", 10_000, 100_000)]
-    table(["Fit", "Source rows", "Target rows", "s", "GB"], [[*case, *apart(_fit, *case, 10, 1, threads=2)] for case in cases])
+    cases = [("default", n, 10**7) for n in (100_000, 300_000, 10**6)] + [
+        ("skada", 10_000, 100_000)
+    ]
+    table(
+        ["Fit", "Source rows", "Target rows", "s", "GB"],
+        [[*case, *apart(_fit, *case, 10, 1, threads=2)] for case in cases],
+    )
 
 
 def _ulsif_rows() -> list[list[Any]]:
@@ -143,12 +227,36 @@ def _ulsif_rows() -> list[list[Any]]:
     source, target = datasets.gaussians(10_000, 10_000, 5)
     grid, rows = list(10 ** np.linspace(-3, 1, 9)), []
     dratio.ULSIF().fit(source[:100], X_target=target[:100])
-    for label, widths, alphas, relative in (("fixed", [1.5], [0.01], 0.0), ("fixed, relative", [1.5], [0.01], 0.2), ("9 x 9 grid", grid, grid, 0.0)):
-        settings = {"method": "RuLSIF", "alpha": relative, "sigma": widths, "lambda_": alphas, "verbose": False}
+    for label, widths, alphas, relative in (
+        ("fixed", [1.5], [0.01], 0.0),
+        ("fixed, relative", [1.5], [0.01], 0.2),
+        ("9 x 9 grid", grid, grid, 0.0),
+    ):
+        settings = {
+            "method": "RuLSIF",
+            "alpha": relative,
+            "sigma": widths,
+            "lambda_": alphas,
+            "verbose": False,
+        }
         theirs, peer = timed(partial(densratio, target, source, **settings))
-        model = dratio.ULSIF(bandwidth=widths, alpha=alphas, relative=relative, centers=np.asarray(peer.kernel_info.centers), normalize=False)
+        model = dratio.ULSIF(
+            bandwidth=widths,
+            alpha=alphas,
+            relative=relative,
+            centers=np.asarray(peer.kernel_info.centers),
+            normalize=False,
+        )
         ours = timed(partial(model.fit, source, X_target=target), 2)[0]
-        rows.append([label, ours, theirs, theirs / ours, np.abs(model.weights_ - peer.compute_density_ratio(source)).max()])
+        rows.append(
+            [
+                label,
+                ours,
+                theirs,
+                theirs / ours,
+                np.abs(model.weights_ - peer.compute_density_ratio(source)).max(),
+            ]
+        )
     return rows
 
 
@@ -158,14 +266,24 @@ def _large_ulsif() -> list[float]:
 
 
 def ulsif(_: Path | None) -> None:
-    table(["Settings", "dratio, s", "densratio, s", "Speed-up", "Largest difference in a ratio"], apart(_ulsif_rows, threads=2))
+    table(
+        ["Settings", "dratio, s", "densratio, s", "Speed-up", "Largest difference in a ratio"],
+        apart(_ulsif_rows, threads=2),
+    )
     table(["1 million a side, s", "GB"], [apart(_large_ulsif, threads=2)])
 
 
 def start_up(_: Path | None) -> None:
-    commands = [str(Path(sys.executable).with_name("dratio")), "--help"], [sys.executable, "-c", "import sklearn"]
-    ours, theirs = (timed(partial(subprocess.run, c, capture_output=True, check=True), 5)[0] for c in commands)
-    table(["dratio --help, s", "import sklearn, s", "Share"], [[ours, theirs, f"{ours / theirs:.0%}"]])
+    commands = (
+        [str(Path(sys.executable).with_name("dratio")), "--help"],
+        [sys.executable, "-c", "import sklearn"],
+    )
+    ours, theirs = (
+        timed(partial(subprocess.run, c, capture_output=True, check=True), 5)[0] for c in commands
+    )
+    table(
+        ["dratio --help, s", "import sklearn, s", "Share"], [[ours, theirs, f"{ours / theirs:.0%}"]]
+    )
 
 
 if __name__ == "__main__":

@@ -22,8 +22,18 @@ def make_cluster():
     opened = []
 
     def make(n_workers=2, **options):
-        loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
-        cluster = LocalCluster(n_workers=n_workers, threads_per_worker=1, silence_logs=logging.CRITICAL, **loopback, **options)
+        loopback = {
+            "host": "127.0.0.1",
+            "dashboard_address": "127.0.0.1:0",
+            "worker_dashboard_address": "127.0.0.1:0",
+        }
+        cluster = LocalCluster(
+            n_workers=n_workers,
+            threads_per_worker=1,
+            silence_logs=logging.CRITICAL,
+            **loopback,
+            **options,
+        )
         opened.extend([cluster, client := Client(cluster)])
         return client
 

@@ -43,10 +43,12 @@ class Demo:
             ),
         }
         lines = [
-            f"The target is {len(images):,} handwritten digits. The source is 400, biased to little ink on the left.",
+            f"The target is {len(images):,} handwritten digits. The source is 400, biased to "
+            "little ink on the left.",
             f"{'':44}{'before':>8}{'after':>8}",
             *(f"{name:44}{before:8.3f}{after:8.3f}" for name, (before, after) in gaps.items()),
-            f"{found.sizes['member']} members were fused. The weighted sample is worth {float(found['ess']):.0f} equal rows.",
+            f"{found.sizes['member']} members were fused. The weighted sample is worth "
+            f"{float(found['ess']):.0f} equal rows.",
         ]
         return "\n".join(lines), {
             name: {"before": before, "after": after} for name, (before, after) in gaps.items()

@@ -47,8 +47,10 @@ class Kde:
             model.save(draft)
         rows = model._kept("rows")
         text = (
-            f"{model.n_components_} kernels stand for {rows:,} rows. Against the full estimate, the "
-            f"relative squared L2 error is {model.error_:.3g} and the KL divergence is {model.kl_:.3g}."
+            f"{model.n_components_} kernels stand for {rows:,} rows. Against the full estimate, "
+            "the "
+            f"relative squared L2 error is {model.error_:.3g} and the KL divergence is "
+            f"{model.kl_:.3g}."
         )
         bandwidth = np.asarray(model.bandwidth_).tolist()
         return text, {
@@ -97,11 +99,12 @@ class Compare:
             or args.exclude
         ):
             raise InputError(
-                "Saved models are already fitted. Leave out the options that choose columns and fit them."
+                "Saved models are already fitted. Leave out the options that choose columns and "
+                "fit them."
             )
 
     def _fitted(self) -> list[SparseKDE]:
-        """One encoding and one bandwidth serve all samples, or the divergences would measure those."""
+        """All samples share an encoding and a bandwidth, or KL would measure those."""
         encoding, all_blocks = learn([self.context.read("sample", [file]) for file in self.files])
         if cofactor := self.context.args.arcsinh:
             all_blocks = [

@@ -34,13 +34,15 @@ def describe(command: Any, spec: ClusterSpec) -> tuple[str, dict[str, Any]]:
     script = slurm.batch_script(spec, LOOPBACK) if spec.kind == "slurm" else None
     if spec.worker_bytes and spec.worker_bytes < memory:
         warn(
-            f"Each worker has {format_bytes(spec.worker_bytes)}, and may need {format_bytes(memory)}. Raise the cluster's memory."
+            f"Each worker has {format_bytes(spec.worker_bytes)}, and may need "
+            f"{format_bytes(memory)}. Raise the cluster's memory."
         )
     lines = [
         f"Method: {' '.join(str(command.model).split())}",
         f"Cluster: {spec.kind}",
         *(
-            f"The {side}: {t['files']} file(s) in {t['chunks']} chunk(s), so {t['tasks_per_pass']} tasks for each pass over it"
+            f"The {side}: {t['files']} file(s) in {t['chunks']} chunk(s), so {t['tasks_per_pass']} "
+            "tasks for each pass over it"
             for side, t in tasks.items()
         ),
         f"Memory per worker: about {format_bytes(memory)}, with one thread",

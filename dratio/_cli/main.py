@@ -21,7 +21,10 @@ def _message(error: BaseException) -> str:
         return f"Out of memory ({error}). Use fewer columns or a lower --rank, or a larger machine."
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         where = f" while writing {error.filename}" if error.filename else ""
-        return f"The disk is full{where} ({error.strerror}). No output was written. Free some space, or write elsewhere."
+        return (
+            f"The disk is full{where} ({error.strerror}). No output was written. "
+            "Free some space, or write elsewhere."
+        )
     return str(error)
 
 

@@ -148,7 +148,7 @@ def _weights(commands: Any) -> None:
         {
             "min-ess": "the best balance that keeps this share of effective sample size",
             "max-weight": "the cap on the ratio: a number, auto or none",
-            "members": "of ensemble-kmm (default: 20, or fewer for a small target); 'none' for one a chunk",
+            "members": "of ensemble-kmm (default: up to 20); 'none' for one a chunk",
             "bandwidth": "a number, auto or median",
             "alpha": "the penalty's strength, or auto",
             "penalty": "entropy, l2 or none",
@@ -234,7 +234,7 @@ def build() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="dratio",
         description="Weights that make a sample stand for the population that you care about.",
-        epilog=f"example:\n  dratio weights sample.csv population.csv -o weights.csv\n\n{_EXIT_CODES}",
+        epilog=f"example:\n  dratio weights sample.csv census.csv -o weights.csv\n\n{_EXIT_CODES}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"dratio {__version__}")

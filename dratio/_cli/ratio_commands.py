@@ -46,7 +46,8 @@ class Weights:
         )
         if not isinstance(self.target, Sample | SparseKDE):
             raise InputError(
-                f"{args.target} is a model of weights. A target is data, or a model from 'dratio kde'."
+                f"{args.target} is a model of weights. A target is data, or a model from 'dratio "
+                "kde'."
             )
         if args.match_means:
             self.model.set_params(match_means=list(names(args.match_means, self.source)))
@@ -62,7 +63,8 @@ class Weights:
         if foreign:
             flag = foreign[0].removeprefix("n_").replace("_", "-")
             raise InputError(
-                f"--{flag} does not apply to --method {args.method}. Leave it out, or choose another method."
+                f"--{flag} does not apply to --method {args.method}. Leave it out, or choose "
+                "another method."
             )
         model = kind.paper(**settings) if args.paper else kind(**settings)
         model._check()
@@ -75,7 +77,7 @@ class Weights:
             and "n_members" not in context.settings()
             and isinstance(target, Sample)
         ):
-            # How a file is cut into chunks is not the user's choice, so it must not set the members.
+            # A file's chunks are not the user's choice, so they must not set the members.
             target = replace(target, blocks=counted(target.blocks))
             model.set_params(n_members=default_count(target.blocks.rows))
         context.say(f"Fitting {args.source} to {args.target} ...")
@@ -122,5 +124,8 @@ class Predict:
             raise InputError(f"There are no rows in {self.context.args.data}. Export it again.")
         self.context.write_rows(self.output, self.data, values, name, {})
         low, mean, high = float(values.min()), float(values.mean()), float(values.max())
-        text = f"The {name.replace('_', ' ')} at {len(values):,} rows is {mean:.3g} on average, from {low:.3g} to {high:.3g}."
+        text = (
+            f"The {name.replace('_', ' ')} at {len(values):,} rows is {mean:.3g} on average, "
+            f"from {low:.3g} to {high:.3g}."
+        )
         return text, {"column": name, "rows": len(values), "mean": mean, "min": low, "max": high}

@@ -56,7 +56,8 @@ def _security(spec: ClusterSpec) -> Any:
     except (OSError, ssl.SSLError) as error:
         files = ", ".join(filter(None, (spec.tls_ca_file, spec.tls_cert, spec.tls_key)))
         raise InputError(
-            f"The TLS files ({files}) cannot be used: {error}. Check that they exist and belong together."
+            f"The TLS files ({files}) cannot be used: {error}. Check that they exist and belong "
+            "together."
         ) from error
     return security
 
@@ -67,7 +68,8 @@ def _address(spec: ClusterSpec) -> str:
         return spec.scheduler or json.loads(Path(str(spec.scheduler_file)).read_text())["address"]
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise ClusterError(
-            f"The scheduler file {spec.scheduler_file} cannot be read ({error}). Start the scheduler first."
+            f"The scheduler file {spec.scheduler_file} cannot be read ({error}). Start the "
+            "scheduler first."
         ) from error
 
 

@@ -1,4 +1,4 @@
-"""Workers as Slurm jobs. They cross hosts, so they use TLS with keys that only the user can read."""
+"""Workers as Slurm jobs. They cross hosts, so they use TLS with keys private to the user."""
 
 import contextlib
 import logging
@@ -84,7 +84,8 @@ def _require_accepted(spec: ClusterSpec, loopback: str) -> None:
     """dask-jobqueue only logs a refusal from sbatch, and the job would wait for nothing."""
     if shutil.which("sbatch") is None:
         raise ClusterError(
-            "There is no sbatch here. Run this on a Slurm login node, or choose another kind of cluster."
+            "There is no sbatch here. Run this on a Slurm login node, or choose another kind of "
+            "cluster."
         )
     trial = subprocess.run(
         ["sbatch", "--test-only"],
@@ -94,7 +95,8 @@ def _require_accepted(spec: ClusterSpec, loopback: str) -> None:
     )
     if trial.returncode:
         raise ClusterError(
-            f"Slurm refuses the workers' job: {' '.join(trial.stderr.split())}. Check the [cluster] settings."
+            f"Slurm refuses the workers' job: {' '.join(trial.stderr.split())}. Check the "
+            "[cluster] settings."
         )
 
 

@@ -110,20 +110,12 @@ def cluster_spec(settings: dict[str, Any]) -> ClusterSpec:
     least, most = (
         (spec.jobs, spec.max_jobs) if kind == "slurm" else (spec.workers, spec.max_workers)
     )
-    problems = {
-        "An existing cluster needs one of scheduler and scheduler_file.": kind == "existing"
-        and len(remote) != 1,
-        "TLS needs the authority's file and a certificate: give tls_ca_file and tls_cert.": settings.keys()
-        & _TLS
-        and not (spec.tls_ca_file and spec.tls_cert),
-        'A Slurm cluster needs the memory of each job, such as memory = "8GB".': kind == "slurm"
-        and not spec.memory,
-        "The cluster would have no workers. Raise their number, or their maximum.": (
-            least == 0 and not most
-        )
-        or (most and (least or 0) > most),
-    }
-    for message, present in problems.items():
-        if present:
-            raise InputError(message)
+    if kind == "existing" and len(remote) != 1:
+        raise InputError("An existing cluster needs one of scheduler and scheduler_file.")
+    if settings.keys() & _TLS and not (spec.tls_ca_file and spec.tls_cert):
+        raise InputError("TLS needs both the authority's file and a certificate of your own.")
+    if kind == "slurm" and not spec.memory:
+        raise InputError('A Slurm cluster needs the memory of each job, such as memory = "8GB".')
+    if (least == 0 and not most) or (most and (least or 0) > most):
+        raise InputError("The cluster needs at least one worker, and no more than its maximum.")
     return spec

@@ -36,7 +36,7 @@ def _beyond(rows: Matrix, low: Array, high: Array) -> Matrix:
 
 
 def _by_column(source: Block, target: Block, least: float) -> tuple[Array, Array, Array]:
-    """Each column's outside share, the columns where it is beyond chance, and the rows concerned."""
+    """Each column's outside share, the columns where it passes chance, and their rows."""
     low, high = limits(source.rows)
     outside = _beyond(target.rows, low, high)
     share = target.shares() @ outside

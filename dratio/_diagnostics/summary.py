@@ -61,7 +61,8 @@ def summarise(diagnostics: xr.Dataset, test: ShiftTest) -> Summary:
     if size < 30 or size < 0.1 * n:
         advice = " min_ess (--min-ess) trades some balance for more." if size < 0.5 * n else ""
         concerns.append(
-            f"The weighted sample is worth only {size:,.0f} rows, so estimates will be noisy.{advice}"
+            f"The weighted sample is worth only {size:,.0f} rows, so estimates will be "
+            f"noisy.{advice}"
         )
     if after > max(0.1, chance):
         concerns.append(
@@ -81,10 +82,14 @@ def summarise(diagnostics: xr.Dataset, test: ShiftTest) -> Summary:
         else "no shift"
     )
     facts = (
-        f"The samples {'differ' if test.p_value <= 0.05 else 'do not clearly differ'} as wholes (permutation test, p = {test.p_value:.3g}).",
+        f"The samples {'differ' if test.p_value <= 0.05 else 'do not clearly differ'} as wholes "
+        f"(permutation test, p = {test.p_value:.3g}).",
         f"Distance to the target (MMD): {distances[0]:.3f} before, {distances[1]:.3f} after.",
-        f"Largest gap in a mean, in standard deviations: {before:.2f} before ({was!r}), {after:.2f} after ({worst!r}).",
-        f"The {n:,} weighted rows are worth {size:,.0f} equal ones. The largest weight is {largest:.1f} times the average.",
-        f"{1 - float(diagnostics['uncovered_share']):.0%} of the target's {m:,} rows are within the source's reach.",
+        f"Largest gap in a mean, in standard deviations: {before:.2f} before ({was!r}), "
+        f"{after:.2f} after ({worst!r}).",
+        f"The {n:,} weighted rows are worth {size:,.0f} equal ones. The largest weight is "
+        f"{largest:.1f} times the average.",
+        f"{1 - float(diagnostics['uncovered_share']):.0%} of the target's {m:,} rows are within "
+        "the source's reach.",
     )
     return Summary(verdict, tuple(concerns), facts)

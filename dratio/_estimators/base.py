@@ -174,11 +174,13 @@ class RatioEstimator(Stored):
             raise InputError(f"The outcome must be numbers: {error}") from error
         if y.shape != self.weights_.shape:
             raise InputError(
-                f"The outcome has shape {y.shape}. Give one value for each of the {len(self.weights_)} source rows."
+                f"The outcome has shape {y.shape}. Give one value for each of the "
+                f"{len(self.weights_)} source rows."
             )
         if not (finite := np.isfinite(y)).all():
             raise InputError(
-                f"The outcome is {y[finite.argmin()]} at row {finite.argmin()}. Fit on the rows where it is known."
+                f"The outcome is {y[finite.argmin()]} at row {finite.argmin()}. Fit on the rows "
+                "where it is known."
             )
         return inference.weighted_mean(evidence, y, level)
 

@@ -102,7 +102,8 @@ class ClassifierRatio(RatioEstimator):
         )
         if self.classifier is not None and not scores:
             raise InputError(
-                f"classifier={self.classifier!r} has neither predict_proba nor decision_function. Pass one that does."
+                f"classifier={self.classifier!r} has neither predict_proba nor decision_function. "
+                "Pass one that does."
             )
 
     def _drawn(self, side: Side, seed: int) -> tuple[Block, Array]:
@@ -114,7 +115,8 @@ class ClassifierRatio(RatioEstimator):
         )
         if len(np.unique(fold)) < self.cv:
             raise InputError(
-                f"The {side.blocks.side} has {sample.size} rows, too few for cv={self.cv} folds. Lower cv, or use KMM."
+                f"The {side.blocks.side} has {sample.size} rows, too few for cv={self.cv} folds. "
+                "Lower cv, or use KMM."
             )
         return replace(sample, weights=sample.shares() * sample.size), fold
 

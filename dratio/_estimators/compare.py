@@ -34,7 +34,8 @@ def _aligned(models: Mapping[Any, SparseKDE]) -> list[Density]:
         wanted = wanted or names
         if sorted(names) != sorted(wanted):
             raise InputError(
-                f"Model {label!r} has the features {listed(names)}, and the first has {listed(wanted)}. Fit them on the same columns."
+                f"Model {label!r} has the features {listed(names)}, and the first has "
+                f"{listed(wanted)}. Fit them on the same columns."
             )
         order = [names.index(name) for name in wanted] if names != wanted else slice(None)
         densities.append(

@@ -53,7 +53,7 @@ class _CenteredRatio(_KernelRatio):
 
     def _centers(self, problem: Problem) -> Matrix:
         if self.centers is None:
-            # The sample's last rows, so that the first ones, which tune, are not centres themselves.
+            # The sample's last rows, so that the first ones, which tune, are not centres.
             return problem.target.sample(max(_SAMPLE_ROWS, self.n_centers)).rows[-self.n_centers :]
         given = encodings.apply(problem.encoding, open_sample(self.centers, "centers"))
         return stored_as(
@@ -204,7 +204,8 @@ class KLIEP(_CenteredRatio):
         )
         if not gap < 0.05:
             raise SolverError(
-                f"KLIEP stopped {gap:.2g} short of the best likelihood. Widen the bandwidth, or use fewer centres."
+                f"KLIEP stopped {gap:.2g} short of the best likelihood. Widen the bandwidth, or "
+                "use fewer centres."
             )
         resolved |= {"centers": basis.points, "coef": theta}
         return functional.normalised(
@@ -245,7 +246,8 @@ class KDERatio(_KernelRatio):
     def _tune(self, problem: Problem) -> _Tuning:
         if problem.encoding.width > _KDE_WIDTH:
             raise InputError(
-                f"KDERatio takes up to {_KDE_WIDTH} features, not {problem.encoding.width}. Use KMM."
+                f"KDERatio takes up to {_KDE_WIDTH} features, not {problem.encoding.width}. Use "
+                "KMM."
             )
         source, target = problem.source.sample(2000), problem.target.sample(2000)
         return functional.best_of(

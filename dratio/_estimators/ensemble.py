@@ -63,8 +63,10 @@ def _fit_foreign(estimator: Any, source: Block, target: Block) -> Estimate:
         or not ratio.any()
     ):
         raise InputError(
-            f"it did not give a finite, non-negative ratio for each of the {source.size} source rows. Set "
-            "weights_ in its fit (ratio_, if there are design weights), or give it a predict method."
+            f"it did not give a finite, non-negative ratio for each of the {source.size} source "
+            "rows. Set "
+            "weights_ in its fit (ratio_, if there are design weights), or give it a predict "
+            "method."
         )
     return Estimate(ratio, function)
 
@@ -136,7 +138,8 @@ class Ensemble(RatioEstimator):
         for estimator in self._estimators() or [None]:
             if isinstance(estimator, type) or not hasattr(estimator, "fit"):
                 raise InputError(
-                    f"{estimator!r} is not an estimator. Pass one such as dratio.ULSIF(), or a list of them."
+                    f"{estimator!r} is not an estimator. Pass one such as dratio.ULSIF(), or a "
+                    "list of them."
                 )
             if isinstance(estimator, RatioEstimator):
                 estimator._check()

@@ -31,7 +31,8 @@ def normalised(
     factor = normalising_factor(ratio, problem.source.design_weights, cap)
     if factor is None and (rescale or not ratio.any()):
         raise InputError(
-            "The fitted ratio is 0 at nearly every source row, so it cannot have a mean of 1: at this "
+            "The fitted ratio is 0 at nearly every source row, so it cannot have a mean of 1: at "
+            "this "
             "bandwidth the samples do not overlap. Widen the bandwidth, or narrow the target."
         )
     factor = factor if rescale and factor else 1.0
@@ -43,7 +44,7 @@ def normalised(
 def candidates(
     scale: Any, bandwidth: Any, multiples: Sequence[float], source: Block, target: Block
 ) -> list[tuple[str, Kernel]]:
-    """Gaussian kernels to choose among, widest first. "auto" takes multiples of the median distance."""
+    """Gaussian kernels to choose among, widest first. "auto" takes multiples of the median."""
     found = []
     for name, scales in options.scalings(
         scale, bandwidth, source, target, ("range", "std")

@@ -27,7 +27,7 @@ def kernel_mean(
     weights: Any = None,
     dtype: Any = "auto",
 ) -> Array:
-    """The mean over `data` of k(point, row), for each point, in memory that does not grow with `data`.
+    """The mean over `data` of k(point, row), for each point, in bounded memory.
 
     With r = |point - row| / bandwidth, the kernels are "gaussian", exp(-r^2 / 2); "laplacian",
     exp(-r); and "matern" and "matern52", with nu = 3/2 and 5/2. `dtype="auto"` uses float32

@@ -10,7 +10,14 @@ from dratio._estimators.base import Estimate, RatioEstimator
 from dratio._estimators.problem import Problem
 from dratio._kernels.tiles import KERNELS
 
-_PAPER = {"bandwidth": "median", "penalty": None, "max_weight": 1000.0, "mean_tol": "paper", "scale": None, "rank": None}
+_PAPER = {
+    "bandwidth": "median",
+    "penalty": None,
+    "max_weight": 1000.0,
+    "mean_tol": "paper",
+    "scale": None,
+    "rank": None,
+}
 
 
 class KMM(RatioEstimator):
@@ -168,7 +175,11 @@ class KMM(RatioEstimator):
         if self.penalty is None:
             return {}
         choice, cap = kmm_fit.tune(self._fit_settings(), problem)
-        tuned = {"bandwidth": choice.kernel.bandwidth, "scale": choice.kernel.scale, "max_weight": cap}
+        tuned = {
+            "bandwidth": choice.kernel.bandwidth,
+            "scale": choice.kernel.scale,
+            "max_weight": cap,
+        }
         return tuned if self.min_ess else tuned | {"alpha": choice.alpha}
 
 

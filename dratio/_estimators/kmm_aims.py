@@ -34,7 +34,8 @@ def design(features: Features, match_means: Any, problem: Problem) -> Design:
         )
     if len(matched) > _MOST_MATCHED:
         raise InputError(
-            f"match_means takes up to {_MOST_MATCHED} features, not {len(matched)}. List the ones that matter."
+            f"match_means takes up to {_MOST_MATCHED} features, not {len(matched)}. List the ones "
+            "that matter."
         )
     source, target = problem.source.survey(), problem.target.survey()
     spread = np.sqrt(source.variance + target.variance + (source.mean - target.mean) ** 2)

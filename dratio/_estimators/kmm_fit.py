@@ -59,8 +59,10 @@ def dense_bytes(rows: int) -> int:
 def _require_dense(rows: int, way_out: str) -> None:
     if rows > DENSE_ROWS:
         raise InputError(
-            f"A dense Gram matrix for {rows:,} source rows takes {format_bytes(8 * rows**2)} of memory, "
-            f"and solving with it {format_bytes(dense_bytes(rows))}. The limit is {DENSE_ROWS:,} rows. {way_out}"
+            f"A dense Gram matrix for {rows:,} source rows takes {format_bytes(8 * rows**2)} of "
+            "memory, "
+            f"and solving with it {format_bytes(dense_bytes(rows))}. The limit is {DENSE_ROWS:,} "
+            f"rows. {way_out}"
         )
 
 
@@ -120,7 +122,9 @@ def _fit_plain(settings: Settings, problem: Problem, count: int | None) -> tuple
         "scaling": scaling,
         "rank": basis.size,
     }
-    return replace(fusion, ratio=ratio, variance=variance), Estimate(ratio, None, resolved, {}, settings.max_weight)
+    return replace(fusion, ratio=ratio, variance=variance), Estimate(
+        ratio, None, resolved, {}, settings.max_weight
+    )
 
 
 def tune(settings: Settings, problem: Problem) -> tuple[tuning.Choice, float]:
@@ -238,8 +242,10 @@ def _require_solved(fusion: Fusion, count: int | None) -> None:
         )
         others = f" and {len(failed) - 1} more" if len(failed) > 1 else ""
         raise SolverError(
-            f"The {first.solver} solver did not reach the optimum for {where}{others}: the residual is "
-            f"{first.residual:.2g} after {first.iterations} iterations, and must be below {TOLERANCE:g}. "
+            f"The {first.solver} solver did not reach the optimum for {where}{others}: the "
+            "residual is "
+            f"{first.residual:.2g} after {first.iterations} iterations, and must be below "
+            f"{TOLERANCE:g}. "
             "Raise max_iter, or use a penalty with a larger alpha."
         )
 
@@ -273,7 +279,11 @@ def fit(settings: Settings, problem: Problem, count: int | None, ensemble: bool)
     if count is None:
         problem.warn_if_sorted()
     cap, resolved = estimate.cap, dict(estimate.resolved)
-    resolved |= {"penalty": settings.penalty, "mean_tol": float(settings.mean_tol), "max_weight": cap}
+    resolved |= {
+        "penalty": settings.penalty,
+        "mean_tol": float(settings.mean_tol),
+        "max_weight": cap,
+    }
     resolved |= {"n_members": len(fusion.reports)} if ensemble else {}
     diagnostics = estimate.diagnostics | _member_diagnostics(fusion, cap, ensemble)
     return Estimate(np.minimum(estimate.ratio, cap), estimate.function, resolved, diagnostics, cap)

@@ -93,7 +93,8 @@ def cap(max_weight: Any) -> float:
 def require_feasible(max_weight: Any, mean_tol: float) -> None:
     if cap(max_weight) < 1 - mean_tol:
         raise InputError(
-            f"The settings are infeasible: weights of at most max_weight={max_weight} cannot have a "
+            f"The settings are infeasible: weights of at most max_weight={max_weight} cannot have "
+            "a "
             f"mean of {1 - mean_tol:g} or more. Raise max_weight to at least that."
         )
 
@@ -103,7 +104,7 @@ def check_scale(scale: Any) -> None:
 
 
 def fixed_scale(scale: Any, bandwidth: Any, width: int) -> Array | None:
-    """The column divisors if they need no data. A numeric bandwidth alone is in the data's units."""
+    """The divisors, if they need no data. A numeric bandwidth alone is in the data's units."""
     if scale is None or (is_one_of(scale, ("auto",)) and not isinstance(bandwidth, str)):
         return np.ones(width)
     return None if isinstance(scale, str) else per_feature("scale", scale, width)

@@ -62,12 +62,13 @@ class Side:
     def _found(self, part: Any) -> Any:
         if part is None:
             raise InputError(
-                f"The {self.blocks.side} has no rows, or all its weights are zero. Check its filter."
+                f"The {self.blocks.side} has no rows, or all its weights are zero. Check its "
+                "filter."
             )
         return part
 
     def survey(self, size: int = SAMPLE_ROWS) -> Survey:
-        """Its sample is the same however the rows are chunked, so unknown sizes are counted first."""
+        """Unknown sizes are counted first, so that the sample does not depend on the chunks."""
         if self._survey is None or self._survey.limit < self._survey_pass(size).given.size:
             self.blocks = counted(self.blocks)
             self._survey = self._found(run(self.blocks, self._survey_pass(size), light=True)[0])
@@ -150,7 +151,8 @@ class Problem:
     def warn_if_sorted(self) -> None:
         if (column := survey.sorted_column(self.target.survey())) is not None:
             warn(
-                f"The target's chunks differ in column {self.encoding.origins()[column]!r}, as if it "
+                f"The target's chunks differ in column {self.encoding.origins()[column]!r}, as if "
+                "it "
                 "were sorted. An ensemble needs each part to be a random sample: set n_members=20 "
                 "to deal the rows out at random, or use KMM, which does not depend on the order."
             )

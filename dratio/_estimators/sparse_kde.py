@@ -109,22 +109,20 @@ class SparseKDE(Stored):
         if isinstance(self.reference, str | None):
             options.choice("reference", self.reference, "self", "loo")
         ours, searches = self.method == "auto", self.max_kl is not None
-        clashes = {
-            'penalty and alpha belong to method="ise" or "kfs"': ours
-            and (self.penalty or self.alpha is not None),
-            'reference belongs to method="ise"': self.method != "ise"
-            and not options.is_one_of(self.reference, ("self",)),
-            'n_components, tol and centers="free" belong to method="auto"': not ours
-            and (self.n_components or self.tol or self.centers == "free"),
-            "alpha and max_kl need a penalty here": not ours
-            and not self.penalty
-            and (self.alpha is not None or searches),
-            "a penalty needs one of alpha and max_kl, and not both": self.penalty
-            and (self.alpha is not None) == searches,
-        }
-        for rule, broken in clashes.items():
-            if broken:
-                raise InputError(f"The settings do not go together: {rule}.")
+        poster_only = self.penalty or self.alpha is not None
+        rule = None
+        if ours and poster_only:
+            rule = 'penalty and alpha belong to method="ise" or "kfs"'
+        elif self.method != "ise" and not options.is_one_of(self.reference, ("self",)):
+            rule = 'reference belongs to method="ise"'
+        elif not ours and (self.n_components or self.tol or self.centers == "free"):
+            rule = 'n_components, tol and centers="free" belong to method="auto"'
+        elif not ours and not self.penalty and (self.alpha is not None or searches):
+            rule = "alpha and max_kl need a penalty here"
+        elif self.penalty and (self.alpha is not None) == searches:
+            rule = "a penalty needs one of alpha and max_kl, and not both"
+        if rule:
+            raise InputError(f"The settings do not go together: {rule}.")
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Condense X: NumPy, pandas, Dask or xarray. Each chunk of a Dask input is one task."""
@@ -150,7 +148,8 @@ class SparseKDE(Stored):
         """The plan, and the whole data if it is small enough for exact errors."""
         if side.blocks.chunks.in_memory and side.rows * side.width > 16 * _DENSE_CELLS:
             raise InputError(
-                f"{side.rows:,} x {side.width:,} dense values are too many to hold. Reduce the columns, or pass a Dask array."
+                f"{side.rows:,} x {side.width:,} dense values are too many to hold. Reduce the "
+                "columns, or pass a Dask array."
             )
         found = side.survey(kde.EXACT_ROWS if side.rows <= kde.EXACT_ROWS else 4096)
         if isinstance(self.bandwidth, str):
@@ -190,7 +189,7 @@ class SparseKDE(Stored):
             model, strength, converged = poster.solve(plan.poster, model, errors.kl)
         if not converged:
             raise SolverError(
-                'SMO ran out of iterations. Use a smaller bandwidth, smaller chunks, or method="auto".'
+                'SMO ran out of iterations. Use a smaller bandwidth, or method="auto".'
             )
         density = Density(plan.center + model.points * plan.bandwidth, model.shares, plan.bandwidth)
         results = {
@@ -209,7 +208,8 @@ class SparseKDE(Stored):
         ):
             if limit is not None and value > limit:  # type: ignore[operator]
                 warn(
-                    f"{name}={limit:g} was not met: {model.size} kernels reach {value:.3g}. Allow more kernels or more error, or widen the bandwidth."
+                    f"{name}={limit:g} was not met: {model.size} kernels reach {value:.3g}. Allow "
+                    "more kernels or more error, or widen the bandwidth."
                 )
         extra = ({"indices": model.numbers} if plan.on_rows else {}) | (
             {"alpha": strength} if plan.poster else {}
@@ -250,7 +250,8 @@ class SparseKDE(Stored):
         encoding = self._kept("encoding")
         if any(column.kind != "number" or column.gaps for column in encoding.columns):
             raise InputError(
-                "A SparseKDE of categories, dates or gaps cannot stand as a target. Pass the table itself."
+                "A SparseKDE of categories, dates or gaps cannot stand as a target. Pass the "
+                "table itself."
             )
         return (
             xr.DataArray(rows, {"feature": list(encoding.names)}, ("row", "feature"))

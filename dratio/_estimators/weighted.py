@@ -24,7 +24,8 @@ def weight_argument(model: Any) -> str:
         return weight_argument(model.estimator)
     if not has_fit_parameter(model, "sample_weight"):
         raise InputError(
-            f"{type(model).__name__}.fit takes no sample_weight, so it would ignore the weights. Use a model that takes them."
+            f"{type(model).__name__}.fit takes no sample_weight, so it would ignore the weights. "
+            "Use a model that takes them."
         )
     return "sample_weight"
 

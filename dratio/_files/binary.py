@@ -97,7 +97,8 @@ class _Npy:
             self.file, self.start = file, stream.tell()
         if self.dtype.kind not in "biuf":
             raise InputError(
-                f"{file.name} holds values of type {self.dtype}. Save numbers, or use CSV or Parquet for a table."
+                f"{file.name} holds values of type {self.dtype}. Save numbers, or use CSV or "
+                "Parquet for a table."
             )
         if (size := file.fs.size(file.path)) < (
             whole := self.start + math.prod(self.shape) * self.dtype.itemsize

@@ -133,7 +133,8 @@ class _Reader:
         line = span.line + (len(data[: at.start(1)].splitlines()) if at else (row.number or 1) - 1)
         return InputError(
             f"{self.file.name}, line {line}, has {row.actual_columns} fields and the header has "
-            f"{row.expected_columns}: {row.text[:60]!r}. Mend or delete that line; if it is the last, the file may be cut short."
+            f"{row.expected_columns}: {row.text[:60]!r}. Mend or delete that line; "
+            "if it is the last, the file may be cut short."
         )
 
     def _unspaced(self, data: bytes) -> bytes:
@@ -159,7 +160,8 @@ class _Reader:
         ):
             line = span.line + len(data[: data.rindex(b'"') + 1].splitlines()) - 1
             raise InputError(
-                f"{self.file.name}, line {line}, opens a quote that is never closed. The file may be cut short."
+                f"{self.file.name}, line {line}, opens a quote that is never closed. The file may "
+                "be cut short."
             )
 
         def on_ragged(row: Any) -> str:
@@ -202,7 +204,8 @@ def read(file: Location, side: str) -> Sample:
         head = stream.read(_HEAD_BYTES)
     if b"\0" in head[:4096]:
         raise InputError(
-            f"{file.name} is not a text file. If it is a spreadsheet, save it as CSV; otherwise give it its own ending."
+            f"{file.name} is not a text file. If it is a spreadsheet, save it as CSV; otherwise "
+            "give it its own ending."
         )
     mark = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
     lines = head[mark:].splitlines(keepends=True)

@@ -92,7 +92,8 @@ def sniff(lines: list[str], name: str) -> Dialect:
         )
         if _is_data(header) or (near and above_line == line - 1):
             raise InputError(
-                f"{name}, line {line}, has {width} fields and the header on line {above_line} has {len(above)}. Make them agree."
+                f"{name}, line {line}, has {width} fields and the header on line {above_line} has "
+                f"{len(above)}. Make them agree."
             )
     if _is_data(header):
         raise InputError(

@@ -83,7 +83,8 @@ def reading(file: Location, place: str = "") -> Iterator[None]:
             raise  # A full disk is not the file's fault.
         cause = str(error).strip().split("\n")[0][:200] or type(error).__name__
         raise InputError(
-            f"{file.name} cannot be read as {file.kind}{place}: {cause}. It may be cut short or damaged: export it again."
+            f"{file.name} cannot be read as {file.kind}{place}: {cause}. It may be cut short or "
+            "damaged: export it again."
         ) from error
 
 

@@ -92,7 +92,8 @@ def opened(path: Path) -> Iterator[tuple[Described, dict[str, Any], dict[str, An
             raise ValueError("it has another format")
         if header["version"] > VERSION:
             raise InputError(
-                f"{path} has model format {header['version']}, from dratio {header.get('written_by')}. "
+                f"{path} has model format {header['version']}, from dratio "
+                f"{header.get('written_by')}. "
                 f"This dratio reads up to format {VERSION}: upgrade it."
             )
         described, *parts = _archive.read(path)

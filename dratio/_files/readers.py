@@ -73,9 +73,8 @@ def _nodes_like(first: Sample, other: Sample, names: tuple[str, str]) -> Sequenc
 
 def read(files: Sequence[Location], side: str, variable: str | None = None) -> Sample:
     first, *others = parts = [_read_one(file, side, variable) for file in files]
-    if first.blocks.rows == 0 or not len(first.blocks):
-        if not any(len(part.blocks) and part.blocks.rows != 0 for part in others):
-            raise InputError(f"There are no rows in {files[0].name}. Export it again.")
+    if not any(len(part.blocks) and part.blocks.rows != 0 for part in parts):
+        raise InputError(f"There are no rows in {files[0].name}. Export it again.")
     if not others:
         return first
     nodes = [

@@ -75,7 +75,7 @@ class Tuner:
     def _path(
         self, kernel: Kernel, alphas: Array, source: Block, target: Block, *queries: Block
     ) -> Iterator[list[Array]]:
-        """Yield the ratio at the queries for each alpha, each solve starting from the one before."""
+        """Yield the ratio at the queries for each alpha."""
         if source.size <= _EXACT_ROWS:
             features = lowrank.exact(kernel, source.rows, 1e-7)
         else:

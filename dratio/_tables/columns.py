@@ -73,7 +73,8 @@ class Finder:
 def require_few_columns(count: int, title: str) -> None:
     if count > MAX_COLUMNS:
         raise InputError(
-            f"There are {count} columns in {title}, and a table's limit is {MAX_COLUMNS}. Pass an array instead."
+            f"There are {count} columns in {title}, and a table's limit is {MAX_COLUMNS}. Pass an "
+            "array instead."
         )
 
 
@@ -86,9 +87,8 @@ def shared_names(samples: Sequence[Sample]) -> list[str]:
     """The first sample's columns that are in every sample, less weights and those left out."""
     first, finders = samples[0], [finder(sample) for sample in samples]
     if first.only is not None:
-        return list(
-            dict.fromkeys([f.names[f.require(name)] for f in finders][0] for name in first.only)
-        )
+        places = [[f.require(name) for name in first.only] for f in finders]
+        return [finders[0].names[i] for i in dict.fromkeys(places[0])]
     for name in first.without:
         if all(f.get(name) is None for f in finders):
             finders[0].require(name)
@@ -107,7 +107,8 @@ def shared_names(samples: Sequence[Sample]) -> list[str]:
     if len(names) < len(wanted):
         lacking = [name for name in wanted if name not in set(names)]
         warn(
-            f"Left out {listed(lacking)}: only {first.title} has {'it' if len(lacking) == 1 else 'them'}."
+            f"Left out {listed(lacking)}: only {first.title} has "
+            f"{'it' if len(lacking) == 1 else 'them'}."
         )
     return names
 
@@ -121,7 +122,8 @@ def _category(name: str, profiles: list[Profile], asked: bool) -> Column | str:
     too_many = len(levels) > MAX_LEVELS or any(profile.levels is None for profile in profiles)
     if too_many and asked:
         raise InputError(
-            f"Column {name!r} has more than {MAX_LEVELS} levels, the limit. Group them, or leave it out."
+            f"Column {name!r} has more than {MAX_LEVELS} levels, the limit. Group them, or leave "
+            "it out."
         )
     largest = max(profiles, key=lambda profile: profile.present)
     if too_many or (not asked and _looks_unique(largest)):
@@ -146,12 +148,13 @@ def decide(name: str, tables: Sequence[tuple[Profiled, int]], asked: bool) -> Co
             )
             return Column(name, kind, fill=fill, gaps=any(p.missing for p in profiles))
     for kind in ("number", "date"):
-        shares = [t.misfit(i, kind) + (t.reads_as(i, kind),) for t, i in tables]
+        shares = [(*t.misfit(i, kind), t.reads_as(i, kind)) for t, i in tables]
         many = any(p.levels is None or len(p.levels) > 20 for p in profiles)
         if many and max(share for share, _, _ in shares) >= 0.8:
             where = next(place for _, place, reads in shares if not reads)
             raise InputError(
-                f"Column {name!r} holds {kind}s, but {where}. Correct that value or leave it empty, or leave the column out."
+                f"Column {name!r} holds {kind}s, but {where}. Correct that value or leave it "
+                "empty, or leave the column out."
             )
     return _category(name, profiles, asked)
 

@@ -237,7 +237,8 @@ def _learn_tables(samples: Sequence[Sample]) -> tuple[Encoding, list[Blocks]]:
     if width > MAX_COLUMNS:
         widest = [c.name for c in sorted(columns, key=lambda c: -len(c.levels))]
         raise InputError(
-            f"The columns expand to {width} features, and the limit is {MAX_COLUMNS}. Group the levels of {listed(widest, 3)}, or leave them out."
+            f"The columns expand to {width} features, and the limit is {MAX_COLUMNS}. Group the "
+            f"levels of {listed(widest, 3)}, or leave them out."
         )
     encoding = Encoding(width, tuple(column.name for column in columns), tuple(columns))
     return encoding, [_table_blocks(encoding, table) for table in tables]

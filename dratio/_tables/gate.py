@@ -63,7 +63,8 @@ class Gate:
             row, column = divmod(first, rows.shape[1])
         found = "NaN" if np.isnan(values[first]) else values[first]
         raise InputError(
-            f"{self.place(block, row)} has {found} in {self._column(column)}. Values must be finite "
+            f"{self.place(block, row)} has {found} in {self._column(column)}. Values must be "
+            "finite "
             f"and below {_LARGEST:g}: drop or fill that row. In a data frame, NaN marks a gap."
         )
 

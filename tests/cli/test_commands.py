@@ -31,7 +31,17 @@ def listing():
 
 
 def test_from_a_csv_to_weights_a_report_and_predictions(files):
-    code, out, err = files("weights", "s.csv", "pop/*.parquet", "-o", "w.csv", "--report", "r.html", "--model", "m.dratio")
+    code, out, err = files(
+        "weights",
+        "s.csv",
+        "pop/*.parquet",
+        "-o",
+        "w.csv",
+        "--report",
+        "r.html",
+        "--model",
+        "m.dratio",
+    )
     assert code == 0 and "can be trusted" in out and "Left out 'who'" in err
     written, wanted = pd.read_csv("w.csv"), dratio.KMM().fit(SOURCE, X_target=TARGET).weights_
     assert list(written) == [*SOURCE, "who", "weight"] and written["who"][3] == "'=cmd(3)"
@@ -46,18 +56,39 @@ def test_from_a_csv_to_weights_a_report_and_predictions(files):
 @pytest.mark.parametrize(
     "flags, model",
     [
-        ("--method ensemble-kmm --paper --scale std --members 4", dratio.EnsembleKMM.paper(scale="std", n_members=4)),
-        ("--match-means age --max-weight 3 --penalty l2 --seed 2", dratio.KMM(match_means=["age"], max_weight=3, penalty="l2", random_state=2)),
-        ("--min-ess 0.9 --kernel matern --rank 30", dratio.KMM(min_ess=0.9, kernel="matern", rank=30)),
+        (
+            "--method ensemble-kmm --paper --scale std --members 4",
+            dratio.EnsembleKMM.paper(scale="std", n_members=4),
+        ),
+        (
+            "--match-means age --max-weight 3 --penalty l2 --seed 2",
+            dratio.KMM(match_means=["age"], max_weight=3, penalty="l2", random_state=2),
+        ),
+        (
+            "--min-ess 0.9 --kernel matern --rank 30",
+            dratio.KMM(min_ess=0.9, kernel="matern", rank=30),
+        ),
         ("--method ulsif --alpha 0.1,1", dratio.ULSIF(alpha=[0.1, 1])),
         ("--method classifier", dratio.ClassifierRatio()),
     ],
 )
 def test_flags_reach_the_estimator(files, flags, model):
-    code, out, _ = files("weights", "s.csv", "pop", "-o", "w.npy", "--columns", "age,region", "--json", *flags.split())
+    code, out, _ = files(
+        "weights",
+        "s.csv",
+        "pop",
+        "-o",
+        "w.npy",
+        "--columns",
+        "age,region",
+        "--json",
+        *flags.split(),
+    )
     model.fit(SOURCE[["age", "region"]], X_target=TARGET[["age", "region"]])
     np.testing.assert_allclose(np.load("w.npy"), model.weights_, atol=1e-4)
-    assert code == 0 and json.loads(out)["ess"] == pytest.approx(float(model.diagnostics_["ess"]), rel=1e-4)
+    assert code == 0 and json.loads(out)["ess"] == pytest.approx(
+        float(model.diagnostics_["ess"]), rel=1e-4
+    )
 
 
 def test_design_weights_keep_their_column(files):
@@ -74,8 +105,12 @@ def test_arrays_in_and_labelled_weights_out(cli, name):
     zarr.create_array("t.zarr", data=target, chunks=(100, 3))
     for _ in range(2):
         assert cli("weights", "s.npy", "t.zarr", "-o", name)[0] == 0
-    written = (xr.open_zarr(name, consolidated=False) if "zarr" in name else xr.load_dataset(name))["weight"]
-    np.testing.assert_allclose(written, dratio.KMM().fit(source, X_target=target).weights_, rtol=1e-6)
+    written = (xr.open_zarr(name, consolidated=False) if "zarr" in name else xr.load_dataset(name))[
+        "weight"
+    ]
+    np.testing.assert_allclose(
+        written, dratio.KMM().fit(source, X_target=target).weights_, rtol=1e-6
+    )
     assert written.attrs["penalty"] == "entropy"
 
 
@@ -124,12 +159,29 @@ def test_kde_then_weights_and_compare(cli):
     for name, rows in (("a", source), ("b", target[:450]), ("c", target[450:])):
         pd.DataFrame(rows, columns=["x", "y"]).to_csv(f"{name}.csv", index=False)
     code, out, _ = cli("kde", "[bc].csv", "-o", "t.dratio", "--components", 40, "--json")
-    assert code == 0 and json.loads(out)["components"] == 40 == dratio.load("t.dratio").n_components_
+    assert (
+        code == 0 and json.loads(out)["components"] == 40 == dratio.load("t.dratio").n_components_
+    )
     assert cli("weights", "a.csv", "t.dratio", "-o", "w.npy")[0] == 0
     assert np.average(source[:, 0], weights=np.load("w.npy")) > 0.4
     assert cli("predict", "t.dratio", "a.csv", "-o", "d.csv")[0] == 0
-    np.testing.assert_allclose(pd.read_csv("d.csv")["log_density"], dratio.load("t.dratio").score_samples(source))
-    code, out, _ = cli("compare", "?.csv", "--columns", "x", "--components", 20, "--arcsinh", 5, "-o", "kl.tsv", "--plot", "map.png")
+    np.testing.assert_allclose(
+        pd.read_csv("d.csv")["log_density"], dratio.load("t.dratio").score_samples(source)
+    )
+    code, out, _ = cli(
+        "compare",
+        "?.csv",
+        "--columns",
+        "x",
+        "--components",
+        20,
+        "--arcsinh",
+        5,
+        "-o",
+        "kl.tsv",
+        "--plot",
+        "map.png",
+    )
     assert code == 0 and "Closest: a.csv and d.csv" in out and Path("map.png").stat().st_size > 1000
     assert pd.read_csv("kl.tsv", sep="\t", index_col=0).loc["a.csv", "b.csv"] > 0.1
 
@@ -150,18 +202,33 @@ weights = "w.csv"
 def test_a_job_file_is_the_command(files):
     Path("jobs").mkdir()
     Path("jobs/job.toml").write_text(JOB)
-    Path("jobs/kde.toml").write_text('command = "kde"\n[inputs]\ndata = "../pop"\n[method]\ncomponents = 7\n[outputs]\nmodel = "k.dratio"')
+    Path("jobs/kde.toml").write_text(
+        'command = "kde"\n[inputs]\ndata = "../pop"\n'
+        '[method]\ncomponents = 7\n[outputs]\nmodel = "k.dratio"'
+    )
     assert files("run", "jobs/job.toml")[0] == files("run", "jobs/kde.toml")[0] == 0
-    assert np.average(SOURCE["age"], weights=pd.read_csv("jobs/w.csv")["weight"]) == pytest.approx(TARGET["age"].mean())
+    assert np.average(SOURCE["age"], weights=pd.read_csv("jobs/w.csv")["weight"]) == pytest.approx(
+        TARGET["age"].mean()
+    )
     assert dratio.load("jobs/k.dratio").n_components_ == 7
 
 
 def test_a_dry_run_prints_the_plan_and_writes_nothing(files):
-    Path("job.toml").write_text(JOB.replace("../", "") + '[cluster]\nkind = "slurm"\nmemory = "8GB"\ncores = 4\nqueue = "short"')
+    Path("job.toml").write_text(
+        JOB.replace("../", "")
+        + '[cluster]\nkind = "slurm"\nmemory = "8GB"\ncores = 4\nqueue = "short"'
+    )
     before = listing()
     code, out, _ = files("run", "job.toml", "--dry-run")
     assert code == 0 and listing() == before
-    for part in ("2 chunk(s), so 4 tasks", "Memory per worker", "#SBATCH -p short", "--tls-key", "--nworkers 4", "--lifetime 3240s"):
+    for part in (
+        "2 chunk(s), so 4 tasks",
+        "Memory per worker",
+        "#SBATCH -p short",
+        "--tls-key",
+        "--nworkers 4",
+        "--lifetime 3240s",
+    ):
         assert part in out
 
 
@@ -191,7 +258,9 @@ for command in "demo weights predict kde compare run".split():
         main([command, "--help"])
 assert "numpy" not in sys.modules
 """
-    out = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    out = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    ).stdout
     assert out.count("example:") == out.count("exit codes:") == 6
 
 

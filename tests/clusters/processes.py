@@ -14,7 +14,9 @@ import psutil
 import dratio
 from tests import oracles
 
-ENVIRONMENT = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+ENVIRONMENT = os.environ | {
+    "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+}
 
 
 def until(condition, seconds=120):
@@ -32,18 +34,30 @@ def free_port():
 
 @contextlib.contextmanager
 def started(*argv, env=None, **options):
-    process = subprocess.Popen(list(map(str, argv)), env=ENVIRONMENT | (env or {}), text=True, **options)
+    process = subprocess.Popen(
+        list(map(str, argv)), env=ENVIRONMENT | (env or {}), text=True, **options
+    )
     try:
         yield process
     finally:
         with contextlib.suppress(psutil.NoSuchProcess):
-            for member in [process, *psutil.Process(process.pid).children(recursive=True)] if process.poll() is None else []:
+            for member in (
+                [process, *psutil.Process(process.pid).children(recursive=True)]
+                if process.poll() is None
+                else []
+            ):
                 member.kill()
         process.wait()
 
 
 def completed(*argv, env=None):
-    return subprocess.run(list(map(str, argv)), env=ENVIRONMENT | (env or {}), capture_output=True, text=True, timeout=240)
+    return subprocess.run(
+        list(map(str, argv)),
+        env=ENVIRONMENT | (env or {}),
+        capture_output=True,
+        text=True,
+        timeout=240,
+    )
 
 
 def write_inputs(folder, files=6):

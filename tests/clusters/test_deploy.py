@@ -34,9 +34,15 @@ def data(tmp_path, monkeypatch):
 def commands_of(kind):
     """(command, environment) of the scheduler, a worker and the job."""
     if kind == "compose":
-        return [(service["command"], service.get("environment", {})) for service in COMPOSE["services"].values()]
+        return [
+            (service["command"], service.get("environment", {}))
+            for service in COMPOSE["services"].values()
+        ]
     containers = [pod["containers"][0] for pod in PODS]
-    return [(c["args"], {entry["name"]: entry["value"] for entry in c.get("env", [])}) for c in containers]
+    return [
+        (c["args"], {entry["name"]: entry["value"] for entry in c.get("env", [])})
+        for c in containers
+    ]
 
 
 @pytest.mark.parametrize("kind", ["compose", "kubernetes"])
@@ -44,7 +50,15 @@ def test_the_commands_give_the_local_weights(kind, data):
     keys = Security.temporary()
     Path("tls.crt").write_text(keys.tls_ca_file)
     Path("tls.key").write_text(keys.tls_client_key)
-    swaps = {"//dratio-scheduler": "//127.0.0.1", "//scheduler": "//127.0.0.1", "0.0.0.0": "127.0.0.1", "8786": str(free_port()), "8787": "0", "/tls/": "", "$(DASK_WORKER_NAME)": "one"}
+    swaps = {
+        "//dratio-scheduler": "//127.0.0.1",
+        "//scheduler": "//127.0.0.1",
+        "0.0.0.0": "127.0.0.1",
+        "8786": str(free_port()),
+        "8787": "0",
+        "/tls/": "",
+        "$(DASK_WORKER_NAME)": "one",
+    }
 
     def local(text):
         for old, new in swaps.items():
@@ -52,7 +66,10 @@ def test_the_commands_give_the_local_weights(kind, data):
         return text
 
     def localised(command, environment):
-        words = [("127.0.0.1" if before == "--host" else local(word)) for before, word in zip(["", *command], command, strict=False)]
+        words = [
+            ("127.0.0.1" if before == "--host" else local(word))
+            for before, word in zip(["", *command], command, strict=False)
+        ]
         return words, {name: local(value) for name, value in environment.items()}
 
     *servers, (job, environment) = (localised(*pair) for pair in commands_of(kind))
@@ -67,13 +84,17 @@ def test_the_commands_give_the_local_weights(kind, data):
 
 def test_the_manifests_are_limited_and_closed():
     label = {"dask.org/cluster-name": JOB["metadata"]["name"]}
-    assert CLUSTER["scheduler"]["service"]["selector"] == label | {"dask.org/component": "scheduler"}
+    assert CLUSTER["scheduler"]["service"]["selector"] == label | {
+        "dask.org/component": "scheduler"
+    }
     assert POLICY["spec"]["podSelector"]["matchLabels"] == label
     assert PODS[2]["restartPolicy"] == "Never"
     for pod in PODS:
         (container,) = pod["containers"]
         assert container["resources"]["limits"].keys() == {"cpu", "memory"}
-        assert {mount["name"] for mount in container["volumeMounts"]} == {volume["name"] for volume in pod["volumes"]}
+        assert {mount["name"] for mount in container["volumeMounts"]} == {
+            volume["name"] for volume in pod["volumes"]
+        }
     assert COMPOSE["networks"]["default"]["internal"]
     assert not any("ports" in service for service in COMPOSE["services"].values())
 
@@ -81,7 +102,9 @@ def test_the_manifests_are_limited_and_closed():
 def test_the_image_copies_what_exists():
     lines = [line.split() for line in (DEPLOY / "Dockerfile").read_text().splitlines()]
     copied = {name for line in lines if line[0] == "COPY" for name in line[1:-1]}
-    assert copied == {"pyproject.toml", "README.md", "dratio"} and all((ROOT / name).exists() for name in copied)
+    assert copied == {"pyproject.toml", "README.md", "dratio"} and all(
+        (ROOT / name).exists() for name in copied
+    )
 
 
 @pytest.mark.parametrize("name", ["weights.toml", "kde.toml"])

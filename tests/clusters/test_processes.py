@@ -27,16 +27,39 @@ def write_keys(name):
 
 def test_a_tls_cluster_serves_only_clients_with_its_certificate(tmp_path):
     wanted, ours, theirs = write_inputs(tmp_path), write_keys("ours"), write_keys("theirs")
-    private = "--host", "127.0.0.1", "--protocol", "tls", "--no-dashboard", "--dashboard-address", "127.0.0.1:0", "--scheduler-file", "s.json"
-    with started("dask", "scheduler", "--port", free_port(), *private, *ours), started("dask", "worker", "--nthreads", 1, *private, *ours):
+    private = (
+        "--host",
+        "127.0.0.1",
+        "--protocol",
+        "tls",
+        "--no-dashboard",
+        "--dashboard-address",
+        "127.0.0.1:0",
+        "--scheduler-file",
+        "s.json",
+    )
+    with (
+        started("dask", "scheduler", "--port", free_port(), *private, *ours),
+        started("dask", "worker", "--nthreads", 1, *private, *ours),
+    ):
         until(lambda: Path("s.json").exists() and Path("s.json").read_text().strip().endswith("}"))
         address = {"DASK_SCHEDULER_ADDRESS": json.loads(Path("s.json").read_text())["address"]}
         done = completed(*WEIGHTS, *ours, env=address)
         assert done.returncode == 0, done.stderr
         np.testing.assert_allclose(np.load("w.npy"), wanted, rtol=1e-6)
         for keys in ((), theirs):
-            refused = completed(*WEIGHTS, "--scheduler-file", "s.json", *keys, env={"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "3s"})
-            assert refused.returncode == 4 and "Cannot reach" in refused.stderr and "Traceback" not in refused.stderr
+            refused = completed(
+                *WEIGHTS,
+                "--scheduler-file",
+                "s.json",
+                *keys,
+                env={"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "3s"},
+            )
+            assert (
+                refused.returncode == 4
+                and "Cannot reach" in refused.stderr
+                and "Traceback" not in refused.stderr
+            )
 
 
 def test_an_unreachable_scheduler(tmp_path, cli, monkeypatch):
@@ -68,13 +91,23 @@ def test_a_killed_client_resumes(tmp_path, cli):
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_leaves_no_worker_and_no_output(tmp_path, stop):
     write_inputs(tmp_path, 300)
-    with started(*WEIGHTS, "--checkpoint", "saved", "--workers", 2, stderr=subprocess.PIPE) as client:
+    with started(
+        *WEIGHTS, "--checkpoint", "saved", "--workers", 2, stderr=subprocess.PIPE
+    ) as client:
         until(lambda: saved_parts() > 10)
         family = [parent := psutil.Process(client.pid), *parent.children(recursive=True)]
-        listening = {c.laddr.ip for member in family for c in member.net_connections() if c.status == "LISTEN"}
+        listening = {
+            c.laddr.ip
+            for member in family
+            for c in member.net_connections()
+            if c.status == "LISTEN"
+        }
         client.send_signal(stop)
         err = client.communicate(timeout=60)[1]
     assert listening == {"127.0.0.1"} and len(family) > 2
     assert client.returncode == 130 and "Traceback" not in err
-    until(lambda: not any(member.is_running() and member.status() != "zombie" for member in family), 20)
+    until(
+        lambda: not any(member.is_running() and member.status() != "zombie" for member in family),
+        20,
+    )
     assert sorted(path.name for path in tmp_path.iterdir()) == ["saved", "source.npy", "target"]

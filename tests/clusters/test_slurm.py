@@ -12,7 +12,10 @@ import pytest
 from tests.clusters.processes import completed, started, until, write_inputs
 
 pytestmark = [
-    pytest.mark.skipif("DRATIO_TEST_SLURM" not in os.environ, reason="needs a test Slurm: run .ci/with-slurm make test"),
+    pytest.mark.skipif(
+        "DRATIO_TEST_SLURM" not in os.environ,
+        reason="needs a test Slurm: run .ci/with-slurm make test",
+    ),
     pytest.mark.xdist_group("slurm"),
 ]
 DEPLOY = Path(__file__).parents[2] / "deploy" / "slurm"
@@ -43,7 +46,9 @@ def queued():
 
 def test_a_submitted_job_with_adaptive_workers_gives_the_local_weights(wanted):
     Path("job.toml").write_text(JOB + "jobs = 1\nmax_jobs = 2")
-    done = completed("sbatch", "--wait", DEPLOY / "submit.sbatch", "job.toml", env={"DRATIO_VENV": sys.prefix})
+    done = completed(
+        "sbatch", "--wait", DEPLOY / "submit.sbatch", "job.toml", env={"DRATIO_VENV": sys.prefix}
+    )
     assert done.returncode == 0, [path.read_text() for path in Path().glob("*.out")]
     np.testing.assert_allclose(np.load("w.npy"), wanted, rtol=1e-6)
     assert any("tls://127.0.0.1" in path.read_text() for path in Path().glob("slurm-*.out"))

@@ -26,16 +26,33 @@ def test_figures_match_their_definitions():
     for when, shares in (("before", np.full(300, 1 / 300)), ("after", w / w.sum())):
         mean = shares @ SOURCE
         np.testing.assert_allclose(found[f"smd_{when}"], (mean - TARGET.mean(axis=0)) / spread)
-        np.testing.assert_allclose(found[f"variance_ratio_{when}"], shares @ (SOURCE - mean) ** 2 / TARGET.var(axis=0))
+        np.testing.assert_allclose(
+            found[f"variance_ratio_{when}"], shares @ (SOURCE - mean) ** 2 / TARGET.var(axis=0)
+        )
         contrast = np.r_[shares, np.full(900, -1 / 900)]
-        assert found[f"mmd_{when}"] == pytest.approx(np.sqrt(contrast @ oracles.kernel(pooled, pooled, kernel.bandwidth) @ contrast), rel=1e-3)
+        assert found[f"mmd_{when}"] == pytest.approx(
+            np.sqrt(contrast @ oracles.kernel(pooled, pooled, kernel.bandwidth) @ contrast),
+            rel=1e-3,
+        )
 
 
-@pytest.mark.parametrize("n, d, shift, spread", [(100, 1, 1, 1), (300, 5, 1, 1), (500, 2, 0, 1.5), (300, 500, 1, 1), (300, 100, 0, 1.03), (300, 50, 0, 0.7)])
+@pytest.mark.parametrize(
+    "n, d, shift, spread",
+    [
+        (100, 1, 1, 1),
+        (300, 5, 1, 1),
+        (500, 2, 0, 1.5),
+        (300, 500, 1, 1),
+        (300, 100, 0, 1.03),
+        (300, 50, 0, 0.7),
+    ],
+)
 def test_overlap_is_quiet_on_ordinary_shifts(n, d, shift, spread):
     for seed in range(3):
         source, target, _ = oracles.shifted(n, 800, d, shift, seed)
-        assert fit(source, spread * target, bandwidth="median").diagnostics_["uncovered_share"] < 0.1
+        assert (
+            fit(source, spread * target, bandwidth="median").diagnostics_["uncovered_share"] < 0.1
+        )
 
 
 def test_overlap_names_one_bad_column_among_many():
@@ -50,18 +67,25 @@ def test_overlap_finds_a_missing_combination():
     source = source[~((source[:, 0] > 0.35) & (source[:, 2] > 0.35))]
     with pytest.warns(dratio.OverlapWarning):
         found = fit(source, target).diagnostics_
-    assert 0.2 < found["uncovered_share"] < 0.45 and set(found["uncovered_column"].values) == {"0", "2"}
+    assert 0.2 < found["uncovered_share"] < 0.45 and set(found["uncovered_column"].values) == {
+        "0",
+        "2",
+    }
 
 
 def test_the_shift_test_is_calibrated_and_has_power():
-    values = np.array([fit(*oracles.shifted(40, 60, 2, 0, seed)[:2]).shift_test(99).p_value for seed in range(60)])
+    values = np.array(
+        [fit(*oracles.shifted(40, 60, 2, 0, seed)[:2]).shift_test(99).p_value for seed in range(60)]
+    )
     assert (values <= 0.05).mean() < 0.15 and 0.35 < values.mean() < 0.65
     assert fit().shift_test(99).p_value == 0.01
 
 
 def test_the_shift_test_honours_design_weights():
     source, target, ratio = oracles.shifted(2000, 900)
-    assert KMM(**QUICK).fit(source, X_target=target, sample_weight=ratio).shift_test().p_value > 0.01
+    assert (
+        KMM(**QUICK).fit(source, X_target=target, sample_weight=ratio).shift_test().p_value > 0.01
+    )
 
 
 def test_the_interval_covers_the_targets_mean():
@@ -97,7 +121,10 @@ def test_users_text_is_never_markup(tmp_path):
 def test_plots_show_the_fit():
     model = fit()
     before, after = model.plot("balance").axes[0].lines
-    assert before.get_xdata()[-1] == model.diagnostics_["smd_before"][0] > -1 and abs(after.get_xdata()[-1]) < 0.2
+    assert (
+        before.get_xdata()[-1] == model.diagnostics_["smd_before"][0] > -1
+        and abs(after.get_xdata()[-1]) < 0.2
+    )
     assert [axes.get_title() for axes in model.plot("columns", [2]).axes] == ["2"]
     assert sum(bar.get_height() for bar in model.plot("weights").axes[0].patches) == 300
     assert (np.diff(model.plot("tradeoff").axes[0].lines[0].get_xdata()) < 1e-6).all()

@@ -31,7 +31,10 @@ def test_each_chunk_is_one_task_on_one_gram_matrix(monkeypatch):
         dratio.EnsembleKMM.paper().fit(SOURCE, X_target=CHUNKED)
     (graph,) = [graph for graph in graphs if any("dratio_qp" in str(key) for key in graph)]
     needs, feeds = get_deps(graph)
-    shared, solves, fusions = ({key for key in graph if f"dratio_{stage}" in str(key)} for stage in ("shared", "qp", "fuse"))
+    shared, solves, fusions = (
+        {key for key in graph if f"dratio_{stage}" in str(key)}
+        for stage in ("shared", "qp", "fuse")
+    )
     assert len(shared) == len(grams) == 1 and len(solves) == 20
     assert feeds[min(shared)] == solves
     assert all(len(needs[key] - shared) == 1 and len(feeds[key]) == 1 for key in solves)
@@ -41,7 +44,12 @@ def test_each_chunk_is_one_task_on_one_gram_matrix(monkeypatch):
 
 def test_parts_are_merged_in_order_under_one_blas_thread():
     def look(_, block):
-        return [(block.index, {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"})]
+        return [
+            (
+                block.index,
+                {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"},
+            )
+        ]
 
     before = threadpool_info()
     blocks = Blocks("rows", Chunks.of_values([np.zeros(i % 3) for i in range(30)]))
@@ -65,7 +73,11 @@ class Stop(Exception):
     pass
 
 
-@pytest.mark.parametrize("model", [dratio.EnsembleKMM.paper(), dratio.KMM(bandwidth=2.0, alpha=0.01)], ids=["paper", "penalised"])
+@pytest.mark.parametrize(
+    "model",
+    [dratio.EnsembleKMM.paper(), dratio.KMM(bandwidth=2.0, alpha=0.01)],
+    ids=["paper", "penalised"],
+)
 def test_a_checkpoint_redoes_only_what_is_missing_or_cut_short(model, tmp_path):
     reads, limit = [], [12]
 
@@ -80,12 +92,17 @@ def test_a_checkpoint_redoes_only_what_is_missing_or_cut_short(model, tmp_path):
         with pytest.raises(Stop), checkpointing(tmp_path, {"seed": 0}):
             model.fit(SOURCE, X_target=target)
         done, limit[0] = set(reads), -1
-        (part,) = [p for p in tmp_path.glob(f"*/{max(done)}.part") if len(list(p.parent.iterdir())) == 12]
+        (part,) = [
+            p for p in tmp_path.glob(f"*/{max(done)}.part") if len(list(p.parent.iterdir())) == 12
+        ]
         part.write_bytes(part.read_bytes()[:-40])
         reads.clear()
         with checkpointing(tmp_path, {"seed": 0}):
             resumed = model.fit(SOURCE, X_target=target).weights_
     assert set(reads[:9]) == set(range(20)) - done | {max(done)}
     np.testing.assert_array_equal(resumed, model.fit(SOURCE, X_target=CHUNKED).weights_)
-    with pytest.raises(dratio.InputError, match="another job: it differs in seed"), checkpointing(tmp_path, {"seed": 1}):
+    with (
+        pytest.raises(dratio.InputError, match="another job: it differs in seed"),
+        checkpointing(tmp_path, {"seed": 1}),
+    ):
         pass

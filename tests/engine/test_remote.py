@@ -38,11 +38,17 @@ class HeldRun:
         def gate(block, block_id=None):
             Path(folder, f"{block_id[0]}-{os.getpid()}.started").touch()
             deadline = time.monotonic() + 120
-            while len(list(folder.glob("*.started"))) > 4 and not (folder / "go").exists() and time.monotonic() < deadline:
+            while (
+                len(list(folder.glob("*.started"))) > 4
+                and not (folder / "go").exists()
+                and time.monotonic() < deadline
+            ):
                 time.sleep(0.02)
             return block
 
-        self.future = ThreadPoolExecutor(1).submit(weights, CHUNKED.map_blocks(gate, meta=TARGET[:0]))
+        self.future = ThreadPoolExecutor(1).submit(
+            weights, CHUNKED.map_blocks(gate, meta=TARGET[:0])
+        )
 
     def processes(self):
         return [int(path.stem.split("-")[1]) for path in self.folder.glob("*.started")]
@@ -57,11 +63,19 @@ class HeldRun:
 
 
 def test_a_cluster_gives_the_results_of_threads(make_cluster):
-    models = [dratio.KMM(), dratio.EnsembleKMM(), dratio.KMM.paper(), dratio.EnsembleKMM.paper(n_members=5), dratio.Ensemble(dratio.ULSIF())]
+    models = [
+        dratio.KMM(),
+        dratio.EnsembleKMM(),
+        dratio.KMM.paper(),
+        dratio.EnsembleKMM.paper(n_members=5),
+        dratio.Ensemble(dratio.ULSIF()),
+    ]
 
     def results():
         found = [model.fit(SOURCE, X_target=CHUNKED).weights_ for model in models]
-        return np.concatenate([*found, models[0].predict(CHUNKED), dratio.SparseKDE(10).fit(CHUNKED).weights_])
+        return np.concatenate(
+            [*found, models[0].predict(CHUNKED), dratio.SparseKDE(10).fit(CHUNKED).weights_]
+        )
 
     local = results()
     client = make_cluster()
@@ -98,7 +112,10 @@ def test_no_workers_at_first_then_a_late_one_then_all_replaced(make_cluster, tmp
 
 def test_workers_that_never_come(make_cluster):
     make_cluster(0)
-    with dask.config.set({"dratio.worker-timeout": "1s"}), pytest.raises(dratio.ClusterError, match="no workers for 1 s"):
+    with (
+        dask.config.set({"dratio.worker-timeout": "1s"}),
+        pytest.raises(dratio.ClusterError, match="no workers for 1 s"),
+    ):
         weights()
 
 
@@ -107,7 +124,9 @@ def test_workers_that_cannot_do_the_job(make_cluster):
     client.run(exec, "import sys; sys.modules['dratio'] = None")
     with pytest.raises(dratio.ClusterError, match=r"worker tcp://127.0.0.1.* cannot import dratio"):
         weights()
-    client.run(exec, "import sys; del sys.modules['dratio']; import dratio; dratio.__version__ = '0.0.1'")
+    client.run(
+        exec, "import sys; del sys.modules['dratio']; import dratio; dratio.__version__ = '0.0.1'"
+    )
     with pytest.raises(dratio.ClusterError, match=r"has dratio 0\.0\.1, and this process has"):
         weights()
     client.run(exec, f"import dratio; dratio.__version__ = {dratio.__version__!r}")

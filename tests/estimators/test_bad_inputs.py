@@ -70,10 +70,21 @@ def test_types_and_layouts(model):
     wanted = fit(model, source, target).weights_
     frozen = source.copy()
     frozen.flags.writeable = False
-    for form in (source.astype("float32"), source.astype(int), source.astype(object), np.asfortranarray(source), frozen):
-        np.testing.assert_allclose(fit(model, form, target.astype(form.dtype)).weights_, wanted, rtol=1e-9, atol=1e-12)
+    for form in (
+        source.astype("float32"),
+        source.astype(int),
+        source.astype(object),
+        np.asfortranarray(source),
+        frozen,
+    ):
+        np.testing.assert_allclose(
+            fit(model, form, target.astype(form.dtype)).weights_, wanted, rtol=1e-9, atol=1e-12
+        )
         np.testing.assert_array_equal(form, np.round(2 * SOURCE))
-    np.testing.assert_array_equal(fit(model, source > 0, target > 0).weights_, fit(model, 1.0 * (source > 0), 1.0 * (target > 0)).weights_)
+    np.testing.assert_array_equal(
+        fit(model, source > 0, target > 0).weights_,
+        fit(model, 1.0 * (source > 0), 1.0 * (target > 0)).weights_,
+    )
 
 
 @over({name: DEFAULTS[name] for name in ("kmm", "ulsif", "kliep", "classifier")})
@@ -81,7 +92,9 @@ def test_types_and_layouts(model):
 def test_memory_does_not_follow_the_product(model, n, m):
     source, target, _ = oracles.shifted(n, m, 2)
     tracemalloc.start()
-    weights = fit(model, source, target, {"bandwidth": 1.0, "alpha": 0.01, "max_rows": 5000}).weights_
+    weights = fit(
+        model, source, target, {"bandwidth": 1.0, "alpha": 0.01, "max_rows": 5000}
+    ).weights_
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert sane(weights, n) and peak < 8 * n * m / 2
@@ -100,9 +113,19 @@ def test_fits_repeat_and_survive_a_new_process(tmp_path):
     for model in models:
         np.testing.assert_array_equal(fit(model).weights_, model.weights_)
     np.testing.assert_array_equal(np.random.get_state()[1], state)  # noqa: NPY002
-    code = "import pickle, sys; models, x = pickle.load(sys.stdin.buffer); pickle.dump([m.predict(x) for m in models], sys.stdout.buffer)"
-    done = subprocess.run([sys.executable, "-c", code], input=pickle.dumps((models[:-2], TARGET)), capture_output=True, check=True)
-    np.testing.assert_allclose(pickle.loads(done.stdout), [model.predict(TARGET) for model in models[:-2]], rtol=1e-12)
+    code = (
+        "import pickle, sys; models, x = pickle.load(sys.stdin.buffer); "
+        "pickle.dump([m.predict(x) for m in models], sys.stdout.buffer)"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", code],
+        input=pickle.dumps((models[:-2], TARGET)),
+        capture_output=True,
+        check=True,
+    )
+    np.testing.assert_allclose(
+        pickle.loads(done.stdout), [model.predict(TARGET) for model in models[:-2]], rtol=1e-12
+    )
 
 
 @every_default
@@ -122,9 +145,18 @@ def test_the_same_array_on_both_sides(model):
     assert np.abs(fit(model, TARGET, TARGET).weights_ - 1).max() < 0.1
 
 
-@over({"paper": KMM.paper(), "kmm": KMM(bandwidth=1.0, alpha=0.01), "ulsif": ULSIF(bandwidth=1.0, alpha=0.1, centers=TARGET[:30]), "kliep": KLIEP(bandwidth=1.0, centers=TARGET[:30])})
+@over(
+    {
+        "paper": KMM.paper(),
+        "kmm": KMM(bandwidth=1.0, alpha=0.01),
+        "ulsif": ULSIF(bandwidth=1.0, alpha=0.1, centers=TARGET[:30]),
+        "kliep": KLIEP(bandwidth=1.0, centers=TARGET[:30]),
+    }
+)
 def test_repeating_the_target_changes_nothing(model):
-    np.testing.assert_allclose(fit(model, target=TARGET.repeat(3, axis=0)).weights_, fit(model).weights_, atol=2e-3)
+    np.testing.assert_allclose(
+        fit(model, target=TARGET.repeat(3, axis=0)).weights_, fit(model).weights_, atol=2e-3
+    )
 
 
 @every_default
@@ -132,7 +164,9 @@ def test_defaults_are_free_of_units(model):
     wanted = fit(model).weights_
     for times, plus in (([1e6, 1], 0), (1, [1e9, 0]), (1e-9, 0)):
         found = fit(model, SOURCE * times + plus, TARGET * times + plus).weights_
-        np.testing.assert_allclose(found, wanted, atol=0.02 if isinstance(model, KDERatio) else 1e-3)
+        np.testing.assert_allclose(
+            found, wanted, atol=0.02 if isinstance(model, KDERatio) else 1e-3
+        )
 
 
 @every
@@ -149,12 +183,20 @@ def test_design_weights(model):
     design = np.r_[1, 9, 0, np.ones(150)]
     fitted = fit(model, np.vstack([[[0.5, 0.0]] * 3, SOURCE]), sample_weight=design)
     assert fitted.weights_[1] == pytest.approx(9 * fitted.weights_[0]) and fitted.weights_[2] == 0
-    for bad, message in ((-design[3:], "weight -1"), (design, "150 rows and 153 weights"), (np.zeros(150), "zero")):
+    for bad, message in (
+        (-design[3:], "weight -1"),
+        (design, "150 rows and 153 weights"),
+        (np.zeros(150), "zero"),
+    ):
         with pytest.raises(InputError, match=message):
             fit(model, sample_weight=bad)
 
 
-@over(DEFAULTS | PAPER | {"osqp": KMM.paper(solver="osqp"), "l2": KMM(solver="osqp"), "exact-mean": KMM(penalty=None)})
+@over(
+    DEFAULTS
+    | PAPER
+    | {"osqp": KMM.paper(solver="osqp"), "l2": KMM(solver="osqp"), "exact-mean": KMM(penalty=None)}
+)
 @pytest.mark.filterwarnings("ignore::dratio.OverlapWarning")
 def test_the_cap_holds(model):
     fitted = fit(model, target=TARGET + np.array([0.8, 0]), settings={"max_weight": 2})
@@ -178,7 +220,9 @@ def test_levels_are_matched_by_name(model):
     target = pd.DataFrame({"level": ["b", "b", "b", "c"] * 100, "x": TARGET[:, 0]})
     with pytest.warns(dratio.OverlapWarning) as caught:
         weights = fit(model, source, target).weights_
-    assert "25.0% of the target has a level of 'level' that the source lacks: 'c'" in str(caught[0].message)
+    assert "25.0% of the target has a level of 'level' that the source lacks: 'c'" in str(
+        caught[0].message
+    )
     assert weights[1::2].sum() > 1.5 * weights[::2].sum()
 
 
@@ -200,7 +244,11 @@ def test_untidy_chunks(model):
     odd = da.from_array(TARGET, chunks=((0, 1, 0, 250, 1, 148, 0), (1, 1)))
     source = da.from_array(SOURCE, chunks=(70, 1))
     for target in (odd, odd[odd[:, 0] < 99]):
-        np.testing.assert_allclose(fit(model, source, target).weights_, wanted, atol=0.02 if isinstance(model, KDERatio) else 1e-3)
+        np.testing.assert_allclose(
+            fit(model, source, target).weights_,
+            wanted,
+            atol=0.02 if isinstance(model, KDERatio) else 1e-3,
+        )
     for empty in (odd[odd[:, 0] > 99], TARGET[:0]):
         with pytest.raises(InputError, match="no rows"):
             fit(model, target=empty)
@@ -215,5 +263,9 @@ def test_tiny_samples_give_sane_weights_or_a_clear_error(model, size):
         except InputError as error:
             assert "rows" in str(error)
             return
-    assert np.isfinite(fitted.weights_).all() and fitted.weights_.min() >= 0 and fitted.weights_.sum() > 0
+    assert (
+        np.isfinite(fitted.weights_).all()
+        and fitted.weights_.min() >= 0
+        and fitted.weights_.sum() > 0
+    )
     assert fitted.summary().verdict == "unreliable"

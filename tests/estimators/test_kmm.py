@@ -22,7 +22,9 @@ def fit(model, source=SOURCE, target=TARGET, **more):
 @pytest.mark.parametrize("cap, tol", [(1000, 0), (1.8, 0), (1000, 0.5), (1000, 0.001)])
 def test_the_primal_optimality_conditions_hold(kernel, penalty, cap, tol):
     w = fit(KMM(kernel=kernel, penalty=penalty, max_weight=cap, mean_tol=tol, **FIXED)).weights_
-    gradient = oracles.kernel(SOURCE, SOURCE, 1.5, kernel) @ w / 300 - oracles.kernel(SOURCE, TARGET, 1.5, kernel).mean(axis=1)
+    gradient = oracles.kernel(SOURCE, SOURCE, 1.5, kernel) @ w / 300 - oracles.kernel(
+        SOURCE, TARGET, 1.5, kernel
+    ).mean(axis=1)
     gradient += 0.01 * (np.log(w) if penalty == "entropy" else w - 1)
     free = (w > 0) & (w < cap)
     level = gradient[free].mean() if abs(w.mean() - 1) > tol - 1e-8 else 0
@@ -31,9 +33,13 @@ def test_the_primal_optimality_conditions_hold(kernel, penalty, cap, tol):
     assert (gradient[w == 0] > level - 1e-6).all() and (gradient[w == cap] < level + 1e-6).all()
 
 
-@pytest.mark.parametrize("more", [{}, {"max_weight": 2}, {"match_means": True}, {"mean_tol": 0.3}, {"rank": 20}])
+@pytest.mark.parametrize(
+    "more", [{}, {"max_weight": 2}, {"match_means": True}, {"mean_tol": 0.3}, {"rank": 20}]
+)
 def test_osqp_agrees_with_newton(more):
-    first, second = (fit(KMM(penalty="l2", solver=solver, **FIXED, **more)) for solver in ("newton", "osqp"))
+    first, second = (
+        fit(KMM(penalty="l2", solver=solver, **FIXED, **more)) for solver in ("newton", "osqp")
+    )
     np.testing.assert_allclose(first.weights_, second.weights_, atol=1e-5)
     assert second.diagnostics_["member_solver"].item() == "osqp"
 
@@ -45,7 +51,14 @@ def test_defaults_recover_a_known_ratio(kind):
     np.testing.assert_allclose(model.predict(SOURCE), model.weights_, rtol=1e-5)
     path = model.diagnostics_
     assert path["tuning_bandwidth"][path["tuning_loss"].values.argmin()] == model.bandwidth_
-    again = fit(kind(bandwidth=model.bandwidth_, alpha=model.alpha_, scale=model.scale_, max_weight=model.max_weight_))
+    again = fit(
+        kind(
+            bandwidth=model.bandwidth_,
+            alpha=model.alpha_,
+            scale=model.scale_,
+            max_weight=model.max_weight_,
+        )
+    )
     np.testing.assert_allclose(again.weights_, model.weights_, rtol=1e-8)
 
 
@@ -60,7 +73,9 @@ def test_a_lone_spike_is_capped_unless_a_cap_is_given():
     target = np.vstack([TARGET, TARGET[:150] + np.array([6.4, 0, 0])])
     guarded, free = (fit(KMM(max_weight=cap), source, target) for cap in ("auto", 1000))
     assert free.weights_[0] > 1.5 * guarded.weights_[0]
-    assert guarded.weights_[0] == guarded.max_weight_ and guarded.weights_.mean() == pytest.approx(1)
+    assert guarded.weights_[0] == guarded.max_weight_ and guarded.weights_.mean() == pytest.approx(
+        1
+    )
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -71,14 +86,18 @@ def test_no_shift_leaves_weights_near_one(seed):
 @pytest.mark.parametrize("kind", [KMM, EnsembleKMM])
 def test_min_ess_is_met_and_buys_balance(kind):
     tight, loose = (fit(kind(min_ess=share)).diagnostics_ for share in (0.4, 0.9))
-    assert 0.4 <= tight["ess_share"] and 0.9 <= loose["ess_share"] < 0.91
+    assert tight["ess_share"] >= 0.4 and 0.9 <= loose["ess_share"] < 0.91
     assert tight["mmd_after"] < loose["mmd_after"]
 
 
 @pytest.mark.parametrize("kind", [KMM, EnsembleKMM])
 def test_match_means(kind):
     chunked = da.from_array(TARGET, chunks=(500, 3))
-    np.testing.assert_allclose(fit(kind(match_means=True), target=chunked).weights_ @ SOURCE / 300, TARGET.mean(axis=0), atol=1e-8)
+    np.testing.assert_allclose(
+        fit(kind(match_means=True), target=chunked).weights_ @ SOURCE / 300,
+        TARGET.mean(axis=0),
+        atol=1e-8,
+    )
     gaps = np.abs(fit(kind(match_means=[2])).weights_ @ SOURCE / 300 - TARGET.mean(axis=0))
     assert gaps[2] < 1e-8 < gaps[0]
 
@@ -99,13 +118,21 @@ def test_low_rank_reports_its_error_and_approaches_the_exact_fit():
     np.testing.assert_allclose(fine.weights_, exact.weights_, atol=0.01)
 
 
-@pytest.mark.parametrize("model", [KMM(rank=40, match_means=[0], **FIXED), EnsembleKMM(n_members=3, rank=40, penalty="l2", **FIXED)])
+@pytest.mark.parametrize(
+    "model",
+    [
+        KMM(rank=40, match_means=[0], **FIXED),
+        EnsembleKMM(n_members=3, rank=40, penalty="l2", **FIXED),
+    ],
+)
 def test_a_streamed_source_gives_the_held_answer(model, monkeypatch):
     design = np.linspace(0, 2, 300)
     held = fit(model, sample_weight=design).weights_
     monkeypatch.setattr(kmm_fit, "_HELD_CELLS", 0)
     source = da.from_array(SOURCE, chunks=((0, 113, 1, 186), 3))
-    np.testing.assert_allclose(fit(model, source, sample_weight=da.from_array(design, 50)).weights_, held, atol=1e-6)
+    np.testing.assert_allclose(
+        fit(model, source, sample_weight=da.from_array(design, 50)).weights_, held, atol=1e-6
+    )
 
 
 def test_design_weights_act_as_repeated_rows():
@@ -120,7 +147,9 @@ def test_design_weights_act_as_repeated_rows():
 def test_sparse_input_gives_the_dense_answer():
     source, target = np.maximum(SOURCE, 0), np.maximum(TARGET, 0)
     found = fit(KMM(scale="range"), sparse.csr_matrix(source), sparse.csc_array(target))
-    np.testing.assert_allclose(found.weights_, fit(KMM(scale="range"), source, target).weights_, rtol=1e-5)
+    np.testing.assert_allclose(
+        found.weights_, fit(KMM(scale="range"), source, target).weights_, rtol=1e-5
+    )
 
 
 def test_predict_is_lazy_for_dask():
@@ -132,19 +161,33 @@ def test_predict_is_lazy_for_dask():
 
 def test_a_sparse_kde_stands_as_the_target():
     condensed = dratio.SparseKDE(100, bandwidth=0.4).fit(TARGET)
-    np.testing.assert_allclose(fit(KMM(**FIXED), target=condensed).weights_, fit(KMM(**FIXED)).weights_, rtol=0.15)
+    np.testing.assert_allclose(
+        fit(KMM(**FIXED), target=condensed).weights_, fit(KMM(**FIXED)).weights_, rtol=0.15
+    )
     assert oracles.relative_error(fit(KMM(), target=condensed).weights_, RATIO) < 0.25
 
 
 @pytest.mark.parametrize(
     "settings",
     [
-        {"kernel": "rbf"}, {"bandwidth": -1}, {"bandwidth": np.nan}, {"alpha": 0}, {"rank": 0.5}, {"dtype": "int8"},
-        {"solver": "active_set"}, {"solver": "osqp", "penalty": "entropy"}, {"min_ess": 1.5}, {"scale": [1, 2]},
-        {"min_ess": 0.5, "alpha": 1}, {"alpha": 0.1, "penalty": None}, {"rank": 5, "penalty": None},
-        {"match_means": True, "penalty": None}, {"random_state": "x"}, {"max_weight": 0.5, "mean_tol": 0.1},
+        {"kernel": "rbf"},
+        {"bandwidth": -1},
+        {"bandwidth": np.nan},
+        {"alpha": 0},
+        {"rank": 0.5},
+        {"dtype": "int8"},
+        {"solver": "active_set"},
+        {"solver": "osqp", "penalty": "entropy"},
+        {"min_ess": 1.5},
+        {"scale": [1, 2]},
+        {"min_ess": 0.5, "alpha": 1},
+        {"alpha": 0.1, "penalty": None},
+        {"rank": 5, "penalty": None},
+        {"match_means": True, "penalty": None},
+        {"random_state": "x"},
+        {"max_weight": 0.5, "mean_tol": 0.1},
     ],
-)  # fmt: skip
+)
 def test_settings_that_cannot_be_honoured_are_refused(settings):
     with pytest.raises(dratio.InputError, match=next(iter(settings))):
         fit(KMM(**settings))

@@ -13,7 +13,17 @@ SOURCE, TARGET, RATIO = oracles.shifted(800, 3000, 2)
 CHUNKED = da.from_array(TARGET, ((500, 2500), 2))
 
 
-@pytest.mark.parametrize("model", [ULSIF(), KLIEP(), KDERatio(n_components=50), ClassifierRatio(), ClassifierRatio(LogisticRegression())], ids=repr)
+@pytest.mark.parametrize(
+    "model",
+    [
+        ULSIF(),
+        KLIEP(),
+        KDERatio(n_components=50),
+        ClassifierRatio(),
+        ClassifierRatio(LogisticRegression()),
+    ],
+    ids=repr,
+)
 def test_a_known_ratio_is_recovered(model):
     model.fit(SOURCE, X_target=CHUNKED)
     assert oracles.relative_error(model.weights_, RATIO) < 0.4
@@ -26,21 +36,27 @@ def test_ulsif_is_the_ridge_solution(relative):
     u, v = (oracles.kernel(TARGET[:40], rows, 0.8) for rows in (SOURCE, TARGET))
     square = (1 - relative) * u @ u.T / 800 + relative * v @ v.T / 3000
     theta = np.maximum(np.linalg.solve(square + 0.05 * np.eye(40), v.mean(axis=1)), 0)
-    model = ULSIF(bandwidth=0.8, alpha=0.05, relative=relative, centers=TARGET[:40], normalize=False)
+    model = ULSIF(
+        bandwidth=0.8, alpha=0.05, relative=relative, centers=TARGET[:40], normalize=False
+    )
     np.testing.assert_allclose(model.fit(SOURCE, X_target=CHUNKED).weights_, theta @ u, rtol=1e-9)
 
 
 def test_classifier_odds_are_corrected_for_sizes_and_cross_fitted():
     model = ClassifierRatio(LogisticRegression()).fit(SOURCE, X_target=TARGET)
     assert model._fit["function"].factor == pytest.approx(1, abs=0.1)
-    forest = ClassifierRatio(RandomForestClassifier(20, min_samples_leaf=3), max_weight=20).fit(SOURCE, X_target=TARGET)
+    forest = ClassifierRatio(RandomForestClassifier(20, min_samples_leaf=3), max_weight=20).fit(
+        SOURCE, X_target=TARGET
+    )
     # A forest remembers the source rows that it saw, and gives them lower odds.
     assert forest.predict(SOURCE).mean() < 0.8 * forest.weights_.mean()
 
 
 def test_a_classifier_without_weights_cannot_take_design_weights():
     with pytest.raises(dratio.InputError, match="takes no sample_weight"):
-        ClassifierRatio(KNeighborsClassifier()).fit(SOURCE, X_target=TARGET, sample_weight=np.arange(800))
+        ClassifierRatio(KNeighborsClassifier()).fit(
+            SOURCE, X_target=TARGET, sample_weight=np.arange(800)
+        )
 
 
 class Tilt:
@@ -64,7 +80,9 @@ def test_a_mix_is_fused_by_size(tmp_path):
     wanted = 0
     for part in (TARGET[:500], TARGET[500:]):
         (own := Tilt()).fit(SOURCE, part)
-        wanted += len(part) / 3000 * (own.predict(SOURCE) + fixed.fit(SOURCE, X_target=part).weights_) / 2
+        wanted += (
+            len(part) / 3000 * (own.predict(SOURCE) + fixed.fit(SOURCE, X_target=part).weights_) / 2
+        )
     np.testing.assert_allclose(model.weights_, wanted, rtol=1e-6)
     np.testing.assert_allclose(model.predict(SOURCE), wanted, rtol=1e-5)
     with pytest.raises(dratio.InputError, match="holds a Tilt"):
@@ -80,4 +98,8 @@ def test_a_member_that_fails_is_named():
 @pytest.mark.parametrize("target", [TARGET, CHUNKED], ids=["dealt", "chunks"])
 def test_the_general_ensemble_of_kmm_is_ensemble_kmm(target):
     general, special = Ensemble(KMM()), EnsembleKMM()
-    np.testing.assert_allclose(general.fit(SOURCE[:150], X_target=target).weights_, special.fit(SOURCE[:150], X_target=target).weights_, rtol=1e-5)
+    np.testing.assert_allclose(
+        general.fit(SOURCE[:150], X_target=target).weights_,
+        special.fit(SOURCE[:150], X_target=target).weights_,
+        rtol=1e-5,
+    )

@@ -33,7 +33,11 @@ def test_the_ensemble_is_the_size_weighted_sum():
     each = np.array([by_nnls(part) for part in np.split(TARGET, [100, 800])])
     shares = np.array([100, 700, 400]) / 1200
     np.testing.assert_allclose(model.weights_, shares @ each, atol=1e-4)
-    np.testing.assert_allclose(model.diagnostics_["weight_spread"], np.sqrt(shares @ (each - shares @ each) ** 2), atol=1e-4)
+    np.testing.assert_allclose(
+        model.diagnostics_["weight_spread"],
+        np.sqrt(shares @ (each - shares @ each) ** 2),
+        atol=1e-4,
+    )
     assert list(model.diagnostics_["member"]) == [0, 2, 3]
     assert model.diagnostics_["bound_ensemble"] < model.diagnostics_["bound_centralised"]
 
@@ -41,13 +45,19 @@ def test_the_ensemble_is_the_size_weighted_sum():
 def test_members_follow_the_seed_and_not_the_layout():
     model = EnsembleKMM.paper().fit(SOURCE, X_target=TARGET)
     assert list(model.diagnostics_["member_rows"]) == [60] * 20
-    chunked = EnsembleKMM.paper(n_members=20).fit(SOURCE, X_target=da.from_array(TARGET, chunks=(77, 8)))
+    chunked = EnsembleKMM.paper(n_members=20).fit(
+        SOURCE, X_target=da.from_array(TARGET, chunks=(77, 8))
+    )
     np.testing.assert_allclose(chunked.weights_, model.weights_, atol=1e-8)
-    assert not np.allclose(EnsembleKMM.paper(random_state=1).fit(SOURCE, X_target=TARGET).weights_, model.weights_)
+    assert not np.allclose(
+        EnsembleKMM.paper(random_state=1).fit(SOURCE, X_target=TARGET).weights_, model.weights_
+    )
     assert EnsembleKMM.paper().fit(SOURCE, X_target=TARGET[:160]).n_members_ == 3
 
 
-@pytest.mark.parametrize("model", [KMM.paper(), EnsembleKMM.paper(), EnsembleKMM.paper(n_members=5)])
+@pytest.mark.parametrize(
+    "model", [KMM.paper(), EnsembleKMM.paper(), EnsembleKMM.paper(n_members=5)]
+)
 def test_the_target_is_read_once(model):
     reads = []
 
@@ -55,23 +65,32 @@ def test_the_target_is_read_once(model):
         reads.append(len(block))
         return block
 
-    model.fit(SOURCE, X_target=da.from_array(TARGET, chunks=(300, 8)).map_blocks(counting, meta=TARGET[:0]))
+    model.fit(
+        SOURCE,
+        X_target=da.from_array(TARGET, chunks=(300, 8)).map_blocks(counting, meta=TARGET[:0]),
+    )
     assert reads == [300] * 4
 
 
 def test_a_sorted_target():
     ordered = da.from_array(TARGET[TARGET[:, 0].argsort()], chunks=(200, 8))
-    np.testing.assert_allclose(KMM.paper().fit(SOURCE, X_target=ordered).weights_, by_nnls(TARGET), atol=1e-4)
+    np.testing.assert_allclose(
+        KMM.paper().fit(SOURCE, X_target=ordered).weights_, by_nnls(TARGET), atol=1e-4
+    )
     for model in (EnsembleKMM.paper(), EnsembleKMM(), dratio.Ensemble(dratio.ULSIF())):
         with pytest.warns(dratio.DratioWarning, match="column '0'.*n_members"):
             model.fit(SOURCE, X_target=ordered)
     assert EnsembleKMM.paper(n_members=6).fit(SOURCE, X_target=ordered).n_members_ == 6
 
 
-@pytest.mark.parametrize("settings", [{"penalty": None}, {"penalty": None, "solver": "osqp"}, {}, {"solver": "osqp"}])
+@pytest.mark.parametrize(
+    "settings", [{"penalty": None}, {"penalty": None, "solver": "osqp"}, {}, {"solver": "osqp"}]
+)
 def test_an_iteration_limit_names_the_chunk(settings):
     with pytest.raises(dratio.SolverError, match=r"target chunk 0 and 3 more.*max_iter"):
-        EnsembleKMM(max_iter=1, **settings).fit(SOURCE, X_target=da.from_array(TARGET, chunks=(300, 8)))
+        EnsembleKMM(max_iter=1, **settings).fit(
+            SOURCE, X_target=da.from_array(TARGET, chunks=(300, 8))
+        )
 
 
 def test_a_source_too_large_for_its_gram_matrix_is_refused():

@@ -21,7 +21,9 @@ class OwnTarget:
     """scikit-learn's checks pass no target, so the source serves as one."""
 
     def fit(self, X, y=None, sample_weight=None):
-        return super().fit(X, y, X_target=X, sample_weight=sample_weight, target_weight=sample_weight)
+        return super().fit(
+            X, y, X_target=X, sample_weight=sample_weight, target_weight=sample_weight
+        )
 
 
 def with_own_target(kind):
@@ -36,8 +38,12 @@ FOR_ALL = {
 }
 FOLDS = {"check_fit2d_1sample": "One row is refused as too few for the folds, in other words."}
 RESAMPLING = "Random choices of rows differ between weighted rows and repeated ones."
-SAMPLED = {f"check_sample_weight_equivalence_on_{kind}_data": RESAMPLING for kind in ("dense", "sparse")}
-RESCALED = dict.fromkeys(SAMPLED, "Weights have mean 1, so repeating rows weakens a ridge and they do not.")
+SAMPLED = {
+    f"check_sample_weight_equivalence_on_{kind}_data": RESAMPLING for kind in ("dense", "sparse")
+}
+RESCALED = dict.fromkeys(
+    SAMPLED, "Weights have mean 1, so repeating rows weakens a ridge and they do not."
+)
 CHECKED = [
     (with_own_target(KMM)(**FIXED), {}),
     (with_own_target(dratio.EnsembleKMM)(**FIXED), {}),
@@ -51,35 +57,62 @@ CHECKED = [
 ]
 
 
-@pytest.mark.filterwarnings("ignore::dratio.DratioWarning", "ignore::sklearn.exceptions.SkipTestWarning")
-@pytest.mark.parametrize("model, exceptions", CHECKED, ids=[type(model).__name__ for model, _ in CHECKED])
+@pytest.mark.filterwarnings(
+    "ignore::dratio.DratioWarning", "ignore::sklearn.exceptions.SkipTestWarning"
+)
+@pytest.mark.parametrize(
+    "model, exceptions", CHECKED, ids=[type(model).__name__ for model, _ in CHECKED]
+)
 def test_scikit_learns_checks(model, exceptions):
     results = check_estimator(model, expected_failed_checks=FOR_ALL | exceptions, on_fail=None)
-    assert {r["check_name"]: repr(r["exception"])[:300] for r in results if r["status"] == "failed"} == {}
+    assert {
+        r["check_name"]: repr(r["exception"])[:300] for r in results if r["status"] == "failed"
+    } == {}
 
 
 def test_weights_improve_a_wrong_model_on_the_target():
-    weighted = ImportanceWeighted(make_pipeline(StandardScaler(), LinearRegression())).fit(SOURCE, Y, X_target=TARGET)
-    assert weighted.score(TARGET, TARGET_Y) > 0.3 > LinearRegression().fit(SOURCE, Y).score(TARGET, TARGET_Y)
-    assert not hasattr(weighted, "predict_proba") and hasattr(ImportanceWeighted(LogisticRegression()), "predict_proba")
+    weighted = ImportanceWeighted(make_pipeline(StandardScaler(), LinearRegression())).fit(
+        SOURCE, Y, X_target=TARGET
+    )
+    assert (
+        weighted.score(TARGET, TARGET_Y)
+        > 0.3
+        > LinearRegression().fit(SOURCE, Y).score(TARGET, TARGET_Y)
+    )
+    assert not hasattr(weighted, "predict_proba") and hasattr(
+        ImportanceWeighted(LogisticRegression()), "predict_proba"
+    )
 
 
 def test_a_model_without_weights_is_an_error():
     with pytest.raises(dratio.InputError, match=r"KNeighborsRegressor\.fit takes no sample_weight"):
-        ImportanceWeighted(make_pipeline(StandardScaler(), KNeighborsRegressor())).fit(SOURCE, Y, X_target=TARGET)
+        ImportanceWeighted(make_pipeline(StandardScaler(), KNeighborsRegressor())).fit(
+            SOURCE, Y, X_target=TARGET
+        )
 
 
 def test_a_pipeline_transforms_the_target_too():
     steps = [("scale", StandardScaler()), ("model", ImportanceWeighted(LinearRegression()))]
     with config_context(enable_metadata_routing=True):
-        pipeline = Pipeline(steps, transform_input=["X_target"]).fit(10 * SOURCE, Y, X_target=10 * TARGET)
-    np.testing.assert_allclose(pipeline[-1].weighter_.weights_, KMM().fit(SOURCE, X_target=TARGET).weights_, rtol=1e-5)
+        pipeline = Pipeline(steps, transform_input=["X_target"]).fit(
+            10 * SOURCE, Y, X_target=10 * TARGET
+        )
+    np.testing.assert_allclose(
+        pipeline[-1].weighter_.weights_, KMM().fit(SOURCE, X_target=TARGET).weights_, rtol=1e-5
+    )
 
 
 def test_a_search_with_the_weighted_scorer():
     weighter = KMM().fit(SOURCE, X_target=TARGET)
     scorer = dratio.weighted_scorer("neg_mean_squared_error", weighter)
     plain = Ridge().fit(SOURCE, Y)
-    assert scorer(plain, SOURCE, Y) == pytest.approx(-np.average((plain.predict(SOURCE) - Y) ** 2, weights=weighter.weights_), rel=1e-5)
-    search = GridSearchCV(ImportanceWeighted(Ridge(), KMM(bandwidth=2.0, alpha=0.01)), {"estimator__alpha": [1, 1e6]}, scoring=scorer, cv=3)
+    assert scorer(plain, SOURCE, Y) == pytest.approx(
+        -np.average((plain.predict(SOURCE) - Y) ** 2, weights=weighter.weights_), rel=1e-5
+    )
+    search = GridSearchCV(
+        ImportanceWeighted(Ridge(), KMM(bandwidth=2.0, alpha=0.01)),
+        {"estimator__alpha": [1, 1e6]},
+        scoring=scorer,
+        cv=3,
+    )
     assert search.fit(SOURCE, Y, X_target=TARGET).best_params_ == {"estimator__alpha": 1}

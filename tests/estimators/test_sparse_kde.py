@@ -13,22 +13,36 @@ from tests import oracles
 
 rng = np.random.default_rng(0)
 DATA = rng.normal(size=(1200, 2)) + 3 * rng.integers(2, size=(1200, 1))
-POSTER = [{"method": method, "penalty": penalty, "max_kl": 0.1} for method in ("ise", "kfs") for penalty in ("l1", "l2", "l0")]
+POSTER = [
+    {"method": method, "penalty": penalty, "max_kl": 0.1}
+    for method in ("ise", "kfs")
+    for penalty in ("l1", "l2", "l0")
+]
 
 
 def valid(model, rows):
     assert model.weights_.min() > 0 and model.weights_.sum() == pytest.approx(1)
-    assert np.isfinite(model.score_samples(rows)).all() and np.isfinite([model.error_, model.kl_]).all()
+    assert (
+        np.isfinite(model.score_samples(rows)).all()
+        and np.isfinite([model.error_, model.kl_]).all()
+    )
     return True
 
 
 @pytest.mark.parametrize("chunks", [None, (0, 300, 1, 899), 40])
 def test_beats_k_means_and_reports_its_true_error(chunks):
-    model = SparseKDE(30, bandwidth=0.4).fit(DATA if chunks is None else da.from_array(DATA, (chunks, 2)))
+    model = SparseKDE(30, bandwidth=0.4).fit(
+        DATA if chunks is None else da.from_array(DATA, (chunks, 2))
+    )
     means = KMeans(30, random_state=0).fit(DATA)
     assert model.n_components_ == len(model.centers_) == 30
-    assert model.error_ == pytest.approx(oracles.l2_error(DATA, model.centers_, model.weights_, 0.4), rel=1e-6)
-    assert model.error_ < oracles.l2_error(DATA, means.cluster_centers_, np.bincount(means.labels_) / 1200, 0.4) / 2
+    assert model.error_ == pytest.approx(
+        oracles.l2_error(DATA, model.centers_, model.weights_, 0.4), rel=1e-6
+    )
+    assert (
+        model.error_
+        < oracles.l2_error(DATA, means.cluster_centers_, np.bincount(means.labels_) / 1200, 0.4) / 2
+    )
 
 
 def test_many_large_chunks_are_condensed_and_the_error_estimated(monkeypatch):
@@ -37,19 +51,29 @@ def test_many_large_chunks_are_condensed_and_the_error_estimated(monkeypatch):
     model = SparseKDE(20, bandwidth=0.4).fit(da.from_array(data, (1200, 2)))
     full = dratio.kernel_mean(data, data, 0.4 * 2**0.5).mean()
     cross = model.weights_ @ dratio.kernel_mean(model.centers_, data, 0.4 * 2**0.5)
-    own = model.weights_ @ oracles.kernel(model.centers_, model.centers_, 0.4 * 2**0.5) @ model.weights_
+    own = (
+        model.weights_
+        @ oracles.kernel(model.centers_, model.centers_, 0.4 * 2**0.5)
+        @ model.weights_
+    )
     assert model.n_components_ == 20
-    assert model.error_ == pytest.approx(1 + (own - 2 * cross) / full, rel=0.4) and model.error_ < 0.01
+    assert (
+        model.error_ == pytest.approx(1 + (own - 2 * cross) / full, rel=0.4) and model.error_ < 0.01
+    )
 
 
 def test_scores_match_scikit_learn_and_stay_finite_in_the_tails():
     weights = np.linspace(0, 1, 100)
     model = SparseKDE(500, bandwidth=0.4).fit(DATA[:100], sample_weight=weights)
     theirs = KernelDensity(bandwidth=0.4).fit(DATA[1:100], sample_weight=weights[1:])
-    np.testing.assert_allclose(model.score_samples(DATA[:50]), theirs.score_samples(DATA[:50]), rtol=1e-9)
+    np.testing.assert_allclose(
+        model.score_samples(DATA[:50]), theirs.score_samples(DATA[:50]), rtol=1e-9
+    )
     assert model.score(DATA[:50]) == pytest.approx(theirs.score(DATA[:50]))
     one = SparseKDE(bandwidth=[0.5, 2]).fit([[1.0, 1.0]])
-    assert one.score_samples([[101.0, 1.0]])[0] == pytest.approx(stats.multivariate_normal([1, 1], [0.25, 4]).logpdf([101, 1]))
+    assert one.score_samples([[101.0, 1.0]])[0] == pytest.approx(
+        stats.multivariate_normal([1, 1], [0.25, 4]).logpdf([101, 1])
+    )
     with dask.config.set(scheduler=lambda *_, **__: pytest.fail("computed")):
         lazy = model.score_samples(da.from_array(DATA, 500))
     np.testing.assert_allclose(lazy.compute(), model.score_samples(DATA))
@@ -65,7 +89,11 @@ def test_draws_follow_the_density():
 @pytest.mark.parametrize("limit, attribute", [({"tol": 0.01}, "error_"), ({"max_kl": 0.05}, "kl_")])
 def test_an_error_chooses_the_size(limit, attribute):
     model, (most,) = SparseKDE(bandwidth=0.4, **limit).fit(DATA), limit.values()
-    assert getattr(model, attribute) <= most < getattr(SparseKDE(model.n_components_ * 2 // 3, bandwidth=0.4).fit(DATA), attribute)
+    assert (
+        getattr(model, attribute)
+        <= most
+        < getattr(SparseKDE(model.n_components_ * 2 // 3, bandwidth=0.4).fit(DATA), attribute)
+    )
     with pytest.warns(dratio.DratioWarning, match="was not met"):
         SparseKDE(2, bandwidth=0.4, **limit).fit(DATA)
 
@@ -95,9 +123,15 @@ def test_plain_kfs_is_the_full_estimate_and_does_not_grow_with_chunks():
 def test_the_ise_meets_the_posters_optimality_conditions_for_each_reference():
     rows, other = DATA[:150], DATA[150:500]
     near = oracles.kernel(rows, rows, 0.5)
-    terms = {"self": near.mean(axis=1), "loo": (near.sum(axis=1) - 1) / 149, "other": oracles.kernel(rows, other, 0.5).mean(axis=1)}
+    terms = {
+        "self": near.mean(axis=1),
+        "loo": (near.sum(axis=1) - 1) / 149,
+        "other": oracles.kernel(rows, other, 0.5).mean(axis=1),
+    }
     for name, means in terms.items():
-        model = SparseKDE(bandwidth=0.5, method="ise", reference=other if name == "other" else name).fit(rows)
+        model = SparseKDE(
+            bandwidth=0.5, method="ise", reference=other if name == "other" else name
+        ).fit(rows)
         q = oracles.kernel(rows, model.centers_, 0.5 * 2**0.5) / (2 * np.pi * 0.5)
         gradient = 2 * q @ model.weights_ - 2 * means / (2 * np.pi * 0.25)
         assert gradient[model.indices_].max() - gradient.min() < 1e-4
@@ -105,27 +139,57 @@ def test_the_ise_meets_the_posters_optimality_conditions_for_each_reference():
 
 def test_bandwidth_rules():
     scaled = DATA * [1, 1000]
-    np.testing.assert_allclose(SparseKDE(5).fit(scaled).bandwidth_, scaled.std(axis=0) * 1200 ** (-1 / 6))
+    np.testing.assert_allclose(
+        SparseKDE(5).fit(scaled).bandwidth_, scaled.std(axis=0) * 1200 ** (-1 / 6)
+    )
     line = DATA[:, 0]
-    assert SparseKDE(5, bandwidth="silverman").fit(line).bandwidth_[0] == pytest.approx(line.std() * 900**-0.2)
+    assert SparseKDE(5, bandwidth="silverman").fit(line).bandwidth_[0] == pytest.approx(
+        line.std() * 900**-0.2
+    )
     apart = np.random.default_rng(0).normal(size=600) + 40 * (np.arange(600) % 2)
     assert 0.15 < SparseKDE(5, bandwidth="cv").fit(apart.repeat(2)).bandwidth_[0] < 0.7
 
 
-@pytest.mark.parametrize("settings", [{}, {"bandwidth": "cv"}, {"centers": "rows"}, {"tol": 0.1}, {"method": "ise"}, {"method": "kfs", "penalty": "l2", "alpha": 0.01}])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"bandwidth": "cv"},
+        {"centers": "rows"},
+        {"tol": 0.1},
+        {"method": "ise"},
+        {"method": "kfs", "penalty": "l2", "alpha": 0.01},
+    ],
+)
 @pytest.mark.parametrize(
     "rows",
-    [np.tile(DATA[:7], (30, 1)), np.column_stack([DATA[:300], np.ones(300)]), DATA[:1], np.ones((9, 2)), np.random.default_rng(0).normal(size=(60, 900)) * 1e3],
+    [
+        np.tile(DATA[:7], (30, 1)),
+        np.column_stack([DATA[:300], np.ones(300)]),
+        DATA[:1],
+        np.ones((9, 2)),
+        np.random.default_rng(0).normal(size=(60, 900)) * 1e3,
+    ],
     ids=["repeats", "constant", "one-row", "all-equal", "wide"],
 )
 def test_awkward_data_gives_a_valid_density(rows, settings):
-    model = SparseKDE(**({} if "method" in settings or "tol" in settings else {"n_components": 20}), **settings).fit(rows)
+    model = SparseKDE(
+        **({} if "method" in settings or "tol" in settings else {"n_components": 20}), **settings
+    ).fit(rows)
     assert valid(model, rows) and model.n_components_ <= len(np.unique(rows, axis=0))
 
 
 @pytest.mark.parametrize(
     "settings",
-    [{"n_components": 0}, {"bandwidth": [1, 2, 3]}, {"penalty": "l2"}, {"method": "ise", "n_components": 5}, {"method": "ise", "penalty": "l0"}, {"reference": "loo"}, {"method": "kfs", "alpha": 1}],
+    [
+        {"n_components": 0},
+        {"bandwidth": [1, 2, 3]},
+        {"penalty": "l2"},
+        {"method": "ise", "n_components": 5},
+        {"method": "ise", "penalty": "l0"},
+        {"reference": "loo"},
+        {"method": "kfs", "alpha": 1},
+    ],
 )
 def test_settings_that_cannot_be_honoured_are_refused(settings):
     with pytest.raises(InputError, match=list(settings)[-1]):
@@ -138,13 +202,20 @@ def test_nan_is_located():
 
 
 def test_kl_matches_the_closed_form_for_gaussians():
-    models = {name: SparseKDE(bandwidth=width).fit([mean]) for name, mean, width in [("a", 0, 1), ("b", 1, 2), ("c", 30, 1)]}
+    models = {
+        name: SparseKDE(bandwidth=width).fit([mean])
+        for name, mean, width in [("a", 0, 1), ("b", 1, 2), ("c", 30, 1)]
+    }
     forward, back = np.log(2) + 2 / 8 - 0.5, -np.log(2) + 5 / 2 - 0.5
     assert dratio.kl_divergence(models["a"], models["b"]) == pytest.approx(forward, rel=0.05)
     matrix = dratio.pairwise_kl(models)
     assert matrix.sel(p="b", q="a") == pytest.approx(forward + back, rel=0.05)
-    assert matrix.sel(p="a", q="c") == pytest.approx(900, rel=0.01) and matrix.sel(p="c", q="c") == 0
-    points = np.vstack([line.get_xydata() for line in dratio.plot_mds(matrix, ["x", "x", "y"]).axes[0].lines])
+    assert (
+        matrix.sel(p="a", q="c") == pytest.approx(900, rel=0.01) and matrix.sel(p="c", q="c") == 0
+    )
+    points = np.vstack(
+        [line.get_xydata() for line in dratio.plot_mds(matrix, ["x", "x", "y"]).axes[0].lines]
+    )
     assert np.linalg.norm(points[0] - points[2]) > 3 * np.linalg.norm(points[0] - points[1])
     with pytest.raises(InputError, match="same columns"):
         dratio.kl_divergence(models["a"], SparseKDE(2).fit(DATA))

@@ -27,13 +27,19 @@ KINDS = {
 
 
 def fitted(name):
-    return KINDS[name].fit(SOURCE) if name == "sparse-kde" else KINDS[name].fit(SOURCE, X_target=TARGET)
+    return (
+        KINDS[name].fit(SOURCE)
+        if name == "sparse-kde"
+        else KINDS[name].fit(SOURCE, X_target=TARGET)
+    )
 
 
 def outputs(model, rows):
     """All that a user can get from a model."""
     if isinstance(model, dratio.SparseKDE):
-        return np.r_[model.weights_, model.indices_, model.score_samples(rows), model.error_].tolist()
+        return np.r_[
+            model.weights_, model.indices_, model.score_samples(rows), model.error_
+        ].tolist()
     ratio = [] if getattr(model, "penalty_", "") is None else model.predict(rows)
     mean = model.weighted_mean(np.arange(len(model.weights_))).estimate
     assert model.summary().verdict
@@ -52,12 +58,18 @@ def test_a_round_trip_loses_nothing(name, tmp_path):
 def test_version_1_files_still_open(name):
     wanted = json.loads((FIXTURES / "v1" / "outputs.json").read_text())[name]
     model = dratio.load(FIXTURES / "v1" / f"{name}.dratio")
-    np.testing.assert_allclose(outputs(model, pd.read_csv(FIXTURES / "v1" / "rows.csv")), wanted, rtol=1e-6, atol=1e-9)
+    np.testing.assert_allclose(
+        outputs(model, pd.read_csv(FIXTURES / "v1" / "rows.csv")), wanted, rtol=1e-6, atol=1e-9
+    )
 
 
 @pytest.mark.parametrize(
     "index",
-    [pd.MultiIndex.from_product([list("ab"), range(20)], names=["u", "v"]), pd.date_range("2020", periods=40, tz="Asia/Tokyo", name="t"), pd.Index([f"p{i}" for i in range(40)])],
+    [
+        pd.MultiIndex.from_product([list("ab"), range(20)], names=["u", "v"]),
+        pd.date_range("2020", periods=40, tz="Asia/Tokyo", name="t"),
+        pd.Index([f"p{i}" for i in range(40)]),
+    ],
 )
 def test_labels_are_kept(index, tmp_path):
     model = dratio.KMM().fit(SOURCE.set_axis(index), X_target=TARGET)
@@ -81,9 +93,14 @@ def test_a_sparse_model(tmp_path):
     ],
 )
 def test_altered_files_are_refused(member, old, new, message, tmp_path):
-    with zipfile.ZipFile(FIXTURES / "v1" / "kmm.dratio") as good, zipfile.ZipFile(tmp_path / "m", "w") as bad:
+    with (
+        zipfile.ZipFile(FIXTURES / "v1" / "kmm.dratio") as good,
+        zipfile.ZipFile(tmp_path / "m", "w") as bad,
+    ):
         for name in good.namelist():
-            bad.writestr(name, good.read(name).replace(old, new) if name == member else good.read(name))
+            bad.writestr(
+                name, good.read(name).replace(old, new) if name == member else good.read(name)
+            )
     with pytest.raises(dratio.InputError, match=message):
         dratio.load(tmp_path / "m")
 

@@ -41,7 +41,10 @@ SAVED = {
     "title": ("Panel 2024\nExported by someone,,,,\n\n" + CLEAN).encode(),
     "empty-rows": (CLEAN.replace("\n", "\n\n,,,,\n", 9) + " \n").encode(),
     "headers": CLEAN.replace("age,income", " AGE , Income").encode(),
-    "spellings": as_csv(na_rep="N/A", date_format="%m/%d/%Y").replace("True", "yes").replace("False", "NO").encode(),
+    "spellings": as_csv(na_rep="N/A", date_format="%m/%d/%Y")
+    .replace("True", "yes")
+    .replace("False", "NO")
+    .encode(),
     "month-names": as_csv(na_rep="#N/A", date_format="%d %b %Y", quoting=1).encode(),
     "spaces": as_csv(quoting=1).replace('","', '", "').encode(),
     "trailing": CLEAN.replace("\n", ",\n").encode(),
@@ -54,21 +57,27 @@ SAVED = {
 def test_files_as_people_save_them(data, chunk_bytes, tmp_path, monkeypatch):
     monkeypatch.setattr(delimited, "CHUNK_BYTES", chunk_bytes)
     (tmp_path / "t.csv").write_bytes(data)
-    np.testing.assert_allclose(weights(SOURCE, read(tmp_path / "t.csv")), weights(SOURCE, TARGET), rtol=1e-6)
+    np.testing.assert_allclose(
+        weights(SOURCE, read(tmp_path / "t.csv")), weights(SOURCE, TARGET), rtol=1e-6
+    )
 
 
 def test_line_ends_inside_quotes_do_not_cut_a_row(tmp_path, monkeypatch):
     monkeypatch.setattr(delimited, "CHUNK_BYTES", 200)
     frame = pd.DataFrame({"a": list(map(str, range(99))), "b": ['two\nlines, "quoted"'] * 99})
     frame.to_csv(tmp_path / "t.csv", index=False)
-    assert pd.concat(readers.frames(read(tmp_path / "t.csv"))).values.tolist() == frame.values.tolist()
+    assert (
+        pd.concat(readers.frames(read(tmp_path / "t.csv"))).values.tolist() == frame.values.tolist()
+    )
 
 
 def test_other_table_formats(tmp_path, monkeypatch):
     monkeypatch.setattr(binary, "_PARQUET_CELLS", 16 * 90)
     (tmp_path / "parts").mkdir()
     TARGET[:100].to_csv(tmp_path / "parts/p2.csv", index=False, sep=";", decimal=",")
-    TARGET[100:][TARGET.columns[::-1]].to_parquet(tmp_path / "parts/p10.parquet", row_group_size=200)
+    TARGET[100:][TARGET.columns[::-1]].to_parquet(
+        tmp_path / "parts/p10.parquet", row_group_size=200
+    )
     (tmp_path / "parts/_SUCCESS").touch()
     for ending in ("gz", "bz2", "xz", "zip"):
         TARGET.to_csv(tmp_path / f"t.csv.{ending}", index=False)
@@ -77,10 +86,14 @@ def test_other_table_formats(tmp_path, monkeypatch):
     dataset.to_netcdf(tmp_path / "t.nc", engine="h5netcdf")
     dataset.to_zarr(tmp_path / "t.zarr", consolidated=False)
     fsspec.filesystem("memory").pipe("/bucket/t.csv", CLEAN.encode())
-    paths = [tmp_path / name for name in ("parts", "parts/p*", "t.nc", "t.zarr")] + list(tmp_path.glob("t.csv.*"))
+    paths = [tmp_path / name for name in ("parts", "parts/p*", "t.nc", "t.zarr")] + list(
+        tmp_path.glob("t.csv.*")
+    )
     for path in [*paths, "memory://bucket/*.csv"]:
         np.testing.assert_allclose(weights(SOURCE, read(path)), weights(SOURCE, TARGET), rtol=1e-6)
-    np.testing.assert_allclose(weights(SOURCE, read(tmp_path / "hive")), weights(SOURCE, TARGET), rtol=1e-6)
+    np.testing.assert_allclose(
+        weights(SOURCE, read(tmp_path / "hive")), weights(SOURCE, TARGET), rtol=1e-6
+    )
 
 
 def test_array_formats(tmp_path):
@@ -91,7 +104,9 @@ def test_array_formats(tmp_path):
     sparse.save_npz(tmp_path / "csr.npz", sparse.csr_matrix(target))
     sparse.save_npz(tmp_path / "coo.npz", sparse.coo_matrix(target))
     zarr.create_array(tmp_path / "a.zarr", data=target, chunks=(1000, 2))
-    xr.Dataset({"x": (("feature", "sample"), target.T)}).to_netcdf(tmp_path / "classic.nc", engine="scipy")
+    xr.Dataset({"x": (("feature", "sample"), target.T)}).to_netcdf(
+        tmp_path / "classic.nc", engine="scipy"
+    )
     for path in tmp_path.iterdir():
         assert len(read(path).blocks) > 1
         np.testing.assert_allclose(weights(source, read(path)), weights(source, target), rtol=1e-6)
@@ -126,12 +141,27 @@ BAD = {
     "empty.csv": (lambda path: path.touch(), "is empty"),
     "header.csv": (lambda path: path.write_text("age,income\n"), "no rows"),
     "headless.csv": (lambda path: path.write_text("1.5,2\n3,4\n"), "no header"),
-    "ragged.csv": (lambda path: path.write_bytes((CLEAN + "1,2\n" + CLEAN.split("\n", 1)[1]).encode()), "line 402, has 2 fields"),
-    "quote.csv": (lambda path: path.write_bytes((CLEAN + '1,2,a,True,"2020').encode()), "line 402, opens a quote"),
-    "dates.csv": (lambda path: TARGET.assign(joined="03/04/2020").to_csv(path, index=False), "ambiguous.*--dates"),
-    "decimal.tsv": (lambda path: TARGET.assign(income="1,250").to_csv(path, index=False, sep="\t"), "ambiguous.*--decimal"),
+    "ragged.csv": (
+        lambda path: path.write_bytes((CLEAN + "1,2\n" + CLEAN.split("\n", 1)[1]).encode()),
+        "line 402, has 2 fields",
+    ),
+    "quote.csv": (
+        lambda path: path.write_bytes((CLEAN + '1,2,a,True,"2020').encode()),
+        "line 402, opens a quote",
+    ),
+    "dates.csv": (
+        lambda path: TARGET.assign(joined="03/04/2020").to_csv(path, index=False),
+        "ambiguous.*--dates",
+    ),
+    "decimal.tsv": (
+        lambda path: TARGET.assign(income="1,250").to_csv(path, index=False, sep="\t"),
+        "ambiguous.*--decimal",
+    ),
     "binary.csv": (lambda path: path.write_bytes(b"PK\3\4\0\0" * 9), "not a text file"),
-    "wide.csv": (lambda path: path.write_text(",".join(f"c{i}" for i in range(20_001))), "limit is 20000"),
+    "wide.csv": (
+        lambda path: path.write_text(",".join(f"c{i}" for i in range(20_001))),
+        "limit is 20000",
+    ),
     "sheet.xlsx": (lambda path: path.write_text("x"), "format"),
     "cut.csv.gz": (cut(lambda path: path.write_bytes(gzip.compress(CLEAN.encode()))), "cut short"),
     "cut.parquet": (cut(TARGET.to_parquet), "cut short"),

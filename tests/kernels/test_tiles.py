@@ -30,14 +30,20 @@ def test_sums_match_the_naive_ones(name, dtype, d):
     np.testing.assert_allclose(found, wanted, rtol=1e-6 if dtype == "auto" else 1e-10)
 
 
-@given(n=st.integers(1, 40), m=st.integers(1, 700), d=st.integers(1, 80), chunk=st.integers(20, 700))
+@given(
+    n=st.integers(1, 40), m=st.integers(1, 700), d=st.integers(1, 80), chunk=st.integers(20, 700)
+)
 def test_any_shape_and_chunking(n, m, d, chunk):
     points, data, _ = oracles.shifted(n, m, d)
-    found = dratio.kernel_mean(points, da.from_array(data, chunks=(chunk, 30)), d**0.5, dtype="float32")
+    found = dratio.kernel_mean(
+        points, da.from_array(data, chunks=(chunk, 30)), d**0.5, dtype="float32"
+    )
     np.testing.assert_allclose(found, oracles.kernel(points, data, d**0.5).mean(axis=1), rtol=3e-6)
 
 
-@pytest.mark.parametrize("spread, offset, away", [(1, 1e9, 0), (30, 0, 0), (1e7, 0, 0), (1, 0, 9), (1.5, 0, 0)])
+@pytest.mark.parametrize(
+    "spread, offset, away", [(1, 1e9, 0), (30, 0, 0), (1e7, 0, 0), (1, 0, 9), (1.5, 0, 0)]
+)
 def test_auto_keeps_its_digits(spread, offset, away):
     rng = np.random.default_rng(0)
     points = rng.normal(size=(300, 2)) * spread + offset
@@ -49,10 +55,19 @@ def test_auto_keeps_its_digits(spread, offset, away):
 def test_an_absurdly_far_row_adds_nothing():
     points, data, _ = oracles.shifted(300, 1000)
     found = dratio.kernel_mean(points, np.vstack([data, np.full(3, 1e60)]), 2.0)
-    np.testing.assert_allclose(found * 1001, oracles.kernel(points, data, 2.0).sum(axis=1), rtol=1e-6)
+    np.testing.assert_allclose(
+        found * 1001, oracles.kernel(points, data, 2.0).sum(axis=1), rtol=1e-6
+    )
 
 
-@pytest.mark.parametrize("kinds", [(sparse.csr_array, sparse.csc_matrix), (np.array, sparse.coo_array), (sparse.csr_matrix, np.array)])
+@pytest.mark.parametrize(
+    "kinds",
+    [
+        (sparse.csr_array, sparse.csc_matrix),
+        (np.array, sparse.coo_array),
+        (sparse.csr_matrix, np.array),
+    ],
+)
 def test_sparse_rows(kinds):
     points, data, _ = oracles.shifted(40, 90, 12)
     points, data = points * (points > 0.5), data * (data > 0.5)

@@ -1,4 +1,5 @@
 from functools import reduce
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -18,10 +19,14 @@ ROWS = oracles.shifted(300)[0] + 1e6
 @given(cuts=st.sets(st.integers(1, 299), max_size=8))
 def test_a_survey_does_not_depend_on_the_chunks(cuts):
     edges, draw = [0, *sorted(cuts), 300], survey.Draw(40, 0, 300)
-    blocks = [Block(ROWS[a:b], None, 0, a) for a, b in zip(edges, edges[1:], strict=False)]
+    blocks = [Block(ROWS[a:b], None, 0, a) for a, b in pairwise(edges)]
     found = reduce(survey.merge, (survey.on_block(draw, block) for block in blocks))
-    np.testing.assert_allclose([found.mean, found.variance], [ROWS.mean(axis=0), ROWS.var(axis=0)], rtol=1e-8)
-    np.testing.assert_array_equal(found.sample().rows, survey.on_block(draw, Block(ROWS)).sample().rows)
+    np.testing.assert_allclose(
+        [found.mean, found.variance], [ROWS.mean(axis=0), ROWS.var(axis=0)], rtol=1e-8
+    )
+    np.testing.assert_array_equal(
+        found.sample().rows, survey.on_block(draw, Block(ROWS)).sample().rows
+    )
     np.testing.assert_array_equal(found.sample_rows, ROWS[found.numbers])
 
 
@@ -50,13 +55,18 @@ def test_closed_form_leave_one_out_equals_refitting(relative):
         on_source, on_target = theta @ u[:, i], theta @ v[:, i]
         losses.append((1 - relative) * on_source**2 / 2 + relative * on_target**2 / 2 - on_target)
     basis = Kernel("gaussian", 1.2).at(target[:6])
-    found = linear_ratio.ulsif_leave_one_out(basis, Block(source), Block(target), relative, np.array([0.01]))
+    found = linear_ratio.ulsif_leave_one_out(
+        basis, Block(source), Block(target), relative, np.array([0.01])
+    )
     assert found[0] == pytest.approx(np.mean(losses), rel=1e-9)
 
 
 def test_kliep_meets_its_optimality_conditions():
     source, target, _ = oracles.shifted()
-    values, means = oracles.kernel(target[:30], target, 1.0), oracles.kernel(target[:30], source, 1.0).mean(axis=1)
+    values, means = (
+        oracles.kernel(target[:30], target, 1.0),
+        oracles.kernel(target[:30], source, 1.0).mean(axis=1),
+    )
     theta, _ = linear_ratio.kliep(values, np.full(900, 1 / 900), means, 0)
     pull = (values / (theta @ values)).mean(axis=1) / means
     assert theta @ means == pytest.approx(1, abs=1e-4)
@@ -65,5 +75,7 @@ def test_kliep_meets_its_optimality_conditions():
 
 def test_rescaling_respects_the_cap():
     ratio = np.array([0.1, 0.2, 5.0, 50.0])
-    assert np.minimum(normalising_factor(ratio, np.ones(4), 1.5) * ratio, 1.5).mean() == pytest.approx(1)
+    assert np.minimum(
+        normalising_factor(ratio, np.ones(4), 1.5) * ratio, 1.5
+    ).mean() == pytest.approx(1)
     assert normalising_factor(np.array([0, 0, 0, 1.0]), np.ones(4), 2) is None

@@ -36,11 +36,19 @@ def test_finds_the_chosen_answer(solver, seed, side):
     np.testing.assert_allclose(solution.x, answer, atol=1e-7)
 
 
-@given(d=st.integers(1, 4), width=st.sampled_from([0.3, 2, 1000]), cap=st.sampled_from([1, 1.5, 2, 1000]), tol=st.sampled_from([0, 0.1, 0.9]))
+@given(
+    d=st.integers(1, 4),
+    width=st.sampled_from([0.3, 2, 1000]),
+    cap=st.sampled_from([1, 1.5, 2, 1000]),
+    tol=st.sampled_from([0, 0.1, 0.9]),
+)
 def test_active_set_on_singular_matrices_and_tight_caps(d, width, cap, tol):
     source, target, _ = oracles.shifted(80, 200, d, 1.5, d)
     qp = BoxQP(oracles.kernel(source, source, width), np.full(80, cap / 80), 1 - tol, 1 + tol)
-    assert box.solve(qp, oracles.kernel(source, target, width).mean(axis=1), "active_set").residual < 1e-8
+    assert (
+        box.solve(qp, oracles.kernel(source, target, width).mean(axis=1), "active_set").residual
+        < 1e-8
+    )
 
 
 def test_the_check_rejects_wrong_answers():
@@ -52,7 +60,13 @@ def test_the_check_rejects_wrong_answers():
 
 def test_projection_is_the_nearest_feasible_point():
     v, upper = np.random.default_rng(0).normal(size=8), np.full(8, 0.3)
-    wanted = minimize(lambda x: ((x - v) ** 2).sum(), upper / 2, bounds=[(0, 0.3)] * 8, constraints={"type": "eq", "fun": lambda x: x.sum() - 1.4}, tol=1e-12)
+    wanted = minimize(
+        lambda x: ((x - v) ** 2).sum(),
+        upper / 2,
+        bounds=[(0, 0.3)] * 8,
+        constraints={"type": "eq", "fun": lambda x: x.sum() - 1.4},
+        tol=1e-12,
+    )
     np.testing.assert_allclose(project(v, upper, 1.4, 1.4), wanted.x, atol=1e-6)
 
 

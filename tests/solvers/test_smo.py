@@ -12,7 +12,9 @@ UNIFORM = np.full(150, 1 / 150)
 
 
 @pytest.mark.parametrize("cache_bytes", [2**27, 0])
-@pytest.mark.parametrize("c", [C, 1.5 * C, C - 0.01 * np.linspace(0, 1, 150)], ids=["ise", "l1", "l0"])
+@pytest.mark.parametrize(
+    "c", [C, 1.5 * C, C - 0.01 * np.linspace(0, 1, 150)], ids=["ise", "l1", "l0"]
+)
 def test_agrees_with_osqp_on_convex_problems(c, cache_bytes, monkeypatch):
     monkeypatch.setattr(smo, "_CACHE_BYTES", cache_bytes)
     ours = smo.Smo(Z).solve(c, UNIFORM, 0.0, 1e-9).x

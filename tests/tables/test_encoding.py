@@ -23,13 +23,22 @@ def by_hand(frame):
     income = frame["income"].fillna(SOURCE["income"].mean())
     days = (frame["joined"] - pd.Timestamp("2000")).dt.days
     regions = [frame["region"] == level for level in ("east", "north", "süd")]
-    return np.column_stack([frame["age"], income, frame["income"].isna(), *regions, frame["member"], days]).astype(float)
+    return np.column_stack(
+        [frame["age"], income, frame["income"].isna(), *regions, frame["member"], days]
+    ).astype(float)
 
 
 def test_a_table_equals_its_encoding_by_hand():
     model = fit(target=TARGET[TARGET.columns[::-1]].rename(columns=str.upper))
-    np.testing.assert_allclose(model.weights_, fit(by_hand(SOURCE), by_hand(TARGET)).weights_, rtol=1e-6)
-    assert list(model.diagnostics_["feature"].values[:4]) == ["age", "income", "income (missing)", "region=east"]
+    np.testing.assert_allclose(
+        model.weights_, fit(by_hand(SOURCE), by_hand(TARGET)).weights_, rtol=1e-6
+    )
+    assert list(model.diagnostics_["feature"].values[:4]) == [
+        "age",
+        "income",
+        "income (missing)",
+        "region=east",
+    ]
     assert list(model.diagnostics_["column"].values[:4]) == ["age", "income", "income", "region"]
 
 
@@ -49,11 +58,15 @@ def test_a_table_equals_its_encoding_by_hand():
 def test_every_form_of_a_table_gives_the_same_weights(form):
     wanted = fit()
     np.testing.assert_allclose(fit(form(SOURCE), form(TARGET)).weights_, wanted.weights_, rtol=1e-6)
-    np.testing.assert_allclose(np.asarray(wanted.predict(form(TARGET))), wanted.predict(TARGET), rtol=1e-6)
+    np.testing.assert_allclose(
+        np.asarray(wanted.predict(form(TARGET))), wanted.predict(TARGET), rtol=1e-6
+    )
 
 
 def test_a_wide_block_is_encoded_sparsely_to_the_same_effect(monkeypatch):
-    source, target = (frame.assign(town=[f"t{i % 30}" for i in range(len(frame))]) for frame in (SOURCE, TARGET))
+    source, target = (
+        frame.assign(town=[f"t{i % 30}" for i in range(len(frame))]) for frame in (SOURCE, TARGET)
+    )
     wanted = fit(source, target).weights_
     monkeypatch.setattr("dratio._tables.encoding._DENSE_CELLS", 0)
     np.testing.assert_allclose(fit(source, target).weights_, wanted, rtol=1e-6)
@@ -75,7 +88,11 @@ def test_data_arrays_are_matched_by_dimension_and_coordinate():
     model = fit(mine.T, theirs)
     np.testing.assert_allclose(model.weights_, fit(source, target).weights_, rtol=1e-6)
     assert model.to_xarray()["who"][0] == 5 and model.predict(theirs).dims == ("other",)
-    np.testing.assert_allclose(model.predict(pd.DataFrame(source, columns=list("abc"))[list("bca")]), model.weights_, rtol=1e-5)
+    np.testing.assert_allclose(
+        model.predict(pd.DataFrame(source, columns=list("abc"))[list("bca")]),
+        model.weights_,
+        rtol=1e-5,
+    )
 
 
 def test_identifiers_free_text_and_lone_columns_are_named_and_left_out():
@@ -92,8 +109,15 @@ def test_identifiers_free_text_and_lone_columns_are_named_and_left_out():
 
 def test_design_weights_by_column_name():
     mine, theirs = np.linspace(1, 3, 200), np.linspace(2, 0, 700)
-    named = fit(SOURCE.assign(w=mine), dd.from_pandas(TARGET.assign(w=theirs), 3), sample_weight="w", target_weight="w")
-    np.testing.assert_allclose(named.weights_, fit(sample_weight=mine, target_weight=theirs).weights_, rtol=1e-6)
+    named = fit(
+        SOURCE.assign(w=mine),
+        dd.from_pandas(TARGET.assign(w=theirs), 3),
+        sample_weight="w",
+        target_weight="w",
+    )
+    np.testing.assert_allclose(
+        named.weights_, fit(sample_weight=mine, target_weight=theirs).weights_, rtol=1e-6
+    )
 
 
 def test_a_columns_type_does_not_depend_on_the_first_chunk():
@@ -108,10 +132,16 @@ def test_a_columns_type_does_not_depend_on_the_first_chunk():
     [
         (lambda t: t.rename(columns="x{}".format), "no columns in common"),
         (lambda t: t.set_axis(["age"] * 5, axis=1), "More than one column"),
-        (lambda t: t.assign(age=[*map(str, t["age"][:-1]), "4O"]), "'age' holds numbers, but data row 700 of the target has '4O'"),
+        (
+            lambda t: t.assign(age=[*map(str, t["age"][:-1]), "4O"]),
+            "'age' holds numbers, but data row 700 of the target has '4O'",
+        ),
         (lambda t: t.assign(income=np.inf), "inf in column 'income'"),
         (lambda t: t.assign(joined="01/02/2020"), "'joined' of the target is ambiguous"),
-        (lambda t: pd.concat([t, t]).assign(region=pd.Categorical(map(str, range(1400)))), "more than 1000 levels"),
+        (
+            lambda t: pd.concat([t, t]).assign(region=pd.Categorical(map(str, range(1400)))),
+            "more than 1000 levels",
+        ),
     ],
 )
 def test_bad_tables(change, message):
@@ -122,10 +152,22 @@ def test_bad_tables(change, message):
 @pytest.mark.parametrize(
     "spelling, cells, values",
     [
-        ("dot", ["1,234.5", "$12", "(3)", "5%", "\u22122", "1e3", "Yes", "1,23", "1 000"], [1234.5, 12, -3, 0.05, -2, 1000, 1, np.nan, 1000]),
+        (
+            "dot",
+            ["1,234.5", "$12", "(3)", "5%", "\u22122", "1e3", "Yes", "1,23", "1 000"],
+            [1234.5, 12, -3, 0.05, -2, 1000, 1, np.nan, 1000],
+        ),
         ("comma", ["1.234,5", "0,5 €", "1.23", "+7"], [1234.5, 0.5, np.nan, 7]),
-        ("dayfirst", ["02/01/1970", "2.1.70", "1970-01-02", "2 Jan 1970", "1/13/1970", "May"], [86400] * 4 + [np.nan] * 2),
-        ("monthfirst", ["1/2/1970 1:00 PM", "Jan 2, 1970", "1970-01-02T01:00:00+01:00"], [133200, 86400, 86400]),
+        (
+            "dayfirst",
+            ["02/01/1970", "2.1.70", "1970-01-02", "2 Jan 1970", "1/13/1970", "May"],
+            [86400] * 4 + [np.nan] * 2,
+        ),
+        (
+            "monthfirst",
+            ["1/2/1970 1:00 PM", "Jan 2, 1970", "1970-01-02T01:00:00+01:00"],
+            [133200, 86400, 86400],
+        ),
     ],
 )
 def test_spellings(spelling, cells, values):

@@ -1,0 +1,205 @@
+"""Sparse KDEs against the poster's figures, k-means, Compress++ and scikit-learn."""
+
+from pathlib import Path
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from sklearn.cluster import KMeans
+from sklearn.neighbors import KernelDensity
+from sklearn.preprocessing import scale
+
+import dratio
+from benchmarks import datasets
+from benchmarks.harness import OUT, apart, main, table, timed
+
+METHODS = {
+    "ISE, negative l2": ("ise", "l2"),
+    "ISE, weighted l1": ("ise", "l1"),
+    "ISE, l0": ("ise", "l0"),
+    "KFS, negative l2": ("kfs", "l2"),
+}
+# The poster's (share kept in percent, KL): with no penalty for ISE and KFS, then each method's.
+POSTER = {
+    "banana": (
+        (14.5, 0.0518),
+        (79.5, 0.0147),
+        (2.5, 0.15),
+        (6, 0.1020),
+        (4, 0.0537),
+        (4.5, 0.0364),
+    ),
+    "flare_solar": (
+        (88.5, 0.3757),
+        (95.5, 0.0068),
+        (1, 0.7176),
+        (41, 0.7349),
+        (1, 0.5124),
+        (3, 0.3811),
+    ),
+    "breast_cancer": (
+        (84.5, 0.3083),
+        (89.5, 0.1240),
+        (23, 0.7271),
+        (8.5, 0.5929),
+        (2, 0.3146),
+        (1.5, 1.6319),
+    ),
+}
+
+
+def _rows(folder: Path | None, name: str, count: int) -> tuple[np.ndarray, float]:
+    """Standardised random rows, and Scott's bandwidth."""
+    rows = np.load(datasets.file(folder, f"{name}.npz"))["X"].astype(float)
+    rows = scale(np.random.default_rng(0).permutation(rows)[:count])
+    return rows, len(rows) ** (-1 / (rows.shape[1] + 4))
+
+
+def poster(folder: Path | None) -> None:
+    """The poster's shares are multiples of 0.5%, which suggests 200 rows, so we take 200."""
+    lines, figure = [], Figure((11, 3.8), layout="constrained")
+    for (name, theirs), axes in zip(POSTER.items(), figure.subplots(1, 3), strict=True):
+        rows, bandwidth = _rows(folder, name, 200)
+
+        def point(
+            rows: np.ndarray = rows, bandwidth: float = bandwidth, **settings: Any
+        ) -> tuple[float, float]:
+            loo = {"reference": "loo"} if settings.get("method") == "ise" else {}
+            model = dratio.SparseKDE(bandwidth=bandwidth, **settings, **loo).fit(rows)
+            return 100 * model.n_components_ / len(rows), model.kl_
+
+        ours = {"ISE, no penalty": point(method="ise"), "KFS, no penalty": point(method="kfs")}
+        for (label, (method, penalty)), (_, limit) in zip(METHODS.items(), theirs[2:], strict=True):
+            ours[label] = point(method=method, penalty=penalty, max_kl=limit)
+            axes.plot(
+                *np.transpose(
+                    [
+                        point(method=method, penalty=penalty, max_kl=kl)
+                        for kl in np.geomspace(0.01, 5, 16)
+                    ]
+                ),
+                ".-",
+                label=label,
+            )
+        lines += [
+            [name, label, *map(float, pair), *mine]
+            for (label, mine), pair in zip(ours.items(), theirs, strict=True)
+        ]
+        axes.plot(
+            *np.transpose([point(n_components=k) for k in (2, 4, 8, 16, 32, 64)]),
+            "k.-",
+            label="Default",
+        )
+        axes.plot(*np.transpose(theirs), "x", color="grey", label="Poster")
+        axes.set(
+            title=name,
+            xscale="log",
+            yscale="log",
+            ylim=(1e-3, None),
+            xlabel="Centres kept, %",
+            ylabel="KL from the full KDE",
+        )
+    figure.legend(
+        *figure.axes[0].get_legend_handles_labels(),
+        loc="outside lower center",
+        ncols=6,
+        frameon=False,
+    )
+    figure.savefig(OUT / "kde-tradeoff.png", dpi=90)
+    table(["Data", "Method", "Poster, % kept", "Poster, KL", "Ours, % kept", "Ours, KL"], lines)
+
+
+def _l2_error(rows: np.ndarray, centers: np.ndarray, weights: Any, bandwidth: float) -> float:
+    def mean(points: np.ndarray, data: np.ndarray, weights: Any = None) -> np.ndarray:
+        return dratio.kernel_mean(
+            points, data, 2**0.5 * bandwidth, weights=weights, dtype="float64"
+        )
+
+    return (
+        1
+        + np.average(mean(centers, centers, weights) - 2 * mean(centers, rows), weights=weights)
+        / mean(rows, rows).mean()
+    )
+
+
+def l2_error(folder: Path | None) -> None:
+    from goodpoints.compress import compresspp_kt
+
+    lines = []
+    for name, count, size in (("banana", 4096, 64), ("flow_lymphoma", 16_384, 128)):
+        rows, bandwidth = _rows(folder, name, count)
+        fits = [
+            dratio.SparseKDE(size, bandwidth=bandwidth).fit(x)
+            for x in (rows, da.from_array(rows, (count // 4, -1)))
+        ]
+        means = KMeans(size, n_init=3, random_state=0).fit(rows)
+        thinned = compresspp_kt(
+            rows, b"gaussian", k_params=np.array([4 * bandwidth**2]), g=4, seed=0
+        )
+        models = [
+            *((fit.centers_, fit.weights_) for fit in fits),
+            (means.cluster_centers_, np.bincount(means.labels_)),
+            (rows[thinned], None),
+        ]
+        lines.append(
+            [
+                f"{name}, {count:,} to {size}",
+                *(_l2_error(rows, *model, bandwidth) for model in models),
+            ]
+        )
+    table(["Data", "In memory", "In 4 chunks", "Weighted k-means", "Compress++"], lines)
+
+
+def _scoring(folder: Path | None) -> list[list[Any]]:
+    rows, bandwidth = _rows(folder, "flow_lymphoma", 10**6)
+    full = KernelDensity(bandwidth=bandwidth).fit(rows)
+    queries = full.sample(10_000, random_state=0)
+    theirs, wanted = timed(lambda: full.score_samples(queries))
+    lines = []
+    for size in (200, 2000):
+        fitting, model = timed(
+            lambda size=size: dratio.SparseKDE(size, bandwidth=bandwidth).fit(rows)
+        )
+        ours, found = timed(lambda model=model: model.score_samples(queries), 5)
+        lines.append(
+            [size, fitting, ours, theirs, theirs / ours, np.mean(wanted - found), model.kl_]
+        )
+    return lines
+
+
+def scoring(folder: Path | None) -> None:
+    table(
+        ["Kernels", "Fit, s", "Scoring, s", "scikit-learn, s", "Speed-up", "KL given up", "kl_"],
+        apart(_scoring, folder),
+    )
+
+
+def cytometry(folder: Path | None) -> None:
+    import flowio
+
+    info = pd.read_csv(datasets.file(folder, "flow_aml/fcs_info.csv"))
+    events = {
+        name[6:-4]: np.log10(
+            1 + flowio.FlowData(datasets.file(folder, f"flow_aml/{name}")).as_array()
+        )
+        for name in info["fcsName"]
+    }
+    bandwidth = np.mean([rows.std(axis=0) for rows in events.values()], axis=0) * 500 ** (-1 / 11)
+    matrix = dratio.pairwise_kl(
+        {
+            name: dratio.SparseKDE(100, bandwidth=bandwidth).fit(rows)
+            for name, rows in events.items()
+        }
+    )
+    dratio.plot_mds(matrix, list(info["Label"])).savefig(OUT / "cytometry.png", dpi=90)
+    nearest = np.argsort(matrix.values, axis=1)[:, 1]
+    print(
+        f"{(info['Label'].values[nearest] == info['Label']).sum()} of {len(info)} samples have the "
+        "diagnosis of their nearest neighbour."
+    )
+
+
+if __name__ == "__main__":
+    main(poster, l2_error, scoring, cytometry)
