@@ -1,7 +1,6 @@
 """Trees of records and arrays as a zip of JSON and `.npy` files. Reading one runs no code."""
 
 import contextlib
-import dataclasses
 import json
 import math
 import os
@@ -54,7 +53,7 @@ def encode(value: Any, arrays: list[Array]) -> Any:
     if isinstance(value, dict):
         return {"dict": encode([list(pair) for pair in value.items()], arrays)}
     if RECORDS.get(name := type(value).__name__) is type(value):
-        fields = {f.name: encode(getattr(value, f.name), arrays) for f in dataclasses.fields(value)}
+        fields = {field: encode(item, arrays) for field, item in vars(value).items()}
         return {"record": [name, fields]}
     raise TypeError(f"a {type(value).__name__} is not plain data")
 

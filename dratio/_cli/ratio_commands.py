@@ -79,7 +79,7 @@ class Weights:
         ):
             # A file's chunks are not the user's choice, so they must not set the members.
             target = replace(target, blocks=counted(target.blocks))
-            model.set_params(n_members=default_count(target.blocks.rows))
+            model.set_params(n_members=default_count(target.blocks.rows or 0))
         context.say(f"Fitting {args.source} to {args.target} ...")
         model.fit(
             self.source,

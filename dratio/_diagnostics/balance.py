@@ -38,10 +38,10 @@ class Discrepancy:
         self._kept = self.source.size / np.count_nonzero(evidence.weights)
         self._cross = self._basis.sums(target.rows, target.shares())
         own = target.shares() @ kernel.at(target.rows).sums(target.rows, target.shares())
-        self._target = _whole(own, target.shares(), target.size / evidence.target.rows)
+        self._target = _whole(float(own), target.shares(), target.size / evidence.target.rows)
 
     def __call__(self, shares: Array) -> float:
-        own = _whole(shares @ self._basis.sums(self.source.rows, shares), shares, self._kept)
+        own = _whole(float(shares @ self._basis.sums(self.source.rows, shares)), shares, self._kept)
         return float(np.sqrt(max(own - 2 * shares @ self._cross + self._target, 0.0)))
 
 

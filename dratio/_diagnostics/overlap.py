@@ -46,7 +46,7 @@ def _by_column(source: Block, target: Block, least: float) -> tuple[Array, Array
     reach = 2 * ordered[0] - ordered[depth], 2 * ordered[-1] - ordered[-1 - depth]
     guilty = suspects[target.shares() @ _beyond(dense(target.rows[:, suspects]), *reach) > least]
     guilty = guilty[np.argsort(-share[guilty])]
-    return share, guilty, dense(outside[:, guilty]).any(axis=1)
+    return share, guilty, dense(outside[:, guilty]).sum(axis=1) > 0
 
 
 def _by_neighbours(

@@ -20,7 +20,7 @@ body { max-width: 60em; margin: 2em auto; padding: 0 1em }
 h2 { margin-top: 1.8em; border-bottom: 1px solid #ddd }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .15em .7em; text-align: right; border-bottom: 1px solid #eee }
-th:first-child, td:first-child { text-align: left; overflow-wrap: anywhere }
+th:first-child, td:first-child { text-align: left; min-width: 17em; overflow-wrap: anywhere }
 img { max-width: 100% }
 .verdict { padding: .1em 1.2em; border-left: 6px solid #009e73; background: #f6f8f8 }
 .caution { border-color: #e69f00 } .unreliable { border-color: #d55e00 }
@@ -86,7 +86,7 @@ def render(
     notes: Sequence[str],
 ) -> str:
     def image(kind: str) -> str:
-        figure = plots.KINDS[kind](evidence, diagnostics)  # type: ignore[operator]
+        figure = plots.KINDS[kind](evidence, diagnostics)
         figure.savefig(buffer := io.BytesIO(), format="png", dpi=144)
         data, width = (
             base64.b64encode(buffer.getvalue()).decode(),

@@ -101,10 +101,10 @@ class RatioEstimator(Stored):
                 _sample_from(density, problem)
             estimate = self._estimate(problem)
             weights = estimate.ratio * problem.source.design_weights
-            surveys = (
+            mine, theirs = (
                 survey.cut(side.survey(), SAMPLE_ROWS) for side in (problem.source, problem.target)
             )
-            evidence = Evidence(*surveys, weights, *problem.source.moments_under(weights))  # type: ignore[call-arg]
+            evidence = Evidence(mine, theirs, weights, *problem.source.moments_under(weights))
             diagnostics = dataset.build(
                 evidence, encoding, estimate.ratio, estimate.cap, estimate.diagnostics
             )
@@ -196,7 +196,7 @@ class RatioEstimator(Stored):
         check_is_fitted(self)
         options.choice("kind", kind, *plots.KINDS)
         if columns is None:
-            return plots.KINDS[kind](self._kept("evidence"), self.diagnostics_)  # type: ignore[operator]
+            return plots.KINDS[kind](self._kept("evidence"), self.diagnostics_)
         if kind != "columns":
             raise InputError('Columns can be chosen only for the plot of kind "columns".')
         return plots.columns(

@@ -10,7 +10,7 @@ from dratio._estimators.base import Estimate, RatioEstimator
 from dratio._estimators.problem import Problem
 from dratio._kernels.tiles import KERNELS
 
-_PAPER = {
+_PAPER: dict[str, Any] = {
     "bandwidth": "median",
     "penalty": None,
     "max_weight": 1000.0,

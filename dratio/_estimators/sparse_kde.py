@@ -206,7 +206,7 @@ class SparseKDE(Stored):
             ("tol", self.tol, results["error"]),
             ("max_kl", self.max_kl, results["kl"]),
         ):
-            if limit is not None and value > limit:  # type: ignore[operator]
+            if limit is not None and value > limit:
                 warn(
                     f"{name}={limit:g} was not met: {model.size} kernels reach {value:.3g}. Allow "
                     "more kernels or more error, or widen the bandwidth."

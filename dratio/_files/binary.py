@@ -162,7 +162,8 @@ def _chosen(file: Location, names: list[str], variable: str | None) -> str:
     )
 
 
-def _csr_rows(data: _Npy, indices: _Npy, indptr: _Npy, width: int, rows: slice) -> Matrix:
+def _csr_rows(parts: list[_Npy], width: int, rows: slice) -> Matrix:
+    data, indices, indptr = parts
     starts = indptr[rows.start : rows.stop + 1]
     stored = slice(int(starts[0]), int(starts[-1]))
     matrix = sparse.csr_array(
@@ -189,7 +190,7 @@ def npz(file: Location, side: str, variable: str | None) -> Sample:
         ]
     stored = 2 * parts[0].shape[0] // max(shape[0], 1) + 1
     return replace(
-        _sliced(file, side, shape, partial(_csr_rows, *parts, shape[1]), 1, stored), sparse=True
+        _sliced(file, side, shape, partial(_csr_rows, parts, shape[1]), 1, stored), sparse=True
     )
 
 

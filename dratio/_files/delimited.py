@@ -28,6 +28,8 @@ from dratio._tables.columns import require_few_columns
 from dratio._tables.sample import Sample
 
 CHUNK_BYTES = 2**23
+_BLANK = " \t\u00a0-=_"  # A row of nothing else is a rule or a gap, and not data.
+_TOTALS = re.compile(r"\s*((grand )?totals?|sum|summe|gesamt)\s*:?\s*", re.IGNORECASE)
 _HEAD_BYTES, _HEAD_LINES = 2**21, 300
 
 
@@ -125,6 +127,7 @@ class _Reader:
     names: tuple[str, ...]
     kept: tuple[int, ...]
     fields: int
+    end: int
 
     def _refuse_ragged(self, data: bytes, span: _Span, row: Any) -> InputError:
         at = re.search(
@@ -146,6 +149,14 @@ class _Reader:
         )
         csv.writer(out := io.StringIO(), delimiter=self.separator).writerows(rows)
         return out.getvalue().encode()
+
+    def _refuse_totals(self, table: pa.Table) -> None:
+        column = next((c for c in table.columns if len(c) > 2 and c[-1].is_valid), None)
+        label = "" if column is None else column[-1].as_py()
+        if _TOTALS.fullmatch(label) and pc.sum(pc.equal(column, label)).as_py() == 1:
+            raise InputError(
+                f"The last row of {self.file.name} is {label!r}, and not data. Delete it."
+            )
 
     def __call__(self, span: _Span) -> pd.DataFrame:
         data = self.file.read(span.start, span.stop)
@@ -190,11 +201,13 @@ class _Reader:
             if ragged:
                 raise self._refuse_ragged(data, span, ragged[0]) from error
             raise
-        filled = reduce(
-            pc.or_,
-            (pc.invert(pc.utf8_is_space(column)).fill_null(False) for column in table.columns),
+        marks = (
+            pc.utf8_length(pc.utf8_trim(column, _BLANK)).fill_null(0) for column in table.columns
         )
-        table = table.filter(filled).select(self.kept).rename_columns(self.names)
+        table = table.filter(pc.greater(reduce(pc.add, marks), 0))
+        table = table.select(self.kept).rename_columns(self.names)
+        if span.stop == self.end:
+            self._refuse_totals(table)
         return table.to_pandas(types_mapper={pa.string(): pd.StringDtype("pyarrow")}.get)
 
 
@@ -219,7 +232,9 @@ def read(file: Location, side: str) -> Sample:
     header = [name.encode("latin-1").decode(encoding, "replace").strip() for name in dialect.header]
     kept = tuple(i for i in range(len(header)) if i not in dialect.unused)
     names = tuple(header[i] or f"Unnamed: {i}" for i in kept)
-    reader = _Reader(file, dialect.separator, encoding, names, kept, len(header))
+    reader = _Reader(
+        file, dialect.separator, encoding, names, kept, len(header), spans[-1].stop if spans else 0
+    )
     blocks = file.blocks(
         side,
         [partial(reader, span) for span in spans],

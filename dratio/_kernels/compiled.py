@@ -11,9 +11,11 @@ import numpy as np
 from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import intrinsic as _intrinsic
 
 from dratio._records import Array
+
+intrinsic: Any = _intrinsic  # Its annotations count the typing context as an argument.
 
 LOG2E = 1.4426950408889634
 GROUP = 5

@@ -1,6 +1,7 @@
 """What one pass learns about a sample: exact column moments, and a bounded random sample."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy.special import chdtri
@@ -109,8 +110,12 @@ def cut(survey: Survey, limit: int) -> Survey:
 
 def with_sample(condensed: Survey, drawn: Survey, rows: int) -> Survey:
     """The moments of a condensed form of so many rows, with a sample from elsewhere."""
-    moments = {"mean": condensed.mean, "variance": condensed.variance, "between": 0 * drawn.between}
-    return replace(drawn, rows=rows, mass=rows, square_mass=rows, **moments)
+    exact: dict[str, Any] = {
+        "mean": condensed.mean,
+        "variance": condensed.variance,
+        "between": 0 * drawn.between,
+    }
+    return replace(drawn, rows=rows, mass=rows, square_mass=rows, **exact)
 
 
 def sorted_column(survey: Survey) -> int | None:

@@ -64,8 +64,9 @@ def _minimise(
     stamps: Array,
 ) -> tuple[float, int]:
     gradient = -c - 2 * shift * a
-    for i in np.flatnonzero(a):
-        gradient += 2 * a[i] * cache[_column(columns, i, cache, owners, stamps, -1)]
+    for i in range(len(a)):
+        if a[i] > 0:
+            gradient += 2 * a[i] * cache[_column(columns, i, cache, owners, stamps, -1)]
     steps, cursor, unchecked = 0, 0, len(a) if shift > 0 else 0
     while True:
         i, highest = 0, -np.inf

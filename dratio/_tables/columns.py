@@ -1,6 +1,7 @@
 """Matching columns by name, and deciding from their profiles how each is encoded."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
@@ -43,7 +44,7 @@ def listed(names: Sequence[str], most: int = 8) -> str:
 
 def key(name: str) -> str:
     """Names match whatever their letter case and spacing."""
-    return re.sub(r"[\s_]+", " ", name.casefold()).strip()
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFC", name).casefold()).strip()
 
 
 class Finder:

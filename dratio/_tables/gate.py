@@ -42,7 +42,7 @@ class Gate:
             rows.sum_duplicates()
             return rows
         if np.ma.isMA(rows):
-            rows = rows.astype(float).filled(np.nan)
+            rows = np.ma.filled(rows.astype(float), np.nan)
         try:
             return np.ascontiguousarray(rows, dtype=np.float64)
         except (TypeError, ValueError) as error:

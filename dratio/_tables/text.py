@@ -5,6 +5,7 @@ functions only parse; `profile` decides from a whole file which spelling it uses
 """
 
 import contextlib
+import unicodedata
 import warnings
 from typing import Any
 
@@ -61,6 +62,10 @@ def as_text(column: pd.Series) -> pa.Array:
             pa.array(codes, mask=codes < 0)
         )
     text = pc.utf8_trim_whitespace(text)
+    if pc.all(pc.string_is_ascii(text)).as_py() is False:  # macOS stores accents apart.
+        coded = text.dictionary_encode()
+        composed = [unicodedata.normalize("NFC", value) for value in coded.dictionary.to_pylist()]
+        text = pa.array(composed, pa.string()).take(coded.indices)
     return pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(_MISSING)), None, text)
 
 

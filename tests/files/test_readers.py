@@ -40,6 +40,8 @@ SAVED = {
     "cr": as_csv(lineterminator="\r").encode(),
     "title": ("Panel 2024\nExported by someone,,,,\n\n" + CLEAN).encode(),
     "empty-rows": (CLEAN.replace("\n", "\n\n,,,,\n", 9) + " \n").encode(),
+    "rule": CLEAN.replace("\n", "\n---,-,,,\n", 1).encode(),
+    "accents-apart": CLEAN.replace("ü", "u\u0308").encode(),
     "headers": CLEAN.replace("age,income", " AGE , Income").encode(),
     "spellings": as_csv(na_rep="N/A", date_format="%m/%d/%Y")
     .replace("True", "yes")
@@ -157,6 +159,7 @@ BAD = {
         lambda path: TARGET.assign(income="1,250").to_csv(path, index=False, sep="\t"),
         "ambiguous.*--decimal",
     ),
+    "totals.csv": (lambda path: path.write_text("region,age\na,1\nb,2\nTotal,3\n"), "'Total'"),
     "binary.csv": (lambda path: path.write_bytes(b"PK\3\4\0\0" * 9), "not a text file"),
     "wide.csv": (
         lambda path: path.write_text(",".join(f"c{i}" for i in range(20_001))),
