@@ -51,7 +51,7 @@ def _score(method: str, name: str, folder: Path | None, seed: int) -> float:
     source, target, ratio = _split(name, folder, seed)
     try:
         return datasets.score(
-            weights_by(method, source, target[:10_000] if method in OTHERS else target), ratio
+            weights_by(method, source, target[:5000] if method in OTHERS else target), ratio
         )
     except dratio.InputError:
         return np.nan
@@ -73,9 +73,15 @@ def _available(folder: Path | None) -> list[str]:
 
 
 def protocol(folder: Path | None) -> None:
-    methods, names = [*OURS, *peers.ALL], _available(folder)
-    means = _scores(methods, names, folder, 10).mean(axis=2)
-    table(["Method", *names], [[method, *row] for method, row in zip(methods, means, strict=True)])
+    """densratio takes minutes on Reuters and is slow on images, so it gets 3 seeds of the rest."""
+    names = _available(folder)
+
+    def row(method: str) -> list[Any]:
+        if method == "densratio":
+            return [method, *_scores([method], names[:-1], folder, 3)[0].mean(axis=1), "not run"]
+        return [method, *_scores([method], names, folder, 10)[0].mean(axis=1)]
+
+    table(["Method", *names], map(row, [*OURS, *peers.ALL]))
 
 
 def other_shifts(_: Path | None) -> None:

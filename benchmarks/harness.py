@@ -1,6 +1,7 @@
 """Timing, fresh processes and tables."""
 
 import argparse
+import itertools
 import multiprocessing
 import os
 import time
@@ -84,6 +85,6 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
             return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
         return f"{value:,}" if isinstance(value, int) else str(value)
 
-    for row in (header, ["---"] * len(header), *rows):
-        print("| " + " | ".join(map(cell, row)) + " |")
+    for row in itertools.chain([header, ["---"] * len(header)], rows):
+        print("| " + " | ".join(map(cell, row)) + " |", flush=True)
     print(flush=True)

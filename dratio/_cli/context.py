@@ -7,6 +7,7 @@ import zipfile
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from dratio._files.formats import format_of
 from dratio._files.location import Location
 from dratio._records import Array
 from dratio._tables.columns import finder, key
+from dratio._tables.recode import recoded
 from dratio._tables.sample import Sample, labelled
 
 _SPELLINGS = {".": "dot", ",": "comma", "dmy": "dayfirst", "mdy": "monthfirst"}
@@ -37,6 +39,7 @@ class Context:
         self.notes: list[str] = []
         self.inputs: dict[str, list[Location]] = {}
         self.destinations: list[Path] = []
+        self._specs: list[str] = []
         self.outputs = contextlib.ExitStack()
         """Every draft takes its place when this closes without an error, and none otherwise."""
 
@@ -50,6 +53,7 @@ class Context:
         }
 
     def locate(self, side: str, *specs: str) -> None:
+        self._specs += map(os.path.abspath, specs)
         self.inputs[side] = [
             file
             for spec in specs
@@ -66,7 +70,9 @@ class Context:
             for path, info in sorted(found.items())
         ]
 
-    def destination(self, name: str | None, formats: Sequence[str] = ()) -> Path | None:
+    def destination(
+        self, name: str | None, formats: Sequence[str] = (), endings: Sequence[str] = ()
+    ) -> Path | None:
         """Check an output's path now, before the work."""
         if name is None:
             return None
@@ -74,6 +80,16 @@ class Context:
         writers.check_destination(
             path, [f.path for files in self.inputs.values() for f in files if f.local], formats
         )
+        if endings and path.suffix.lower() not in endings:
+            raise InputError(
+                f"Cannot tell how to write {path}. End its name in "
+                f"{' or '.join(filter(None, endings))}."
+            )
+        whole = Path(os.path.abspath(path))
+        if format_of(name) and any(whole.is_relative_to(s) or whole.match(s) for s in self._specs):
+            raise InputError(
+                f"{path} would be read as an input next time. Write it in another folder."
+            )
         if path.resolve() in [other.resolve() for other in self.destinations]:
             raise InputError(f"Two outputs are both named {path}. Give each its own name.")
         self.destinations.append(path)
@@ -90,10 +106,16 @@ class Context:
             raise InputError(
                 "--variable applies only to .npz, Zarr and NetCDF files. Use --columns for a table."
             )
+        if files[0].kind == "model":
+            raise InputError(f"{files[0].name} is a saved model, and the {side} must be data.")
         sample = readers.read(files, side, args.variable)
-        only, left_out, ids = (
-            names(getattr(args, flag, None), sample) for flag in ("columns", "exclude", "id")
-        )
+        flags = "columns", "exclude", "id", "categorical"
+        only, left_out, ids, coded = (names(getattr(args, flag, None), sample) for flag in flags)
+        if both := set(map(key, only)) & set(map(key, ids)):
+            raise InputError(
+                f"{min(both)!r} is in both --columns and --id. Name it in one of them."
+            )
+        sample = recoded(sample, coded, args.missing or ())
         spellings = tuple(_SPELLINGS[stated] for stated in (args.decimal, args.dates) if stated)
         return replace(sample, only=only or None, without=left_out + ids, spellings=spellings)
 
@@ -104,6 +126,12 @@ class Context:
             raise InputError(
                 f"{path} cannot hold the --id columns. Write .csv or .parquet, or use --exclude."
             )
+        if {"weight", "ratio", "log_density"} & set(ids) and format_of(
+            path.name
+        ) not in writers.TABLE_FORMATS:
+            raise InputError(
+                f"An --id column has the result's own name. Write {path.stem}.csv instead."
+            )
         return list(map(finder(sample).require, ids)) or None
 
     def write_rows(
@@ -112,7 +140,7 @@ class Context:
         """The sample's rows in order, or its `--id` columns alone, with one more column."""
         kept = self.kept_columns(sample, path)
         if format_of(path.name) in writers.TABLE_FORMATS:
-            writers.write_table(self.draft(path), _beside(sample, kept, values, name))
+            writers.write_table(self.draft(path), partial(_beside, sample, kept, values, name))
             return
         index = sample.index() if sample.index else pd.RangeIndex(len(values), name="row")
         if kept:
@@ -136,12 +164,14 @@ def names(given: Sequence[str] | None, sample: Sample) -> tuple[str, ...]:
 def _beside(
     sample: Sample, kept: list[int] | None, values: Array, name: str
 ) -> Iterator[pd.DataFrame]:
-    start = 0
+    start, index = 0, sample.index() if sample.index and not kept else None
     # The columns of a sparse matrix would make a table of any size, so its rows are only numbered.
     for frame in (
         [pd.DataFrame({"row": np.arange(len(values))})] if sample.sparse else readers.frames(sample)
     ):
         frame = frame if kept is None else frame.iloc[:, kept]
+        if index is not None and not isinstance(index, pd.RangeIndex) and index.name not in frame:
+            frame.insert(0, index.name, index[start : start + len(frame)])
         if name in frame:
             spare = f"{name}_original"
             while spare in frame:

@@ -1,5 +1,6 @@
 """`dratio kde` and `dratio compare`."""
 
+import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ import pandas as pd
 
 from dratio._cli.context import Context
 from dratio._engine.threads import single_blas
-from dratio._errors import InputError
+from dratio._errors import InputError, OverlapWarning
 from dratio._estimators import options
 from dratio._estimators.compare import pairwise_kl, plot_mds
 from dratio._estimators.problem import Side
@@ -31,6 +32,15 @@ class Kde:
         self.output = context.destination(
             args.output, writers.TABLE_FORMATS if self.as_table else ()
         )
+        if not self.as_table and Path(args.output).suffix.lower() in (
+            ".json",
+            ".xlsx",
+            ".html",
+            ".pkl",
+        ):
+            raise InputError(
+                f"A model is not a {Path(args.output).suffix} file. End its name in .dratio."
+            )
         self.model = SparseKDE(**context.settings())
         self.model._check()
         self.target = context.read("data")
@@ -42,10 +52,10 @@ class Kde:
         if self.as_table:
             table = pd.DataFrame(np.column_stack([model.centers_, model.weights_]))
             last = "kernel_weight" if "weight" in features else "weight"
-            writers.write_table(draft, iter([table.set_axis([*features, last], axis=1)]))
+            writers.write_table(draft, lambda: [table.set_axis([*features, last], axis=1)])
         else:
             model.save(draft)
-        rows = model._kept("rows")
+        rows = model._kept("survey").rows
         text = (
             f"{model.n_components_} kernels stand for {rows:,} rows. Against the full estimate, "
             "the "
@@ -79,11 +89,7 @@ class Compare:
         context.locate("samples", *args.samples)
         self.files = context.inputs["samples"]
         self.output = context.destination(args.output, writers.TABLE_FORMATS)
-        self.plot = context.destination(args.plot)
-        if self.plot and self.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
-            raise InputError(
-                f"Cannot tell how to write {self.plot}. End its name in .png, .svg or .pdf."
-            )
+        self.plot = context.destination(args.plot, endings=(".png", ".svg", ".pdf"))
         if len({file.path for file in self.files}) < max(len(self.files), 2):
             raise InputError("Comparing needs at least 2 files, each named once.")
         options.number("--arcsinh", args.arcsinh, None)
@@ -92,12 +98,8 @@ class Compare:
         self.saved = self.files[0].kind == "model"
         if any((file.kind == "model") != self.saved for file in self.files):
             raise InputError("Give either data files or models, and not both.")
-        if self.saved and (
-            context.settings().keys() - {"random_state"}
-            or args.arcsinh
-            or args.columns
-            or args.exclude
-        ):
+        reading = args.arcsinh, args.columns, args.exclude, args.categorical, args.missing
+        if self.saved and (context.settings().keys() - {"random_state"} or any(reading)):
             raise InputError(
                 "Saved models are already fitted. Leave out the options that choose columns and "
                 "fit them."
@@ -105,7 +107,11 @@ class Compare:
 
     def _fitted(self) -> list[SparseKDE]:
         """All samples share an encoding and a bandwidth, or KL would measure those."""
-        encoding, all_blocks = learn([self.context.read("sample", [file]) for file in self.files])
+        # Levels that only some samples have are a difference to measure here, and no fault.
+        with warnings.catch_warnings(action="ignore", category=OverlapWarning):
+            encoding, all_blocks = learn(
+                [self.context.read("sample", [file]) for file in self.files]
+            )
         if cofactor := self.context.args.arcsinh:
             all_blocks = [
                 replace(blocks, convert=_Arcsinh(blocks.convert, cofactor)) for blocks in all_blocks
@@ -132,7 +138,7 @@ class Compare:
         )
         if self.output:
             table = pd.DataFrame(matrix.values, pd.Index(labels, name="sample"), labels)
-            writers.write_table(self.context.draft(self.output), iter([table.reset_index()]))
+            writers.write_table(self.context.draft(self.output), lambda: [table.reset_index()])
         if self.plot:
             plot_mds(matrix).savefig(self.context.draft(self.plot), dpi=150)
         pairs = sorted(

@@ -1,5 +1,6 @@
 """`--dry-run`: what a job would do, without starting a cluster or writing anything."""
 
+import warnings
 from typing import Any
 
 from dask.utils import format_bytes
@@ -12,6 +13,7 @@ from dratio._engine.remote import IDLE_WORKER_BYTES
 from dratio._engine.run import counted
 from dratio._errors import warn
 from dratio._estimators import kmm_fit
+from dratio._tables.columns import finder, shared_names
 from dratio._tables.sample import Sample
 
 
@@ -19,6 +21,13 @@ def describe(command: Any, spec: ClusterSpec) -> tuple[str, dict[str, Any]]:
     samples = [
         s for s in (getattr(command, "source", None), command.target) if isinstance(s, Sample)
     ]
+    for sample in samples:
+        flag = "weight" if sample.side == "data" else f"{sample.side}_weight"
+        if (column := getattr(command.context.args, flag)) is not None:
+            finder(sample).require(column)
+    if all(sample.table for sample in samples):
+        with warnings.catch_warnings(action="ignore"):
+            shared_names(samples)
     shared = kmm_fit.HELD_BYTES
     if hasattr(command.model, "paper") and command.model.penalty is None:
         shared = kmm_fit.dense_bytes(counted(samples[0].blocks).rows or 0)

@@ -42,10 +42,12 @@ def _placed(table: dict[str, Any], folder: Path) -> dict[str, Any]:
 
 def _flag(name: str, value: Any) -> list[str]:
     flag = "--" + name.replace("_", "-")
-    if isinstance(value, bool):
+    if isinstance(value, bool) and name in ("paper", "match_means", "json", "quiet"):
         return [flag] * value
+    if value == []:
+        raise InputError(f"{name} is an empty list. Fill it, or leave it out.")
     if isinstance(value, list) and name not in ("bandwidth", "alpha", "scale"):
-        return [flag, *map(str, value)] if value else []
+        return [flag, *map(str, value)]
     return [f"{flag}={','.join(map(str, value)) if isinstance(value, list) else value}"]
 
 

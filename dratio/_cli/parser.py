@@ -71,8 +71,26 @@ def _reading(parser: argparse.ArgumentParser, choose: bool = True) -> Any:
     group = parser.add_argument_group("reading")
     if choose:
         either = group.add_mutually_exclusive_group()
-        either.add_argument("--columns", nargs="+", metavar="NAME", help="use only these columns")
-        either.add_argument("--exclude", nargs="+", metavar="NAME", help="leave these columns out")
+        either.add_argument(
+            "--columns", action="extend", nargs="+", metavar="NAME", help="use only these columns"
+        )
+        either.add_argument(
+            "--exclude", action="extend", nargs="+", metavar="NAME", help="leave these columns out"
+        )
+        group.add_argument(
+            "--categorical",
+            action="extend",
+            nargs="+",
+            metavar="NAME",
+            help="read these columns of codes as categories",
+        )
+    group.add_argument(
+        "--missing",
+        action="extend",
+        nargs="+",
+        metavar="VALUE",
+        help="more values that mean missing, such as -99",
+    )
     group.add_argument(
         "--decimal",
         choices=[".", ","],
@@ -135,6 +153,7 @@ def _weights(commands: Any) -> None:
     reading = _reading(parser)
     reading.add_argument(
         "--id",
+        action="extend",
         nargs="+",
         metavar="NAME",
         help="write only these columns beside the weight, and do not fit on them",
@@ -162,6 +181,7 @@ def _weights(commands: Any) -> None:
     )
     method.add_argument(
         "--match-means",
+        action="extend",
         nargs="*",
         metavar="NAME",
         help="make these columns' means exact, or with no names all",
@@ -259,7 +279,11 @@ def build() -> argparse.ArgumentParser:
     predict.add_argument("data", help=_DATA)
     predict.add_argument("-o", "--output", required=True, metavar="OUT", help=_TABLE_OUT)
     _reading(predict, choose=False).add_argument(
-        "--id", nargs="+", metavar="NAME", help="write only these columns beside the result"
+        "--id",
+        action="extend",
+        nargs="+",
+        metavar="NAME",
+        help="write only these columns beside the result",
     )
     _running(predict)
     _densities(commands)

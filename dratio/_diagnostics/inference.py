@@ -6,7 +6,7 @@ from scipy import sparse, stats
 from dratio._diagnostics.evidence import Evidence, effective_size
 from dratio._kernels import lowrank
 from dratio._kernels.tiles import Kernel, spans, squared_distances, stack
-from dratio._records import Array, Block, Matrix, record
+from dratio._records import Array, record
 
 _TEST_ROWS = 1000
 _LINEAR_WIDTH = 300
@@ -29,30 +29,28 @@ class WeightedMean:
     """What the imbalance that the weights leave is estimated to add to `estimate`."""
 
 
-def _unweighted(block: Block, rng: np.random.Generator) -> Matrix:
-    """Rows kept in proportion to their design weights, since only equal rows can be permuted."""
-    weights = block.row_weights()
-    return block.rows[rng.random(block.size) < weights / weights.max()][:_TEST_ROWS]
-
-
 def shift_test(evidence: Evidence, permutations: int, seed: int) -> ShiftTest:
-    """The statistic is the squared MMD under the mean of three Gaussian kernels."""
+    """The statistic is the squared MMD under the mean of three Gaussian kernels.
+
+    Rows with unequal design weights cannot be permuted, so they get random signs instead.
+    """
     rng, kernel = np.random.default_rng(seed), evidence.kernel()
-    source, target = (
-        _unweighted(survey.sample(), rng) for survey in (evidence.source, evidence.target)
-    )
-    pooled = stack([source, target])
+    source, target = evidence.source.sample(_TEST_ROWS), evidence.target.sample(_TEST_ROWS)
+    pooled = stack([source.rows, target.rows])
     wide = np.exp(squared_distances(pooled, pooled, kernel.scale) / (-2 * kernel.bandwidth**2))
     middle = np.square(np.square(wide))
     gram = (wide + middle + np.square(np.square(middle))) / 3
-    sizes = [source.shape[0], target.shape[0]]
-    contrast = np.repeat([1 / sizes[0], -1 / sizes[1]], sizes)
+    gram -= gram.mean(axis=0)
+    gram -= gram.mean(axis=1, keepdims=True)
+    contrast = np.concatenate([source.shares(), -target.shares()])
+    equal = len(np.unique(contrast)) == 2
     observed, as_large = float(contrast @ gram @ contrast), 0
     for span in spans(permutations, 256):
-        shuffled = rng.permuted(np.tile(contrast, (span.stop - span.start, 1)), axis=1)
-        as_large += int(
-            (np.einsum("ij,ij->i", shuffled @ gram, shuffled) >= observed - 1e-12).sum()
+        copies = np.tile(contrast, (span.stop - span.start, 1))
+        drawn = (
+            rng.permuted(copies, axis=1) if equal else copies * rng.choice([-1, 1], copies.shape)
         )
+        as_large += int((np.einsum("ij,ij->i", drawn @ gram, drawn) >= observed - 1e-12).sum())
     return ShiftTest(observed, (1 + as_large) / (1 + permutations), permutations)
 
 

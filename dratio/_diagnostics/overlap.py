@@ -17,6 +17,7 @@ from dratio._records import Array, Block, Matrix, record
 WARNING_SHARE = 0.1
 _EXPECTED_ROWS = 20
 _PROBES = 400
+_REMOTE = 5
 
 
 @record
@@ -65,7 +66,9 @@ def _by_neighbours(
             squared_distances(probes[stranded], target.rows, scale)
             < 0.999999 * nearest[stranded, None]
         )
-        stranded[stranded] = closer @ target.shares() > least
+        # Far beyond any gap between source rows, a smaller share is evidence enough.
+        remote = nearest[stranded] > _REMOTE**2 * usual if usual > 0 else False
+        stranded[stranded] = closer @ target.shares() > np.where(remote, least / 5, least)
     if not stranded.any():
         return stranded, np.zeros(0, int)
     gaps = dense(probes[stranded] - source.rows[to_source[stranded].argmin(axis=1)])

@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from dratio._diagnostics.dataset import overlap_message
+from dratio._diagnostics.evidence import CHECK_ROWS
 from dratio._diagnostics.inference import ShiftTest
 
 _HEADLINES = {
@@ -59,18 +60,28 @@ def summarise(diagnostics: xr.Dataset, test: ShiftTest) -> Summary:
     uncovered = overlap_message(diagnostics)
     concerns = [uncovered] if uncovered else []
     if size < 30 or size < 0.1 * n:
-        advice = " min_ess (--min-ess) trades some balance for more." if size < 0.5 * n else ""
+        advice = " With a penalty, KMM's min_ess trades some balance for more." * (size < 0.5 * n)
         concerns.append(
             f"The weighted sample is worth only {size:,.0f} rows, so estimates will be "
             f"noisy.{advice}"
         )
     if after > max(0.1, chance):
-        concerns.append(
-            f"Column {worst!r} still differs from the target by {after:.2f} standard deviations. "
-            "If its mean matters, KMM's match_means (--match-means) makes it exact."
+        movable = (
+            diagnostics["outside_share"].values[np.abs(diagnostics["smd_after"].values).argmax()]
+            < 0.005
         )
-    if distances[1] > 1.1 * distances[0] + 0.5 * (1 / n + 1 / m) ** 0.5:
+        advice = " If its mean matters, use KMM's match_means (--match-means)." * bool(movable)
+        concerns.append(
+            f"Column {worst!r} still differs from the target by {after:.2f} standard "
+            f"deviations.{advice}"
+        )
+    noise = (1 / min(n, CHECK_ROWS) + 1 / min(m, CHECK_ROWS)) ** 0.5
+    if distances[1] > 1.1 * distances[0] + noise / 2:
         concerns.append("The weights move the sample away from the target.")
+    elif distances[1] > max(distances[0] / 2, 1.5 * noise):
+        concerns.append(
+            "Most of the distance to the target remains. Try KMM's defaults, or its min_ess."
+        )
     shifted = test.p_value <= 0.05 or before > chance
     verdict = (
         "unreliable"
@@ -89,7 +100,7 @@ def summarise(diagnostics: xr.Dataset, test: ShiftTest) -> Summary:
         f"{after:.2f} after ({worst!r}).",
         f"The {n:,} weighted rows are worth {size:,.0f} equal ones. The largest weight is "
         f"{largest:.1f} times the average.",
-        f"{1 - float(diagnostics['uncovered_share']):.0%} of the target's {m:,} rows are within "
-        "the source's reach.",
+        f"{float(diagnostics['uncovered_share']):.0%} of the target's {m:,} rows are clearly "
+        "beyond the source's reach.",
     )
     return Summary(verdict, tuple(concerns), facts)

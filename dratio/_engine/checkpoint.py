@@ -36,11 +36,15 @@ class Stage:
 class Checkpoint:
     def __init__(self, folder: Path, job: dict[str, Any]) -> None:
         self.folder, self.reused, self._stages = folder, 0, 0
+        if folder.is_file():
+            raise InputError(f"The checkpoint {folder} is a file. Name a folder.")
         folder.mkdir(parents=True, exist_ok=True)
         job = json.loads(json.dumps(job))
         label = folder / "job.json"
         if not label.exists() and any(not p.name.startswith(".") for p in folder.iterdir()):
             raise InputError(f"{folder} is not a checkpoint and is not empty. Name a new folder.")
+        if not any(folder.glob("*/*.part")):
+            label.unlink(missing_ok=True)  # Nothing was done, so any job may have it.
         try:
             saved = json.loads(label.read_text())
         except (FileNotFoundError, ValueError):

@@ -17,7 +17,7 @@ from dratio._diagnostics.summary import Summary, summarise
 from dratio._engine.threads import single_blas
 from dratio._errors import InputError
 from dratio._estimators import options
-from dratio._estimators.problem import SAMPLE_ROWS, Problem
+from dratio._estimators.problem import SAMPLE_ROWS, Problem, Side
 from dratio._estimators.rowwise import Rowwise
 from dratio._estimators.sparse_kde import SparseKDE
 from dratio._estimators.stored import Stored
@@ -25,7 +25,8 @@ from dratio._files import writers
 from dratio._methods import survey
 from dratio._records import Array, Matrix
 from dratio._tables import encoding as encodings
-from dratio._tables.sample import feature_dimension, labelled, open_sample, with_weights
+from dratio._tables.columns import Finder
+from dratio._tables.sample import aligned, feature_dimension, labelled, open_sample, with_weights
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -169,7 +170,7 @@ class RatioEstimator(Stored):
         evidence = self._kept("evidence")
         options.number("level", level, high=1)
         try:
-            y = np.asarray(y, dtype=float)
+            y = np.asarray(aligned(y, self._kept("index")), dtype=float)
         except (TypeError, ValueError) as error:
             raise InputError(f"The outcome must be numbers: {error}") from error
         if y.shape != self.weights_.shape:
@@ -217,12 +218,18 @@ class RatioEstimator(Stored):
 
 
 def _sample_from(density: SparseKDE, problem: Problem) -> None:
-    """A few weighted centres are no random sample, so tuning and the checks use draws instead."""
-    draws = open_sample(density._labelled(density.sample(SAMPLE_ROWS, problem.seed)), "target")
-    blocks = encodings.apply(problem.encoding, draws)
-    drawn = Problem(
-        problem.encoding, blocks, blocks, problem.source.sparse, problem.seed
-    ).target.survey()
-    problem.target.stand_in(
-        survey.with_sample(problem.target.survey(), drawn, density._kept("rows"))
+    """A few weighted centres are no random sample, so tuning and the checks use the data's own."""
+    original, encoding = density._kept("survey"), problem.encoding
+    rows = with_weights(
+        open_sample(density._labelled(original.sample_rows), "target"), original.sample_weights
     )
+    drawn = Side(
+        encodings.apply(encoding, rows), encoding.width, problem.source.sparse, problem.seed
+    ).survey()
+    own = density._kept("encoding")
+    places = (
+        map(Finder(own.names, "").get, encoding.features())
+        if own.names and encoding.names
+        else range(own.width)
+    )
+    problem.target.stand_in(survey.with_sample(original, drawn, list(places)))

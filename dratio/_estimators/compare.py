@@ -102,6 +102,7 @@ def plot_mds(divergences: xr.DataArray, groups: Sequence[Any] | None = None) -> 
     """
     from dratio._diagnostics import plots  # Importing matplotlib is slow.
 
+    divergences = xr.DataArray(divergences)
     squares = (divergences.values + divergences.values.T) / 2
     if groups is not None and len(groups) != len(squares):
         raise InputError(
@@ -110,4 +111,4 @@ def plot_mds(divergences: xr.DataArray, groups: Sequence[Any] | None = None) -> 
     centered = squares - squares.mean(axis=0) - squares.mean(axis=1)[:, None] + squares.mean()
     values, vectors = np.linalg.eigh(-centered / 2)
     points = (vectors * np.sqrt(np.maximum(values, 0.0)))[:, :-3:-1]
-    return plots.embedding(points, list(divergences["p"].values), groups)
+    return plots.embedding(points, list(divergences[divergences.dims[0]].values), groups)

@@ -85,8 +85,8 @@ class ULSIF(_CenteredRatio):
     n_centers : int
     centers : rows, optional
         Use these, and not a random `n_centers` of the target's rows.
-    normalize : bool
-        Rescale to a mean of 1 over the source. False leaves the method's own values.
+    normalize : "auto" or bool
+        Rescale to a mean of 1 over the source. "auto" does, except for a relative ratio.
     scale, max_weight, random_state
         As in `KMM`.
     """
@@ -99,7 +99,7 @@ class ULSIF(_CenteredRatio):
         relative: float = 0.0,
         n_centers: int = 100,
         centers: Any = None,
-        normalize: bool = True,
+        normalize: bool | str = "auto",
         scale: Any = "auto",
         max_weight: float | None = 1000.0,
         random_state: Any = 0,
@@ -118,7 +118,7 @@ class ULSIF(_CenteredRatio):
         super()._check()
         options.positives("alpha", self.alpha, "auto")
         options.number("relative", self.relative, high=1, closed=True)
-        options.choice("normalize", self.normalize, True, False)
+        options.choice("normalize", self.normalize, "auto", True, False)
 
     def _tune(self, problem: Problem) -> _Tuning:
         source, target = (side.sample(_SAMPLE_ROWS) for side in (problem.source, problem.target))
@@ -145,6 +145,7 @@ class ULSIF(_CenteredRatio):
             _means(problem.source, basis, True),
             _means(problem.target, basis, self.relative > 0),
         )
+        rescale = self.relative == 0 if self.normalize == "auto" else bool(self.normalize)
         theta = linear_ratio.ulsif(*means, self.relative, resolved["alpha"])
         resolved |= {"centers": basis.points, "coef": theta}
         return functional.normalised(
@@ -153,7 +154,7 @@ class ULSIF(_CenteredRatio):
             self.max_weight,
             resolved,
             path,
-            rescale=self.normalize,
+            rescale=rescale,
         )
 
 

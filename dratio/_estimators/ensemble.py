@@ -1,6 +1,7 @@
 """The ensemble over any density-ratio estimators."""
 
 from dataclasses import dataclass, replace
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -143,6 +144,13 @@ class Ensemble(RatioEstimator):
                 )
             if isinstance(estimator, RatioEstimator):
                 estimator._check()
+            elif not any(
+                p.name == "X_target" or p.kind is p.VAR_KEYWORD
+                for p in signature(estimator.fit).parameters.values()
+            ):
+                raise InputError(
+                    f"{type(estimator).__name__}.fit takes no X_target, so it estimates no ratio."
+                )
 
     def _dealt(self, problem: Problem, count: int) -> Blocks:
         found = problem.target.survey(_DEALT_ROWS)

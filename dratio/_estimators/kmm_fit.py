@@ -107,7 +107,10 @@ def _fit_plain(settings: Settings, problem: Problem, count: int | None) -> tuple
     limits = settings.max_weight, settings.mean_tol, settings.solver, settings.max_iter
     plain = plain_kmm.Plain(basis, np.bincount(group, source.shares()[used]), *limits, dtype)
     if count is None:
-        fusion = _solve_chunks(plain_kmm, plain, problem, memory)
+        # No target row is known before the one pass, so a slightly wider source stands in for it.
+        wider = replace(basis.kernel, bandwidth=1.01 * bandwidth).at(basis.points)
+        pilot = 0.98 * wider.sums(basis.points, plain.shares, "float64")
+        fusion = _solve_chunks(plain_kmm, replace(plain, pilot=pilot), problem, memory)
     else:
         sums = _target_sums(problem, basis, dtype, count)
         fusion = _solve_members(

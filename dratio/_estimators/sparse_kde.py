@@ -11,19 +11,24 @@ from dratio._engine.run import run
 from dratio._engine.threads import single_blas
 from dratio._errors import InputError, SolverError, warn
 from dratio._estimators import options
-from dratio._estimators.problem import Side
+from dratio._estimators.problem import SAMPLE_ROWS, Side
 from dratio._estimators.rowwise import Rowwise
 from dratio._estimators.stored import Stored
 from dratio._kernels.tiles import dense
-from dratio._methods import condense, kde, mixture, poster
+from dratio._methods import condense, kde, mixture, poster, survey
 from dratio._methods.mixture import Density, Mixture
 from dratio._records import Array, Block
 from dratio._tables import encoding as encodings
+from dratio._tables.columns import listed
 from dratio._tables.sample import open_sample, with_weights
 
 _DEFAULT_SIZE = 200
 _LARGEST = 2048  # Of the search for a size that meets an error.
 _DENSE_CELLS = 2**27
+
+
+def _not_continuous(encoding: encodings.Encoding) -> list[str]:
+    return [c.name for c in encoding.columns if c.kind == "category" or c.gaps]
 
 
 class SparseKDE(Stored):
@@ -141,7 +146,19 @@ class SparseKDE(Stored):
 
     def _fit_side(self, encoding: encodings.Encoding, side: Side, reference: Any = "self") -> Self:
         density, results = self._condense(side, reference)
-        self._keep(encoding, results, density=density, rows=side.rows)
+        self._keep(
+            encoding, results, density=density, survey=survey.cut(side.survey(), SAMPLE_ROWS)
+        )
+        if odd := _not_continuous(encoding):
+            warn(
+                f"Categories and gaps in {listed(odd)} became extra dimensions of 0 and 1, so the "
+                "density is not one of those columns. Leave them out, or fill the gaps."
+            )
+        if self.method == "auto" and results["error"] > 0.5:
+            warn(
+                f"The model is far from the full estimate (error_ is {results['error']:.2g}), as "
+                "happens in many dimensions. Use more components or a wider bandwidth."
+            )
         return self
 
     def _plan(self, side: Side, reference: Any) -> tuple[kde.Plan, Mixture | None]:
@@ -151,7 +168,7 @@ class SparseKDE(Stored):
                 f"{side.rows:,} x {side.width:,} dense values are too many to hold. Reduce the "
                 "columns, or pass a Dask array."
             )
-        found = side.survey(kde.EXACT_ROWS if side.rows <= kde.EXACT_ROWS else 4096)
+        found = side.survey(kde.EXACT_ROWS if side.rows <= kde.EXACT_ROWS else SAMPLE_ROWS)
         if isinstance(self.bandwidth, str):
             bandwidth = kde.rule_of_thumb(self.bandwidth, found)
         else:

@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 import dratio
 from dratio._errors import InputError
 from dratio._files import model_file
-from dratio._files.model_file import Described
+from dratio._files.model_file import Described, Table
 from dratio._tables.encoding import Encoding
 
 
@@ -48,6 +49,10 @@ def _describe(value: Any) -> Any:
         return [_describe(item) for item in value]
     if isinstance(value, np.random.Generator | np.random.RandomState):
         return None  # The seed that it gave is kept with the fit.
+    if isinstance(value, type | np.dtype):
+        return np.dtype(value).name
+    if isinstance(value, pd.DataFrame):
+        return Table({str(name): np.asarray(value[name]) for name in value})
     if not hasattr(value, "fit"):
         return np.asarray(value) if hasattr(value, "__array__") and np.ndim(value) else value
     name = type(value).__name__
@@ -62,6 +67,8 @@ def _describe(value: Any) -> Any:
 def _build(value: Any) -> Any:
     if isinstance(value, list):
         return [_build(item) for item in value]
+    if isinstance(value, Table):
+        return pd.DataFrame(value.columns)
     if not isinstance(value, Described):
         return value
     kind = getattr(dratio, value.name, None) if value.name in dratio.__all__ else None

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 from sklearn import config_context
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.metrics import get_scorer
@@ -82,6 +83,11 @@ class ImportanceWeighted(MetaEstimatorMixin, BaseEstimator):
         target_weight: Any = None,
     ) -> Self:
         argument = weight_argument(self.estimator)
+        if isinstance(sample_weight, str):
+            raise InputError(
+                f"The model would train on the column {sample_weight!r}. Drop it from X, "
+                "and pass its values as sample_weight."
+            )
         design = {
             k: v
             for k, v in {"sample_weight": sample_weight, "target_weight": target_weight}.items()
@@ -142,5 +148,10 @@ def weighted_scorer(scoring: Any, weighter: Any) -> _WeightedScorer:
     if getattr(weighter, "penalty_", "") is None:
         raise InputError(
             "The weighter must be able to predict, and KMM with no penalty cannot. Use KMM()."
+        )
+    if hasattr(weighter, "ratio_") and not np.allclose(weighter.weights_, weighter.ratio_):
+        raise InputError(
+            "A scorer cannot know the design weights of a fold's rows. "
+            "Fit this weighter without sample_weight."
         )
     return _WeightedScorer(get_scorer(scoring), weighter)

@@ -25,11 +25,12 @@ from dratio._tables.sample import Sample, block_rows, index_of, open_sample, tab
 
 _PARQUET_CELLS = 2**24
 _ROW_DIMENSIONS = ("row", "sample", "obs", "observation", "index", "case", "event", "time")
-_NULLABLE = {
-    pa.bool_(): pd.BooleanDtype(),
-    pa.int32(): pd.Int32Dtype(),
-    pa.int64(): pd.Int64Dtype(),
-}
+
+
+def _exact_type(kind: pa.DataType) -> Any:
+    """NumPy's types would turn identifiers with gaps into floats, and dates into times."""
+    exact = pa.types.is_integer(kind) or pa.types.is_boolean(kind) or pa.types.is_date(kind)
+    return pd.ArrowDtype(kind) if exact else None
 
 
 def _parquet_rows(
@@ -45,9 +46,7 @@ def _parquet_rows(
             table = pa.Table.from_batches(
                 islice(batches, number := (rows.start - first) // rows.step, number + 1)
             )
-    return table.to_pandas(
-        ignore_metadata=True, date_as_object=False, types_mapper=_NULLABLE.get, use_threads=False
-    )
+    return table.to_pandas(ignore_metadata=True, types_mapper=_exact_type, use_threads=False)
 
 
 def parquet(file: Location, side: str, _: str | None) -> Sample:

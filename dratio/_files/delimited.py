@@ -151,12 +151,25 @@ class _Reader:
         return out.getvalue().encode()
 
     def _refuse_totals(self, table: pa.Table) -> None:
-        column = next((c for c in table.columns if len(c) > 2 and c[-1].is_valid), None)
-        label = "" if column is None else column[-1].as_py()
-        if _TOTALS.fullmatch(label) and pc.sum(pc.equal(column, label)).as_py() == 1:
-            raise InputError(
-                f"The last row of {self.file.name} is {label!r}, and not data. Delete it."
-            )
+        for column in table.columns if len(table) > 2 else ():
+            label = column[-1].as_py() or ""
+            if _TOTALS.fullmatch(label) and pc.sum(pc.equal(column, label)).as_py() == 1:
+                raise InputError(
+                    f"The last row of {self.file.name} is {label!r}, and not data. Delete it."
+                )
+
+    def _refuse_swallowed_rows(self, table: pa.Table, data: bytes, span: _Span) -> None:
+        """A stray quote runs on to the next one, and makes one cell of the rows between."""
+        row = f"([^\\n{self.separator}]*[{self.separator}]){{{min(self.fields - 1, 999)}}}"
+        for column in table.columns if self.fields > 1 and b'"' in data else ():
+            cells = column.filter(pc.match_substring_regex(column, f"\\n{row}.*\\n{row}"))
+            if len(cells):
+                start = cells[0].as_py().splitlines()[0]
+                line = span.line + data.count(b"\n", 0, max(data.find(f'"{start}'.encode()), 0))
+                raise InputError(
+                    f"{self.file.name}, line {line}, opens a quote at {start[:40]!r} that takes in "
+                    "the rows below it. Close or remove that quote."
+                )
 
     def __call__(self, span: _Span) -> pd.DataFrame:
         data = self.file.read(span.start, span.stop)
@@ -204,7 +217,9 @@ class _Reader:
         marks = (
             pc.utf8_length(pc.utf8_trim(column, _BLANK)).fill_null(0) for column in table.columns
         )
-        table = table.filter(pc.greater(reduce(pc.add, marks), 0))
+        if self.fields > 1:  # In a file of one column, an empty cell is a missing value.
+            table = table.filter(pc.greater(reduce(pc.add, marks), 0))
+        self._refuse_swallowed_rows(table, data, span)
         table = table.select(self.kept).rename_columns(self.names)
         if span.stop == self.end:
             self._refuse_totals(table)

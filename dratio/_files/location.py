@@ -10,13 +10,15 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import IO, Any
+from urllib.parse import unquote
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from dratio._engine.blocks import Blocks, Chunks
-from dratio._errors import InputError
+from dratio._errors import InputError, warn
 from dratio._files.formats import format_of
+from dratio._tables.columns import listed
 
 _READABLE = "CSV, TSV, Parquet, .npy, .npz, Zarr, NetCDF and FCS"
 
@@ -117,7 +119,14 @@ def _within(fs: Any, path: str) -> list[str]:
         if fs.isdir(entry) or format_of(entry)
         for file in _within(fs, entry)
     ]
-    return [file for file in found if not file.lower().endswith(".txt")] or found
+    kept = [file for file in found if not file.lower().endswith(".txt")] or found
+    if skipped := [e for e in shown if e not in kept and not fs.isdir(e)]:
+        names = [entry.rsplit("/", 1)[-1] for entry in skipped]
+        warn(
+            f"Skipped {listed(names)} in the folder {path}. A glob such as '*.txt' reads text "
+            "files."
+        )
+    return kept
 
 
 def find(spec: str, known_kind: str | None = None) -> list[Location]:
@@ -162,7 +171,9 @@ def find(spec: str, known_kind: str | None = None) -> list[Location]:
                 fs,
                 file,
                 kind,
-                tuple((k, v.replace("__HIVE_DEFAULT_PARTITION__", "")) for k, v in partition),
+                tuple(
+                    (k, unquote(v).replace("__HIVE_DEFAULT_PARTITION__", "")) for k, v in partition
+                ),
             )
         )
     return files

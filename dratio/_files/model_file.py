@@ -32,6 +32,13 @@ class Described:
 
 
 @record
+class Table:
+    """A setting that is a data frame."""
+
+    columns: dict[str, Array]
+
+
+@record
 class Labels:
     """A pandas index, as an Arrow stream."""
 

@@ -8,11 +8,11 @@ import pandas as pd
 from dask.task_spec import DataNode, Task
 
 from dratio._engine.blocks import Blocks, Chunks
-from dratio._errors import InputError
+from dratio._errors import InputError, warn
 from dratio._files import binary, delimited
 from dratio._files.location import Location, reading
 from dratio._kernels.tiles import dense
-from dratio._tables.columns import Finder
+from dratio._tables.columns import Finder, listed
 from dratio._tables.sample import Sample
 
 _READERS = {
@@ -65,6 +65,8 @@ def _nodes_like(first: Sample, other: Sample, names: tuple[str, str]) -> Sequenc
     if not (first.names and other.names) or other.names == first.names:
         return nodes
     order = list(map(Finder(other.names, names[1]).require, first.names))
+    if extra := [name for i, name in enumerate(other.names) if i not in order]:
+        warn(f"Left out {listed(extra)} of {names[1]}, because {names[0]} has no such column.")
     return [
         Task(None, _reorder, node, DataNode(None, order), DataNode(None, first.names))
         for node in nodes

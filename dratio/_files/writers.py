@@ -1,11 +1,9 @@
 """Writing results: checked before the work, and in place only once they are whole."""
 
-import contextlib
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import fsspec
 import numpy as np
@@ -16,7 +14,7 @@ import xarray as xr
 
 from dratio._archive import atomic
 from dratio._errors import InputError
-from dratio._files.formats import format_of, optional
+from dratio._files.formats import compression_of, format_of, optional
 
 TABLE_FORMATS = ("csv", "tsv", "parquet")
 ARRAY_FORMATS = ("npy", "zarr", "netcdf")
@@ -28,6 +26,10 @@ def check_destination(path: Path, inputs: Iterable[str] = (), formats: Sequence[
     if formats and kind not in formats:
         endings = ", ".join("." + {"netcdf": "nc"}.get(name, name) for name in formats)
         raise InputError(f"Cannot tell how to write {path}. End its name in one of {endings}.")
+    if formats and compression_of(path.name) in (".zst", ".zip"):
+        raise InputError(
+            f"Cannot write {path}. For a compressed table, end its name in .gz, .bz2 or .xz."
+        )
     if formats and kind == "netcdf":
         optional("h5netcdf", "netcdf")
     if not path.parent.is_dir():
@@ -77,25 +79,29 @@ def _spreadsheet_safe(frame: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def write_table(path: Path, frames: Iterator[pd.DataFrame]) -> None:
+def _write_parquet(path: Path, frames: Callable[[], Iterable[pd.DataFrame]]) -> None:
+    """The chunks are read twice, because a column's type can differ between their files."""
+    try:
+        schemas = [pa.Schema.from_pandas(frame, preserve_index=False) for frame in frames()]
+        schema = pa.unify_schemas(schemas, promote_options="permissive").remove_metadata()
+        with pq.ParquetWriter(path, schema) as sink:
+            for frame in frames():
+                sink.write_table(pa.Table.from_pandas(frame, preserve_index=False).cast(schema))
+    except (pa.ArrowTypeError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        raise InputError(
+            f"The rows do not fit one Parquet file: {error}. Write .csv, or use --id."
+        ) from error
+
+
+def write_table(path: Path, frames: Callable[[], Iterable[pd.DataFrame]]) -> None:
     """Write a chunk at a time. `path` is a scratch path with the final name."""
-    kind = format_of(path.name)
-    with contextlib.ExitStack() as stack:
-        sink: Any = None
-        for frame in frames:
-            first = sink is None
-            if kind == "parquet":
-                table = pa.Table.from_pandas(frame, preserve_index=False)
-                sink = sink or stack.enter_context(pq.ParquetWriter(path, table.schema))
-                sink.write_table(table.cast(sink.schema))
-            else:
-                sink = sink or stack.enter_context(
-                    fsspec.open(path, "wt", compression="infer", encoding="utf-8", newline="")
-                )
-                separator = "\t" if kind == "tsv" else ","
-                _spreadsheet_safe(frame).to_csv(
-                    sink, sep=separator, header=first, index=False, lineterminator="\n"
-                )
+    if (kind := format_of(path.name)) == "parquet":
+        _write_parquet(path, frames)
+        return
+    layout = {"sep": "\t" if kind == "tsv" else ",", "index": False, "lineterminator": "\n"}
+    with fsspec.open(path, "wt", compression="infer", encoding="utf-8", newline="") as sink:
+        for number, frame in enumerate(frames()):
+            _spreadsheet_safe(frame).to_csv(sink, header=number == 0, **layout)
 
 
 def write_array(path: Path, array: xr.DataArray) -> None:

@@ -1,7 +1,6 @@
 """What one pass learns about a sample: exact column moments, and a bounded random sample."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy.special import chdtri
@@ -108,14 +107,19 @@ def cut(survey: Survey, limit: int) -> Survey:
     return replace(survey, limit=limit, **{name: getattr(survey, name)[kept] for name in names})
 
 
-def with_sample(condensed: Survey, drawn: Survey, rows: int) -> Survey:
-    """The moments of a condensed form of so many rows, with a sample from elsewhere."""
-    exact: dict[str, Any] = {
-        "mean": condensed.mean,
-        "variance": condensed.variance,
-        "between": 0 * drawn.between,
-    }
-    return replace(drawn, rows=rows, mass=rows, square_mass=rows, **exact)
+def with_sample(original: Survey, drawn: Survey, places: list[int | None]) -> Survey:
+    """A survey of the original's sample in another encoding, with the original's exact figures.
+
+    `places` gives each feature's position in the original, where it has one.
+    """
+    mean, variance = drawn.mean.copy(), drawn.variance.copy()
+    for feature, place in enumerate(places):
+        if place is not None:
+            mean[feature], variance[feature] = original.mean[place], original.variance[place]
+    totals = replace(
+        drawn, rows=original.rows, mass=original.mass, square_mass=original.square_mass
+    )
+    return replace(totals, mean=mean, variance=variance, between=0 * mean)
 
 
 def sorted_column(survey: Survey) -> int | None:

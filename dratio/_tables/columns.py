@@ -66,7 +66,8 @@ class Finder:
     def require(self, name: str) -> int:
         if (position := self.get(name)) is None:
             raise InputError(
-                f"There is no column {name!r} in {self.title}. It has {listed(self.names, 20)}."
+                f"There is no column {name!r} in {self.title}. It has "
+                f"{listed(self.names, 20) or 'no named columns'}."
             )
         return position
 
@@ -101,7 +102,12 @@ def shared_names(samples: Sequence[Sample]) -> list[str]:
     wanted = [name for name in finders[0].names if key(name) not in skipped]
     names = [name for name in wanted if all(f.get(name) is not None for f in finders)]
     if not names:
-        has = "; ".join(f"{f.title} has {listed(f.names)}" for f in finders)
+        odd = next(
+            (f for f in finders[1:] if all(f.get(name) is None for name in wanted)), finders[-1]
+        )
+        has = "; ".join(
+            f"{f.title} has {listed(f.names)}" for f in dict.fromkeys([finders[0], odd])
+        )
         raise InputError(
             f"There are no columns in common to use: {has}. Give matching columns the same name."
         )
@@ -129,15 +135,16 @@ def _category(name: str, profiles: list[Profile], asked: bool) -> Column | str:
     largest = max(profiles, key=lambda profile: profile.present)
     if too_many or (not asked and _looks_unique(largest)):
         return "an identifier or free text"
-    return Column(name, "category", tuple(levels), gaps=any(p.missing for p in profiles))
+    gaps = any(sum((p.levels or {}).values()) < p.present + p.missing for p in profiles)
+    return Column(name, "category", tuple(levels), gaps=gaps)
 
 
 def decide(name: str, tables: Sequence[tuple[Profiled, int]], asked: bool) -> Column | str:
     """The column's encoding, or what it looks like if it is better left out."""
     profiles = [table.whole(position) for table, position in tables]
-    if not any(profile.present for profile in profiles):
+    if not any(profile.present or profile.levels for profile in profiles):
         return "an empty column"
-    if any(profile.declared for profile in profiles):
+    if any(p.declared for p in profiles) or not any(p.present for p in profiles):
         return _category(name, profiles, True)
     for kind in ("number", "date"):
         if all(table.reads_as(position, kind) for table, position in tables):
@@ -151,12 +158,12 @@ def decide(name: str, tables: Sequence[tuple[Profiled, int]], asked: bool) -> Co
     for kind in ("number", "date"):
         shares = [(*t.misfit(i, kind), t.reads_as(i, kind)) for t, i in tables]
         many = any(p.levels is None or len(p.levels) > 20 for p in profiles)
-        if many and max(share for share, _, _ in shares) >= 0.8:
+        if max(share for share, _, _ in shares) >= 0.8:
             where = next(place for _, place, reads in shares if not reads)
-            raise InputError(
-                f"Column {name!r} holds {kind}s, but {where}. Correct that value or leave it "
-                "empty, or leave the column out."
-            )
+            mend = "Correct that value or leave it empty, or leave the column out."
+            if many:
+                raise InputError(f"Column {name!r} holds {kind}s, but {where}. {mend}")
+            warn(f"Column {name!r} is mostly {kind}s, but is read as categories because {where}.")
     return _category(name, profiles, asked)
 
 

@@ -44,6 +44,8 @@ class Encoding:
 
     def positions(self, wanted: Sequence[str | int]) -> Array:
         """The features of some columns, given by name or by position."""
+        if any(isinstance(w, bool | np.bool_) for w in wanted):
+            raise InputError("Give columns by name or position, and not as a mask of booleans.")
         names = list(self.names or self.features())
         finder = naming.Finder(names, "the fitted columns")
         chosen = {
@@ -111,7 +113,7 @@ class _Encoder:
         ):
             series = frame.iloc[:, position]
             if column.kind == "category":
-                strings = text.as_text(series)
+                strings = text.as_levels(series)
                 codes = (
                     pc.index_in(strings, pa.array(column.levels, pa.string()))
                     .fill_null(-1)
@@ -175,7 +177,7 @@ def _table_blocks(encoding: Encoding, table: Profiled) -> Blocks:
         spellings.append(
             {} if column.kind == "category" else table.spellings(position, column.kind)
         )
-    gate = Gate(sample.side, encoding.features(), None, sample.files)
+    gate = Gate(sample.side, encoding.features(), None, sample.files, table.sizes)
     encoder = _Encoder(
         sample.blocks.convert,
         encoding.columns,
@@ -273,7 +275,8 @@ def apply(encoding: Encoding, sample: Sample) -> Blocks:
         )
     names = encoding.names or ()
     if (
-        sample.names is None
+        sample.files
+        and sample.names is None
         and all(name.isdigit() for name in names)
         and sample.width > max(map(int, names))
     ):

@@ -17,6 +17,15 @@ class NotNumeric(InputError, TypeError):
     """NumPy and scikit-learn callers expect a TypeError for an object that is no number."""
 
 
+def row_in_file(files: Sequence[str], sizes: Sequence[int], chunk: int, row: int) -> int:
+    """Counting from 1. With no files, it is the row of the whole sample."""
+    return (
+        row
+        + 1
+        + sum(n for i, n in enumerate(sizes[:chunk]) if not files or files[i] == files[chunk])
+    )
+
+
 @dataclass(frozen=True)
 class Gate:
     side: str
@@ -24,8 +33,13 @@ class Gate:
     order: Sequence[int] | None = None
     """The columns to take, if they are not already in the model's order."""
     files: Sequence[str] = ()
+    sizes: Sequence[int] = ()
+    """For a table, whose rows are found by their number in the file."""
 
     def place(self, block: Block, row: int | None = None) -> str:
+        if self.files and self.sizes and row is not None:
+            number = row_in_file(self.files, self.sizes, block.index, row)
+            return f"The {self.side}, in data row {number} of {self.files[block.index]},"
         file = f" ({self.files[block.index]})" if self.files else ""
         at = "" if row is None else f", row {row} of that chunk"
         return f"The {self.side}{file}, in chunk {block.index}{at},"

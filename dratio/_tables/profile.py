@@ -15,6 +15,7 @@ from dratio._engine.run import run
 from dratio._errors import InputError
 from dratio._records import Array, Block, record
 from dratio._tables import text
+from dratio._tables.gate import row_in_file
 from dratio._tables.sample import Sample
 
 MAX_LEVELS = 1000
@@ -67,10 +68,10 @@ def _reading(values: Array, strings: pa.Array | None, chunk: int) -> Reading:
     )
 
 
-def _levels(strings: pa.Array) -> dict[str, int] | None:
-    if len(strings[: 3 * MAX_LEVELS].unique()) > MAX_LEVELS + 1:
+def _levels(column: pd.Series) -> dict[str, int] | None:
+    if len(text.as_levels(column.iloc[: 3 * MAX_LEVELS]).unique()) > MAX_LEVELS + 1:
         return None
-    counts = pc.value_counts(strings.drop_null())
+    counts = pc.value_counts(text.as_levels(column).drop_null())
     if len(counts) > MAX_LEVELS:
         return None
     return dict(zip(counts.field(0).to_pylist(), counts.field(1).to_pylist(), strict=True))
@@ -87,7 +88,7 @@ def _profile(column: pd.Series, chunk: int) -> Profile:
         kind, values = stored
         reading = _reading(values, None, chunk)
         few = kind == "number" and len(np.unique(values[:1000])) <= 200
-        levels = _levels(text.as_text(column)) if few else None
+        levels = _levels(column) if few else None
         counts = reading.count, len(values) - reading.count
         return Profile(*counts, {(kind, _STORED): reading}, levels, False, _is_serial(values), "")
     strings, declared = text.as_text(column), isinstance(column.dtype, pd.CategoricalDtype)
@@ -107,7 +108,7 @@ def _profile(column: pd.Series, chunk: int) -> Profile:
         marked = given.filter(pc.match_substring(given, ","))
         example = (marked if len(marked) else given)[0].as_py()[:60]
     return Profile(
-        len(given), strings.null_count, readings, _levels(strings), declared, serial, example
+        len(given), strings.null_count, readings, _levels(column), declared, serial, example
     )
 
 
@@ -182,11 +183,9 @@ class Profiled:
             return best.count / max(whole.present, 1), f"{self.sample.title} has {whole.example!r}"
         chunk, row, value = best.misfit
         files = self.sample.files
-        before = sum(
-            n for i, n in enumerate(self.sizes[:chunk]) if not files or files[i] == files[chunk]
-        )
+        number = row_in_file(files, self.sizes, chunk, row)
         name = files[chunk] if files else self.sample.title
-        return best.count / whole.present, f"data row {before + row + 1} of {name} has {value!r}"
+        return best.count / whole.present, f"data row {number} of {name} has {value!r}"
 
     def spellings(self, position: int, kind: str) -> dict[str, str]:
         """The spelling of this column in each file."""

@@ -104,7 +104,10 @@ def feature_dimension(*samples: Any) -> str | None:
     shared = [dim for dim in first if first[dim] == second.get(dim)]
     if len(shared) == 2 and list(first) != list(second):
         return str(shared[1])
-    return str(shared[0]) if len(shared) == 1 else None
+    if len(shared) == 2:  # The samples have as many rows. Features are few, and named in words.
+        short = min(shared, key=lambda dim: first[dim])
+        shared = [short] if arrays[0][short].dtype.kind in "OUT" else []
+    return str(shared[0]) if shared else None
 
 
 def labelled(values: Array, index: pd.Index, name: str, attributes: dict[str, Any]) -> xr.DataArray:
@@ -195,6 +198,13 @@ def split_like(values: Array, blocks: Blocks) -> Chunks:
     return Chunks.of_values(np.split(values, blocks.offsets()[1:]))
 
 
+def aligned(values: Any, index: pd.Index) -> Any:
+    """A Series with the same labels in another order is put in this order."""
+    labels = values.index if isinstance(values, pd.Series) else index
+    shuffled = len(labels) == len(index) and not labels.equals(index) and labels.is_unique
+    return values.reindex(index) if shuffled and index.isin(labels).all() else values
+
+
 def with_weights(sample: Sample, weights: Any) -> Sample:
     """Attach design weights: an array of any kind, or the name of one of the table's columns."""
     if weights is None:
@@ -204,6 +214,8 @@ def with_weights(sample: Sample, weights: Any) -> Sample:
             raise InputError(f"The {sample.side}'s weights are a name, but it is not a table.")
         return replace(sample, weight_column=weights)
     blocks = sample.blocks
+    if sample.index and isinstance(weights, pd.Series):
+        weights = aligned(weights, sample.index())
     weights = weights.data if isinstance(weights, xr.DataArray) else weights
     if not is_dask_collection(weights):
         weights = np.asarray(weights)

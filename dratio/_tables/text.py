@@ -7,6 +7,7 @@ functions only parse; `profile` decides from a whole file which spelling it uses
 import contextlib
 import unicodedata
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,7 @@ _MISSING += [
 _TRUTHS = {"true": "1", "false": "0", "yes": "1", "no": "0", "t": "1", "f": "0", "y": "1", "n": "0"}
 _GROUPS = {"dot": ",", "comma": r"\."}
 _SPACES = " '\u2019\u00a0\u202f"
+_EPOCH = pd.Timestamp(0, unit="s", tz="UTC")
 _MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 _NUMERIC_DATE = r"^(\d{1,2})[./-](\d{1,2})[./-](\d{4}|\d{2})((?:[ T,].*)?)$"
 
@@ -46,7 +48,13 @@ def _label(value: Any) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
-def as_text(column: pd.Series) -> pa.Array:
+def as_levels(column: pd.Series) -> pa.Array:
+    """As `as_text`, but "none" is an answer, and so is any level of a categorical type."""
+    declared = isinstance(column.dtype, pd.CategoricalDtype)
+    return as_text(column, [""] if declared else [m for m in _MISSING if m not in ("none", "nil")])
+
+
+def as_text(column: pd.Series, missing: Sequence[str] = _MISSING) -> pa.Array:
     """Trimmed text, with null for every spelling of a missing value."""
     if isinstance(column.dtype, pd.StringDtype):
         text = (
@@ -66,7 +74,7 @@ def as_text(column: pd.Series) -> pa.Array:
         coded = text.dictionary_encode()
         composed = [unicodedata.normalize("NFC", value) for value in coded.dictionary.to_pylist()]
         text = pa.array(composed, pa.string()).take(coded.indices)
-    return pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(_MISSING)), None, text)
+    return pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(missing)), None, text)
 
 
 def _floats(values: pa.Array) -> Array:
@@ -95,8 +103,8 @@ def _numbers(text: pa.Array, spelling: str) -> Array:
 
 def seconds(dates: pd.Series) -> Array:
     """Seconds since 1970, in UTC where there is a time zone."""
-    return np.array(
-        (pd.to_datetime(dates, utc=True) - pd.Timestamp(0, unit="s", tz="UTC")).dt.total_seconds()
+    return (
+        (pd.to_datetime(dates, utc=True) - _EPOCH).dt.total_seconds().to_numpy(float, True, np.nan)
     )
 
 
@@ -142,7 +150,10 @@ def native(column: pd.Series) -> tuple[str, Array] | None:
     if isinstance(column.dtype, pd.PeriodDtype):
         column = column.dt.to_timestamp()
     if column.dtype.kind == "M":
-        return "date", seconds(column)
+        dated = isinstance(column.dtype, pd.ArrowDtype) and pa.types.is_date(
+            column.dtype.pyarrow_dtype
+        )
+        return "date", seconds(column.astype("timestamp[ms][pyarrow]") if dated else column)
     if column.dtype.kind == "m":
         return "number", column.dt.total_seconds().to_numpy(float, na_value=np.nan)
     if column.dtype.kind in "biuf":

@@ -91,6 +91,43 @@ def test_flags_reach_the_estimator(files, flags, model):
     )
 
 
+def test_codes_can_be_categories_or_missing_and_lists_add_up(cli):
+    pd.DataFrame({"code": [1, 2, 3, -99] * 30, "a": 1, "b": 2}).to_csv("s.csv", index=False)
+    pd.DataFrame({"code": [1, 1, 3, 3, 2, -99, -99, -99] * 30, "a": 5, "b": 6}).to_parquet(
+        "t.parquet"
+    )
+    flags = "--categorical code --missing -99 --exclude a --exclude b --match-means"
+    assert cli("weights", "s.csv", "t.parquet", "-o", "w.csv", *flags.split())[0] == 0
+    np.testing.assert_allclose(
+        pd.read_csv("w.csv")[["code", "weight"]][:4].T, [[1, 2, 3, -99], [1, 0.5, 1, 1.5]]
+    )
+
+
+def test_identifiers_and_types_come_back_unchanged(files):
+    Path("waves").mkdir()
+    ids = pd.array([None, *range(2**63, 2**63 + 199)], "UInt64")
+    source = SOURCE.assign(uid=ids, joined=SOURCE["joined"].dt.date)
+    source[:100].assign(note=None).to_parquet("waves/1.parquet", index=False)
+    source[100:].assign(note="x", extra=1).to_parquet("waves/2.parquet", index=False)
+    Path("waves/notes.xlsx").touch()
+    code, _, err = files("weights", "waves", "pop", "-o", "w.parquet")
+    assert code == 0 and "Left out 'extra'" in err and "Skipped 'notes.xlsx'" in err
+    written = pd.read_parquet("w.parquet", dtype_backend="pyarrow")
+    assert list(written["uid"][1:]) == list(ids[1:]) and list(written["joined"]) == list(
+        source["joined"]
+    )
+    np.testing.assert_allclose(
+        written["weight"].to_numpy(float),
+        dratio.KMM().fit(SOURCE, X_target=TARGET).weights_,
+        rtol=1e-6,
+    )
+    SOURCE[["age"]].set_axis(pd.Index(np.arange(200) * 7, name="resp")).to_xarray().to_netcdf(
+        "s.nc", engine="h5netcdf"
+    )
+    assert files("weights", "s.nc", "pop", "-o", "w.csv")[0] == 0
+    assert pd.read_csv("w.csv")["resp"][3] == 21
+
+
 def test_design_weights_keep_their_column(files):
     SOURCE.assign(weight=np.arange(200) % 3).to_csv("d.csv", index=False)
     assert files("weights", "d.csv", "pop", "-o", "w.tsv", "--source-weight", "weight")[0] == 0
@@ -120,9 +157,15 @@ def test_arrays_in_and_labelled_weights_out(cli, name):
         ("-o s.csv", 2, "would change the input"),
         ("-o pop/a.parquet", 2, "would change the input"),
         ("-o nowhere/w.csv", 2, "no folder nowhere"),
+        ("-o pop/w.csv", 2, "read as an input next time"),
+        ("-o w.csv.zst", 2, ".gz"),
+        ("-o w.csv --report r.pdf", 2, ".html"),
+        ("-o w.csv --columns age --id age", 2, "both --columns and --id"),
+        ("-o w.csv --source-weight w --dry-run", 2, "no column 'w'"),
+        ("-o w.csv --checkpoint s.csv", 2, "is a file"),
         ("-o w.xlsx", 2, "Cannot tell how to write"),
         ("-o w.csv --report w.csv", 2, "both named"),
-        ("-o w.csv --report pop", 2, "Cannot write|would change"),
+        ("-o w.csv --report pop", 2, "would change"),
         ("-o w.csv --columns agee", 2, "no column 'agee'"),
         ("-o w.csv --exclude agee", 2, "no column 'agee'"),
         ("-o w.csv --id nobody", 2, "no column 'nobody'"),
@@ -236,6 +279,8 @@ def test_a_dry_run_prints_the_plan_and_writes_nothing(files):
     "old, new, message",
     [
         ("match_means", "match_mean", "'match_mean' is not a setting"),
+        ('name = "kmm"', "max_weight = false", "max_weight='False'"),
+        ('["age"]', "[]", "empty list"),
         ("[method]", "[methods]", "'methods' is not one of"),
         ('weights = "w.csv"', "", "[outputs] needs weights"),
         ('"kmm"', "kmm", "line 7"),

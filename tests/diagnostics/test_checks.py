@@ -86,6 +86,10 @@ def test_the_shift_test_honours_design_weights():
     assert (
         KMM(**QUICK).fit(source, X_target=target, sample_weight=ratio).shift_test().p_value > 0.01
     )
+    skewed = np.r_[30, np.ones(1999)]
+    assert (
+        KMM(**QUICK).fit(source, X_target=target, sample_weight=skewed).shift_test().p_value < 0.01
+    )
 
 
 def test_the_interval_covers_the_targets_mean():
@@ -107,6 +111,12 @@ def test_verdicts():
     assert fit(TARGET[::3], TARGET).summary().verdict == "no shift"
     timid = fit(alpha=10).summary()
     assert timid.verdict == "caution" and "'0' still differs" in str(timid)
+    assert "distance to the target remains" in str(fit(target=SOURCE / 3, alpha=100).summary())
+
+
+def test_a_small_source_still_sees_a_remote_cluster():
+    with pytest.warns(dratio.OverlapWarning, match=r"2\d% of the target"):
+        fit(SOURCE[:60], np.vstack([SOURCE, SOURCE[:100] + 50]))
 
 
 def test_users_text_is_never_markup(tmp_path):

@@ -72,7 +72,11 @@ def test_a_lone_spike_is_capped_unless_a_cap_is_given():
     source = np.vstack([[7.0, 0, 0], SOURCE])
     target = np.vstack([TARGET, TARGET[:150] + np.array([6.4, 0, 0])])
     guarded, free = (fit(KMM(max_weight=cap), source, target) for cap in ("auto", 1000))
-    assert free.weights_[0] > 1.5 * guarded.weights_[0]
+    assert (
+        free.weights_[0]
+        > guarded.weights_[0]
+        == pytest.approx(1.5 * np.sort(free.weights_)[-2], rel=0.05)
+    )
     assert guarded.weights_[0] == guarded.max_weight_ and guarded.weights_.mean() == pytest.approx(
         1
     )
@@ -164,7 +168,10 @@ def test_a_sparse_kde_stands_as_the_target():
     np.testing.assert_allclose(
         fit(KMM(**FIXED), target=condensed).weights_, fit(KMM(**FIXED)).weights_, rtol=0.15
     )
-    assert oracles.relative_error(fit(KMM(), target=condensed).weights_, RATIO) < 0.25
+    tuned = fit(KMM(match_means=True), target=condensed)
+    assert oracles.relative_error(tuned.weights_, RATIO) < 0.25
+    np.testing.assert_allclose(tuned.weights_ @ SOURCE / 300, TARGET.mean(axis=0), atol=1e-8)
+    assert fit(KMM(), TARGET[::5], condensed).summary().verdict == "no shift"
 
 
 @pytest.mark.parametrize(

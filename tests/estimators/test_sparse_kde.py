@@ -1,6 +1,7 @@
 import dask
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 from sklearn.cluster import KMeans
@@ -87,6 +88,7 @@ def test_draws_follow_the_density():
 
 
 @pytest.mark.parametrize("limit, attribute", [({"tol": 0.01}, "error_"), ({"max_kl": 0.05}, "kl_")])
+@pytest.mark.filterwarnings("ignore:The model is far")
 def test_an_error_chooses_the_size(limit, attribute):
     model, (most,) = SparseKDE(bandwidth=0.4, **limit).fit(DATA), limit.values()
     assert (
@@ -137,6 +139,14 @@ def test_the_ise_meets_the_posters_optimality_conditions_for_each_reference():
         assert gradient[model.indices_].max() - gradient.min() < 1e-4
 
 
+def test_a_model_that_cannot_stand_for_the_data_says_so():
+    with pytest.warns(dratio.DratioWarning, match="far from the full estimate"):
+        SparseKDE(20).fit(np.random.default_rng(0).normal(size=(500, 12)))
+    with pytest.warns(dratio.DratioWarning, match="gaps in 'x'"):
+        SparseKDE().fit(pd.DataFrame({"x": [1, 2, np.nan]}))
+
+
+@pytest.mark.filterwarnings("ignore:The model is far")
 def test_bandwidth_rules():
     scaled = DATA * [1, 1000]
     np.testing.assert_allclose(
@@ -172,6 +182,7 @@ def test_bandwidth_rules():
     ],
     ids=["repeats", "constant", "one-row", "all-equal", "wide"],
 )
+@pytest.mark.filterwarnings("ignore:The model is far")
 def test_awkward_data_gives_a_valid_density(rows, settings):
     model = SparseKDE(
         **({} if "method" in settings or "tol" in settings else {"n_components": 20}), **settings
@@ -218,4 +229,4 @@ def test_kl_matches_the_closed_form_for_gaussians():
     )
     assert np.linalg.norm(points[0] - points[2]) > 3 * np.linalg.norm(points[0] - points[1])
     with pytest.raises(InputError, match="same columns"):
-        dratio.kl_divergence(models["a"], SparseKDE(2).fit(DATA))
+        dratio.kl_divergence(models["a"], SparseKDE(2, bandwidth=2).fit(DATA))

@@ -26,6 +26,9 @@ KINDS = {
 }
 
 
+pytestmark = pytest.mark.filterwarnings("ignore:Categories and gaps", "ignore:The model is far")
+
+
 def fitted(name):
     return (
         KINDS[name].fit(SOURCE)
@@ -75,6 +78,16 @@ def test_labels_are_kept(index, tmp_path):
     model = dratio.KMM().fit(SOURCE.set_axis(index), X_target=TARGET)
     model.save(tmp_path / "m")
     assert dratio.load(tmp_path / "m").to_xarray().to_series().index.equals(index)
+
+
+def test_settings_of_other_types_are_kept(tmp_path):
+    for model in (
+        dratio.KMM(dtype=np.float32),
+        dratio.ULSIF(centers=TARGET[TARGET.columns[::-1]][:9]),
+    ):
+        model.fit(SOURCE, X_target=TARGET).save(tmp_path / "m")
+        refitted = dratio.load(tmp_path / "m").fit(SOURCE, X_target=TARGET)
+        np.testing.assert_array_equal(refitted.weights_, model.weights_)
 
 
 def test_a_sparse_model(tmp_path):

@@ -73,6 +73,11 @@ def test_line_ends_inside_quotes_do_not_cut_a_row(tmp_path, monkeypatch):
     )
 
 
+def test_a_gap_in_a_file_of_one_column_is_a_row(tmp_path):
+    TARGET[["income"]].to_csv(tmp_path / "t.csv", index=False)
+    assert sum(map(len, readers.frames(read(tmp_path / "t.csv")))) == len(TARGET)
+
+
 def test_other_table_formats(tmp_path, monkeypatch):
     monkeypatch.setattr(binary, "_PARQUET_CELLS", 16 * 90)
     (tmp_path / "parts").mkdir()
@@ -83,7 +88,7 @@ def test_other_table_formats(tmp_path, monkeypatch):
     (tmp_path / "parts/_SUCCESS").touch()
     for ending in ("gz", "bz2", "xz", "zip"):
         TARGET.to_csv(tmp_path / f"t.csv.{ending}", index=False)
-    TARGET.to_parquet(tmp_path / "hive", partition_cols=["member"])
+    TARGET.to_parquet(tmp_path / "hive", partition_cols=["member", "region"])
     dataset = TARGET.astype({"region": object}).to_xarray()
     dataset.to_netcdf(tmp_path / "t.nc", engine="h5netcdf")
     dataset.to_zarr(tmp_path / "t.zarr", consolidated=False)
@@ -160,6 +165,14 @@ BAD = {
         "ambiguous.*--decimal",
     ),
     "totals.csv": (lambda path: path.write_text("region,age\na,1\nb,2\nTotal,3\n"), "'Total'"),
+    "stray.csv": (
+        lambda path: path.write_text('age,n\n1,a\n2,"b\n3,c\n4,d\n5,"e"\n'),
+        "line 3, opens a quote",
+    ),
+    "inf.csv": (
+        lambda path: TARGET.assign(income=np.inf).to_csv(path, index=False),
+        "data row 1 of",
+    ),
     "binary.csv": (lambda path: path.write_bytes(b"PK\3\4\0\0" * 9), "not a text file"),
     "wide.csv": (
         lambda path: path.write_text(",".join(f"c{i}" for i in range(20_001))),
@@ -177,6 +190,7 @@ BAD = {
 
 
 @pytest.mark.parametrize("name", BAD)
+@pytest.mark.filterwarnings("ignore:Left out")
 def test_a_bad_file_is_named(name, tmp_path):
     make, message = BAD[name]
     make(tmp_path / name)

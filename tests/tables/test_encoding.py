@@ -107,6 +107,27 @@ def test_identifiers_free_text_and_lone_columns_are_named_and_left_out():
     np.testing.assert_array_equal(model.weights_, fit().weights_)
 
 
+def test_series_are_aligned_by_label():
+    design = pd.Series(np.linspace(1, 3, 200))
+    model = fit(sample_weight=design[::-1])
+    np.testing.assert_array_equal(model.weights_, fit(sample_weight=design).weights_)
+    assert (
+        model.weighted_mean(SOURCE["age"].sort_values()).estimate
+        == model.weighted_mean(SOURCE["age"]).estimate
+    )
+
+
+@pytest.mark.parametrize("kind, word", [("str", "none"), ("category", "NA")])
+def test_an_answer_is_not_a_gap(kind, word):
+    source, target = (
+        pd.DataFrame({"z": pd.Series(cells * 30, dtype=kind)})
+        for cells in ([word, "mild", None], [word, word, "mild", None])
+    )
+    np.testing.assert_allclose(
+        KMM(match_means=True).fit(source, X_target=target).weights_[:3], [1.5, 0.75, 0.75]
+    )
+
+
 def test_design_weights_by_column_name():
     mine, theirs = np.linspace(1, 3, 200), np.linspace(2, 0, 700)
     named = fit(
