@@ -6,7 +6,6 @@ functions only parse; `profile` decides from a whole file which spelling it uses
 
 import contextlib
 import unicodedata
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -126,10 +125,9 @@ def _dates(text: pa.Array, spelling: str) -> Array:
     strings = pc.if_else(fits, text, None).to_pandas()
     out = seconds(pd.to_datetime(strings, format="ISO8601", errors="coerce", utc=True))
     if (rest := np.isnan(out) & strings.notna().to_numpy()).any():
-        with warnings.catch_warnings(action="ignore"):
-            out[rest] = seconds(
-                pd.to_datetime(strings[rest], format="mixed", errors="coerce", utc=True)
-            )
+        out[rest] = seconds(
+            pd.to_datetime(strings[rest], format="mixed", errors="coerce", utc=True)
+        )
     return out
 
 

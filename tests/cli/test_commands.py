@@ -164,7 +164,7 @@ def test_arrays_in_and_labelled_weights_out(cli, name):
         ("-o w.csv --source-weight w --dry-run", 2, "no column 'w'"),
         ("-o w.csv --checkpoint s.csv", 2, "is a file"),
         ("-o w.xlsx", 2, "Cannot tell how to write"),
-        ("-o w.csv --report w.csv", 2, "both named"),
+        ("-o w.csv --model w.csv", 2, "both named"),
         ("-o w.csv --report pop", 2, "would change"),
         ("-o w.csv --columns agee", 2, "no column 'agee'"),
         ("-o w.csv --exclude agee", 2, "no column 'agee'"),
@@ -182,7 +182,7 @@ def test_a_failure_gives_one_message_and_no_output(files, flags, code, message):
     found, out, err = files("weights", "s.csv", "pop", *flags.split())
     (line,) = [line for line in err.splitlines() if line.startswith("dratio: error: ")]
     assert (found, out, listing()) == (code, "", before)
-    assert any(part in line for part in message.split("|"))
+    assert message in line
 
 
 def test_a_full_disk_keeps_the_old_output(files, monkeypatch):
