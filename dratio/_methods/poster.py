@@ -87,10 +87,12 @@ class _Path:
         scale = self.tolerance / _TOLERANCE
         first, last = {
             "l1": (1e-2, 1e4),
-            "l2": (1e-4, 1e2),
+            "l2": (1e-4, 1e3),
             "l0": (1e-4 * scale / self.data.size, scale),
         }[str(self.penalty)]
-        return iter(first * _GROWTH ** np.arange(np.log(last / first) / np.log(_GROWTH)))
+        steps = first * _GROWTH ** np.arange(np.log(last / first) / np.log(_GROWTH))
+        # At an "l2" strength of 1 every pair has negative curvature, so it is approached slowly.
+        return iter(steps / (1 + steps) if self.penalty == "l2" else steps)
 
 
 def kl_from(data: Mixture, rng: np.random.Generator) -> Callable[[Mixture], float]:
