@@ -120,9 +120,6 @@ class ULSIF(_CenteredRatio):
         options.number("relative", self.relative, high=1, closed=True)
         options.choice("normalize", self.normalize, "auto", True, False)
 
-    def _rescales(self) -> bool:
-        return self.relative == 0 if self.normalize == "auto" else bool(self.normalize)
-
     def _tune(self, problem: Problem) -> _Tuning:
         source, target = (side.sample(_SAMPLE_ROWS) for side in (problem.source, problem.target))
         centers = self._centers(problem)
@@ -134,7 +131,7 @@ class ULSIF(_CenteredRatio):
         return functional.best_of(
             functional.candidates(self.scale, self.bandwidth, _MULTIPLES, source, target),
             lambda kernel: linear_ratio.ulsif_leave_one_out(
-                kernel.at(centers), source, target, self.relative, alphas, self._rescales()
+                kernel.at(centers), source, target, self.relative, alphas
             ),
             held_out.can_split(source, target),
             alphas,
@@ -148,6 +145,7 @@ class ULSIF(_CenteredRatio):
             _means(problem.source, basis, True),
             _means(problem.target, basis, self.relative > 0),
         )
+        rescale = self.relative == 0 if self.normalize == "auto" else bool(self.normalize)
         theta = linear_ratio.ulsif(*means, self.relative, resolved["alpha"])
         resolved |= {"centers": basis.points, "coef": theta}
         return functional.normalised(
@@ -156,7 +154,7 @@ class ULSIF(_CenteredRatio):
             self.max_weight,
             resolved,
             path,
-            rescale=self._rescales(),
+            rescale=rescale,
         )
 
 

@@ -37,18 +37,12 @@ def ulsif(source: Array, target: Array, relative: float, alpha: float) -> Array:
 
 
 def ulsif_leave_one_out(
-    basis: Basis,
-    source: Block,
-    target: Block,
-    relative: float,
-    alphas: Array,
-    rescale: bool = False,
+    basis: Basis, source: Block, target: Block, relative: float, alphas: Array
 ) -> Array:
     """The squared loss at each alpha when row i of each sample is left out together.
 
     Leaving out a pair changes the matrix by rank two, so Woodbury's identity gives every refit
-    from one eigendecomposition. Memory is centres x rows. With `rescale`, the ratio is judged
-    at a mean of 1, as it will be used: clipping theta can change its scale many times over.
+    from one eigendecomposition. Memory is centres x rows.
     """
     pairs = min(source.size, target.size)
     u, v = basis.matrix(source.rows), basis.matrix(target.rows)
@@ -74,9 +68,6 @@ def ulsif_leave_one_out(
         right += mean[:, None]
         theta = np.maximum((vectors * inverse) @ right, 0.0)
         on_source, on_target = np.einsum("ij,ij->j", theta, u), np.einsum("ij,ij->j", theta, v)
-        if rescale:
-            level = max(p @ on_source / p.sum(), 1e-100)
-            on_source, on_target = on_source / level, on_target / level
         source_part = (1 - relative) * p @ on_source**2 / (2 * p.sum())
         losses.append(source_part + q @ (relative * on_target**2 / 2 - on_target) / q.sum())
     return np.array(losses)

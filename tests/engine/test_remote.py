@@ -74,7 +74,11 @@ def test_a_cluster_gives_the_results_of_threads(make_cluster):
     def results():
         found = [model.fit(SOURCE, X_target=CHUNKED).weights_ for model in models]
         return np.concatenate(
-            [*found, models[0].predict(CHUNKED), dratio.SparseKDE(10).fit(CHUNKED).weights_]
+            [
+                *found,
+                models[0].predict(CHUNKED),
+                dratio.SparseKDE(10, bandwidth=2).fit(CHUNKED).weights_,
+            ]
         )
 
     local = results()
