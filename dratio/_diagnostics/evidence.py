@@ -1,8 +1,6 @@
 """What a fit keeps of the data, from which every check is made."""
 
-import numpy as np
-
-from dratio._kernels.scales import median_distance, spreads
+from dratio._kernels.scales import median_distance, tempered_deviation
 from dratio._kernels.tiles import Kernel, stack
 from dratio._methods.survey import Survey
 from dratio._records import Array, Block, record
@@ -29,9 +27,7 @@ class Evidence:
     def kernel(self) -> Kernel:
         """A yardstick that is the same for every estimator, and blind to which sample is which."""
         pooled = stack([self.source.sample(CHECK_ROWS).rows, self.target.sample(CHECK_ROWS).rows])
-        deviation, extent = spreads(pooled)
-        # For a rare value the range is many deviations, and the deviation alone would inflate it.
-        scale = np.maximum(deviation, extent / 10)
+        scale = tempered_deviation(pooled)
         return Kernel("gaussian", median_distance(pooled, scale, 256), scale)
 
 

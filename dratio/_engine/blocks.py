@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
 from dask.task_spec import Alias, DataNode, Task, TaskRef
 
 from dratio._records import Block
@@ -63,6 +64,11 @@ class Blocks:
     convert: Callable[[Block], Block] = _unchanged
     chunk_bytes: int = 0
     """The size of the largest chunk, or 0 if it is not known."""
+
+    @classmethod
+    def numbered(cls, side: str, count: int) -> "Blocks":
+        """Blocks of one blank row, for a pass whose tasks need only their own number."""
+        return cls(side, Chunks.of_values([np.zeros(1)] * count))
 
     def __len__(self) -> int:
         return len(self.chunks.nodes)

@@ -19,7 +19,7 @@ from dratio._estimators import functional, options
 from dratio._estimators.base import Estimate, RatioEstimator
 from dratio._estimators.problem import Problem, Side
 from dratio._estimators.weighted import weight_argument
-from dratio._kernels.scales import spreads
+from dratio._kernels.scales import tempered_deviation
 from dratio._kernels.tiles import stack
 from dratio._methods import held_out
 from dratio._methods.ratios import Blend, Odds, Standardised
@@ -125,11 +125,10 @@ class ClassifierRatio(RatioEstimator):
             self._drawn(s, problem.seed) for s in (problem.source, problem.target)
         )
         pooled = stack([source.rows, target.rows])
-        deviation, extent = spreads(pooled)
         scaler = Standardised(
             None,
             None if problem.source.sparse else pooled.mean(axis=0),
-            np.maximum(deviation, extent / 10),
+            tempered_deviation(pooled),
         )
         rows, weights = (
             scaler.inputs(pooled),

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from dratio._engine.blocks import Blocks, Chunks
+from dratio._engine.blocks import Blocks
 from dratio._engine.graph import Pass
 from dratio._engine.run import join, run
 from dratio._errors import InputError
@@ -85,7 +85,7 @@ def pairwise_kl(
     if len(named) < 2:
         raise InputError(f"Comparing needs at least 2 models, and there are {len(named)}.")
     step = Pass("kl", _row, join, (_aligned(named), n_samples, options.seed(random_state)))
-    matrix = np.array(run(Blocks("models", Chunks.of_values([np.zeros(1)] * len(named))), step)[0])
+    matrix = np.array(run(Blocks.numbered("models", len(named)), step)[0])
     coordinates = {"p": list(named), "q": list(named)}
     return xr.DataArray(
         matrix + matrix.T if symmetric else matrix,

@@ -19,7 +19,6 @@ from dratio._methods.members import Fusion, TargetSums
 from dratio._methods.penalised import Design, Penalised, Prepared
 from dratio._records import Array
 from dratio._solvers import dual
-from dratio._solvers.qp import TOLERANCE
 from dratio._tables.columns import listed
 
 _MOST_MATCHED = 5000
@@ -100,7 +99,7 @@ def _refuse_unmet(shared: Prepared, problem: Problem, means: Array) -> None:
 
 
 def _solved(fusion: Fusion) -> bool:
-    return all(report.residual <= TOLERANCE for report in fusion.reports)
+    return all(report.solved for report in fusion.reports)
 
 
 def steer(

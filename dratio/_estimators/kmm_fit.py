@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from dask.utils import format_bytes
 
-from dratio._engine.blocks import Blocks, Chunks
+from dratio._engine.blocks import Blocks
 from dratio._engine.graph import Pass
 from dratio._engine.run import run
 from dratio._engine.threads import parallel_map
@@ -72,7 +72,7 @@ def _target_sums(problem: Problem, basis: Basis, dtype: str, count: int | None) 
 
 
 def _solve_members(method: ModuleType, given: Any, sums: TargetSums, memory: int) -> Fusion:
-    stand_ins = Blocks("members", Chunks.of_values([np.zeros(1)] * len(sums.mass)))
+    stand_ins = Blocks.numbered("members", len(sums.mass))
     steps = partial(members.on_member, method.solve), members.fuse
     prepare = partial(members.prepare_members, method.prepare)
     return run(stand_ins, Pass("qp", *steps, (given, sums), prepare, memory))[0]
@@ -219,7 +219,6 @@ def _fit_penalised(
     else:
         sums = _target_sums(problem, features.basis, dtype, count)
         posed, fusion = kmm_aims.steer(posed, problem, sums, held, settings.min_ess)
-    _require_solved(fusion, count)
     kernel = choice.kernel
     resolved = {
         "bandwidth": kernel.bandwidth,
@@ -235,7 +234,7 @@ def _fit_penalised(
 
 
 def _require_solved(fusion: Fusion, count: int | None) -> None:
-    failed = [report for report in fusion.reports if not report.residual <= TOLERANCE]
+    failed = [report for report in fusion.reports if not report.solved]
     if failed:
         first = failed[0]
         where = (

@@ -65,6 +65,12 @@ def spreads(pooled: Matrix) -> tuple[Array, Array]:
     return np.where(varies, deviation, flat), np.where(varies, high - low, flat)
 
 
+def tempered_deviation(pooled: Matrix) -> Array:
+    """Each column's deviation, but at least a tenth of its range, which keeps rare values small."""
+    deviation, extent = spreads(pooled)
+    return np.maximum(deviation, extent / 10)
+
+
 def shift_strength(pooled: Array, contrasts: Array) -> Array:
     """How clearly each column differs between two samples, and 0 where chance explains it.
 

@@ -8,7 +8,7 @@ import numpy as np
 from dratio._kernels.tiles import Basis
 from dratio._methods.sampling import assign, row_numbers
 from dratio._records import Array, Block, record
-from dratio._solvers.qp import Solution
+from dratio._solvers.qp import TOLERANCE, Solution
 
 
 @record
@@ -67,6 +67,10 @@ class Report:
     iterations: int
     solver: str
     coefficients: Array | None = None
+
+    @property
+    def solved(self) -> bool:
+        return bool(self.residual <= TOLERANCE)
 
 
 @record
