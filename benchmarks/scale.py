@@ -70,8 +70,8 @@ def measured(client: Client, work: Callable[[], Any]) -> list[float]:
 
 def _one_core(repeats: int = 30) -> tuple[float, float]:
     """Seconds a row for the kernel sum alone, and for making the data."""
-    from dratio._kernels.scales import median_distance
-    from dratio._kernels.tiles import Kernel
+    from dratio._numerics.kernels.scales import median_distance
+    from dratio._numerics.kernels.tiles import Kernel
 
     basis, rows = Kernel("gaussian", median_distance(SOURCE)).at(SOURCE), _chunk(CHUNK_ROWS, 10)
     kernel, making = (
@@ -134,10 +134,11 @@ def _totals(client: Client) -> np.ndarray:
 
 
 def _graph(target: da.Array) -> dict[Any, Any]:
+    from dratio._data.encoding import learn
+    from dratio._data.sample import open_sample
     from dratio._engine.graph import Graph, Pass
-    from dratio._methods import members, plain_kmm
-    from dratio._tables.encoding import learn
-    from dratio._tables.sample import open_sample
+    from dratio._methods import members
+    from dratio._methods.kmm import plain as plain_kmm
 
     graph = Graph(
         learn([open_sample(target, "target")])[1][0], [Pass("qp", plain_kmm.on_chunk, members.fuse)]
@@ -188,7 +189,7 @@ def kde_rows(_: Path | None) -> None:
 
 
 def _from_files(source: Path, target: Path) -> None:
-    from dratio._files import location, readers
+    from dratio._io import location, readers
 
     samples = [
         readers.read(location.find(str(path)), side)

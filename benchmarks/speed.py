@@ -18,7 +18,7 @@ from benchmarks.harness import apart, main, peak_bytes, table, timed
 
 
 def _kernel_rows() -> list[list[Any]]:
-    from dratio._kernels import compiled
+    from dratio._numerics.kernels import compiled
 
     square = np.ones((2000, 2000), "float32")
     flops = 2 * 2000**3 / timed(lambda: square @ square, 5)[0]
@@ -132,8 +132,8 @@ def _loosest(solve: Callable[[float], np.ndarray], exact: np.ndarray) -> float:
 
 
 def _qp_rows(folder: Path | None) -> tuple[list[Any], list[Any]]:
-    from dratio._solvers import box
-    from dratio._solvers.qp import BoxQP
+    from dratio._numerics.solvers import box
+    from dratio._numerics.solvers.qp import BoxQP
 
     source, target, _ = datasets.paper_split("CovType", folder, 0)
     gamma = 0.5 / np.median(pdist(source)) ** 2

@@ -3,7 +3,7 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING, Any
 
-from dratio._errors import ClusterError, DratioWarning, InputError, OverlapWarning, SolverError
+from dratio._core.errors import ClusterError, DratioWarning, InputError, OverlapWarning, SolverError
 
 if TYPE_CHECKING:
     from dratio._estimators.public import *  # noqa: F403

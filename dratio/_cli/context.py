@@ -14,15 +14,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dratio._archive import atomic
-from dratio._errors import InputError, warn
-from dratio._files import location, readers, writers
-from dratio._files.formats import format_of
-from dratio._files.location import Location
-from dratio._records import Array
-from dratio._tables.columns import finder, key
-from dratio._tables.recode import recoded
-from dratio._tables.sample import Sample, labelled
+from dratio._core.archive import atomic
+from dratio._core.errors import InputError, warn
+from dratio._core.records import Array
+from dratio._data.columns import finder, key
+from dratio._data.recode import recoded
+from dratio._data.sample import Sample, labelled
+from dratio._io import location, readers, writers
+from dratio._io.formats import format_of
+from dratio._io.location import Location
 
 _SPELLINGS = {".": "dot", ",": "comma", "dmy": "dayfirst", "mdy": "monthfirst"}
 

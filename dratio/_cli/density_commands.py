@@ -9,19 +9,19 @@ import numpy as np
 import pandas as pd
 
 from dratio._cli.context import Context
+from dratio._core.arrays import dense
+from dratio._core.errors import InputError, OverlapWarning
+from dratio._core.records import Block
+from dratio._data.encoding import learn
 from dratio._engine.threads import single_blas
-from dratio._errors import InputError, OverlapWarning
 from dratio._estimators import options
 from dratio._estimators.compare import pairwise_kl, plot_mds
 from dratio._estimators.problem import Side
 from dratio._estimators.sparse_kde import SparseKDE
 from dratio._estimators.stored import load
-from dratio._files import writers
-from dratio._files.formats import format_of
-from dratio._kernels.tiles import dense
-from dratio._methods.kde import rule_of_thumb
-from dratio._records import Block
-from dratio._tables.encoding import learn
+from dratio._io import writers
+from dratio._io.formats import format_of
+from dratio._methods.kde.blocks import rule_of_thumb
 
 
 class Kde:

@@ -18,8 +18,8 @@ from dratio._cli.context import Context
 from dratio._cli.parser import CLUSTER_FLAGS
 from dratio._clusters.connect import connected
 from dratio._clusters.spec import ClusterSpec, cluster_spec
+from dratio._core.errors import DratioWarning
 from dratio._engine.checkpoint import checkpointing
-from dratio._errors import DratioWarning
 
 _COMMANDS: dict[str, Any] = {
     "demo": demo.Demo,

@@ -8,13 +8,13 @@ from dask.utils import format_bytes
 from dratio._clusters import slurm
 from dratio._clusters.connect import LOOPBACK
 from dratio._clusters.spec import ClusterSpec
+from dratio._core.errors import warn
+from dratio._data.columns import finder, shared_names
+from dratio._data.sample import Sample
 from dratio._engine.graph import task_count
 from dratio._engine.remote import IDLE_WORKER_BYTES
 from dratio._engine.run import counted
-from dratio._errors import warn
 from dratio._estimators import kmm_fit
-from dratio._tables.columns import finder, shared_names
-from dratio._tables.sample import Sample
 
 
 def describe(command: Any, spec: ClusterSpec) -> tuple[str, dict[str, Any]]:

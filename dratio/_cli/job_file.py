@@ -8,7 +8,7 @@ from typing import Any
 
 from dratio._cli import parser
 from dratio._clusters.spec import PATH_KEYS
-from dratio._errors import InputError
+from dratio._core.errors import InputError
 
 _POSITIONAL = {"weights": ("source", "target"), "kde": ("data",)}
 _TABLES = ("inputs", "method", "outputs", "cluster")

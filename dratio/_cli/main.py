@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from dratio._cli import parser
-from dratio._errors import ClusterError, InputError, SolverError
+from dratio._core.errors import ClusterError, InputError, SolverError
 
 _CODES = {InputError: 2, SolverError: 3, ClusterError: 4, OSError: 5, MemoryError: 5}
 

@@ -4,7 +4,7 @@ import argparse
 from typing import Any, NoReturn
 
 from dratio import __version__
-from dratio._errors import InputError
+from dratio._core.errors import InputError
 
 METHODS = {
     "kmm": "KMM",

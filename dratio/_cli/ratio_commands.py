@@ -8,13 +8,13 @@ import numpy as np
 import dratio
 from dratio._cli.context import Context, names
 from dratio._cli.parser import METHODS
+from dratio._core.errors import InputError
+from dratio._data.sample import Sample
 from dratio._engine.run import counted
-from dratio._errors import InputError
 from dratio._estimators.sparse_kde import SparseKDE
 from dratio._estimators.stored import load
-from dratio._files import location, writers
+from dratio._io import location, writers
 from dratio._methods.members import default_count
-from dratio._tables.sample import Sample
 
 _FORMATS = writers.TABLE_FORMATS + writers.ARRAY_FORMATS
 _FIGURES = (

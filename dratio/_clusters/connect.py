@@ -15,7 +15,7 @@ import dask
 import dask.system
 
 from dratio._clusters.spec import ClusterSpec
-from dratio._errors import ClusterError, InputError
+from dratio._core.errors import ClusterError, InputError
 
 LOOPBACK = "127.0.0.1:0"
 _CONNECT_SECONDS = 10

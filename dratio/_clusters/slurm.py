@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from dratio._clusters.spec import ClusterSpec
-from dratio._errors import ClusterError, InputError
-from dratio._files.formats import optional
+from dratio._core.errors import ClusterError, InputError
+from dratio._io.formats import optional
 
 
 def _jobqueue() -> Any:

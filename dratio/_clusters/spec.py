@@ -5,7 +5,7 @@ from typing import Any
 
 from dask.utils import parse_bytes, parse_timedelta
 
-from dratio._errors import InputError
+from dratio._core.errors import InputError
 
 _TLS = ("tls_ca_file", "tls_cert", "tls_key")
 _KEYS = {

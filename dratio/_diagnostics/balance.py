@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from dratio._diagnostics.evidence import CHECK_ROWS, Evidence, effective_size
-from dratio._kernels import lowrank
-from dratio._kernels.tiles import Kernel
-from dratio._methods import penalised
-from dratio._records import Array, Block
-from dratio._solvers import dual
+from dratio._core.arrays import effective_size
+from dratio._core.records import Array, Block
+from dratio._diagnostics.evidence import CHECK_ROWS, Evidence
+from dratio._methods.kmm import penalised
+from dratio._numerics.kernels import lowrank
+from dratio._numerics.kernels.tiles import Kernel
+from dratio._numerics.solvers import dual
 
 
 def mean_differences(evidence: Evidence) -> tuple[Array, Array]:

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from dratio._core.arrays import effective_size
+from dratio._core.errors import OverlapWarning, warn
+from dratio._core.records import Array
+from dratio._data.columns import listed
+from dratio._data.encoding import Encoding
 from dratio._diagnostics import balance, overlap
-from dratio._diagnostics.evidence import Evidence, effective_size
-from dratio._errors import OverlapWarning, warn
-from dratio._records import Array
-from dratio._tables.columns import listed
-from dratio._tables.encoding import Encoding
+from dratio._diagnostics.evidence import Evidence
 
 
 def build(

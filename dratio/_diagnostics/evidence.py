@@ -1,9 +1,10 @@
 """What a fit keeps of the data, from which every check is made."""
 
-from dratio._kernels.scales import median_distance, tempered_deviation
-from dratio._kernels.tiles import Kernel, stack
-from dratio._methods.survey import Survey
-from dratio._records import Array, Block, record
+from dratio._core.arrays import stack
+from dratio._core.records import Array, Block, record
+from dratio._data.overview import Survey
+from dratio._numerics.kernels.scales import median_distance, tempered_deviation
+from dratio._numerics.kernels.tiles import Kernel
 
 CHECK_ROWS = 2048
 """Rows a side in the checks that compare every row with every other."""
@@ -29,8 +30,3 @@ class Evidence:
         pooled = stack([self.source.sample(CHECK_ROWS).rows, self.target.sample(CHECK_ROWS).rows])
         scale = tempered_deviation(pooled)
         return Kernel("gaussian", median_distance(pooled, scale, 256), scale)
-
-
-def effective_size(weights: Array) -> float:
-    """Kish's effective sample size."""
-    return float(weights.sum() ** 2 / (weights @ weights))

@@ -3,10 +3,11 @@
 import numpy as np
 from scipy import sparse, stats
 
-from dratio._diagnostics.evidence import Evidence, effective_size
-from dratio._kernels import lowrank
-from dratio._kernels.tiles import Kernel, spans, squared_distances, stack
-from dratio._records import Array, record
+from dratio._core.arrays import effective_size, spans, stack
+from dratio._core.records import Array, record
+from dratio._diagnostics.evidence import Evidence
+from dratio._numerics.kernels import lowrank
+from dratio._numerics.kernels.tiles import Kernel, squared_distances
 
 _TEST_ROWS = 1000
 _LINEAR_WIDTH = 300

@@ -9,10 +9,11 @@ row. The first finds one bad column among many; the second finds holes and missi
 import numpy as np
 from scipy import sparse
 
+from dratio._core.arrays import dense
+from dratio._core.records import Array, Block, Matrix, record
 from dratio._diagnostics.evidence import CHECK_ROWS, Evidence
-from dratio._kernels.scales import limits
-from dratio._kernels.tiles import dense, squared_distances
-from dratio._records import Array, Block, Matrix, record
+from dratio._numerics.kernels.scales import limits
+from dratio._numerics.kernels.tiles import squared_distances
 
 WARNING_SHARE = 0.1
 _EXPECTED_ROWS = 20

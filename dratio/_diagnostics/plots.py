@@ -8,10 +8,10 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
+from dratio._core.arrays import dense
+from dratio._core.records import Array
 from dratio._diagnostics import balance
 from dratio._diagnostics.evidence import Evidence
-from dratio._kernels.tiles import dense
-from dratio._records import Array
 
 _BEFORE, _AFTER, _TARGET = "#d55e00", "#0072b2", "#bbbbbb"
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from dask.task_spec import Alias, DataNode, Task, TaskRef
 
-from dratio._records import Block
+from dratio._core.records import Block
 
 _UNKNOWN_STRIDE = 2**40
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from dask.tokenize import tokenize
 
-from dratio import _archive
+from dratio._core import archive
+from dratio._core.errors import InputError
 from dratio._engine.graph import Pass
-from dratio._errors import InputError
 
 
 class Stage:
@@ -25,12 +25,12 @@ class Stage:
         """A part that fails its checksum is left out, and so is done again."""
         parts = {}
         for path in self.folder.glob("*.part"):
-            with contextlib.suppress(*_archive.DAMAGE, OSError):
-                parts[int(path.stem)] = _archive.read(path)
+            with contextlib.suppress(*archive.DAMAGE, OSError):
+                parts[int(path.stem)] = archive.read(path)
         return parts
 
     def save(self, index: int, part: Any) -> None:
-        _archive.write(self.folder / f"{index}.part", {}, part)
+        archive.write(self.folder / f"{index}.part", {}, part)
 
 
 class Checkpoint:
@@ -49,7 +49,7 @@ class Checkpoint:
             saved = json.loads(label.read_text())
         except (FileNotFoundError, ValueError):
             saved = job  # New, or cut short. Each stage's name still ties it to its own job.
-            with _archive.atomic(label) as draft:
+            with archive.atomic(label) as draft:
                 draft.write_text(json.dumps(job, indent=1))
         if differing := sorted(k for k in job.keys() | saved.keys() if job.get(k) != saved.get(k)):
             raise InputError(
@@ -67,7 +67,7 @@ class Checkpoint:
 def _plain(value: Any) -> Any:
     """A form whose token is the same in every process."""
     arrays: list[Any] = []
-    return json.dumps(_archive.encode(value, arrays)), arrays
+    return json.dumps(archive.encode(value, arrays)), arrays
 
 
 ACTIVE: contextvars.ContextVar[Checkpoint | None] = contextvars.ContextVar(

@@ -9,8 +9,8 @@ from typing import Any
 from dask.optimization import cull
 from dask.task_spec import DataNode, Task, TaskRef
 
+from dratio._core.records import Block
 from dratio._engine.blocks import Blocks
-from dratio._records import Block
 
 _FAN_IN = 8
 

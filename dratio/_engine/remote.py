@@ -15,8 +15,8 @@ from distributed import Client, KilledWorker
 from distributed.comm import CommClosedError
 
 import dratio
+from dratio._core.errors import ClusterError
 from dratio._engine.graph import Graph
-from dratio._errors import ClusterError
 
 IDLE_WORKER_BYTES = 300 * 2**20
 """What a worker holds with the libraries loaded and no data."""

@@ -13,11 +13,11 @@ from dask.delayed import Delayed
 from dask.task_spec import DataNode
 from tqdm import tqdm
 
+from dratio._core.records import Block
 from dratio._engine import checkpoint
 from dratio._engine.blocks import Blocks
 from dratio._engine.graph import Graph, Pass
 from dratio._engine.threads import INSIDE_TASK, single_blas
-from dratio._records import Block
 
 _QUIET_SECONDS = 3
 

@@ -11,22 +11,22 @@ import pandas as pd
 import xarray as xr
 from sklearn.utils.validation import check_is_fitted
 
+from dratio._core.errors import InputError
+from dratio._core.records import Array, Matrix
+from dratio._data import encoding as encodings
+from dratio._data import overview as survey
+from dratio._data.columns import Finder
+from dratio._data.sample import aligned, feature_dimension, labelled, open_sample, with_weights
 from dratio._diagnostics import dataset, inference
 from dratio._diagnostics.evidence import Evidence
 from dratio._diagnostics.summary import Summary, summarise
 from dratio._engine.threads import single_blas
-from dratio._errors import InputError
 from dratio._estimators import options
 from dratio._estimators.problem import SAMPLE_ROWS, Problem, Side
 from dratio._estimators.rowwise import Rowwise
 from dratio._estimators.sparse_kde import SparseKDE
 from dratio._estimators.stored import Stored
-from dratio._files import writers
-from dratio._methods import survey
-from dratio._records import Array, Matrix
-from dratio._tables import encoding as encodings
-from dratio._tables.columns import Finder
-from dratio._tables.sample import aligned, feature_dimension, labelled, open_sample, with_weights
+from dratio._io import writers
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

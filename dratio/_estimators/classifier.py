@@ -11,20 +11,20 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
+from dratio._core.arrays import stack
+from dratio._core.errors import InputError
+from dratio._core.hashing import assign, fingerprints, row_numbers
+from dratio._core.records import Array, Block, Matrix
 from dratio._engine.graph import Pass
 from dratio._engine.run import join, run
 from dratio._engine.threads import parallel_map
-from dratio._errors import InputError
 from dratio._estimators import functional, options
 from dratio._estimators.base import Estimate, RatioEstimator
 from dratio._estimators.problem import Problem, Side
 from dratio._estimators.weighted import weight_argument
-from dratio._kernels.scales import tempered_deviation
-from dratio._kernels.tiles import stack
 from dratio._methods import held_out
 from dratio._methods.ratios import Blend, Odds, Standardised
-from dratio._methods.sampling import assign, fingerprints, row_numbers
-from dratio._records import Array, Block, Matrix
+from dratio._numerics.kernels.scales import tempered_deviation
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
+from dratio._core.errors import InputError
+from dratio._core.records import Array, Block
+from dratio._data.columns import key, listed
 from dratio._engine.blocks import Blocks
 from dratio._engine.graph import Pass
 from dratio._engine.run import join, run
-from dratio._errors import InputError
 from dratio._estimators import options
 from dratio._estimators.sparse_kde import SparseKDE
-from dratio._methods.mixture import Density, kl
-from dratio._records import Array, Block
-from dratio._tables.columns import key, listed
+from dratio._methods.kde.mixture import Density, kl
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

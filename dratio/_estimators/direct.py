@@ -4,19 +4,19 @@ from typing import Any
 
 import numpy as np
 
+from dratio._core.arrays import stored_as
+from dratio._core.errors import InputError, SolverError
+from dratio._core.records import Array, Matrix
+from dratio._data import encoding as encodings
+from dratio._data.sample import open_sample
 from dratio._engine.graph import Pass
-from dratio._errors import InputError, SolverError
 from dratio._estimators import functional, options
 from dratio._estimators.base import Estimate, RatioEstimator
 from dratio._estimators.problem import Problem, Side
 from dratio._estimators.sparse_kde import SparseKDE
-from dratio._kernels.tiles import Basis, Kernel
 from dratio._methods import held_out, linear_ratio, ratios
 from dratio._methods.linear_ratio import KernelSum
-from dratio._methods.sampling import stored_as
-from dratio._records import Array, Matrix
-from dratio._tables import encoding as encodings
-from dratio._tables.sample import open_sample
+from dratio._numerics.kernels.tiles import Basis, Kernel
 
 # The widest gives a ratio that is nearly constant, which is the right answer when nothing shifts.
 _MULTIPLES = (32, 4, 2, 1.4, 1, 0.7, 0.5, 0.35, 0.25, 0.125)

@@ -7,20 +7,21 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
+from dratio._core.arrays import stored_as
+from dratio._core.errors import InputError, SolverError
+from dratio._core.hashing import assign
+from dratio._core.records import Array, Block, Matrix
+from dratio._data.encoding import Encoding
 from dratio._engine.blocks import Blocks, Chunks
 from dratio._engine.graph import Pass
 from dratio._engine.run import run
 from dratio._engine.threads import inside_task
-from dratio._errors import InputError, SolverError
 from dratio._estimators import options
 from dratio._estimators.base import Estimate, RatioEstimator
 from dratio._estimators.problem import Problem, held
 from dratio._methods import members
 from dratio._methods.members import Fusion, Report
 from dratio._methods.ratios import Blend
-from dratio._methods.sampling import assign, stored_as
-from dratio._records import Array, Block, Matrix
-from dratio._tables.encoding import Encoding
 
 _DEALT_ROWS = 200_000
 

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from dratio._core.errors import InputError
+from dratio._core.records import Array, Block, Matrix
 from dratio._engine.threads import parallel_map
-from dratio._errors import InputError
 from dratio._estimators import options
 from dratio._estimators.base import Estimate
 from dratio._estimators.problem import Problem, evaluate
-from dratio._kernels.scales import median_distance
-from dratio._kernels.tiles import Kernel
 from dratio._methods.ratios import Capped, normalising_factor
-from dratio._records import Array, Block, Matrix
+from dratio._numerics.kernels.scales import median_distance
+from dratio._numerics.kernels.tiles import Kernel
 
 
 def normalised(

@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
+from dratio._core.errors import InputError
+from dratio._core.records import Array
+from dratio._data.encoding import learn
+from dratio._data.sample import feature_dimension, open_sample, with_weights
 from dratio._engine.graph import Pass
 from dratio._engine.run import run
-from dratio._errors import InputError
 from dratio._estimators import options
 from dratio._estimators.problem import Side
-from dratio._kernels.tiles import KERNELS, Kernel
 from dratio._methods import members
-from dratio._records import Array
-from dratio._tables.encoding import learn
-from dratio._tables.sample import feature_dimension, open_sample, with_weights
+from dratio._numerics.kernels.tiles import KERNELS, Kernel
 
 _SINGLE_PRECISION_PAIRS = 2**18
 

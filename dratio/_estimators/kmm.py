@@ -4,11 +4,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from dratio._errors import InputError
+from dratio._core.errors import InputError
 from dratio._estimators import kmm_fit, options
 from dratio._estimators.base import Estimate, RatioEstimator
 from dratio._estimators.problem import Problem
-from dratio._kernels.tiles import KERNELS
+from dratio._numerics.kernels.tiles import KERNELS
 
 _PAPER: dict[str, Any] = {
     "bandwidth": "median",

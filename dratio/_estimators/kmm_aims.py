@@ -6,20 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from dratio._diagnostics.evidence import effective_size
+from dratio._core.arrays import effective_size
+from dratio._core.errors import InputError
+from dratio._core.records import Array
+from dratio._data.columns import listed
 from dratio._engine.graph import Pass
 from dratio._engine.run import join, run
 from dratio._engine.threads import parallel_map
-from dratio._errors import InputError
 from dratio._estimators.problem import Problem, Side
-from dratio._kernels.lowrank import Features
-from dratio._kernels.scales import limits
-from dratio._methods import members, penalised
+from dratio._methods import members
+from dratio._methods.kmm import penalised
+from dratio._methods.kmm.penalised import Design, Penalised, Prepared
 from dratio._methods.members import Fusion, TargetSums
-from dratio._methods.penalised import Design, Penalised, Prepared
-from dratio._records import Array
-from dratio._solvers import dual
-from dratio._tables.columns import listed
+from dratio._numerics.kernels.lowrank import Features
+from dratio._numerics.kernels.scales import limits
+from dratio._numerics.solvers import dual
 
 _MOST_MATCHED = 5000
 

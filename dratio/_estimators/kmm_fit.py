@@ -9,21 +9,25 @@ from typing import Any
 import numpy as np
 from dask.utils import format_bytes
 
+from dratio._core import hashing as sampling
+from dratio._core.arrays import stack
+from dratio._core.errors import InputError, SolverError
 from dratio._engine.blocks import Blocks
 from dratio._engine.graph import Pass
 from dratio._engine.run import run
 from dratio._engine.threads import parallel_map
-from dratio._errors import InputError, SolverError
 from dratio._estimators import kmm_aims, options
 from dratio._estimators.base import Estimate
 from dratio._estimators.problem import SAMPLE_ROWS, Problem
-from dratio._kernels import lowrank
-from dratio._kernels.scales import median_distance
-from dratio._kernels.tiles import Basis, Kernel, stack
-from dratio._methods import held_out, members, penalised, plain_kmm, sampling, tuning
+from dratio._methods import held_out, members
+from dratio._methods.kmm import penalised, tuning
+from dratio._methods.kmm import plain as plain_kmm
 from dratio._methods.members import Fusion, TargetSums
-from dratio._solvers.dual import Link
-from dratio._solvers.qp import TOLERANCE
+from dratio._numerics.kernels import lowrank
+from dratio._numerics.kernels.scales import median_distance
+from dratio._numerics.kernels.tiles import Basis, Kernel
+from dratio._numerics.solvers.dual import Link
+from dratio._numerics.solvers.qp import TOLERANCE
 
 DENSE_ROWS = 15_000
 _EXACT_ROWS = 2000

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from dratio._errors import InputError
+from dratio._core.errors import InputError
+from dratio._core.records import Array, Block
 from dratio._methods import held_out
-from dratio._records import Array, Block
 
 
 def is_one_of(value: Any, choices: tuple[Any, ...]) -> bool:

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from dratio._core.arrays import stack, stored_as
+from dratio._core.errors import InputError, warn
+from dratio._core.records import Array, Block, Matrix
+from dratio._data import overview as survey
+from dratio._data.encoding import Encoding
+from dratio._data.overview import Draw, Survey
+from dratio._data.sample import split_like
 from dratio._engine.blocks import Blocks, Chunks
 from dratio._engine.graph import Pass
 from dratio._engine.run import counted, join, run
-from dratio._errors import InputError, warn
-from dratio._kernels.tiles import stack
-from dratio._methods import members, survey
-from dratio._methods.sampling import stored_as
-from dratio._methods.survey import Draw, Survey
-from dratio._records import Array, Block, Matrix
-from dratio._tables.encoding import Encoding
-from dratio._tables.sample import split_like
+from dratio._methods import members
 
 SAMPLE_ROWS = 4096
 _SAMPLE_CELLS = 2**23

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from dratio._core.records import Array, Block, Matrix
+from dratio._data import encoding as encodings
+from dratio._data import sample as samples
+from dratio._data.encoding import Encoding
 from dratio._engine.threads import inside_task
 from dratio._estimators.problem import evaluate
-from dratio._records import Array, Block, Matrix
-from dratio._tables import encoding as encodings
-from dratio._tables import sample as samples
-from dratio._tables.encoding import Encoding
 
 
 @dataclass(frozen=True)

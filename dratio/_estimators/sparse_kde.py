@@ -6,21 +6,24 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
+from dratio._core.arrays import dense
+from dratio._core.errors import InputError, SolverError, warn
+from dratio._core.records import Array, Block
+from dratio._data import encoding as encodings
+from dratio._data import overview as survey
+from dratio._data.columns import listed
+from dratio._data.sample import open_sample, with_weights
 from dratio._engine.graph import Pass
 from dratio._engine.run import run
 from dratio._engine.threads import single_blas
-from dratio._errors import InputError, SolverError, warn
 from dratio._estimators import options
 from dratio._estimators.problem import SAMPLE_ROWS, Side
 from dratio._estimators.rowwise import Rowwise
 from dratio._estimators.stored import Stored
-from dratio._kernels.tiles import dense
-from dratio._methods import condense, kde, mixture, poster, survey
-from dratio._methods.mixture import Density, Mixture
-from dratio._records import Array, Block
-from dratio._tables import encoding as encodings
-from dratio._tables.columns import listed
-from dratio._tables.sample import open_sample, with_weights
+from dratio._methods.kde import blocks as kde
+from dratio._methods.kde import condense, mixture
+from dratio._methods.kde import penalised as poster
+from dratio._methods.kde.mixture import Density, Mixture
 
 _DEFAULT_SIZE = 200
 _LARGEST = 2048  # Of the search for a size that meets an error.

@@ -10,10 +10,10 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 import dratio
-from dratio._errors import InputError
-from dratio._files import model_file
-from dratio._files.model_file import Described, Table
-from dratio._tables.encoding import Encoding
+from dratio._core.errors import InputError
+from dratio._data.encoding import Encoding
+from dratio._io import model_file
+from dratio._io.model_file import Described, Table
 
 
 class Stored(BaseEstimator):

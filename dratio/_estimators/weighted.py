@@ -12,7 +12,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
-from dratio._errors import InputError
+from dratio._core.errors import InputError
 from dratio._estimators.kmm import KMM
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse
 
-from dratio._kernels import scales
-from dratio._kernels.tiles import stack
-from dratio._records import Array, Block
+from dratio._core.arrays import stack
+from dratio._core.records import Array, Block
+from dratio._numerics.kernels import scales
 
 FOLDS = 4
 NO_SHIFT = float(2 * np.log(2))

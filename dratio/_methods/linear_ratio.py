@@ -3,9 +3,10 @@
 import numpy as np
 from scipy.optimize import Bounds, minimize
 
-from dratio._kernels.tiles import Basis, spans
+from dratio._core.arrays import spans
+from dratio._core.records import Array, Block, Matrix, record
 from dratio._methods import held_out
-from dratio._records import Array, Block, Matrix, record
+from dratio._numerics.kernels.tiles import Basis
 
 
 @record

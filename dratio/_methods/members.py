@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from dratio._kernels.tiles import Basis
-from dratio._methods.sampling import assign, row_numbers
-from dratio._records import Array, Block, record
-from dratio._solvers.qp import TOLERANCE, Solution
+from dratio._core.hashing import assign, row_numbers
+from dratio._core.records import Array, Block, record
+from dratio._numerics.kernels.tiles import Basis
+from dratio._numerics.solvers.qp import TOLERANCE, Solution
 
 
 @record

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dratio._kernels.tiles import Kernel
+from dratio._core.records import Array, Block, Matrix, record
 from dratio._methods import held_out
-from dratio._methods.mixture import Density
-from dratio._records import Array, Block, Matrix, record
+from dratio._methods.kde.mixture import Density
+from dratio._numerics.kernels.tiles import Kernel
 
 
 @record

@@ -12,7 +12,7 @@ import zarr
 
 import dratio
 from tests import oracles
-from tests.tables.people import people
+from tests.data.people import people
 
 SOURCE, TARGET = people(200, 0, 0.3), people(600, 1, 0.6)
 
@@ -191,7 +191,7 @@ def test_a_full_disk_keeps_the_old_output(files, monkeypatch):
 
     Path("w.csv").write_text("old")
     before = listing()
-    monkeypatch.setattr("dratio._files.writers.write_text", full)
+    monkeypatch.setattr("dratio._io.writers.write_text", full)
     code, out, err = files("weights", "s.csv", "pop", "-o", "w.csv", "--report", "r.html", "--json")
     assert code == json.loads(out)["exit_code"] == 5 and "disk is full" in err
     assert listing() == before and Path("w.csv").read_text() == "old"

@@ -12,7 +12,7 @@ from distributed import Security
 
 import dratio
 from tests.clusters.processes import completed, free_port, started
-from tests.tables.people import people
+from tests.data.people import people
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"

@@ -11,8 +11,8 @@ from dratio._engine.blocks import Blocks, Chunks
 from dratio._engine.checkpoint import checkpointing
 from dratio._engine.graph import Pass, task_count
 from dratio._engine.run import join, run
-from dratio._kernels.tiles import Basis
-from dratio._solvers.qp import BoxQP
+from dratio._numerics.kernels.tiles import Basis
+from dratio._numerics.solvers.qp import BoxQP
 from tests import oracles
 
 SOURCE, TARGET, _ = oracles.shifted(60, 2000, 6)

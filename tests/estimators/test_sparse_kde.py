@@ -9,7 +9,7 @@ from sklearn.neighbors import KernelDensity
 
 import dratio
 from dratio import InputError, SparseKDE
-from dratio._methods import kde
+from dratio._methods.kde import blocks as kde
 from tests import oracles
 
 rng = np.random.default_rng(0)

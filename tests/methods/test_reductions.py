@@ -6,11 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dratio._kernels.tiles import Kernel
-from dratio._methods import linear_ratio, members, survey
+from dratio._core.hashing import assign
+from dratio._core.records import Block
+from dratio._data import overview as survey
+from dratio._methods import linear_ratio, members
 from dratio._methods.ratios import normalising_factor
-from dratio._methods.sampling import assign
-from dratio._records import Block
+from dratio._numerics.kernels.tiles import Kernel
 from tests import oracles
 
 ROWS = oracles.shifted(300)[0] + 1e6

@@ -19,7 +19,7 @@ import pandas as pd
 import dratio
 from dratio._cli.main import main
 from tests import oracles
-from tests.tables.people import people
+from tests.data.people import people
 
 SOURCE, TARGET, _ = oracles.shifted(60, 400, 6)
 TABLES = people(60, 0, 0.3), people(200, 1, 0.6)

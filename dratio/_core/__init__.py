@@ -1,0 +1,1 @@
+"""Errors, records, array helpers and row hashing."""

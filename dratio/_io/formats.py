@@ -1,0 +1,38 @@
+"""Telling a file's format from its name."""
+
+import importlib
+from typing import Any
+
+from dratio._core.errors import InputError
+
+COMPRESSIONS = (".gz", ".bz2", ".xz", ".zip", ".zst")
+_FORMATS = {
+    "csv": (".csv", ".txt"),
+    "tsv": (".tsv", ".tab"),
+    "parquet": (".parquet", ".pq", ".parq"),
+    "npy": (".npy",),
+    "npz": (".npz",),
+    "zarr": (".zarr",),
+    "netcdf": (".nc", ".nc4", ".netcdf"),
+    "fcs": (".fcs",),
+}
+
+
+def compression_of(name: str) -> str | None:
+    return next((ending for ending in COMPRESSIONS if name.lower().endswith(ending)), None)
+
+
+def format_of(name: str) -> str | None:
+    packed = compression_of(name)
+    name = name.lower().rstrip("/").removesuffix(packed or "")
+    kind = next((kind for kind, endings in _FORMATS.items() if name.endswith(endings)), None)
+    return kind if not packed or kind in ("csv", "tsv") else None if kind else "csv"
+
+
+def optional(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"This needs the package {module}. In dratio's folder, run: pip install '.[{extra}]'"
+        ) from error

@@ -1,0 +1,1 @@
+"""Sparse kernel density estimates."""

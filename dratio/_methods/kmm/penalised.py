@@ -1,0 +1,278 @@
+"""Penalised kernel mean matching, for a source in memory or in blocks."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Protocol
+
+import numpy as np
+
+from dratio._core.arrays import dense, spans
+from dratio._core.records import Array, Block, Matrix, record
+from dratio._methods.members import Fusion, lone
+from dratio._numerics.kernels.lowrank import Features
+from dratio._numerics.solvers import dual, osqp
+from dratio._numerics.solvers.qp import Solution, stationarity
+
+_TILE_ROWS = 2048
+
+
+@record
+class Design:
+    """A row's features: the kernel's, then the columns to match exactly, then a constant.
+
+    The matched columns are centred on the target's means, so their moments are zero.
+    """
+
+    features: Features
+    matched: Array
+    center: Array
+    spread: Array
+
+    @property
+    def size(self) -> int:
+        return self.features.rank + len(self.matched) + 1
+
+    def exact_part(self, rows: Matrix) -> Array:
+        columns = (dense(rows[:, self.matched]) - self.center) / self.spread
+        return np.vstack([columns.T, np.ones(rows.shape[0])])
+
+    def raw(self, rows: Matrix) -> Array:
+        """Features x rows, before whitening."""
+        return np.vstack([self.features.basis.matrix(rows), self.exact_part(rows)])
+
+    def whiten(self, raw: Array) -> Array:
+        rank = self.features.rank
+        return np.concatenate([self.features.whiten(raw[:rank]), raw[rank:]])
+
+    def coefficients(self, x: Array) -> Array:
+        """The weights on raw features that give the same scores as x on whitened ones."""
+        rank = self.features.rank
+        return np.concatenate([self.features.coefficients(x[:rank]), x[rank:]])
+
+    def moments(self, kernel_means: Array) -> Array:
+        return self.whiten(np.concatenate([kernel_means, np.zeros(len(self.matched)), [1.0]]))
+
+    def scores(self, rows: Matrix, coefficients: Array) -> Array:
+        rank = self.features.rank
+        kernel_part = self.features.basis.expand(rows, coefficients[:rank])
+        return kernel_part + self.exact_part(rows).T @ coefficients[rank:]
+
+
+@record
+class KmmRatio:
+    """The fitted ratio: a mixture over members, each with a column of raw coefficients."""
+
+    design: Design
+    link: dual.Link
+    coefficients: Array
+    shares: Array
+
+    def __call__(self, rows: Matrix) -> Array:
+        out = np.empty(rows.shape[0])
+        for span in spans(len(out), max(64, 2**20 // len(self.shares))):
+            out[span] = (
+                self.link.ratio(self.design.scores(rows[span], self.coefficients)) @ self.shares
+            )
+        return np.minimum(out, self.link.cap)
+
+
+@record
+class Penalised:
+    design: Design
+    link: dual.Link
+    alpha: float
+    mean_tol: float
+    solver: str
+    max_iter: int | None
+    dtype: str
+
+    def ridge(self) -> Array:
+        return self.alpha * (np.arange(self.design.size) < self.design.features.rank)
+
+
+class Source(Protocol):
+    """The source's rows, as far as the solver needs them."""
+
+    @property
+    def shares(self) -> Array: ...
+    def sums(self, x: Array, hessian: bool) -> dual.Sums: ...
+    def scores(self, xs: Array) -> Array: ...
+
+
+@record
+class HeldSource:
+    """A source whose features fit in memory."""
+
+    features: Array
+    shares: Array
+    link: dual.Link
+
+    def sums(self, x: Array, hessian: bool) -> dual.Sums:
+        return dual.sums(self.features, self.shares, self.link, x, hessian)
+
+    def scores(self, xs: Array) -> Array:
+        return self.features.T @ xs
+
+
+def hold(problem: Penalised, source: Block) -> HeldSource:
+    features = np.ascontiguousarray(problem.design.whiten(problem.design.raw(source.rows)))
+    features.flags.writeable = False
+    return HeldSource(features, source.shares(), problem.link)
+
+
+def raw_sums(shared: tuple[Design, dual.Link, Array, bool], block: Block) -> dual.Sums:
+    """One block's Newton sums over raw features, which are made again on every pass."""
+    design, link, coefficients, hessian = shared
+    weights = block.row_weights()
+    tiles = (
+        dual.sums(design.raw(block.rows[span]), weights[span], link, coefficients, hessian)
+        for span in spans(block.size, _TILE_ROWS)
+    )
+    return reduce(dual.add, tiles)
+
+
+def whitened_sums(design: Design, raw: dual.Sums, mass: float) -> dual.Sums:
+    square = None if raw.hessian is None else design.whiten(design.whiten(raw.hessian).T) / mass
+    return dual.Sums(raw.value / mass, design.whiten(raw.gradient) / mass, square)
+
+
+def block_scores(shared: tuple[Design, Array], block: Block) -> list[Array]:
+    return [shared[0].scores(block.rows, shared[1])]
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A problem, its source, and where every solve starts."""
+
+    problem: Penalised
+    source: Source
+    start: Array
+    at_start: dual.Sums | None = None
+
+    def __sizeof__(self) -> int:
+        return self.source.__sizeof__() + self.problem.__sizeof__() + self.at_start.__sizeof__()
+
+    def sums(self, x: Array, hessian: bool) -> dual.Sums:
+        if self.at_start is not None and x is self.start:
+            return self.at_start
+        return self.source.sums(x, hessian)
+
+    def moved_to(self, x: Array) -> "Prepared":
+        return replace(self, start=x, at_start=self.source.sums(x, True))
+
+
+def prepare(given: tuple[Penalised, Block, Array | None]) -> Prepared:
+    """Hold the source's features, and start from the answer for a typical target."""
+    problem, source, pilot = given
+    cold = Prepared(problem, hold(problem, source), np.zeros(problem.design.size))
+    return cold if pilot is None else warmed(cold, cold, pilot)
+
+
+def warmed(shared: Prepared, guide: Prepared, kernel_means: Array) -> Prepared:
+    """Start `shared` from the solution of `guide`, which is the same problem or a smaller one."""
+    solution = minimise(guide, kernel_means)[1]
+    return shared.moved_to(solution.x) if solution.solved else shared
+
+
+def _optimise(shared: Prepared, moments: Array, ridge: Array) -> tuple[Array, int]:
+    problem, source = shared.problem, shared.source
+    if problem.solver == "osqp" and isinstance(source, HeldSource):
+        data = source.features, source.shares, moments, ridge
+        return osqp.solve_l2(*data, problem.link.cap, problem.max_iter)
+    return dual.newton(shared.sums, moments, ridge, shared.start, problem.max_iter)
+
+
+def _check(shared: Prepared, moments: Array, x: Array) -> tuple[Array, float]:
+    """The ratio that x gives, and its residual in the primal problem."""
+    problem, source, rank = shared.problem, shared.source, shared.problem.design.features.rank
+    imbalance = source.sums(x, False).gradient - moments
+    # The multiplier of the mean is left out, because the projection sees to that constraint.
+    pull = np.concatenate([imbalance[:rank], -problem.alpha * x[rank:-1], [0.0]])
+    score, gradient = source.scores(np.column_stack([x, pull])).T
+    ratio = problem.link.ratio(score)
+    gradient = gradient + problem.alpha * problem.link.slope(ratio)
+    band = max(1 - problem.mean_tol, 0.0), 1 + problem.mean_tol
+    shares, cap = source.shares, min(problem.link.cap, 1e100)
+    stationary = stationarity(shares * ratio, gradient, shares * cap, *band)
+    outside = abs(imbalance[-1]) - problem.mean_tol
+    return ratio, max(stationary, outside, float(np.abs(imbalance[rank:-1]).max(initial=0.0)))
+
+
+def minimise(shared: Prepared, kernel_means: Array) -> tuple[Array, Solution]:
+    """The ratio at the source's rows, and the dual solution behind it."""
+    problem = shared.problem
+    moments, ridge = problem.design.moments(kernel_means), problem.ridge()
+    if problem.mean_tol == 0:
+        x, steps = _optimise(shared, moments, ridge)
+    else:
+        # A huge ridge on the constant frees the mean. If it leaves the band, hold it at the edge.
+        x, steps = _optimise(shared, moments, np.append(ridge[:-1], 1e12))
+        gap = shared.source.sums(x, False).gradient[-1] - 1
+        if abs(gap) > problem.mean_tol:
+            edge = np.append(moments[:-1], 1 + np.sign(gap) * problem.mean_tol)
+            x, steps = _optimise(shared, edge, ridge)
+    ratio, residual = _check(shared, moments, x)
+    return ratio, Solution(x, residual, steps, "osqp" if problem.solver == "osqp" else "newton")
+
+
+def solve(shared: Prepared, means: Array, member: int, rows: int, mass: float) -> Fusion:
+    ratio, solution = minimise(shared, means)
+    return lone(ratio, member, rows, mass, solution, solution.x)
+
+
+def on_chunk(shared: Prepared, block: Block) -> Fusion | None:
+    if block.mass == 0:
+        return None
+    problem = shared.problem
+    sums = problem.design.features.basis.sums(block.rows, block.weights, problem.dtype)
+    return solve(shared, sums / block.mass, block.index, block.size, block.mass)
+
+
+def fitted_ratio(problem: Penalised, fusion: Fusion) -> KmmRatio:
+    xs = np.column_stack([report.coefficients for report in fusion.reports])  # type: ignore[misc]
+    shares = np.array([report.mass for report in fusion.reports]) / fusion.mass
+    return KmmRatio(problem.design, problem.link, problem.design.coefficients(xs), shares)
+
+
+def path(
+    features: Features, link: dual.Link, alphas: Array, source: Block, target: Block
+) -> Iterator[Array]:
+    """Rough solutions for two small samples at each alpha, each started from the one before."""
+    design = np.vstack([features.of(source.rows), np.ones(source.size)])
+    means = features.basis.sums(target.rows, target.shares())
+    moments, x = np.append(features.whiten(means), 1.0), np.zeros(len(design))
+    rough = np.where(np.abs(design) > 1e-8, design, 0.0).astype(np.float32)  # No denormals
+    sums_at = partial(dual.sums, design, source.shares(), link, rough=rough)
+    for alpha in alphas:
+        ridge = np.append(np.full(features.rank, alpha), 0.0)
+        x, _ = dual.newton(sums_at, moments, ridge, x, 20, 1e-5)
+        yield x
+
+
+def unmet_means(shared: Prepared, kernel_means: Array) -> Array:
+    """How far each matched mean stays from the target's, in deviations, at the best compromise."""
+    design = shared.problem.design
+    moments, rank = design.moments(kernel_means), design.features.rank
+    x = np.zeros(design.size)
+    for softness in (1e-1, 1e-3, 1e-5, 1e-7):
+        ridge = np.concatenate([np.full(rank, 1e3), np.full(len(design.matched), softness), [0.0]])
+        x, _ = dual.newton(shared.source.sums, moments, ridge, x, 50, 1e-12)
+    return np.abs(shared.source.sums(x, False).gradient[rank:-1])
+
+
+def smallest_alpha(keeps_enough: Callable[[float], bool], start: float) -> float | None:
+    """The smallest alpha from 1e-8 to 1e4 that passes, to within 1%. None if none does."""
+    low = high = start
+    while not keeps_enough(high):
+        if high >= 1e4:
+            return None
+        low, high = high, high * 10
+    while low == high and high > 1e-8:
+        low = max(high / 10, 1e-8)
+        if keeps_enough(low):
+            high = low
+    while high > 1.01 * low:
+        middle = float(np.sqrt(low * high))
+        low, high = (low, middle) if keeps_enough(middle) else (middle, high)
+    return high

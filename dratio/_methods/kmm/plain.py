@@ -1,0 +1,58 @@
+"""Kernel mean matching with no penalty: the paper's QP, for a chunk or for a member's sums."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dratio._core.records import Array, Block, record
+from dratio._methods.members import Fusion, lone
+from dratio._numerics.kernels.tiles import Basis
+from dratio._numerics.solvers import box
+from dratio._numerics.solvers.qp import BoxQP
+
+
+@record
+class Plain:
+    """The problem over the source's distinct rows. Copies of a row share one variable."""
+
+    basis: Basis
+    shares: Array
+    cap: float
+    mean_tol: float
+    solver: str
+    max_iter: int | None
+    dtype: str
+    pilot: Array | None = None
+    """Kernel means of a typical target, whose solution starts every member's search."""
+
+
+@record
+class Prepared:
+    problem: Plain
+    qp: BoxQP
+    start: Array | None
+
+
+def prepare(problem: Plain) -> Prepared:
+    gram = problem.basis.gram()
+    gram.flags.writeable = False
+    low, high = max(1 - problem.mean_tol, 0.0), 1 + problem.mean_tol
+    qp = BoxQP(gram, np.minimum(problem.shares * problem.cap, 2 * high), low, high)
+    prepared = Prepared(problem, qp, None)
+    if problem.pilot is None or problem.solver == "osqp":
+        return prepared
+    pilot = box.solve(qp, problem.pilot, "active_set", None, problem.max_iter)
+    return replace(prepared, start=pilot.x) if pilot.solved else prepared
+
+
+def solve(shared: Prepared, means: Array, member: int, rows: int, mass: float) -> Fusion:
+    problem = shared.problem
+    solution = box.solve(shared.qp, means, problem.solver, shared.start, problem.max_iter)
+    return lone(np.minimum(solution.x / problem.shares, problem.cap), member, rows, mass, solution)
+
+
+def on_chunk(shared: Prepared, block: Block) -> Fusion | None:
+    if block.mass == 0:
+        return None
+    sums = shared.problem.basis.sums(block.rows, block.weights, shared.problem.dtype)
+    return solve(shared, sums / block.mass, block.index, block.size, block.mass)

@@ -1,0 +1,1 @@
+"""Kernels and solvers, as plain functions of arrays."""

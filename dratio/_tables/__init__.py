@@ -1,1 +1,0 @@
-"""The input gate: arrays and tables in, numeric blocks out."""

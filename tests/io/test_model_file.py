@@ -1,0 +1,126 @@
+import json
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+
+import dratio
+from tests import oracles
+from tests.data.people import people
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+SOURCE, TARGET = people(40, 0, 0.3), people(60, 1, 0.6)
+KINDS = {
+    "kmm": dratio.KMM(match_means=["age"]),
+    "kmm-paper": dratio.KMM.paper(scale="std"),
+    "ensemble-kmm": dratio.EnsembleKMM(n_members=2),
+    "ulsif": dratio.ULSIF(n_centers=10),
+    "kliep": dratio.KLIEP(n_centers=10),
+    "classifier": dratio.ClassifierRatio(),
+    "kde-ratio": dratio.KDERatio(n_components=8),
+    "ensemble": dratio.Ensemble([dratio.KMM(), dratio.ULSIF(n_centers=10)], n_members=2),
+    "sparse-kde": dratio.SparseKDE(8, centers="rows"),
+}
+
+
+pytestmark = pytest.mark.filterwarnings("ignore:Categories and gaps", "ignore:The model is far")
+
+
+def fitted(name):
+    return (
+        KINDS[name].fit(SOURCE)
+        if name == "sparse-kde"
+        else KINDS[name].fit(SOURCE, X_target=TARGET)
+    )
+
+
+def outputs(model, rows):
+    """All that a user can get from a model."""
+    if isinstance(model, dratio.SparseKDE):
+        return np.r_[
+            model.weights_, model.indices_, model.score_samples(rows), model.error_
+        ].tolist()
+    ratio = [] if getattr(model, "penalty_", "") is None else model.predict(rows)
+    mean = model.weighted_mean(np.arange(len(model.weights_))).estimate
+    assert model.summary().verdict
+    return np.r_[model.to_xarray(), ratio, model.diagnostics_["smd_after"], mean].tolist()
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_a_round_trip_loses_nothing(name, tmp_path):
+    (model := fitted(name)).save(tmp_path / "m")
+    loaded = dratio.load(tmp_path / "m")
+    assert repr(loaded) == repr(model) and vars(loaded).keys() == vars(model).keys()
+    np.testing.assert_allclose(outputs(loaded, TARGET), outputs(model, TARGET), rtol=1e-9)
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_version_1_files_still_open(name):
+    wanted = json.loads((FIXTURES / "v1" / "outputs.json").read_text())[name]
+    model = dratio.load(FIXTURES / "v1" / f"{name}.dratio")
+    np.testing.assert_allclose(
+        outputs(model, pd.read_csv(FIXTURES / "v1" / "rows.csv")), wanted, rtol=1e-6, atol=1e-9
+    )
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.MultiIndex.from_product([list("ab"), range(20)], names=["u", "v"]),
+        pd.date_range("2020", periods=40, tz="Asia/Tokyo", name="t"),
+        pd.Index([f"p{i}" for i in range(40)]),
+    ],
+)
+def test_labels_are_kept(index, tmp_path):
+    model = dratio.KMM().fit(SOURCE.set_axis(index), X_target=TARGET)
+    model.save(tmp_path / "m")
+    assert dratio.load(tmp_path / "m").to_xarray().to_series().index.equals(index)
+
+
+def test_settings_of_other_types_are_kept(tmp_path):
+    for model in (
+        dratio.KMM(dtype=np.float32),
+        dratio.ULSIF(centers=TARGET[TARGET.columns[::-1]][:9]),
+    ):
+        model.fit(SOURCE, X_target=TARGET).save(tmp_path / "m")
+        refitted = dratio.load(tmp_path / "m").fit(SOURCE, X_target=TARGET)
+        np.testing.assert_array_equal(refitted.weights_, model.weights_)
+
+
+def test_a_sparse_model(tmp_path):
+    source, target = (sparse.csr_array(np.maximum(x, 0)) for x in oracles.shifted()[:2])
+    (model := dratio.KMM().fit(source, X_target=target)).save(tmp_path / "m")
+    np.testing.assert_allclose(dratio.load(tmp_path / "m").predict(target), model.predict(target))
+
+
+@pytest.mark.parametrize(
+    "member, old, new, message",
+    [
+        ("header.json", b'"version": 1', b'"version": 2', "format 2.*upgrade"),
+        ("body.json", b'"KmmRatio"', b'"Popen"', "damaged"),
+        ("body.json", b'"name": "KMM"', b'"name": "load"', "damaged"),
+        ("0.npy", b"<f8", b"|O8", "damaged"),
+    ],
+)
+def test_altered_files_are_refused(member, old, new, message, tmp_path):
+    with (
+        zipfile.ZipFile(FIXTURES / "v1" / "kmm.dratio") as good,
+        zipfile.ZipFile(tmp_path / "m", "w") as bad,
+    ):
+        for name in good.namelist():
+            bad.writestr(
+                name, good.read(name).replace(old, new) if name == member else good.read(name)
+            )
+    with pytest.raises(dratio.InputError, match=message):
+        dratio.load(tmp_path / "m")
+
+
+def test_damaged_files_are_refused(tmp_path):
+    whole = (FIXTURES / "v1" / "kmm.dratio").read_bytes()
+    for data in (b"", whole[:-30], whole[:900] + bytes(50) + whole[950:]):
+        (tmp_path / "m").write_bytes(data)
+        with pytest.raises(dratio.InputError, match="damaged"):
+            dratio.load(tmp_path / "m")
