@@ -14,11 +14,28 @@ from typing import Any
 import dask
 import dask.system
 
+from dratio._clusters import slurm
 from dratio._clusters.spec import ClusterSpec
 from dratio._core.errors import ClusterError, InputError
 
 LOOPBACK = "127.0.0.1:0"
 _CONNECT_SECONDS = 10
+
+
+@contextlib.contextmanager
+def _settings_kept() -> Iterator[None]:
+    """Starting a cluster changes settings of this process too.
+
+    Dask sets its workers' variables here, such as OMP_NUM_THREADS=1, and adds to a list of routes.
+    """
+    variables = set(os.environ)
+    routes = "distributed.scheduler.http.routes"
+    try:
+        with dask.config.set({routes: list(dask.config.get(routes))}):
+            yield
+    finally:
+        for name in set(os.environ) - variables:
+            del os.environ[name]
 
 
 @contextlib.contextmanager
@@ -81,12 +98,9 @@ def _reach(spec: ClusterSpec) -> Any:
     try:
         return Client(address, security=security, timeout=patience)
     except Exception as error:  # Dask raises half a dozen kinds here.
-        needs = address.startswith("tls") and security is None
-        mend = (
-            "Give --tls-ca-file, --tls-cert and --tls-key."
-            if needs
-            else "Check that it is running, its address, and any certificates."
-        )
+        mend = "Check that it is running, its address, and any certificates."
+        if address.startswith("tls") and security is None:
+            mend = "Give --tls-ca-file, --tls-cert and --tls-key."
         raise ClusterError(
             f"Cannot reach the scheduler at {address}: {error.__cause__ or error}. {mend}"
         ) from error
@@ -94,17 +108,21 @@ def _reach(spec: ClusterSpec) -> Any:
 
 @contextlib.contextmanager
 def _uninterrupted_exit(stack: contextlib.ExitStack) -> Iterator[None]:
-    """A second Ctrl-C must not cut short the cancelling of workers and batch jobs."""
+    """A second Ctrl-C or SIGTERM must not cut short the cancelling of workers and batch jobs."""
     try:
         yield
     finally:
-        main = threading.current_thread() is threading.main_thread()
-        previous = signal.signal(signal.SIGINT, signal.SIG_IGN) if main else None
+        handlers = {}
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                if signal.getsignal(number) is not None:
+                    # Not SIG_IGN, which a worker that starts just now would inherit.
+                    handlers[number] = signal.signal(number, lambda *_: None)
         try:
             stack.close()
         finally:
-            if previous is not None:
-                signal.signal(signal.SIGINT, previous)
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
 
 
 @contextlib.contextmanager
@@ -118,16 +136,12 @@ def connected(spec: ClusterSpec) -> Iterator[None]:
 
     stack = contextlib.ExitStack()
     with _uninterrupted_exit(stack):
-        stack.enter_context(
-            dask.config.set({"dratio.worker-timeout": spec.wait} if spec.wait else {})
-        )
+        if spec.wait:
+            stack.enter_context(dask.config.set({"dratio.worker-timeout": spec.wait}))
         if spec.kind == "existing":
             stack.enter_context(_reach(spec))
         else:
-            from dratio._clusters import slurm
-
-            cluster = stack.enter_context(
-                _local(spec) if spec.kind == "local" else slurm.cluster(spec, LOOPBACK)
-            )
-            stack.enter_context(Client(cluster))
+            stack.enter_context(_settings_kept())
+            cluster = _local(spec) if spec.kind == "local" else slurm.cluster(spec, LOOPBACK)
+            stack.enter_context(Client(stack.enter_context(cluster)))
         yield

@@ -2,18 +2,29 @@
 
 import contextlib
 import logging
+import os
 import re
+import shlex
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import dask
+
 from dratio._clusters.spec import ClusterSpec
 from dratio._core.errors import ClusterError, InputError
 from dratio._io.formats import optional
+
+_SURPLUS_SECONDS = 300
+"""How long a job may be needless before it is cancelled. Dask's 3 s would give up every place in
+the queue whenever the client works alone between two passes."""
+
+_ONE_THREAD_EACH = "export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1"
 
 
 def _jobqueue() -> Any:
@@ -28,10 +39,8 @@ def _jobqueue() -> Any:
 def _seconds(walltime: str) -> int:
     if not (parts := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", walltime)):
         raise InputError(f'The walltime is {walltime!r}. Write it as "HH:MM:SS" or "D-HH:MM:SS".')
-    return sum(
-        int(part or 0) * unit
-        for part, unit in zip(parts.groups(), (86400, 3600, 60, 1), strict=True)
-    )
+    days, hours, minutes, seconds = (int(part or 0) for part in parts.groups())
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
 
 
 def _security(folder: Path) -> Any:
@@ -45,26 +54,49 @@ def _security(folder: Path) -> Any:
     return Security(tls_ca_file=str(folder / "cert.pem"), require_encryption=True, **files)
 
 
+def _job_class() -> Any:
+    class Job(_jobqueue().slurm.SLURMJob):  # type: ignore[misc]
+        """dask-jobqueue would put the paths of the keys in the script without quotes."""
+
+        def __init__(
+            self, *args: Any, security: Any, worker_extra_args: list[str], **options: Any
+        ) -> None:
+            files = security.get_tls_config_for_role("worker")
+            flags = ["--tls-ca-file", files["ca_file"]]
+            flags += ["--tls-cert", files["cert"], "--tls-key", files["key"]]
+            quoted = [shlex.quote(word) for word in worker_extra_args + flags]
+            super().__init__(*args, worker_extra_args=quoted, **options)
+
+    return Job
+
+
+def _python(spec: ClusterSpec) -> str:
+    """A path is quoted. Anything else, such as "$VENV/bin/python", is for the job's shell."""
+    python = spec.python or dask.config.get("jobqueue.slurm.python", None) or sys.executable
+    return shlex.quote(python) if os.path.exists(python) else python
+
+
 def _job_options(spec: ClusterSpec, keys: Path, loopback: str) -> dict[str, Any]:
     # Workers retire before Slurm kills them, which lets them hand their results on.
-    lifetime = _seconds(spec.walltime)
-    retire = [
-        "--lifetime",
-        f"{int(0.9 * lifetime)}s",
-        "--lifetime-stagger",
-        f"{int(0.04 * lifetime)}s",
-    ]
+    walltime = _seconds(spec.walltime)
+    retire = ["--lifetime", f"{int(0.9 * walltime)}s"]
+    retire += ["--lifetime-stagger", f"{int(0.04 * walltime)}s"]
+    prologue = spec.prologue
+    if prologue is None:
+        prologue = dask.config.get("jobqueue.slurm.job-script-prologue", None) or []
     return {
         "cores": spec.cores,
-        "processes": spec.cores,
+        # One worker with a thread for each core. With several workers to a job, dask-jobqueue
+        # never replaces a job that has ended, and cancels jobs that are still in the queue.
+        "processes": 1,
         "memory": spec.memory,
         "walltime": spec.walltime,
         "queue": spec.queue,
         "account": spec.account,
         "interface": spec.interface,
-        "python": spec.python,
+        "python": _python(spec),
         "job_name": "dratio-worker",
-        "job_script_prologue": spec.prologue,
+        "job_script_prologue": [_ONE_THREAD_EACH, *prologue],
         "job_extra_directives": spec.directives,
         "worker_extra_args": [*retire, "--no-dashboard", "--dashboard-address", loopback],
         "security": _security(keys),
@@ -74,18 +106,17 @@ def _job_options(spec: ClusterSpec, keys: Path, loopback: str) -> dict[str, Any]
 
 def batch_script(spec: ClusterSpec, loopback: str) -> str:
     """The script of one job, with stand-ins for what is known only at the start."""
+    job_class = _job_class()
     options = _job_options(spec, Path(spec.shared_folder).resolve() / ".dratio-keys-XXXX", loopback)
-    return str(
-        _jobqueue().slurm.SLURMJob("tls://SCHEDULER:PORT", "dratio-N", **options).job_script()
-    )
+    return str(job_class("tls://SCHEDULER:PORT", "dratio-N", **options).job_script())
 
 
 def _require_accepted(spec: ClusterSpec, loopback: str) -> None:
     """dask-jobqueue only logs a refusal from sbatch, and the job would wait for nothing."""
     if shutil.which("sbatch") is None:
         raise ClusterError(
-            "There is no sbatch here. Run this on a Slurm login node, or choose another kind of "
-            "cluster."
+            "There is no sbatch here. "
+            "Run this on a Slurm login node, or choose another kind of cluster."
         )
     trial = subprocess.run(
         ["sbatch", "--test-only"],
@@ -95,8 +126,8 @@ def _require_accepted(spec: ClusterSpec, loopback: str) -> None:
     )
     if trial.returncode:
         raise ClusterError(
-            f"Slurm refuses the workers' job: {' '.join(trial.stderr.split())}. Check the "
-            "[cluster] settings."
+            f"Slurm refuses the workers' job: {' '.join(trial.stderr.split())}. "
+            "Check the [cluster] settings."
         )
 
 
@@ -126,9 +157,15 @@ def cluster(spec: ClusterSpec, loopback: str) -> Iterator[Any]:
         options = _job_options(spec, keys, loopback)
         with _jobqueue().SLURMCluster(
             **options,
+            job_cls=_job_class(),
             scheduler_options={"dashboard_address": loopback},
             silence_logs=logging.CRITICAL,
         ) as started:
             # A fixed cluster adapts too, between equal limits, so that expired jobs are replaced.
-            started.adapt(minimum_jobs=spec.jobs, maximum_jobs=spec.max_jobs or spec.jobs)
+            started.adapt(
+                minimum_jobs=spec.jobs,
+                maximum_jobs=spec.max_jobs or spec.jobs,
+                interval="1s",
+                wait_count=_SURPLUS_SECONDS,
+            )
             yield started

@@ -1,6 +1,7 @@
 """Where a job runs."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from dask.utils import parse_bytes, parse_timedelta
@@ -59,33 +60,36 @@ class ClusterSpec:
 
     @property
     def worker_bytes(self) -> int | None:
-        return None if self.memory is None else parse_bytes(self.memory) // self.cores
+        """A Slurm job is one worker, whose threads share the job's memory."""
+        return None if self.memory is None else parse_bytes(self.memory)
 
 
-def _check_value(name: str, value: Any) -> None:
-    hint = next(str(field.type) for field in fields(ClusterSpec) if field.name == name)
-    if "int" in hint:
-        good, wanted = (
-            type(value) is int and value >= (name not in ("workers", "jobs")),
-            "a whole number",
-        )
-    elif "list" in hint:
-        good, wanted = (
-            isinstance(value, list) and all(isinstance(line, str) for line in value),
-            "a list of strings",
-        )
-    else:
-        good, wanted = (
-            isinstance(value, str),
-            {"memory": 'a size such as "4GB"', "wait": 'a time such as "10 minutes"'}.get(
-                name, "a string"
-            ),
-        )
+def _parses(parse: Callable[[str], object], value: object) -> bool:
     try:
-        if good and name in ("memory", "wait"):
-            (parse_bytes if name == "memory" else parse_timedelta)(value)
+        return isinstance(value, str) and parse(value) is not None
     except (ValueError, KeyError, IndexError):
-        good = False
+        return False
+
+
+def _check_value(name: str, value: object) -> None:
+    if name in ("workers", "jobs"):
+        good = type(value) is int and value >= 0
+        wanted = "a whole number"
+    elif name in ("max_workers", "max_jobs", "cores"):
+        good = type(value) is int and value >= 1
+        wanted = "a whole number, 1 or more"
+    elif name in ("prologue", "directives"):
+        good = isinstance(value, list) and all(isinstance(line, str) for line in value)
+        wanted = "a list of strings"
+    elif name == "memory":
+        good = _parses(parse_bytes, value)
+        wanted = 'a size such as "4GB"'
+    elif name == "wait":
+        good = _parses(parse_timedelta, value)
+        wanted = 'a time such as "10 minutes"'
+    else:
+        good = isinstance(value, str)
+        wanted = "a string"
     if not good:
         raise InputError(f"The cluster's {name} is {value!r}. It must be {wanted}.")
 
@@ -94,9 +98,8 @@ def cluster_spec(settings: dict[str, Any]) -> ClusterSpec:
     """Without a `kind`, it follows from the keys that are given."""
     settings = dict(settings)
     remote = settings.keys() & {"scheduler", "scheduler_file"}
-    kind = settings.pop(
-        "kind", "existing" if remote else "local" if "workers" in settings else "threads"
-    )
+    implied = "local" if "workers" in settings else "threads"
+    kind = settings.pop("kind", "existing" if remote else implied)
     if kind not in tuple(_KEYS):
         raise InputError(f"The cluster's kind is {kind!r}. It must be one of {', '.join(_KEYS)}.")
     for name, value in settings.items():
@@ -107,9 +110,8 @@ def cluster_spec(settings: dict[str, Any]) -> ClusterSpec:
             )
         _check_value(name, value)
     spec = ClusterSpec(kind, **settings)
-    least, most = (
-        (spec.jobs, spec.max_jobs) if kind == "slurm" else (spec.workers, spec.max_workers)
-    )
+    least = spec.jobs if kind == "slurm" else spec.workers
+    most = spec.max_jobs if kind == "slurm" else spec.max_workers
     if kind == "existing" and len(remote) != 1:
         raise InputError("An existing cluster needs one of scheduler and scheduler_file.")
     if settings.keys() & _TLS and not (spec.tls_ca_file and spec.tls_cert):

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -19,6 +20,11 @@ ENVIRONMENT = os.environ | {
 }
 
 
+KMM_FLAGS = ("--method", "kmm", "--bandwidth", "2", "--alpha", "0.01")
+KMM_TABLE = '[method]\nname = "kmm"\nbandwidth = 2\nalpha = 0.01\n'
+"""Settings that need no tuning, as flags and for a job file."""
+
+
 def until(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not condition():
@@ -34,19 +40,21 @@ def free_port():
 
 @contextlib.contextmanager
 def started(*argv, env=None, **options):
-    process = subprocess.Popen(
-        list(map(str, argv)), env=ENVIRONMENT | (env or {}), text=True, **options
-    )
+    # A suite in the background ignores Ctrl-C. A child inherits that, but not a handler.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        process = subprocess.Popen(
+            list(map(str, argv)), env=ENVIRONMENT | (env or {}), text=True, **options
+        )
+    finally:
+        signal.signal(signal.SIGINT, handler)
     try:
         yield process
     finally:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            for member in (
-                [process, *psutil.Process(process.pid).children(recursive=True)]
-                if process.poll() is None
-                else []
-            ):
-                member.kill()
+        if process.poll() is None:
+            for member in [process, *psutil.Process(process.pid).children(recursive=True)]:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    member.kill()
         process.wait()
 
 
@@ -61,10 +69,10 @@ def completed(*argv, env=None):
 
 
 def write_inputs(folder, files=6):
-    """Write source.npy and target/*.npy, and return the weights of a local run."""
+    """Write source.npy and target/*.npy, and return the weights of a local run of KMM."""
     source, target, _ = oracles.shifted(100, 100 * files)
     np.save(folder / "source.npy", source)
     (folder / "target").mkdir()
     for number, part in enumerate(np.split(target, files)):
         np.save(folder / "target" / f"{number}.npy", part)
-    return dratio.KMM().fit(source, X_target=target).weights_
+    return dratio.KMM(bandwidth=2, alpha=0.01).fit(source, X_target=target).weights_

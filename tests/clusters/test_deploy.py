@@ -10,7 +10,8 @@ import pytest
 import yaml
 from distributed import Security
 
-import dratio
+from dratio._clusters import slurm
+from dratio._clusters.spec import ClusterSpec
 from tests.clusters.processes import completed, free_port, started
 from tests.data.people import people
 
@@ -46,7 +47,7 @@ def commands_of(kind):
 
 
 @pytest.mark.parametrize("kind", ["compose", "kubernetes"])
-def test_the_commands_give_the_local_weights(kind, data):
+def test_the_commands_give_the_local_weights(kind, data, cli):
     keys = Security.temporary()
     Path("tls.crt").write_text(keys.tls_ca_file)
     Path("tls.key").write_text(keys.tls_client_key)
@@ -78,8 +79,10 @@ def test_the_commands_give_the_local_weights(kind, data):
             stack.enter_context(started(*command, env=own))
         done = completed(*job, env=environment)
     assert done.returncode == 0, done.stderr
-    wanted = dratio.KMM().fit(SOURCE, X_target=TARGET).weights_
-    np.testing.assert_allclose(pd.read_csv("weights.csv")["weight"], wanted, rtol=1e-6)
+    assert cli("weights", "source.csv", "target", "-o", "local.csv")[0] == 0
+    np.testing.assert_allclose(
+        pd.read_csv("weights.csv")["weight"], pd.read_csv("local.csv")["weight"], rtol=1e-6
+    )
 
 
 def test_the_manifests_are_limited_and_closed():
@@ -111,4 +114,16 @@ def test_the_image_copies_what_exists():
 def test_the_slurm_job_files(name, data, cli):
     shutil.copy(DEPLOY / "slurm" / name, name)
     code, out, err = cli("run", name, "--dry-run")
-    assert (code, err) == (0, "") and "#SBATCH --cpus-per-task=8" in out
+    assert (code, err) == (0, "")
+    assert "#SBATCH --cpus-per-task=8" in out and "--nthreads 8" in out
+
+
+def test_paths_with_spaces_reach_the_worker_whole(tmp_path):
+    folder = tmp_path / "Ann's $HOME folder"
+    folder.mkdir()
+    (python := folder / "python").write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
+    python.chmod(0o700)
+    spec = ClusterSpec("slurm", memory="2GB", shared_folder=str(folder), python=str(python))
+    words = completed("bash", "-c", slurm.batch_script(spec, "127.0.0.1:0")).stdout.splitlines()
+    for flag in ("--tls-ca-file", "--tls-cert", "--tls-key"):
+        assert Path(words[words.index(flag) + 1]).parents[1] == folder

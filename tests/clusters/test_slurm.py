@@ -1,15 +1,28 @@
 """Real jobs on the one-node Slurm that .ci/with-slurm starts."""
 
 import os
+import re
+import shutil
 import signal
 import subprocess
 import sys
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import dask
+import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 
-from tests.clusters.processes import completed, started, until, write_inputs
+import dratio
+from dratio._clusters.connect import connected
+from dratio._clusters.spec import cluster_spec
+from tests import oracles
+from tests.clusters.processes import KMM_TABLE, completed, started, until, write_inputs
+from tests.data.people import people
 
 pytestmark = [
     pytest.mark.skipif(
@@ -19,45 +32,148 @@ pytestmark = [
     pytest.mark.xdist_group("slurm"),
 ]
 DEPLOY = Path(__file__).parents[2] / "deploy" / "slurm"
-JOB = """
+JOB = f"""
 [inputs]
 source = "source.npy"
 target = "target"
+{KMM_TABLE}
 [outputs]
 weights = "w.npy"
 [cluster]
 kind = "slurm"
+cores = 2
 memory = "2GB"
 interface = "lo"
 """
+SOURCE, TARGET, _ = oracles.shifted(80, 1200)
+
+
+def jobs(states="pending,running,completing"):
+    """The ids of the jobs that were submitted from the current folder."""
+    listing = completed("squeue", "--noheader", "--states", states, "--format", "%i %Z").stdout
+    pairs = [line.split(" ", 1) for line in listing.splitlines()]
+    return sorted(int(number) for number, folder in pairs if Path(folder) == Path.cwd())
+
+
+def logs():
+    return [path.read_text() for path in Path().glob("*.out")]
+
+
+@pytest.fixture(autouse=True)
+def _nothing_is_left(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    yield
+    try:
+        until(lambda: not jobs(), 60)
+    finally:
+        if left := jobs():
+            completed("scancel", *left)
+    assert not list(tmp_path.rglob(".dratio-*"))
 
 
 @pytest.fixture
-def wanted(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    yield write_inputs(tmp_path)
-    until(lambda: not queued(), 60)
-    assert not list(tmp_path.glob(".dratio-*"))
+def wanted(tmp_path):
+    return write_inputs(tmp_path)
 
 
-def queued():
-    return completed("squeue", "--noheader").stdout.strip()
+def weights(target):
+    return dratio.EnsembleKMM.paper().fit(SOURCE, X_target=target).weights_
 
 
-def test_a_submitted_job_with_adaptive_workers_gives_the_local_weights(wanted):
-    Path("job.toml").write_text(JOB + "jobs = 1\nmax_jobs = 2")
-    done = completed(
-        "sbatch", "--wait", DEPLOY / "submit.sbatch", "job.toml", env={"DRATIO_VENV": sys.prefix}
+def chunked(on_chunk):
+    def load(block, block_id=None):
+        on_chunk(block_id[0])
+        return block
+
+    return da.from_array(TARGET, (100, -1)).map_blocks(load, meta=TARGET[:0])
+
+
+def slurm_cluster(**settings):
+    usual = {"kind": "slurm", "cores": 2, "memory": "2GB", "interface": "lo", "wait": "2 minutes"}
+    return connected(cluster_spec(usual | settings))
+
+
+@pytest.mark.parametrize("name", ["weights.toml", "kde.toml"])
+def test_the_shipped_files_give_the_local_results(name, cli):
+    """They are unchanged. Only the network interface is set, through Dask's own setting."""
+    people(100, 0, 0.3).to_csv("source.csv", index=False)
+    target = people(600, 1, 0.6)
+    Path("target").mkdir()
+    for number in range(3):
+        part = target if name == "weights.toml" else target.select_dtypes("number").dropna()
+        part[number::3].to_parquet(f"target/{number}.parquet")
+    Path("local.toml").write_text((DEPLOY / name).read_text().split("[cluster]")[0])
+    shutil.copy(DEPLOY / name, name)
+
+    def result():
+        if name == "kde.toml":
+            return dratio.load("target.dratio").weights_
+        return pd.read_csv("weights.csv")["weight"]
+
+    assert cli("run", "local.toml")[0] == 0
+    local = result()
+    for output in ("target.dratio", "weights.csv"):
+        Path(output).unlink(missing_ok=True)
+    environment = {"DRATIO_VENV": sys.prefix, "DASK_JOBQUEUE__SLURM__INTERFACE": "lo"}
+    assert completed("sbatch", DEPLOY / "submit.sbatch", name, env=environment).returncode == 0
+    until(lambda: time.sleep(0.5) or not jobs(), 400)
+    assert jobs("all")[0] in jobs("completed"), logs()
+    np.testing.assert_allclose(result(), local, rtol=1e-6, atol=1e-10)
+    assert any("tls://127.0.0.1" in log and re.search(r"Threads: +8", log) for log in logs())
+
+
+def test_jobs_that_wait_in_the_queue_keep_their_place(wanted):
+    Path("shared keys").mkdir()
+    Path("job.toml").write_text(
+        JOB + 'jobs = 0\nmax_jobs = 2\nshared_folder = "shared keys"\n'
+        'directives = ["--begin=now+12"]\nwait = "2 minutes"'
     )
-    assert done.returncode == 0, [path.read_text() for path in Path().glob("*.out")]
+    done = completed("dratio", "run", "job.toml")
+    assert done.returncode == 0, (done.stderr, logs())
     np.testing.assert_allclose(np.load("w.npy"), wanted, rtol=1e-6)
-    assert any("tls://127.0.0.1" in path.read_text() for path in Path().glob("slurm-*.out"))
+    assert len(jobs("all")) <= 2
+
+
+def test_jobs_that_end_in_mid_fit_are_replaced_and_each_uses_both_cores(tmp_path):
+    """The first job reaches its walltime, and Slurm kills the second. The third ends the fit."""
+
+    def held():
+        """For each job that holds chunks, in order, how many."""
+        return Counter(sorted(int(path.stem) for path in tmp_path.glob("held/*")))
+
+    def on_chunk(number):
+        job = int(os.environ["SLURM_JOB_ID"])
+        (tmp_path / "read" / f"{job}.{number}").touch()
+        midway = len(list(tmp_path.glob(f"read/{job}.*"))) > 3
+        if midway and len(held().keys() - {job}) < 2:
+            (tmp_path / "held" / f"{job}.{number}").touch()
+            time.sleep(300)
+
+    def kill_the_second():
+        until(lambda: len(held()) == 2, 300)
+        completed("scancel", "--signal", "KILL", "--full", max(held()))
+
+    Path("read").mkdir()
+    Path("held").mkdir()
+    local = weights(chunked(lambda number: None))
+    with (
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1s"}),
+        ThreadPoolExecutor(1) as background,
+        slurm_cluster(walltime="00:00:40"),
+    ):
+        killing = background.submit(kill_the_second)
+        found = weights(chunked(on_chunk))
+        killing.result()
+    np.testing.assert_allclose(found, local, atol=1e-9)
+    # A held chunk never returns, so two of them in one job ran at the same time.
+    assert len(held()) == 2 and max(held().values()) == 2
+    assert any("worker-lifetime-reached" in log for log in logs())
 
 
 def test_ctrl_c_cancels_the_batch_jobs_and_removes_the_private_keys(wanted):
     Path("job.toml").write_text(JOB + 'jobs = 2\ndirectives = ["--begin=now+600"]')
     with started("dratio", "run", "job.toml", stderr=subprocess.PIPE) as client:
-        until(lambda: len(queued().splitlines()) == 2)
+        until(lambda: len(jobs()) == 2)
         (folder,) = Path().glob(".dratio-keys-*")
         assert all(path.stat().st_mode & 0o077 == 0 for path in (folder, *folder.iterdir()))
         client.send_signal(signal.SIGINT)
