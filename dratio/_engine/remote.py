@@ -1,25 +1,36 @@
 """Running a graph on a cluster, while watching that its workers can do the job."""
 
+import asyncio
+import concurrent.futures
+import contextlib
+import functools
+import itertools
 import pkgutil
 import queue
 import time
 import warnings
 import weakref
-from collections.abc import Callable
-from concurrent.futures import CancelledError
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import dask
 from dask.utils import format_bytes, parse_timedelta
-from distributed import Client, KilledWorker
+from distributed import Client, Future, KilledWorker
 from distributed.comm import CommClosedError
 
 import dratio
 from dratio._core.errors import ClusterError
 from dratio._engine.graph import Graph
+from dratio._engine.salvage import Key, Salvage
 
 IDLE_WORKER_BYTES = 300 * 2**20
 """What a worker holds with the libraries loaded and no data."""
+
+_CANCELLED = (asyncio.CancelledError, concurrent.futures.CancelledError)
+_RETRIES = 2
+
+_COPY_SECONDS = 2
+"""The least time between two rounds of copying finished parts to the client."""
 
 _approved: weakref.WeakKeyDictionary[Client, set[str]] = weakref.WeakKeyDictionary()
 
@@ -29,7 +40,7 @@ def memory_needed(graph: Graph, threads: int) -> int:
     return sum(step.memory for step in graph.passes) + 2 * threads * graph.blocks.chunk_bytes
 
 
-def _require_version(who: str, found: Any) -> None:
+def _require_version(who: str, found: object) -> None:
     if isinstance(found, OSError):
         return  # It left the cluster while we asked.
     if found != dratio.__version__:
@@ -40,11 +51,17 @@ def _require_version(who: str, found: Any) -> None:
         )
 
 
+class _WorkersLostError(Exception):
+    """No worker is left, and the client has parts that the scheduler would compute again."""
+
+
 class _Watch:
     """Checks the cluster before a run and once a second during it."""
 
     def __init__(self, client: Client, graph: Graph) -> None:
-        self.client, self.graph = client, graph
+        self.client = client
+        self.graph = graph
+        self.has_new_copies = False
         self.staffed_at = time.monotonic()
         if client not in _approved:
             try:
@@ -63,10 +80,13 @@ class _Watch:
         patience = parse_timedelta(dask.config.get("dratio.worker-timeout", "10 minutes"))
         if workers:
             self.staffed_at = self.checked_at
+        elif self.has_new_copies:
+            self.has_new_copies = False
+            raise _WorkersLostError
         elif self.checked_at - self.staffed_at > patience:
             raise ClusterError(
-                f"The cluster has had no workers for {patience:g} s. Start some, or wait longer "
-                "with DASK_DRATIO__WORKER_TIMEOUT=1h."
+                f"The cluster has had no workers for {patience:g} s. "
+                "Start some, or wait longer with DASK_DRATIO__WORKER_TIMEOUT=1h."
             )
         if new := sorted(workers.keys() - _approved[self.client]):
             found = self.client.run(
@@ -84,74 +104,156 @@ class _Watch:
                     "smaller chunks, a smaller source or a lower rank."
                 )
 
-    def wait(self, futures: dict[Any, Any], each: Callable[[Any, Any], None]) -> None:
-        """Call each(label, future) as the futures finish. The dictionary is emptied."""
-        arrivals: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        for label in futures:
-            futures[label].add_done_callback(lambda _, label=label: arrivals.put(label))
-        while futures:
-            if time.monotonic() - self.checked_at > 1:
-                self.check()
+    def _check_if_due(self) -> None:
+        if time.monotonic() - self.checked_at > 1:
+            self.check()
+
+    def arrivals(self, pending: dict[Any, Future]) -> Iterator[tuple[Any, Future] | None]:
+        """Take the futures out of `pending` as they finish. None comes after a quiet moment."""
+        labels: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        for label in pending:
+            pending[label].add_done_callback(lambda _, label=label: labels.put(label))
+        while pending:
+            self._check_if_due()
             try:
-                label = arrivals.get(timeout=0.5)
+                label = labels.get(timeout=0.5)
             except queue.Empty:
+                yield None
                 continue
-            future = futures.pop(label)
-            if future.status in ("error", "cancelled"):
+            if pending[label].status in ("error", "cancelled"):
                 self.check()
-                future.result()
-            each(label, future)
+                self.result(pending[label])
+            yield label, pending.pop(label)
 
-    def result(self, future: Any) -> Any:
-        """The value, even if its holder dies first and it has to be made again."""
-        while True:
-            try:
-                return future.result(timeout=2)
-            except TimeoutError:
-                self.check()
+    def result(self, future: Future) -> Any:
+        """The value, even if its holder dies first and it has to be made again.
+
+        Dask's own timeout would abandon the transfer, so a slow one would never arrive.
+        """
+
+        async def fetch() -> Any:
+            return await future
+
+        loop = self.client.loop.asyncio_loop  # type: ignore[union-attr]
+        transfer = asyncio.run_coroutine_threadsafe(fetch(), loop)
+        try:
+            while not concurrent.futures.wait([transfer], timeout=0.5).done:
+                if transfer.cancelled():
+                    break
+                self._check_if_due()
+            return transfer.result()
+        finally:
+            transfer.cancel()
 
 
-def _submit(client: Client, tasks: dict[Any, Any], keys: list[Any], has_data: bool) -> list[Any]:
+def _submit(client: Client, tasks: dict[Any, Any], keys: list[Any], has_data: bool) -> list[Future]:
     with warnings.catch_warnings():
         if has_data:  # The caller's rows are in this process, and have no other way to travel.
             warnings.filterwarnings("ignore", "Sending large graph")
         return client.get(tasks, keys, sync=False)
 
 
+def _follow(
+    watch: _Watch,
+    salvage: Salvage,
+    pending: dict[Key, Future],
+    report: Callable[[Key, Future], None],
+) -> tuple[Any, ...]:
+    """Wait for the root of the merge tree, and now and then copy what is finished."""
+    unmerged: dict[Key, Future] = {}
+
+    def fetch(node: Key) -> object:
+        value = watch.result(unmerged[node])
+        watch.has_new_copies = True
+        return value
+
+    copy_at = time.monotonic() + _COPY_SECONDS
+    for arrival in watch.arrivals(pending):
+        if arrival is not None:
+            node, future = arrival
+            report(node, future)
+            for child in salvage.children[node]:
+                unmerged.pop(child, None)
+            if node == salvage.root or salvage.parents[node] in pending:
+                unmerged[node] = future
+        if salvage.root in pending and (start := time.monotonic()) > copy_at:
+            salvage.copy([key for key in unmerged if unmerged[key].status == "finished"], fetch)
+            now = time.monotonic()
+            copy_at = now + max(_COPY_SECONDS, 10 * (now - start))
+    return watch.result(unmerged[salvage.root])
+
+
 def _run(
     client: Client, graph: Graph, done: dict[int, Any], finished: Callable[[int, Any], None]
 ) -> tuple[Any, ...]:
     watch = _Watch(client, graph)
+    saved = {key for key in graph.block_keys if key[1] in done}
+    todo = set(graph.block_keys) - saved
+    inputs = [graph.blocks.chunks, graph.blocks.weights]
+    has_data = bool(done) or any(chunks and chunks.in_memory for chunks in inputs)
+
+    def report(node: Key, future: Future) -> None:
+        if node in todo:
+            finished(node[1], functools.partial(watch.result, future))
+
     # The shared node is made first, or idle workers would load chunks that cannot be used yet.
     (shared,) = _submit(client, {graph.shared_key: graph.shared_task()}, [graph.shared_key], True)
-    watch.wait({0: shared}, lambda *_: None)
-    tasks, last = graph.tasks(shared, done)
-    todo = [key for key in graph.block_keys if key[1] not in done]
-    inputs = graph.blocks.chunks, graph.blocks.weights
-    has_data = bool(done) or any(chunks and chunks.in_memory for chunks in inputs)
-    root, *rest = _submit(client, tasks, [last, *todo], has_data)
-    pending = {key[1]: future for key, future in zip(todo, rest, strict=True)}
-    del rest
+    with _cancelled_on_error(client, {graph.shared_key: shared}):
+        for _ in watch.arrivals({graph.shared_key: shared}):
+            pass
+        salvage = Salvage(*graph.tasks(shared, done), graph.block_keys)
+        attempts = itertools.count()
+        while True:
+            tasks, names = salvage.remaining(next(attempts))
+            nodes = [node for node in names if node not in saved]
+            keys = [names[node] for node in nodes]
+            large = has_data or bool(salvage.copies)
+            pending = dict(zip(nodes, _submit(client, tasks, keys, large), strict=True))
+            with contextlib.suppress(_WorkersLostError), _cancelled_on_error(client, pending):
+                return _follow(watch, salvage, pending, report)
+
+
+@contextlib.contextmanager
+def _cancelled_on_error(client: Client, futures: dict[Any, Future]) -> Iterator[None]:
     try:
-        watch.wait(pending, lambda index, future: finished(index, lambda: watch.result(future)))
-        return watch.result(root)
+        yield
     except BaseException:
         if client.status == "running":
-            client.cancel([root, shared, *pending.values()])
+            client.cancel(list(futures.values()))
         raise
+
+
+def _run_until_done(
+    client: Client, graph: Graph, done: dict[int, Any], finished: Callable[[int, Any], None]
+) -> tuple[Any, ...]:
+    """Dask never runs a cancelled task again, so a scheduler that is still there gets new ones."""
+    reported: set[int] = set()
+
+    def finished_once(index: int, fetch: Callable[[], Any]) -> None:
+        if index not in reported:
+            finished(index, fetch)
+            reported.add(index)
+
+    for _ in range(_RETRIES):
+        try:
+            return _run(client, graph, done, finished_once)
+        except _CANCELLED:
+            graph = Graph(graph.blocks, graph.passes)
+    return _run(client, graph, done, finished_once)
 
 
 def run(
     client: Client, graph: Graph, done: dict[int, Any], finished: Callable[[int, Any], None]
 ) -> tuple[Any, ...]:
     try:
-        return _run(client, graph, done, finished)
+        return _run_until_done(client, graph, done, finished)
     except KilledWorker as error:
         raise ClusterError(
-            f"Workers died {error.allowed_failures + 1} times while running {error.task}, most "
-            "likely for lack of memory. Give the workers more, or use smaller chunks."
+            f"Workers died {error.allowed_failures + 1} times while running {error.task}, "
+            "most likely for lack of memory or at the end of a batch job's walltime. "
+            "Give the workers more, or use smaller chunks."
         ) from error
-    except (CancelledError, CommClosedError) as error:
+    except (*_CANCELLED, CommClosedError) as error:
         raise ClusterError(
             "The scheduler went away or cancelled the job. Check the cluster and run it again."
         ) from error

@@ -10,8 +10,10 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
+from distributed import Reschedule, Status, Worker, get_worker
 
 import dratio
+from dratio._engine import remote
 from tests import oracles
 from tests.clusters.processes import until
 
@@ -112,6 +114,53 @@ def test_no_workers_at_first_then_a_late_one_then_all_replaced(make_cluster, tmp
         os.kill(process, signal.SIGKILL)
     np.testing.assert_allclose(run.finish(), undisturbed, atol=1e-9)
     assert set(run.processes()) - first
+
+
+def test_a_pass_outlives_workers_that_each_last_for_a_part_of_it(
+    make_cluster, tmp_path, undisturbed, monkeypatch
+):
+    """Dask alone would begin again with each new worker, and never end."""
+    monkeypatch.setattr(remote, "_COPY_SECONDS", 0)
+    client = make_cluster(0)
+
+    def short_lived(block):
+        worker = get_worker()
+        worker.chunks_read = getattr(worker, "chunks_read", 0) + 1
+        if worker.chunks_read > 10:
+            (tmp_path / "expired").touch()
+            until(lambda: worker.status != Status.running)
+            raise Reschedule
+        return block
+
+    async def start():
+        loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+        return await Worker(client.scheduler.address, nthreads=1, memory_limit=0, **loopback)
+
+    with ThreadPoolExecutor(1) as background:
+        fit = background.submit(weights, CHUNKED.map_blocks(short_lived, meta=TARGET[:0]))
+        for _ in range(30):
+            worker = client.sync(start)
+            until(lambda: (tmp_path / "expired").exists() or fit.done())
+            time.sleep(0.7)
+            client.sync(worker.close_gracefully)
+            if fit.done():
+                break
+            (tmp_path / "expired").unlink()
+            time.sleep(1.7)  # The queue, long enough for the client to see that it is alone.
+        else:
+            client.close()
+    np.testing.assert_allclose(fit.result(), undisturbed, atol=1e-9)
+
+
+def test_tasks_that_the_scheduler_cancels_are_submitted_again(make_cluster, tmp_path, undisturbed):
+    def cancel_all(dask_scheduler, client):
+        keys = list(dask_scheduler.tasks)
+        dask_scheduler.stimulus_cancel(keys=keys, client=client, force=True, reason="", msg="")
+
+    client = make_cluster(1, processes=False, protocol="tcp")
+    run = HeldRun(tmp_path).midway()
+    client.run_on_scheduler(cancel_all, client=client.id)
+    np.testing.assert_allclose(run.finish(), undisturbed, atol=1e-9)
 
 
 def test_workers_that_never_come(make_cluster):
