@@ -1,5 +1,10 @@
 """OSQP, the general solver. Each solve gets a fresh one, because a used one keeps state."""
 
+import contextlib
+import ctypes
+import signal
+import threading
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,6 +14,38 @@ from dratio._core.records import Array
 from dratio._numerics.solvers.qp import BoxQP, project
 
 _SOLVED, _INACCURATE, _OUT_OF_ITERATIONS, _INTERRUPTED = 1, 2, 7, 10
+
+
+class _CtrlC:
+    """Puts back the handler of Ctrl-C, which OSQP replaces while it solves.
+
+    OSQP saves the old handler in one global, so of two overlapping solves the second saves and
+    restores OSQP's own. The `signal` module works only in the main thread; its C functions in any.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._solves = 0
+        self._handler: int | None = None
+
+    @contextlib.contextmanager
+    def kept(self) -> Iterator[None]:
+        address, number = ctypes.c_void_p, ctypes.c_int
+        get_handler = ctypes.PYFUNCTYPE(address, number)(("PyOS_getsig", ctypes.pythonapi))
+        set_handler = ctypes.PYFUNCTYPE(address, number, address)(("PyOS_setsig", ctypes.pythonapi))
+        with self._lock:
+            if self._solves == 0:
+                self._handler = get_handler(signal.SIGINT)
+            self._solves += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._solves -= 1
+                set_handler(signal.SIGINT, self._handler)
+
+
+_ctrl_c = _CtrlC()
 
 
 def _run(
@@ -29,7 +66,8 @@ def _run(
         max_iter=max_iter or 50_000,
         verbose=False,
     )
-    result = solver.solve(raise_error=False)
+    with _ctrl_c.kept():
+        result = solver.solve(raise_error=False)
     if result.info.status_val == _INTERRUPTED:
         raise KeyboardInterrupt
     usable = 1.0 if result.info.status_val in (_SOLVED, _INACCURATE, _OUT_OF_ITERATIONS) else np.nan
