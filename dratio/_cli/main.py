@@ -1,10 +1,11 @@
 """The entry point: parse, run, and turn every expected failure into one message and a code."""
 
 import errno
+import os
 import signal
 import sys
+import threading
 from collections.abc import Sequence
-from typing import Any
 
 from dratio._cli import parser
 from dratio._core.errors import ClusterError, InputError, SolverError
@@ -12,8 +13,47 @@ from dratio._core.errors import ClusterError, InputError, SolverError
 _CODES = {InputError: 2, SolverError: 3, ClusterError: 4, OSError: 5, MemoryError: 5}
 
 
-def _interrupt(*_: Any) -> None:
-    raise KeyboardInterrupt
+class _Interrupts:
+    """Inside, Ctrl-C and SIGTERM, which a batch system sends, both end in KeyboardInterrupt.
+
+    Python raises it at whatever line is running. A `__del__` method, such as that of a Dask
+    future, drops it; and clean-up code that it cuts short may raise another error in its place.
+    """
+
+    def __enter__(self) -> None:
+        self._received: int | None = None
+        self._repeats: list[threading.Timer] = []
+        self._handlers = {}
+        self._hook = sys.unraisablehook
+        if threading.current_thread() is not threading.main_thread():
+            return
+        sys.unraisablehook = self._on_dropped
+        for number in (signal.SIGINT, signal.SIGTERM):
+            # A shell starts its background jobs with Ctrl-C ignored, and means it.
+            if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                self._handlers[number] = signal.signal(number, self._on_signal)
+
+    def _on_signal(self, number: int, _frame: object) -> None:
+        self._received = number
+        raise KeyboardInterrupt
+
+    def _on_dropped(self, dropped: "sys.UnraisableHookArgs") -> None:
+        if self._received is None:
+            self._hook(dropped)
+        elif dropped.exc_type is KeyboardInterrupt:
+            # Later, or it would be raised in this hook and dropped again.
+            repeat = threading.Timer(0.05, os.kill, [os.getpid(), self._received])
+            self._repeats.append(repeat)
+            repeat.start()
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        for repeat in self._repeats:
+            repeat.cancel()
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
+        sys.unraisablehook = self._hook
+        if self._received is not None and isinstance(error, Exception):
+            raise KeyboardInterrupt from error
 
 
 def _message(error: BaseException) -> str:
@@ -30,23 +70,19 @@ def _message(error: BaseException) -> str:
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = list(sys.argv[1:] if argv is None else argv) or ["--help"]
-    # A batch system ends a job with SIGTERM, which must clean up as Ctrl-C does.
-    previous = signal.signal(signal.SIGTERM, _interrupt)
     try:
-        args = parser.build().parse_args(argv)
-        from dratio._cli import dispatch
+        with _Interrupts():
+            args = parser.build().parse_args(argv)
+            from dratio._cli import dispatch
 
-        dispatch.execute(args)
+            dispatch.execute(args)
         return 0
     except KeyboardInterrupt:
-        code, message = 130, "Interrupted. No output was written."
+        code = 130
+        message = "Interrupted. No output was written."
     except tuple(_CODES) as error:
-        code, message = (
-            next(c for kind, c in _CODES.items() if isinstance(error, kind)),
-            _message(error),
-        )
-    finally:
-        signal.signal(signal.SIGTERM, previous)
+        code = next(number for kind, number in _CODES.items() if isinstance(error, kind))
+        message = _message(error)
     print(f"dratio: error: {message}", file=sys.stderr)
     if "--json" in argv:
         import json

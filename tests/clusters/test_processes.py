@@ -1,6 +1,7 @@
 import json
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +9,9 @@ import psutil
 import pytest
 from distributed import Security
 
-from tests.clusters.processes import completed, free_port, started, until, write_inputs
+from tests.clusters.processes import KMM_FLAGS, completed, free_port, started, until, write_inputs
 
-WEIGHTS = ("dratio", "weights", "source.npy", "target", "-o", "w.npy")
+WEIGHTS = ("dratio", "weights", "source.npy", "target", "-o", "w.npy", *KMM_FLAGS)
 
 
 @pytest.fixture(autouse=True)
@@ -105,9 +106,50 @@ def test_an_interrupt_leaves_no_worker_and_no_output(tmp_path, stop):
         client.send_signal(stop)
         err = client.communicate(timeout=60)[1]
     assert listening == {"127.0.0.1"} and len(family) > 2
-    assert client.returncode == 130 and "Traceback" not in err
+    assert client.returncode == 130 and "Traceback" not in err, err
     until(
         lambda: not any(member.is_running() and member.status() != "zombie" for member in family),
         20,
     )
     assert sorted(path.name for path in tmp_path.iterdir()) == ["saved", "source.npy", "target"]
+
+
+AWKWARD_MOMENTS = {
+    "in a finaliser": """
+class Future:
+    def __del__(self):
+        os.kill(os.getpid(), stop)
+        time.sleep(60)
+
+def execute(args):
+    Future()
+    time.sleep(60)
+""",
+    "while a zip file is written": """
+def execute(args):
+    with zipfile.ZipFile(io.BytesIO(), "w") as archive:
+        member = archive.open("part", "w")
+        os.kill(os.getpid(), stop)
+        time.sleep(60)
+""",
+}
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("moment", AWKWARD_MOMENTS)
+def test_an_interrupt_at_an_awkward_moment(moment, stop):
+    """Python drops the KeyboardInterrupt in the first, and replaces it in the second."""
+    script = f"""
+import io, os, sys, time, types, zipfile
+from dratio._cli.main import main
+stop = {int(stop)}
+{AWKWARD_MOMENTS[moment]}
+sys.modules["dratio._cli.dispatch"] = types.SimpleNamespace(execute=execute)
+sys.exit(main(["demo"]))
+"""
+    with started(sys.executable, "-c", script, stderr=subprocess.PIPE) as command:
+        err = command.communicate(timeout=50)[1]
+    assert (command.returncode, err) == (
+        130,
+        "dratio: error: Interrupted. No output was written.\n",
+    )
