@@ -134,15 +134,13 @@ def _totals(client: Client) -> np.ndarray:
 
 
 def _graph(target: da.Array) -> dict[Any, Any]:
-    from dratio._data.encoding import learn
+    from dratio._data import moments
+    from dratio._data.encoder import learn
     from dratio._data.sample import open_sample
-    from dratio._engine.graph import Graph, Pass
-    from dratio._methods import members
-    from dratio._methods.kmm import plain as plain_kmm
+    from dratio._engine.graph import Graph
 
-    graph = Graph(
-        learn([open_sample(target, "target")])[1][0], [Pass("qp", plain_kmm.on_chunk, members.fuse)]
-    )
+    (data,) = learn([open_sample(target, "target")])
+    graph = Graph(data.known.blocks, [moments.reduction(data.layout)])
     return graph.tasks(graph.shared_task(), {})[0]
 
 
@@ -189,13 +187,7 @@ def kde_rows(_: Path | None) -> None:
 
 
 def _from_files(source: Path, target: Path) -> None:
-    from dratio._io import location, readers
-
-    samples = [
-        readers.read(location.find(str(path)), side)
-        for path, side in ((source, "source"), (target, "target"))
-    ]
-    dratio.KMM().fit(samples[0], X_target=samples[1])
+    dratio.DensityRatio().fit(source, X_target=target)
 
 
 def files(folder: Path | None) -> None:

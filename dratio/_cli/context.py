@@ -6,7 +6,6 @@ import sys
 import zipfile
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,17 +13,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+import dratio
 from dratio._core.archive import atomic
 from dratio._core.errors import InputError, warn
 from dratio._core.records import Array
 from dratio._data.columns import finder, key
-from dratio._data.recode import recoded
-from dratio._data.sample import Sample, labelled
+from dratio._data.sample import Sample, labelled, open_sample
 from dratio._io import location, readers, writers
 from dratio._io.formats import format_of
 from dratio._io.location import Location
-
-_SPELLINGS = {".": "dot", ",": "comma", "dmy": "dayfirst", "mdy": "monthfirst"}
+from dratio._io.read import column_names
 
 
 def is_model(spec: str) -> bool:
@@ -60,16 +58,6 @@ class Context:
             for file in location.find(spec, "model" if is_model(spec) else None)
         ]
 
-    def stamps(self, side: str) -> list[Any]:
-        """What changes when an input does."""
-        listings = [file.fs.find(file.path, detail=True) for file in self.inputs[side]]
-        marks = "size", "mtime", "LastModified", "ETag", "updated"
-        return [
-            [path, *(str(info.get(mark)) for mark in marks)]
-            for found in listings
-            for path, info in sorted(found.items())
-        ]
-
     def destination(
         self, name: str | None, formats: Sequence[str] = (), endings: Sequence[str] = ()
     ) -> Path | None:
@@ -98,30 +86,35 @@ class Context:
     def draft(self, path: Any) -> Path:
         return self.outputs.enter_context(atomic(path))
 
-    def read(self, side: str, files: Sequence[Location] | None = None) -> Sample:
-        args, files = self.args, files or self.inputs[side]
-        if args.variable and not any(
-            f.kind in ("npz", "zarr", "netcdf") for fs in self.inputs.values() for f in fs
-        ):
+    def read(self, side: str, path: str) -> Sample:
+        args = self.args
+        kinds = {file.kind for files in self.inputs.values() for file in files}
+        if args.variable and not kinds & {"npz", "zarr", "netcdf"}:
             raise InputError(
                 "--variable applies only to .npz, Zarr and NetCDF files. Use --columns for a table."
             )
-        if files[0].kind == "model":
-            raise InputError(f"{files[0].name} is a saved model, and the {side} must be data.")
-        sample = readers.read(files, side, args.variable)
-        flags = "columns", "exclude", "id", "categorical"
-        only, left_out, ids, coded = (names(getattr(args, flag, None), sample) for flag in flags)
-        if both := set(map(key, only)) & set(map(key, ids)):
+        if is_model(path):
+            raise InputError(f"{path} is a saved model, and the {side} must be data.")
+        ids = getattr(args, "id", None) or []
+        sample = dratio.read(
+            path,
+            columns=getattr(args, "columns", None),
+            exclude=[*(getattr(args, "exclude", None) or ()), *ids],
+            categorical=getattr(args, "categorical", None),
+            missing=args.missing,
+            decimal=args.decimal,
+            dates=args.dates,
+            variable=args.variable,
+        )
+        if both := set(map(key, sample.only or ())) & set(map(key, column_names(ids, sample))):
             raise InputError(
                 f"{min(both)!r} is in both --columns and --id. Name it in one of them."
             )
-        sample = recoded(sample, coded, args.missing or ())
-        spellings = tuple(_SPELLINGS[stated] for stated in (args.decimal, args.dates) if stated)
-        return replace(sample, only=only or None, without=left_out + ids, spellings=spellings)
+        return open_sample(sample, side)
 
     def kept_columns(self, sample: Sample, path: Any) -> list[int] | None:
         """The positions of the `--id` columns, checked before the work."""
-        ids = names(self.args.id, sample)
+        ids = column_names(self.args.id, sample)
         if ids and format_of(path.name) == "npy":
             raise InputError(
                 f"{path} cannot hold the --id columns. Write .csv or .parquet, or use --exclude."
@@ -148,17 +141,6 @@ class Context:
                 pd.concat(frame.iloc[:, kept] for frame in readers.frames(sample))
             )
         writers.write_array(self.draft(path), labelled(values, index, name, attributes))
-
-
-def names(given: Sequence[str] | None, sample: Sample) -> tuple[str, ...]:
-    """Names may be given apart or with commas between, and may hold a comma themselves."""
-    own = set(map(key, sample.names or ()))
-    return tuple(
-        part
-        for text in given or ()
-        for part in ([text] if key(text) in own else text.split(","))
-        if part
-    )
 
 
 def _beside(

@@ -1,27 +1,17 @@
 """`dratio kde` and `dratio compare`."""
 
-import warnings
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from dratio import SparseKDE, load, pairwise_kl, plot_mds
 from dratio._cli.context import Context
-from dratio._core.arrays import dense
-from dratio._core.errors import InputError, OverlapWarning
-from dratio._core.records import Block
-from dratio._data.encoding import learn
-from dratio._engine.threads import single_blas
+from dratio._core.errors import InputError
 from dratio._estimators import options
-from dratio._estimators.compare import pairwise_kl, plot_mds
-from dratio._estimators.problem import Side
-from dratio._estimators.sparse_kde import SparseKDE
-from dratio._estimators.stored import load
 from dratio._io import writers
 from dratio._io.formats import format_of
-from dratio._methods.kde.blocks import rule_of_thumb
 
 
 class Kde:
@@ -43,19 +33,19 @@ class Kde:
             )
         self.model = SparseKDE(**context.settings())
         self.model._check()
-        self.target = context.read("data")
+        self.target = context.read("data", args.data)
 
     def run(self) -> tuple[str, dict[str, Any]]:
         self.context.say(f"Condensing {self.context.args.data} ...")
         model: Any = self.model.fit(self.target, sample_weight=self.context.args.weight)
-        draft, features = self.context.draft(self.output), model._kept("encoding").features()
+        draft, features = self.context.draft(self.output), model._fitted().encoding.features()
         if self.as_table:
             table = pd.DataFrame(np.column_stack([model.centers_, model.weights_]))
             last = "kernel_weight" if "weight" in features else "weight"
             writers.write_table(draft, lambda: [table.set_axis([*features, last], axis=1)])
         else:
             model.save(draft)
-        rows = model._kept("survey").rows
+        rows = model._fitted().data.moments.rows
         text = (
             f"{model.n_components_} kernels stand for {rows:,} rows. Against the full estimate, "
             "the "
@@ -70,17 +60,8 @@ class Kde:
             "kl": model.kl_,
             "columns": features,
             "bandwidth": bandwidth,
+            "notes": model.notes_,
         }
-
-
-@dataclass(frozen=True)
-class _Arcsinh:
-    before: Any
-    cofactor: float
-
-    def __call__(self, block: Block) -> Block:
-        block = self.before(block)
-        return replace(block, rows=np.arcsinh(dense(block.rows) / self.cofactor))
 
 
 class Compare:
@@ -106,27 +87,13 @@ class Compare:
             )
 
     def _fitted(self) -> list[SparseKDE]:
-        """All samples share an encoding and a bandwidth, or KL would measure those."""
-        # Levels that only some samples have are a difference to measure here, and no fault.
-        with warnings.catch_warnings(action="ignore", category=OverlapWarning):
-            encoding, all_blocks = learn(
-                [self.context.read("sample", [file]) for file in self.files]
+        samples = [
+            self.context.read(
+                "sample", file.name if file.local else file.fs.unstrip_protocol(file.path)
             )
-        if cofactor := self.context.args.arcsinh:
-            all_blocks = [
-                replace(blocks, convert=_Arcsinh(blocks.convert, cofactor)) for blocks in all_blocks
-            ]
-        sides = [
-            Side(blocks, encoding.width, False, options.seed(self.template.random_state))
-            for blocks in all_blocks
+            for file in self.files
         ]
-        settings = self.template.get_params()
-        with single_blas():
-            if isinstance(rule := settings["bandwidth"], str):
-                settings["bandwidth"] = np.mean(
-                    [rule_of_thumb(rule, side.survey()) for side in sides], axis=0
-                )
-            return [SparseKDE(**settings)._fit_side(encoding, side) for side in sides]
+        return self.template.fit_each(samples, arcsinh=self.context.args.arcsinh)
 
     def run(self) -> tuple[str, dict[str, Any]]:
         self.context.say(f"Comparing {len(self.files)} samples ...")

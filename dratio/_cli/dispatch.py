@@ -7,40 +7,27 @@ import os
 import sys
 import warnings
 from argparse import Namespace
-from pathlib import Path
 from typing import Any
 
 import dask
 
 import dratio
-from dratio._cli import demo, density_commands, dry_run, job_file, ratio_commands
+from dratio._cli import job_file
 from dratio._cli.context import Context
 from dratio._cli.parser import CLUSTER_FLAGS
 from dratio._clusters.connect import connected
 from dratio._clusters.spec import ClusterSpec, cluster_spec
 from dratio._core.errors import DratioWarning
-from dratio._engine.checkpoint import checkpointing
+from dratio._core.registry import resolve
 
-_COMMANDS: dict[str, Any] = {
-    "demo": demo.Demo,
-    "weights": ratio_commands.Weights,
-    "predict": ratio_commands.Predict,
-    "kde": density_commands.Kde,
-    "compare": density_commands.Compare,
-}
-_NOT_THE_JOB = {
-    *CLUSTER_FLAGS,
-    "cluster",
-    "json",
-    "quiet",
-    "checkpoint",
-    "dry_run",
-    "output",
-    "report",
-    "model",
-    "source",
-    "target",
-    "data",
+_COMMANDS = {
+    "demo": "dratio._cli.demo:Demo",
+    "weights": "dratio._cli.weights:Weights",
+    "predict": "dratio._cli.predict:Predict",
+    "kde": "dratio._cli.density_commands:Kde",
+    "compare": "dratio._cli.density_commands:Compare",
+    "estimate": "dratio._cli.answers:Estimate",
+    "effect": "dratio._cli.answers:Effect",
 }
 
 
@@ -65,21 +52,15 @@ def _cluster(args: Namespace) -> ClusterSpec:
     return cluster_spec(settings or ({"workers": 2} if args.command == "demo" else {}))
 
 
-def _identity(context: Context) -> dict[str, Any]:
-    settings = {
-        k.removeprefix("set_"): v for k, v in vars(context.args).items() if k not in _NOT_THE_JOB
-    }
-    stamps = {f"the {side} files": context.stamps(side) for side in context.inputs}
-    return {"the version of dratio": dratio.__version__, **settings, **stamps}
-
-
 def _run(args: Namespace, context: Context) -> tuple[str, dict[str, Any]]:
-    spec, command = _cluster(args), _COMMANDS[args.command](context)
+    spec, command = _cluster(args), resolve(_COMMANDS[args.command])(context)
     if getattr(args, "dry_run", False):
+        from dratio._cli import dry_run  # It imports distributed, which is slow.
+
         return dry_run.describe(command, spec)
     with contextlib.ExitStack() as stack:
         saved = (
-            stack.enter_context(checkpointing(Path(args.checkpoint), _identity(context)))
+            stack.enter_context(dratio.checkpoint(args.checkpoint))
             if getattr(args, "checkpoint", None)
             else None
         )

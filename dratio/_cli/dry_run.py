@@ -14,7 +14,14 @@ from dratio._data.sample import Sample
 from dratio._engine.graph import task_count
 from dratio._engine.remote import IDLE_WORKER_BYTES
 from dratio._engine.run import counted
-from dratio._estimators import kmm_fit
+from dratio._estimators.base import RatioEstimator
+from dratio._methods.kde import fitting
+
+
+def _shared_bytes(model: object, first: Sample) -> int:
+    if not isinstance(model, RatioEstimator):
+        return fitting.WORKER_BYTES
+    return model._learner().worker_bytes(counted(first.blocks).rows or 0, first.width)
 
 
 def describe(command: Any, spec: ClusterSpec) -> tuple[str, dict[str, Any]]:
@@ -28,9 +35,7 @@ def describe(command: Any, spec: ClusterSpec) -> tuple[str, dict[str, Any]]:
     if all(sample.table for sample in samples):
         with warnings.catch_warnings(action="ignore"):
             shared_names(samples)
-    shared = kmm_fit.HELD_BYTES
-    if hasattr(command.model, "paper") and command.model.penalty is None:
-        shared = kmm_fit.dense_bytes(counted(samples[0].blocks).rows or 0)
+    shared = _shared_bytes(command.model, samples[0])
     memory = IDLE_WORKER_BYTES + shared + 2 * max(sample.blocks.chunk_bytes for sample in samples)
     tasks = {
         s.side: {

@@ -1,19 +1,13 @@
 """The command line's grammar. It imports nothing heavy, so that help is quick."""
 
 import argparse
-from typing import Any, NoReturn
+from typing import NoReturn, TypeAlias
 
 from dratio import __version__
+from dratio._cli import reading_flags
 from dratio._core.errors import InputError
+from dratio._core.registry import METHODS
 
-METHODS = {
-    "kmm": "KMM",
-    "ensemble-kmm": "EnsembleKMM",
-    "ulsif": "ULSIF",
-    "kliep": "KLIEP",
-    "classifier": "ClassifierRatio",
-    "kde-ratio": "KDERatio",
-}
 CLUSTER_FLAGS = ("scheduler", "scheduler_file", "tls_ca_file", "tls_cert", "tls_key", "workers")
 
 _EXIT_CODES = """exit codes:
@@ -23,14 +17,21 @@ _DATA = "a file, folder, quoted glob or URL"
 _TABLE_OUT = ".csv, .tsv, .parquet, .npy, .zarr or .nc"
 
 
+_Commands: TypeAlias = "argparse._SubParsersAction[_Parser]"
+
+
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See '{self.prog} --help'.")
 
 
-def _setting(text: str) -> Any:
+def _numbers(text: str) -> list[float]:
+    return [float(part) for part in text.split(",")]
+
+
+def _setting(text: str) -> object:
     """A number, a list of numbers, None or a word. The estimator says which it allows."""
-    for kind in (int, float, lambda numbers: [float(part) for part in numbers.split(",")]):
+    for kind in (int, float, _numbers):
         try:
             return kind(text)
         except ValueError:
@@ -38,7 +39,7 @@ def _setting(text: str) -> Any:
     return None if text.lower() == "none" else text
 
 
-def _command(commands: Any, name: str, summary: str, example: str) -> argparse.ArgumentParser:
+def _command(commands: _Commands, name: str, summary: str, example: str) -> argparse.ArgumentParser:
     return commands.add_parser(
         name,
         help=summary,
@@ -49,7 +50,7 @@ def _command(commands: Any, name: str, summary: str, example: str) -> argparse.A
     )
 
 
-def _settings(parser: argparse.ArgumentParser, flags: dict[str, str]) -> Any:
+def _settings(parser: argparse.ArgumentParser, flags: dict[str, str]) -> argparse._ArgumentGroup:
     """Estimator settings. One that is not given is absent, and the estimator's default holds."""
     group = parser.add_argument_group("method")
     for flag, text in (flags | {"seed": "the random seed (default 0)"}).items():
@@ -64,45 +65,6 @@ def _settings(parser: argparse.ArgumentParser, flags: dict[str, str]) -> Any:
             metavar="X",
             help=text,
         )
-    return group
-
-
-def _reading(parser: argparse.ArgumentParser, choose: bool = True) -> Any:
-    group = parser.add_argument_group("reading")
-    if choose:
-        either = group.add_mutually_exclusive_group()
-        either.add_argument(
-            "--columns", action="extend", nargs="+", metavar="NAME", help="use only these columns"
-        )
-        either.add_argument(
-            "--exclude", action="extend", nargs="+", metavar="NAME", help="leave these columns out"
-        )
-        group.add_argument(
-            "--categorical",
-            action="extend",
-            nargs="+",
-            metavar="NAME",
-            help="read these columns of codes as categories",
-        )
-    group.add_argument(
-        "--missing",
-        action="extend",
-        nargs="+",
-        metavar="VALUE",
-        help="more values that mean missing, such as -99",
-    )
-    group.add_argument(
-        "--decimal",
-        choices=[".", ","],
-        metavar="MARK",
-        help="'.' or ',', where a file is ambiguous",
-    )
-    group.add_argument(
-        "--dates", choices=["dmy", "mdy"], help="the order of dates, where a file is ambiguous"
-    )
-    group.add_argument(
-        "--variable", metavar="NAME", help="the array to take from .npz, Zarr or NetCDF"
-    )
     return group
 
 
@@ -136,7 +98,7 @@ def _running(parser: argparse.ArgumentParser, long: bool = False) -> None:
         )
 
 
-def _weights(commands: Any) -> None:
+def _weights(commands: _Commands) -> None:
     example = (
         "dratio weights respondents.csv 'population/*.parquet' -o weights.csv --report report.html"
     )
@@ -150,7 +112,7 @@ def _weights(commands: Any) -> None:
     )
     parser.add_argument("--report", metavar="FILE", help="also write an HTML report")
     parser.add_argument("--model", metavar="FILE", help="also save the model, for 'dratio predict'")
-    reading = _reading(parser)
+    reading = reading_flags.add(parser)
     reading.add_argument(
         "--id",
         action="extend",
@@ -195,7 +157,7 @@ def _weights(commands: Any) -> None:
     _running(parser, long=True)
 
 
-def _densities(commands: Any) -> None:
+def _densities(commands: _Commands) -> None:
     size = {
         "components": "the most kernels (default 200)",
         "bandwidth": "scott, silverman, cv, a number, or one a column",
@@ -214,7 +176,9 @@ def _densities(commands: Any) -> None:
         metavar="OUT",
         help="the model; or .csv, .tsv or .parquet for its centres",
     )
-    _reading(parser).add_argument("--weight", metavar="NAME", help="the column of design weights")
+    reading_flags.add(parser).add_argument(
+        "--weight", metavar="NAME", help="the column of design weights"
+    )
     poster = {
         "method": "auto, or the poster's ise or kfs",
         "penalty": "l1, l2 or l0, for ise and kfs",
@@ -243,7 +207,7 @@ def _densities(commands: Any) -> None:
     )
     parser.add_argument("-o", "--output", metavar="OUT", help="the matrix: .csv, .tsv or .parquet")
     parser.add_argument("--plot", metavar="FILE", help="a map of the samples: .png, .svg or .pdf")
-    _reading(parser).add_argument(
+    reading_flags.add(parser).add_argument(
         "--arcsinh", type=float, metavar="C", help="take arcsinh(x / C) first, as in cytometry"
     )
     _settings(parser, size)
@@ -278,7 +242,7 @@ def build() -> argparse.ArgumentParser:
     predict.add_argument("model", help="from 'dratio weights --model' or 'dratio kde'")
     predict.add_argument("data", help=_DATA)
     predict.add_argument("-o", "--output", required=True, metavar="OUT", help=_TABLE_OUT)
-    _reading(predict, choose=False).add_argument(
+    reading_flags.add(predict, choose=False).add_argument(
         "--id",
         action="extend",
         nargs="+",

@@ -1,4 +1,7 @@
-"""Trees of records and arrays as a zip of JSON and `.npy` files. Reading one runs no code."""
+"""Trees of objects and arrays as a zip of JSON and `.npy` files. Reading one runs no code.
+
+The caller says how an object becomes a name and fields, and how those become an object again.
+"""
 
 import contextlib
 import json
@@ -8,17 +11,23 @@ import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
-from dratio._core.records import RECORDS, Array
+from dratio._core.records import Array
 
 DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError)
 """What reading a damaged archive can raise."""
+
+Fields: TypeAlias = dict[str, Any]
+"""An object's fields, as a file gives them."""
+Split: TypeAlias = Callable[[object], tuple[str, Mapping[str, object]]]
+"""Gives an object's name and fields, or raises TypeError."""
+Build: TypeAlias = Callable[[str, Fields], object]
 
 
 @contextlib.contextmanager
@@ -34,7 +43,12 @@ def atomic(path: Path) -> Iterator[Path]:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def encode(value: Any, arrays: list[Array]) -> Any:
+def encode(value: object, split: Split, arrays: list[Array]) -> object:
+    """The value as JSON data. Its arrays are added to `arrays`."""
+
+    def each(items: object) -> object:
+        return encode(items, split, arrays)
+
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, float) and not math.isfinite(value):
@@ -45,22 +59,21 @@ def encode(value: Any, arrays: list[Array]) -> Any:
         arrays.append(value)
         return {"array": len(arrays) - 1}
     if isinstance(value, list):
-        return [encode(item, arrays) for item in value]
+        return [each(item) for item in value]
     if isinstance(value, np.ndarray | tuple):
-        return {"tuple" if isinstance(value, tuple) else "objects": encode(list(value), arrays)}
+        return {"tuple" if isinstance(value, tuple) else "objects": each(list(value))}
     if sparse.issparse(value):
-        return {"csr": encode([value.data, value.indices, value.indptr, value.shape], arrays)}
+        rows = sparse.csr_array(value)
+        return {"csr": each([rows.data, rows.indices, rows.indptr, rows.shape])}
     if isinstance(value, dict):
-        return {"dict": encode([list(pair) for pair in value.items()], arrays)}
-    if RECORDS.get(name := type(value).__name__) is type(value):
-        fields = {field: encode(item, arrays) for field, item in vars(value).items()}
-        return {"record": [name, fields]}
-    raise TypeError(f"a {type(value).__name__} is not plain data")
+        return {"dict": each([list(pair) for pair in value.items()])}
+    name, fields = split(value)
+    return {"record": [name, {field: each(item) for field, item in fields.items()}]}
 
 
-def _decode(value: Any, archive: zipfile.ZipFile) -> Any:
+def _decode(value: object, build: Build, archive: zipfile.ZipFile) -> Any:
     if isinstance(value, list):
-        return [_decode(item, archive) for item in value]
+        return [_decode(item, build, archive) for item in value]
     if not isinstance(value, dict):
         return value
     ((kind, body),) = value.items()
@@ -70,21 +83,23 @@ def _decode(value: Any, archive: zipfile.ZipFile) -> Any:
             stream.read()  # The checksum is verified at the end of the stream.
             return array
     if kind == "record":
-        return RECORDS[body[0]](**{name: _decode(v, archive) for name, v in body[1].items()})
-    items = _decode(body, archive)
+        name, fields = body
+        return build(name, {k: _decode(item, build, archive) for k, item in fields.items()})
+    items = _decode(body, build, archive)
     if kind == "csr":
         matrix = sparse.csr_array(tuple(items[:3]), shape=items[3])
         matrix.check_format()
         return matrix
     if kind == "objects":
         return np.fromiter(items, object, len(items))
-    builders: dict[str, Any] = {"float": float, "tuple": tuple, "dict": dict}
-    return builders[kind](items)
+    return {"float": float, "tuple": tuple, "dict": dict}[kind](items)
 
 
-def write(path: Path, header: dict[str, Any], value: Any, compress: bool = False) -> None:
+def write(
+    path: Path, header: Mapping[str, object], value: object, split: Split, compress: bool = False
+) -> None:
     arrays: list[Array] = []
-    body = json.dumps(encode(value, arrays))
+    body = json.dumps(encode(value, split, arrays))
     method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
     with atomic(path) as draft, zipfile.ZipFile(draft, "w", method, compresslevel=1) as archive:
         archive.writestr("header.json", json.dumps(header))
@@ -94,11 +109,11 @@ def write(path: Path, header: dict[str, Any], value: Any, compress: bool = False
                 np.lib.format.write_array(stream, array, allow_pickle=False)
 
 
-def read_header(path: Path) -> dict[str, Any]:
+def read_header(path: Path) -> Fields:
     with zipfile.ZipFile(path) as archive:
         return dict(json.loads(archive.read("header.json")))
 
 
-def read(path: Path) -> Any:
+def read(path: Path, build: Build) -> Any:
     with zipfile.ZipFile(path) as archive:
-        return _decode(json.loads(archive.read("body.json")), archive)
+        return _decode(json.loads(archive.read("body.json")), build, archive)

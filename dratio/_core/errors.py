@@ -1,7 +1,10 @@
 """The exceptions and warnings that dratio raises."""
 
+import contextlib
+import contextvars
 import os
 import warnings
+from collections.abc import Iterator
 
 
 class InputError(ValueError):
@@ -24,10 +27,34 @@ class OverlapWarning(DratioWarning):
     """Part of the target lies where the source has no rows, so no weights can represent it."""
 
 
+_NOTES: contextvars.ContextVar[tuple[list[str], ...]] = contextvars.ContextVar(
+    "dratio_notes", default=()
+)
+
+
+@contextlib.contextmanager
+def collected_notes() -> Iterator[list[str]]:
+    """Yield a list that gains each note and warning given inside, once."""
+    notes: list[str] = []
+    token = _NOTES.set((*_NOTES.get(), notes))
+    try:
+        yield notes
+    finally:
+        _NOTES.reset(token)
+
+
+def note(message: str) -> None:
+    """Record, for the result's notes, something that needs no warning."""
+    for notes in _NOTES.get():
+        if message not in notes:
+            notes.append(message)
+
+
 def warn(message: str, category: type[DratioWarning] = DratioWarning) -> None:
-    """Warn at the line of the first caller outside this package."""
+    """Warn at the line of the first caller outside this package, and note it."""
     import inspect  # Slow to import, and `dratio --help` loads this module.
 
+    note(message)
     package = os.path.dirname(os.path.dirname(__file__)) + os.sep
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_code.co_filename.startswith(package):

@@ -1,16 +1,13 @@
 """Seeded choices of rows that depend on a row's number, and so not on the chunking."""
 
-from typing import Any
-
 import numpy as np
-from scipy import sparse
 
 from dratio._core.jit import jit
 from dratio._core.records import Array, Block, Matrix
 
 
 @jit()
-def _mix(z: Any) -> Any:
+def _mix(z: np.uint64) -> np.uint64:
     """The SplitMix64 mixer."""
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -29,6 +26,8 @@ def uniforms(numbers: Array, seed: int) -> Array:
 
 
 def row_numbers(block: Block) -> Array:
+    if block.numbers is not None:
+        return block.numbers
     return np.arange(block.offset, block.offset + block.size)
 
 
@@ -40,14 +39,14 @@ def assign(numbers: Array, groups: int, seed: int) -> Array:
 
 def fingerprints(rows: Matrix) -> Array:
     """A 64-bit hash of each row's values, the same whether the rows are sparse or dense."""
-    if not sparse.issparse(rows):
+    if isinstance(rows, np.ndarray):
         return _hash_dense(np.add(rows, 0.0, order="C").view(np.uint64))  # -0.0 + 0.0 is 0.0.
     terms = _hash_cells((rows.data + 0.0).view(np.uint64), rows.indices.astype(np.int64))
     return np.diff(np.append(np.uint64(0), np.cumsum(terms))[rows.indptr])
 
 
 @jit()
-def _hash_cell(bits: Any, column: int) -> Any:
+def _hash_cell(bits: np.uint64, column: int) -> np.uint64:
     return _mix(_mix(bits) * np.uint64(2 * column + 1))  # A zero gives 0.
 
 

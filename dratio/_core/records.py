@@ -2,48 +2,47 @@
 
 import dataclasses
 import sys
-from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias, TypeVar, dataclass_transform
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 Array: TypeAlias = NDArray[Any]
-Matrix: TypeAlias = Any
-"""Two-dimensional float64 rows: a NumPy array or a SciPy CSR array."""
-
-Map: TypeAlias = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
-"""The built-in `map`, or a parallel one."""
+Matrix: TypeAlias = Array | sparse.csr_array
+"""Two-dimensional float64 rows."""
 
 T = TypeVar("T")
 
-RECORDS: dict[str, type] = {}
-"""Every record class by name: all that an archive may construct."""
 
-
-def _size(value: Any) -> int:
+def _size(value: object) -> int:
     if isinstance(value, np.ndarray):
         return value.nbytes
-    if hasattr(value, "indptr"):
+    if isinstance(value, sparse.csr_array):
         return value.data.nbytes + value.indices.nbytes + value.indptr.nbytes
     if isinstance(value, tuple | list):
         return sum(map(_size, value))
     return sys.getsizeof(value)
 
 
+def _record_size(self: object) -> int:
+    return 64 + sum(map(_size, vars(self).values()))
+
+
 @dataclass_transform(frozen_default=True)
 def record(cls: type[T]) -> type[T]:
     """Make a frozen dataclass whose arrays count towards the size that Dask sees."""
-    made: Any = dataclasses.dataclass(frozen=True, eq=False)(cls)
-    made.__sizeof__ = lambda self: 64 + sum(map(_size, vars(self).values()))
-    if RECORDS.setdefault(cls.__name__, made).__module__ != cls.__module__:
-        raise TypeError(f"two records are named {cls.__name__}")
-    return made
+    cls.__sizeof__ = _record_size  # type: ignore[method-assign]
+    return dataclasses.dataclass(frozen=True, eq=False)(cls)
+
+
+def is_record(cls: object) -> bool:
+    return isinstance(cls, type) and vars(cls).get("__sizeof__") is _record_size
 
 
 @record
 class Block:
-    """One chunk of a sample, checked and numeric."""
+    """One chunk of a sample, or some rows drawn from it."""
 
     rows: Matrix
     weights: Array | None = None
@@ -51,7 +50,9 @@ class Block:
     index: int = 0
     """The chunk's number."""
     offset: int = 0
-    """A number for the first row, such that the rows of all chunks have distinct numbers."""
+    """A number for a chunk's first row, such that the rows of all chunks have distinct numbers."""
+    numbers: Array | None = None
+    """Each row's number, if the rows were drawn and so do not follow one another."""
 
     @property
     def size(self) -> int:
@@ -70,4 +71,12 @@ class Block:
 
     def take(self, which: Array | slice) -> "Block":
         weights = None if self.weights is None else self.weights[which]
-        return Block(self.rows[which], weights, self.index, self.offset)
+        numbers = None if self.numbers is None else self.numbers[which]
+        return Block(self.rows[which], weights, self.index, self.offset, numbers)
+
+    def head(self, count: int | None) -> "Block":
+        """The first rows. Those of a random sample are a random sample too."""
+        return self if count is None or count >= self.size else self.take(slice(count))
+
+    def with_rows(self, rows: Matrix) -> "Block":
+        return dataclasses.replace(self, rows=rows)

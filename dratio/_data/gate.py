@@ -35,6 +35,8 @@ class Gate:
     files: Sequence[str] = ()
     sizes: Sequence[int] = ()
     """For a table, whose rows are found by their number in the file."""
+    gaps: Array | None = None
+    """For a table, the columns in which NaN marks a gap."""
 
     def place(self, block: Block, row: int | None = None) -> str:
         if self.files and self.sizes and row is not None:
@@ -66,12 +68,14 @@ class Gate:
             ) from error
 
     def _require_finite(self, block: Block, rows: Matrix) -> None:
-        values = rows.data if sparse.issparse(rows) else rows.reshape(-1)
+        if self.gaps is not None and self.gaps.any():
+            rows = np.where(np.isnan(rows) & self.gaps, 0.0, rows)
+        values = rows.reshape(-1) if isinstance(rows, np.ndarray) else rows.data
         with np.errstate(all="ignore"):
             if values @ values < _LARGEST**2 or (good := np.abs(values) < _LARGEST).all():
                 return
         first = int(good.argmin())
-        if sparse.issparse(rows):
+        if not isinstance(rows, np.ndarray):
             row, column = int(np.searchsorted(rows.indptr, first, "right")) - 1, rows.indices[first]
         else:
             row, column = divmod(first, rows.shape[1])

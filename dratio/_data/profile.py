@@ -15,7 +15,8 @@ from dratio._data import text
 from dratio._data.gate import row_in_file
 from dratio._data.sample import Sample
 from dratio._engine.blocks import Blocks
-from dratio._engine.graph import Pass
+from dratio._engine.reduction import Reduction, unchanged
+from dratio._engine.reduction import given as shared_value
 from dratio._engine.run import run
 
 MAX_LEVELS = 1000
@@ -143,7 +144,7 @@ class TableProfile:
 
 def _on_block(shared: tuple[tuple[int, ...], tuple[str, ...]], block: Block) -> TableProfile:
     positions, files = shared
-    columns = tuple(_profile(block.rows.iloc[:, i], block.index) for i in positions)
+    columns = tuple(_profile(pd.DataFrame(block.rows).iloc[:, i], block.index) for i in positions)
     return TableProfile({block.index: block.size}, {files[block.index] if files else "": columns})
 
 
@@ -158,9 +159,15 @@ class Profiled:
     """A table with its chunks counted and some of its columns profiled."""
 
     def __init__(self, sample: Sample, positions: list[int]) -> None:
-        step = Pass("profile", _on_block, _merge, (tuple(positions), tuple(sample.files)))
+        step = Reduction(
+            "profile",
+            shared_value((tuple(positions), tuple(sample.files))),
+            _on_block,
+            _merge,
+            unchanged,
+        )
         raw = Blocks(sample.side, sample.blocks.chunks, convert=sample.blocks.convert)
-        found = run(raw, step, light=True)[0] or TableProfile({}, {})
+        found = run(raw, step, light=True) or TableProfile({}, {})
         self.sizes = [found.sizes.get(i, 0) for i in range(len(raw))]
         self.sample = replace(sample, blocks=replace(sample.blocks, sizes=self.sizes))
         self._files = {f: dict(zip(positions, p, strict=True)) for f, p in found.files.items()}

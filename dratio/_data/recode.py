@@ -21,7 +21,7 @@ class _Recode:
     missing: Sequence[str]
 
     def __call__(self, block: Block) -> Block:
-        frame = block.rows.copy(deep=False)
+        frame = pd.DataFrame(block.rows).copy(deep=False)
         for i in range(frame.shape[1]) if self.missing else ():
             coded = np.asarray(pc.is_in(as_text(frame.iloc[:, i], [""]), pa.array(self.missing)))
             if coded.any():

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import dask.array as da
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from dask.base import is_dask_collection
+from dask.tokenize import tokenize
 from scipy import sparse
 
 from dratio._core.arrays import spans
@@ -38,6 +40,10 @@ class Sample:
     only: tuple[str, ...] | None = None
     """The columns that the user asked for."""
     without: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    """What was skipped or merged in opening it."""
+    stamp: Callable[[], object] | None = None
+    """Gives plain data that changes when the sample does, for a checkpoint."""
 
     @property
     def side(self) -> str:
@@ -163,9 +169,12 @@ def dataset_frame(data: xr.Dataset, side: str) -> Any:
 
 def open_sample(data: Any, side: str, features: str | None = None) -> Sample:
     """`features` names the dimension of a DataArray that holds its features."""
-    data = unwrap(data)
     if isinstance(data, Sample):
-        return data
+        return replace(data, blocks=replace(data.blocks, side=side))
+    return replace(_open(unwrap(data), side, features), stamp=partial(tokenize, data))
+
+
+def _open(data: Any, side: str, features: str | None) -> Sample:
     if isinstance(data, xr.DataArray):
         return _data_array(data, side, features)
     if isinstance(data, xr.Dataset):

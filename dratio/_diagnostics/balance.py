@@ -13,7 +13,7 @@ from dratio._numerics.solvers import dual
 
 def mean_differences(evidence: Evidence) -> tuple[Array, Array]:
     """Source less target, over the root of the two unweighted variances' mean."""
-    source, target = evidence.source, evidence.target
+    source, target = evidence.source.moments, evidence.target.moments
     rounding = 1e-12 * np.maximum(np.abs(source.mean), np.abs(target.mean)) + 1e-300
     spread = np.sqrt((source.variance + target.variance) / 2)
     spread = np.where(
@@ -26,20 +26,27 @@ def mean_differences(evidence: Evidence) -> tuple[Array, Array]:
 
 def variance_ratios(evidence: Evidence) -> tuple[Array, Array]:
     """Source over target. NaN where the target does not vary."""
-    target = np.where(evidence.target.variance > 0, evidence.target.variance, np.nan)
-    return evidence.source.variance / target, evidence.weighted_variance / target
+    target = np.where(
+        evidence.target.moments.variance > 0, evidence.target.moments.variance, np.nan
+    )
+    return evidence.source.moments.variance / target, evidence.weighted_variance / target
 
 
 class Discrepancy:
     """The MMD between the target and the source under any weights, from the two samples."""
 
     def __init__(self, evidence: Evidence, kernel: Kernel) -> None:
-        self.source, target = evidence.source.sample(CHECK_ROWS), evidence.target.sample(CHECK_ROWS)
+        self.source, target = (
+            evidence.source.features(CHECK_ROWS),
+            evidence.target.features(CHECK_ROWS),
+        )
         self._basis = kernel.at(self.source.rows)
-        self._kept = self.source.size / np.count_nonzero(evidence.weights)
+        self._kept = self.source.size / evidence.source.moments.used_rows
         self._cross = self._basis.sums(target.rows, target.shares())
         own = target.shares() @ kernel.at(target.rows).sums(target.rows, target.shares())
-        self._target = _whole(float(own), target.shares(), target.size / evidence.target.rows)
+        self._target = _whole(
+            float(own), target.shares(), target.size / evidence.target.moments.rows
+        )
 
     def __call__(self, shares: Array) -> float:
         own = _whole(float(shares @ self._basis.sums(self.source.rows, shares)), shares, self._kept)
@@ -59,7 +66,7 @@ def frontier(evidence: Evidence) -> tuple[Array, Array]:
     kernel = evidence.kernel()
     discrepancy = Discrepancy(evidence, kernel)
     source: Block = discrepancy.source
-    target = evidence.target.sample(CHECK_ROWS)
+    target = evidence.target.features(CHECK_ROWS)
     features = lowrank.random_pivots(kernel, source.rows, 300, np.random.default_rng(0))
     link, values, points = dual.Link("entropy", 1000.0), features.of(source.rows), []
     for x in penalised.path(features, link, 10 ** np.arange(1, -5.1, -0.25), source, target):

@@ -1,6 +1,6 @@
 """The checks that every fit gets, as one labelled dataset."""
 
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 import xarray as xr
@@ -12,10 +12,11 @@ from dratio._data.columns import listed
 from dratio._data.encoding import Encoding
 from dratio._diagnostics import balance, overlap
 from dratio._diagnostics.evidence import Evidence
+from dratio._methods.learner import Variable
 
 
 def build(
-    evidence: Evidence, encoding: Encoding, ratio: Array, cap: float, extra: dict[str, Any]
+    evidence: Evidence, encoding: Encoding, ratio: Array, cap: float, extra: Mapping[str, Variable]
 ) -> xr.Dataset:
     """`extra` holds the estimator's own variables, in the form that `xarray.Dataset` takes."""
     weights, kernel = evidence.weights, evidence.kernel()
@@ -26,7 +27,7 @@ def build(
     origins = encoding.origins()
     variables = {
         "n_source": len(weights),
-        "n_target": evidence.target.rows,
+        "n_target": evidence.target.moments.rows,
         "ess": size,
         "ess_share": size / len(weights),
         "design_effect": len(weights) / size,
@@ -35,9 +36,9 @@ def build(
         "share_at_cap": float((ratio >= cap * (1 - 1e-8)).mean()),
         "mmd_before": discrepancy(discrepancy.source.shares()),
         "mmd_after": discrepancy(evidence.weighted_sample(discrepancy.source.size).shares()),
-        "mean_before": ("feature", evidence.source.mean),
+        "mean_before": ("feature", evidence.source.moments.mean),
         "mean_after": ("feature", evidence.weighted_mean),
-        "mean_target": ("feature", evidence.target.mean),
+        "mean_target": ("feature", evidence.target.moments.mean),
         "smd_before": ("feature", differences[0]),
         "smd_after": ("feature", differences[1]),
         "variance_ratio_before": ("feature", ratios[0]),
@@ -53,7 +54,7 @@ def build(
             list(dict.fromkeys(origins[i] for i in cover.responsible)), object
         ),
     }
-    return xr.Dataset(variables | extra, coordinates)
+    return xr.Dataset({**variables, **extra}, coordinates)
 
 
 def overlap_message(diagnostics: xr.Dataset) -> str | None:

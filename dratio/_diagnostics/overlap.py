@@ -31,7 +31,7 @@ class Overlap:
 
 
 def _beyond(rows: Matrix, low: Array, high: Array) -> Matrix:
-    if not sparse.issparse(rows):
+    if isinstance(rows, np.ndarray):
         return (rows < low) | (rows > high)
     flags = (rows.data < low[rows.indices]) | (rows.data > high[rows.indices])
     return sparse.csr_array((flags, rows.indices, rows.indptr), shape=rows.shape)
@@ -79,7 +79,7 @@ def _by_neighbours(
 
 
 def measure(evidence: Evidence, scale: Array | None) -> Overlap:
-    source, target = evidence.source.sample(), evidence.target.sample()
+    source, target = evidence.source.features(), evidence.target.features()
     near_source, near_target = (block.take(slice(CHECK_ROWS)) for block in (source, target))
     least = min(max(_EXPECTED_ROWS / near_source.size, 5 / near_target.size), 0.7)
     # Among very many columns, an ordinary shift pushes a few past any fixed limit.

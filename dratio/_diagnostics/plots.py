@@ -91,7 +91,7 @@ def columns(
     across = min(len(shown), 3)
     down = -(-len(shown) // across)
     figure, panels = _axes(max(3.2 * across, 4.8), 2.4 * down + 0.5, down, across)
-    samples = evidence.target.sample(), evidence.source.sample(), evidence.weighted_sample()
+    samples = evidence.target.features(), evidence.source.features(), evidence.weighted_sample()
     styles: list[dict[str, Any]] = [
         {"label": "Target", "color": _TARGET, "fill": True},
         {"label": "Source", "color": _BEFORE, "linewidth": 1.3},
@@ -124,7 +124,7 @@ def columns(
 def tradeoff(evidence: Evidence, diagnostics: xr.Dataset) -> Figure:
     figure, (axes,) = _axes()
     axes.plot(*balance.frontier(evidence), color=_TARGET, label="Best balance at each size")
-    start = evidence.source.effective_rows / evidence.source.rows
+    start = evidence.source.moments.effective_rows / evidence.source.moments.rows
     axes.plot(
         start,
         diagnostics["mmd_before"],

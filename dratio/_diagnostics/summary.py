@@ -8,7 +8,7 @@ import xarray as xr
 
 from dratio._diagnostics.dataset import overlap_message
 from dratio._diagnostics.evidence import CHECK_ROWS
-from dratio._diagnostics.inference import ShiftTest
+from dratio._diagnostics.shift_test import ShiftTest
 
 _HEADLINES = {
     "good": "The weights can be trusted, for the columns that they were given.",

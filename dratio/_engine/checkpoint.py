@@ -3,83 +3,168 @@
 import contextlib
 import contextvars
 import json
-from collections.abc import Iterator, Sequence
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from types import MethodType
 
+import locket
 from dask.tokenize import tokenize
 
+import dratio
 from dratio._core import archive
-from dratio._core.errors import InputError
-from dratio._engine.graph import Pass
+from dratio._core.errors import InputError, warn
+from dratio._core.records import Array, is_record
+from dratio._engine.graph import Parts
+from dratio._engine.reduction import AnyReduction
+
+
+def _split(value: object) -> tuple[str, Mapping[str, object]]:
+    if not is_record(cls := type(value)):
+        raise TypeError(f"a {cls.__name__} is not plain data")
+    return f"{cls.__module__}:{cls.__name__}", vars(value)
+
+
+def _build(name: str, fields: archive.Fields) -> object:
+    """Only records of modules that are already loaded, so that a part can run no code."""
+    module, class_name = name.split(":")
+    if not is_record(cls := vars(sys.modules[module])[class_name]):
+        raise TypeError(f"{name} is not a record")
+    return cls(**fields)
+
+
+def _describe(value: object) -> tuple[str, Mapping[str, object]]:
+    if isinstance(value, partial):
+        return "partial", {"function": value.func, "args": value.args, **value.keywords}
+    if isinstance(value, MethodType):
+        return value.__qualname__, {"of": value.__self__}
+    if is_record(type(value)):
+        return _split(value)
+    if hasattr(value, "__qualname__"):
+        return str(value.__qualname__), {}
+    return tokenize(value), {}
+
+
+def token_of(value: object) -> str:
+    """A hash that is the same in every process."""
+    arrays: list[Array] = []
+    return tokenize(json.dumps(archive.encode(value, _describe, arrays)), arrays)
 
 
 class Stage:
-    """The saved parts of one pass over the data."""
+    """The saved parts of one read of the data."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._can_save = True
         folder.mkdir(exist_ok=True)
 
-    def load(self) -> dict[int, Any]:
+    def load(self) -> dict[int, Parts]:
         """A part that fails its checksum is left out, and so is done again."""
         parts = {}
         for path in self.folder.glob("*.part"):
             with contextlib.suppress(*archive.DAMAGE, OSError):
-                parts[int(path.stem)] = archive.read(path)
+                parts[int(path.stem)] = archive.read(path, _build)
         return parts
 
-    def save(self, index: int, part: Any) -> None:
-        archive.write(self.folder / f"{index}.part", {}, part)
+    def save(self, index: int, part: Parts) -> None:
+        try:
+            if self._can_save:
+                archive.write(self.folder / f"{index}.part", {}, part, _split)
+        except TypeError as error:
+            self._can_save = False
+            warn(f"One step cannot be kept in the checkpoint, because {error}. It will be redone.")
 
 
 class Checkpoint:
-    def __init__(self, folder: Path, job: dict[str, Any]) -> None:
-        self.folder, self.reused, self._stages = folder, 0, 0
-        if folder.is_file():
-            raise InputError(f"The checkpoint {folder} is a file. Name a folder.")
-        folder.mkdir(parents=True, exist_ok=True)
-        job = json.loads(json.dumps(job))
-        label = folder / "job.json"
-        if not label.exists() and any(not p.name.startswith(".") for p in folder.iterdir()):
-            raise InputError(f"{folder} is not a checkpoint and is not empty. Name a new folder.")
-        if not any(folder.glob("*/*.part")):
+    """`reused` counts the chunks that were not done again."""
+
+    def __init__(self, folder: Path) -> None:
+        self.reused = 0
+        self._folder = folder
+        self._jobs = 0
+        self._stages = 0
+        self._token = ""
+
+    def _claim(self, job: Mapping[str, object]) -> str:
+        """Refuse a job that differs from the one that was here before it."""
+        self._jobs += 1
+        label = self._folder / ("job.json" if self._jobs == 1 else f"job-{self._jobs}.json")
+        tokens = {name: token_of(value) for name, value in job.items()}
+        tokens["the version of dratio"] = dratio.__version__
+        if not any(self._folder.glob("*/*.part")):
             label.unlink(missing_ok=True)  # Nothing was done, so any job may have it.
         try:
             saved = json.loads(label.read_text())
         except (FileNotFoundError, ValueError):
-            saved = job  # New, or cut short. Each stage's name still ties it to its own job.
+            saved = tokens  # New, or cut short. Each stage's name still ties it to its own job.
             with archive.atomic(label) as draft:
-                draft.write_text(json.dumps(job, indent=1))
-        if differing := sorted(k for k in job.keys() | saved.keys() if job.get(k) != saved.get(k)):
+                draft.write_text(json.dumps(tokens, indent=1))
+        if differing := sorted(k for k in tokens | saved if tokens.get(k) != saved.get(k)):
             raise InputError(
-                f"The checkpoint {folder} belongs to another job: it differs in "
+                f"The checkpoint {self._folder} belongs to another job: it differs in "
                 f"{', '.join(differing)}. Name a new folder, or delete this one to start again."
             )
-        self._job = tokenize(job)
+        return tokenize(tokens)
 
-    def next_stage(self, passes: Sequence[Pass]) -> Stage:
+    def _next_stage(self, reductions: Sequence[AnyReduction]) -> Stage:
         self._stages += 1
-        token = tokenize(self._job, [_plain(step.given) for step in passes])[:12]
-        return Stage(self.folder / f"{self._stages:03}-{passes[0].name}-{token}")
+        token = token_of([self._token, *(reduction.prepare for reduction in reductions)])
+        return Stage(self._folder / f"{self._stages:03}-{reductions[0].name}-{token[:12]}")
 
 
-def _plain(value: Any) -> Any:
-    """A form whose token is the same in every process."""
-    arrays: list[Any] = []
-    return json.dumps(archive.encode(value, arrays)), arrays
-
-
-ACTIVE: contextvars.ContextVar[Checkpoint | None] = contextvars.ContextVar(
+_ACTIVE: contextvars.ContextVar[Checkpoint | None] = contextvars.ContextVar(
     "dratio_checkpoint", default=None
 )
 
 
 @contextlib.contextmanager
-def checkpointing(folder: Path, job: dict[str, Any]) -> Iterator[Checkpoint]:
-    """Save and reuse the parts of every pass run inside. `job` identifies inputs and settings."""
-    token = ACTIVE.set(checkpoint := Checkpoint(folder, job))
+def checkpoint(folder: str | os.PathLike[str]) -> Iterator[Checkpoint]:
+    """Keep the finished chunks of the fits inside in a folder, and resume from them.
+
+    A fit whose inputs or settings differ from those that the folder was made for is refused.
+    """
+    folder = Path(folder)
+    if folder.is_file():
+        raise InputError(f"The checkpoint {folder} is a file. Name a folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    visible = [path.name for path in folder.iterdir() if not path.name.startswith(".")]
+    if visible and "job.json" not in visible:
+        raise InputError(f"{folder} is not a checkpoint and is not empty. Name a new folder.")
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(locket.lock_file(str(folder / ".lock"), timeout=0))
+        except locket.LockError as error:
+            raise InputError(
+                f"The checkpoint {folder} is in use by another job. Wait for it, or name a new "
+                "folder."
+            ) from error
+        stack.callback(_ACTIVE.reset, _ACTIVE.set(saved := Checkpoint(folder)))
+        yield saved
+
+
+@contextlib.contextmanager
+def resumable(describe_job: Callable[[], Mapping[str, object]]) -> Iterator[None]:
+    """Reads inside use the checkpoint, if there is one. The job is its inputs and settings."""
+    if (saved := _ACTIVE.get()) is None:
+        yield
+        return
+    outer = saved._token
+    saved._token = saved._claim(describe_job())
     try:
-        yield checkpoint
+        yield
     finally:
-        ACTIVE.reset(token)
+        saved._token = outer
+
+
+def next_stage(reductions: Sequence[AnyReduction]) -> tuple[Stage | None, dict[int, Parts]]:
+    """Where to save the parts of the next read, and those that are there already."""
+    saved = _ACTIVE.get()
+    if saved is None or not saved._token:
+        return None, {}
+    stage = saved._next_stage(reductions)
+    done = stage.load()
+    saved.reused += len(done)
+    return stage, done

@@ -3,47 +3,31 @@
 import functools
 import uuid
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from dask.optimization import cull
 from dask.task_spec import DataNode, Task, TaskRef
 
-from dratio._core.records import Block
+from dratio._core.records import Array, Block, Matrix
 from dratio._engine.blocks import Blocks
+from dratio._engine.reduction import FAN_IN, AnyReduction
 
-_FAN_IN = 8
-
-
-@dataclass(frozen=True)
-class Pass:
-    """A reduction over the blocks of a sample. The functions must change no argument."""
-
-    name: str
-    on_block: Callable[[Any, Block], Any]
-    merge: Callable[[Any, Any], Any]
-    given: Any = None
-    """What every block needs, or what `prepare` makes it from."""
-    prepare: Callable[[Any], Any] | None = None
-    memory: int = 0
-    """Bytes that a worker needs beyond the chunk."""
-    fan_in: int = _FAN_IN
+Parts: TypeAlias = tuple[object, ...]
+"""One part for each reduction of a read."""
 
 
-def _share(
-    prepares: Sequence[Callable[[Any], Any] | None], given: Sequence[Any]
-) -> tuple[Any, ...]:
-    return tuple(x if step is None else step(x) for step, x in zip(prepares, given, strict=True))
+def _share(prepares: Sequence[Callable[[], object]]) -> Parts:
+    return tuple(prepare() for prepare in prepares)
 
 
 def _work(
     steps: tuple[Any, ...],
-    shared: tuple[Any, ...],
-    rows: Any,
-    weights: Any,
+    shared: Parts,
+    rows: Matrix,
+    weights: Array | None,
     index: int,
     offset: int,
-) -> tuple[Any, ...] | None:
+) -> Parts | None:
     convert, *on_blocks = steps
     block = convert(Block(rows, weights, index, offset))
     if block.size == 0:
@@ -51,8 +35,8 @@ def _work(
     return tuple(step(x, block) for step, x in zip(on_blocks, shared, strict=True))
 
 
-def _fuse(merges: tuple[Any, ...], *parts: tuple[Any, ...] | None) -> tuple[Any, ...] | None:
-    """Merge in order. None is the identity, for a whole block or for one pass."""
+def _fuse(merges: tuple[Any, ...], *parts: Parts | None) -> Parts | None:
+    """Merge in order. None is the identity, for a whole block or for one reduction."""
     present = [part for part in parts if part is not None]
     fused = []
     for number, merge in enumerate(merges):
@@ -65,15 +49,15 @@ def task_count(chunks: int) -> int:
     """The shared node, the chunks' tasks and the merge tree."""
     total, level = 1 + chunks, max(chunks, 2)
     while level > 1:
-        level = -(-level // _FAN_IN)
+        level = -(-level // FAN_IN)
         total += level
     return total
 
 
 class Graph:
-    """The tasks of some passes that read each block together."""
+    """The tasks of some reductions that read each block together."""
 
-    def __init__(self, blocks: Blocks, passes: Sequence[Pass]) -> None:
+    def __init__(self, blocks: Blocks, passes: Sequence[AnyReduction]) -> None:
         self.blocks, self.passes = blocks, passes
         self._token = uuid.uuid4().hex
         self.shared_key = self._name("shared")
@@ -84,12 +68,10 @@ class Graph:
 
     def shared_task(self) -> Task:
         """A task and not scattered data, so that it can be made again if its holders die."""
-        given = DataNode(None, [step.given for step in self.passes])
-        return Task(
-            self.shared_key, _share, DataNode(None, [s.prepare for s in self.passes]), given
-        )
+        prepares = DataNode(None, [step.prepare for step in self.passes])
+        return Task(self.shared_key, _share, prepares)
 
-    def tasks(self, shared: Any, done: dict[int, Any]) -> tuple[dict[Any, Any], Any]:
+    def tasks(self, shared: Any, done: dict[int, Parts]) -> tuple[dict[Any, Any], Any]:
         """All tasks and the final key. `shared` is that node's entry; `done` has saved parts."""
         blocks = self.blocks
         tasks = {**blocks.chunks.graph, **(blocks.weights.graph if blocks.weights else {})}

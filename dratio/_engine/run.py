@@ -1,9 +1,10 @@
-"""Running passes over a sample, on the current Dask client or on local threads."""
+"""Running reductions over a sample, on the current Dask client or on local threads."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import dask
 import dask.threaded
@@ -16,35 +17,58 @@ from tqdm import tqdm
 from dratio._core.records import Block
 from dratio._engine import checkpoint
 from dratio._engine.blocks import Blocks
-from dratio._engine.graph import Graph, Pass
+from dratio._engine.graph import Graph, Parts
+from dratio._engine.reduction import (
+    AnyReduction,
+    Part,
+    Reduction,
+    Result,
+    Shared,
+    given,
+    join,
+    unchanged,
+)
 from dratio._engine.threads import INSIDE_TASK, single_blas
 
 _QUIET_SECONDS = 3
 
 
-def run(blocks: Blocks, *passes: Pass, light: bool = False) -> tuple[Any, ...]:
-    """Read each block once for all the passes, and return each one's merged part.
+def run(
+    blocks: Blocks, reduction: Reduction[Shared, Part, Result], light: bool = False
+) -> Result | None:
+    """The result of one reduction, or None if it met no rows."""
+    return cast(Result | None, run_together(blocks, [reduction], light)[0])
 
-    A pass that met no rows gives None. A `light` pass over data in memory stays in this process,
-    because sending the rows to a cluster would cost more than the work.
+
+def run_together(
+    blocks: Blocks, reductions: Sequence[AnyReduction], light: bool = False
+) -> list[object]:
+    """Read each block once for all the reductions. One that met no rows gives None.
+
+    `light` work over data in memory stays in this process, because sending the rows to a cluster
+    would cost more than the work.
     """
+    parts = _merged_parts(blocks, reductions, light)
+    return [
+        None if part is None else reduction.finish(part)
+        for reduction, part in zip(reductions, parts, strict=True)
+    ]
+
+
+def _merged_parts(blocks: Blocks, passes: Sequence[AnyReduction], light: bool) -> Parts:
     graph = Graph(blocks, passes)
     get = dask.get if INSIDE_TASK.get() else get_scheduler() or dask.threaded.get
     client = _client_of(get)
     if client is not None and light and blocks.chunks.in_memory:
         client, get = None, dask.threaded.get
-    saved = None if INSIDE_TASK.get() else checkpoint.ACTIVE.get()
-    stage = saved.next_stage(passes) if saved else None
-    done = stage.load() if stage else {}
-    if saved:
-        saved.reused += len(done)
+    stage, done = (None, {}) if INSIDE_TASK.get() else checkpoint.next_stage(passes)
 
     with (
         single_blas(),
         _progress(f"{blocks.side}: {passes[0].name}", len(blocks), len(done)) as bar,
     ):
 
-        def finished(index: int, fetch: Callable[[], Any]) -> None:
+        def finished(index: int, fetch: Callable[[], Parts]) -> None:
             if stage:
                 stage.save(index, fetch())
             bar.update()
@@ -74,14 +98,17 @@ def _progress(label: str, total: int, done: int) -> tqdm:
 
 
 def _run_locally(
-    get: Any, graph: Graph, done: dict[int, Any], finished: Callable[[int, Any], None]
-) -> tuple[Any, ...]:
+    get: Any,
+    graph: Graph,
+    done: dict[int, Parts],
+    finished: Callable[[int, Callable[[], Parts]], None],
+) -> Parts:
     # The shared node is made first, or idle threads would load chunks that cannot be used yet.
     shared = graph.shared_task()({}) if len(done) < len(graph.blocks) else None
     tasks, key = graph.tasks(DataNode(graph.shared_key, shared), done)
     block_keys = set(graph.block_keys)
 
-    def after_task(key: Any, part: Any, *_: Any) -> None:
+    def after_task(key: tuple[str, int], part: Parts, *_: object) -> None:
         if key in block_keys:
             finished(key[1], lambda: part)
 
@@ -89,18 +116,32 @@ def _run_locally(
     return Delayed(key, tasks).compute(scheduler=get, optimize_graph=False, callbacks=callbacks)
 
 
+def _on_number(work: Callable[[Shared, int], Part], shared: Shared, block: Block) -> Part:
+    return work(shared, block.index)
+
+
+def run_each(
+    name: str,
+    prepare: Callable[[], Shared],
+    work: Callable[[Shared, int], Part],
+    merge: Callable[[Part, Part], Part],
+    count: int,
+    memory: int = 0,
+    light: bool = False,
+) -> Part:
+    """A task for each of `count` jobs that need only the shared node and their own number."""
+    reduction = Reduction(name, prepare, partial(_on_number, work), merge, unchanged, memory)
+    return cast(Part, run(Blocks.numbered("tasks", count), reduction, light))
+
+
 def _size(_: None, block: Block) -> list[tuple[int, int]]:
     return [(block.index, block.size)]
 
 
-def join(a: list[Any], b: list[Any]) -> list[Any]:
-    """The merge that keeps every block's part, in order."""
-    return a + b
-
-
 def counted(blocks: Blocks) -> Blocks:
-    """The same blocks with known sizes, at the cost of a pass if they had none."""
+    """The same blocks with known sizes, at the cost of a read if they had none."""
     if blocks.sizes is not None:
         return blocks
-    found = dict(run(Blocks(blocks.side, blocks.chunks), Pass("count", _size, join))[0] or [])
+    counting = Reduction("count", given(None), _size, join, unchanged)
+    found = dict(run(Blocks(blocks.side, blocks.chunks), counting) or [])
     return replace(blocks, sizes=[found.get(i, 0) for i in range(len(blocks))])

@@ -7,11 +7,10 @@ import numpy as np
 import xarray as xr
 
 from dratio._core.errors import InputError
-from dratio._core.records import Array, Block
+from dratio._core.records import Array
 from dratio._data.columns import key, listed
-from dratio._engine.blocks import Blocks
-from dratio._engine.graph import Pass
-from dratio._engine.run import join, run
+from dratio._engine.reduction import given, join
+from dratio._engine.run import run_each
 from dratio._estimators import options
 from dratio._estimators.sparse_kde import SparseKDE
 from dratio._methods.kde.mixture import Density, kl
@@ -29,7 +28,7 @@ def _aligned(models: Mapping[Any, SparseKDE]) -> list[Density]:
             raise InputError(
                 f"Model {label!r} is a {type(model).__name__}. Pass fitted SparseKDE models."
             )
-        density, encoding = model._kept("density"), model._kept("encoding")
+        density, encoding = model._fitted().density, model._fitted().encoding
         names = list(map(key, encoding.features()))
         wanted = wanted or names
         if sorted(names) != sorted(wanted):
@@ -44,16 +43,10 @@ def _aligned(models: Mapping[Any, SparseKDE]) -> list[Density]:
     return densities
 
 
-def _row(shared: tuple[list[Density], int, int], block: Block) -> list[Array]:
+def _row(shared: tuple[list[Density], int, int], row: int) -> list[Array]:
     densities, draws, seed = shared
-    return [
-        np.array(
-            [
-                0.0 if i == block.index else kl(densities[block.index], q, draws, seed)
-                for i, q in enumerate(densities)
-            ]
-        )
-    ]
+    p = densities[row]
+    return [np.array([0.0 if q is p else kl(p, q, draws, seed) for q in densities])]
 
 
 def kl_divergence(
@@ -84,8 +77,8 @@ def pairwise_kl(
     named = dict(models) if isinstance(models, Mapping) else dict(enumerate(models))
     if len(named) < 2:
         raise InputError(f"Comparing needs at least 2 models, and there are {len(named)}.")
-    step = Pass("kl", _row, join, (_aligned(named), n_samples, options.seed(random_state)))
-    matrix = np.array(run(Blocks.numbered("models", len(named)), step)[0])
+    shared = given((_aligned(named), n_samples, options.seed(random_state)))
+    matrix = np.array(run_each("kl", shared, _row, join, len(named)))
     coordinates = {"p": list(named), "q": list(named)}
     return xr.DataArray(
         matrix + matrix.T if symmetric else matrix,

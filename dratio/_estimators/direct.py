@@ -4,75 +4,21 @@ from typing import Any
 
 import numpy as np
 
-from dratio._core.arrays import stored_as
-from dratio._core.errors import InputError, SolverError
-from dratio._core.records import Array, Matrix
-from dratio._data import encoding as encodings
-from dratio._data.sample import open_sample
-from dratio._engine.graph import Pass
-from dratio._estimators import functional, options
-from dratio._estimators.base import Estimate, RatioEstimator
-from dratio._estimators.problem import Problem, Side
-from dratio._estimators.sparse_kde import SparseKDE
-from dratio._methods import held_out, linear_ratio, ratios
-from dratio._methods.linear_ratio import KernelSum
-from dratio._numerics.kernels.tiles import Basis, Kernel
-
-# The widest gives a ratio that is nearly constant, which is the right answer when nothing shifts.
-_MULTIPLES = (32, 4, 2, 1.4, 1, 0.7, 0.5, 0.35, 0.25, 0.125)
-_SAMPLE_ROWS = 10_000
-_KDE_WIDTH = 5000
-
-_Tuning = tuple[Kernel, dict[str, Any], dict[str, Any]]
+from dratio._estimators import options
+from dratio._estimators.base import RatioEstimator
+from dratio._estimators.stored import opened
+from dratio._methods.centers import Centers
+from dratio._methods.kde.quotient import QuotientLearner
+from dratio._methods.kliep import KliepLearner
+from dratio._methods.ulsif import UlsifLearner
 
 
-class _KernelRatio(RatioEstimator):
-    bandwidth: Any
-    scale: Any
-    max_weight: float | None
-
-    def _check(self) -> None:
-        options.positives("bandwidth", self.bandwidth, "auto", "median")
-        options.check_scale(self.scale)
-        options.require_feasible(self.max_weight, 0.0)
-
-    def _tune(self, problem: Problem) -> _Tuning:
-        raise NotImplementedError
-
-    def _tuned(self, problem: Problem) -> dict[str, Any]:
-        return functional.as_settings(self._tune(problem)[1])
+def _centers(count: int, given: Any) -> Centers:
+    options.count("n_centers", count)
+    return Centers(count, None if given is None else opened(given, "centers"))
 
 
-class _CenteredRatio(_KernelRatio):
-    n_centers: int
-    centers: Any
-
-    def _check(self) -> None:
-        super()._check()
-        options.count("n_centers", self.n_centers)
-
-    def _centers(self, problem: Problem) -> Matrix:
-        if self.centers is None:
-            # The sample's last rows, so that the first ones, which tune, are not centres.
-            return problem.target.sample(max(_SAMPLE_ROWS, self.n_centers)).rows[-self.n_centers :]
-        given = encodings.apply(problem.encoding, open_sample(self.centers, "centers"))
-        return stored_as(
-            Side(given, problem.encoding.width, False, 0).whole.rows, problem.source.sparse
-        )
-
-
-def _means(side: Side, basis: Basis, square: bool) -> Array:
-    step = Pass(
-        "products",
-        linear_ratio.products,
-        np.add,
-        (basis, square),
-        memory=32 * basis.size * (basis.size + 2048),
-    )
-    return side.reduce(step) / side.survey().mass
-
-
-class ULSIF(_CenteredRatio):
+class ULSIF(RatioEstimator):
     """Unconstrained least-squares importance fitting: a ridge fit of kernels at target rows.
 
     Tuning is by closed-form leave-one-out on up to 10,000 rows a side. The fit uses every row.
@@ -114,51 +60,22 @@ class ULSIF(_CenteredRatio):
         self.max_weight = max_weight
         self.random_state = random_state
 
-    def _check(self) -> None:
-        super()._check()
+    def _learner(self) -> UlsifLearner:
         options.positives("alpha", self.alpha, "auto")
         options.number("relative", self.relative, high=1, closed=True)
         options.choice("normalize", self.normalize, "auto", True, False)
-
-    def _tune(self, problem: Problem) -> _Tuning:
-        source, target = (side.sample(_SAMPLE_ROWS) for side in (problem.source, problem.target))
-        centers = self._centers(problem)
-        alphas = (
-            10.0 ** np.arange(1, -4.1, -0.5)
-            if isinstance(self.alpha, str)
-            else np.atleast_1d(self.alpha)
-        )
-        return functional.best_of(
-            functional.candidates(self.scale, self.bandwidth, _MULTIPLES, source, target),
-            lambda kernel: linear_ratio.ulsif_leave_one_out(
-                kernel.at(centers), source, target, self.relative, alphas
-            ),
-            held_out.can_split(source, target),
-            alphas,
-            2 * held_out.noise(source, target) * isinstance(self.bandwidth, str),
-        )
-
-    def _estimate(self, problem: Problem) -> Estimate:
-        kernel, resolved, path = self._tune(problem)
-        basis = kernel.at(self._centers(problem))
-        means = (
-            _means(problem.source, basis, True),
-            _means(problem.target, basis, self.relative > 0),
-        )
-        rescale = self.relative == 0 if self.normalize == "auto" else bool(self.normalize)
-        theta = linear_ratio.ulsif(*means, self.relative, resolved["alpha"])
-        resolved |= {"centers": basis.points, "coef": theta}
-        return functional.normalised(
-            problem,
-            KernelSum(basis, theta),
-            self.max_weight,
-            resolved,
-            path,
-            rescale=rescale,
+        return UlsifLearner(
+            bandwidth=options.bandwidths(self.bandwidth),
+            alphas=None if isinstance(self.alpha, str) else np.atleast_1d(self.alpha),
+            relative=self.relative,
+            centers=_centers(self.n_centers, self.centers),
+            rescale=self.relative == 0 if self.normalize == "auto" else bool(self.normalize),
+            scale=options.scale(self.scale),
+            cap=options.feasible_cap(self.max_weight),
         )
 
 
-class KLIEP(_CenteredRatio):
+class KLIEP(RatioEstimator):
     """The sum of kernels at target rows under which the target is likeliest.
 
     It uses every source row and a random 10,000 of the target's. The parameters are as in `ULSIF`.
@@ -181,40 +98,16 @@ class KLIEP(_CenteredRatio):
         self.max_weight = max_weight
         self.random_state = random_state
 
-    def _tune(self, problem: Problem) -> _Tuning:
-        centers, source, target = (
-            self._centers(problem),
-            problem.source.sample(),
-            problem.target.sample(2000),
-        )
-        if self.centers is None and problem.target.rows >= 2 * self.n_centers:
-            target = target.take(slice(problem.target.rows - self.n_centers))
-        return functional.best_of(
-            functional.candidates(self.scale, self.bandwidth, _MULTIPLES, source, target),
-            lambda kernel: linear_ratio.kliep_loss(kernel.at(centers), source, target),
-            held_out.can_split(source, target),
-            margin=held_out.noise(source, target) / 2,
-        )
-
-    def _estimate(self, problem: Problem) -> Estimate:
-        kernel, resolved, path = self._tune(problem)
-        basis, target = kernel.at(self._centers(problem)), problem.target.sample(_SAMPLE_ROWS)
-        means = _means(problem.source, basis, False)[0]
-        theta, gap = linear_ratio.kliep(
-            basis.matrix(target.rows), target.shares(), means, 0.1 / problem.source.rows
-        )
-        if not gap < 0.05:
-            raise SolverError(
-                f"KLIEP stopped {gap:.2g} short of the best likelihood. Widen the bandwidth, or "
-                "use fewer centres."
-            )
-        resolved |= {"centers": basis.points, "coef": theta}
-        return functional.normalised(
-            problem, KernelSum(basis, theta), self.max_weight, resolved, path | {"residual": gap}
+    def _learner(self) -> KliepLearner:
+        return KliepLearner(
+            bandwidth=options.bandwidths(self.bandwidth),
+            centers=_centers(self.n_centers, self.centers),
+            scale=options.scale(self.scale),
+            cap=options.feasible_cap(self.max_weight),
         )
 
 
-class KDERatio(_KernelRatio):
+class KDERatio(RatioEstimator):
     """The quotient of two sparse KDEs with one bandwidth. It suits a few dimensions only.
 
     Parameters
@@ -240,29 +133,11 @@ class KDERatio(_KernelRatio):
         self.max_weight = max_weight
         self.random_state = random_state
 
-    def _check(self) -> None:
-        super()._check()
+    def _learner(self) -> QuotientLearner:
         options.count("n_components", self.n_components)
-
-    def _tune(self, problem: Problem) -> _Tuning:
-        if problem.encoding.width > _KDE_WIDTH:
-            raise InputError(
-                f"KDERatio takes up to {_KDE_WIDTH} features, not {problem.encoding.width}. Use "
-                "KMM."
-            )
-        source, target = problem.source.sample(2000), problem.target.sample(2000)
-        return functional.best_of(
-            functional.candidates(self.scale, self.bandwidth, _MULTIPLES, source, target),
-            lambda kernel: ratios.quotient_loss(kernel, source, target),
-            held_out.can_split(source, target),
-            margin=held_out.noise(source, target) / 2,
-        )
-
-    def _estimate(self, problem: Problem) -> Estimate:
-        kernel, resolved, path = self._tune(problem)
-        model = SparseKDE(self.n_components, bandwidth=kernel.bandwidth * resolved["scale"])
-        source, target = (model._condense(side)[0] for side in (problem.source, problem.target))
-        floor = float(np.quantile(source(problem.source.sample().rows), ratios.FLOOR_QUANTILE))
-        return functional.normalised(
-            problem, ratios.Quotient(target, source, floor), self.max_weight, resolved, path
+        return QuotientLearner(
+            components=self.n_components,
+            bandwidth=options.bandwidths(self.bandwidth),
+            scale=options.scale(self.scale),
+            cap=options.feasible_cap(self.max_weight),
         )

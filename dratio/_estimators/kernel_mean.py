@@ -6,13 +6,11 @@ import numpy as np
 
 from dratio._core.errors import InputError
 from dratio._core.records import Array
-from dratio._data.encoding import learn
-from dratio._data.sample import feature_dimension, open_sample, with_weights
-from dratio._engine.graph import Pass
-from dratio._engine.run import run
+from dratio._data.encoder import learn
+from dratio._data.sample import feature_dimension
 from dratio._estimators import options
-from dratio._estimators.problem import Side
-from dratio._methods import members
+from dratio._estimators.stored import opened
+from dratio._methods.kmm import sums
 from dratio._numerics.kernels.tiles import KERNELS, Kernel
 
 _SINGLE_PRECISION_PAIRS = 2**18
@@ -40,19 +38,11 @@ def kernel_mean(
     options.number("bandwidth", bandwidth)
     options.choice("dtype", dtype := options.dtype_name(dtype), "auto", "float32", "float64")
     dim = feature_dimension(points, data)
-    samples = [
-        open_sample(points, "points", dim),
-        with_weights(open_sample(data, "data", dim), weights),
-    ]
-    encoding, (fixed, rows) = learn(samples)
-    basis = Kernel(kernel, float(bandwidth)).at(
-        Side(fixed, encoding.width, samples[0].sparse, 0).whole.rows
-    )
-    if dtype == "auto" and basis.size * (rows.rows or np.inf) < _SINGLE_PRECISION_PAIRS:
+    samples = [opened(points, "points", None, dim), opened(data, "data", weights, dim)]
+    fixed, rows = (dataset.as_features() for dataset in learn(samples))
+    basis = Kernel(kernel, float(bandwidth)).at(fixed.collect().rows)
+    if dtype == "auto" and basis.size * (rows.known_rows or np.inf) < _SINGLE_PRECISION_PAIRS:
         dtype = "float64"
-    (sums,) = run(
-        rows, Pass("sums", members.sum_block, members.add_sums, members.Summing(basis, dtype))
-    )
-    if sums is None or not sums.mass.any():
+    if not (found := rows.scan_once(sums.reduction(sums.Summing(basis, dtype)))):
         raise InputError("The data has no rows, or all its weights are zero. Check its filter.")
-    return sums.pooled()
+    return found[0].data

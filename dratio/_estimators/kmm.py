@@ -1,13 +1,15 @@
 """Kernel mean matching: the public classes and their settings."""
 
+from dataclasses import replace
+from numbers import Integral
 from typing import Any, Self
 
-import numpy as np
-
 from dratio._core.errors import InputError
-from dratio._estimators import kmm_fit, options
-from dratio._estimators.base import Estimate, RatioEstimator
-from dratio._estimators.problem import Problem
+from dratio._estimators import options
+from dratio._estimators.base import RatioEstimator
+from dratio._methods.kmm.learners import PenalisedLearner, PlainLearner
+from dratio._methods.kmm.options import Options
+from dratio._methods.members import MemberCount
 from dratio._numerics.kernels.tiles import KERNELS
 
 _PAPER: dict[str, Any] = {
@@ -45,6 +47,7 @@ class KMM(RatioEstimator):
         "paper" is 1 - 1/sqrt(n).
     scale : "auto", "range", "std", "robust", "shift", None or one divisor for each feature
         "auto" tunes it, unless the bandwidth is a number: that is then in the data's own units.
+        "auto" also replaces a column that has outliers or heavy tails by its normal scores.
     rank : "auto", int or None
         The most landmarks in the kernel's factor. None is exact, as is "auto" up to 2,000 rows.
     solver : "auto", "active_set", "newton" or "osqp"
@@ -67,6 +70,7 @@ class KMM(RatioEstimator):
 
     Examples
     --------
+    >>> import numpy as np
     >>> rng = np.random.default_rng(0)
     >>> source, target = rng.normal(0, 1, 400), rng.normal(0.5, 1, 2000)
     >>> weights = KMM().fit(source, X_target=target).weights_
@@ -117,23 +121,15 @@ class KMM(RatioEstimator):
         options.number("bandwidth", self.bandwidth, "auto", "median")
         options.choice("penalty", self.penalty, "auto", "entropy", "l2", None)
         options.number("mean_tol", self.mean_tol, "paper", closed=True)
-        options.require_feasible(
-            self.max_weight, 1.0 if isinstance(self.mean_tol, str) else self.mean_tol
-        )
-        options.check_scale(self.scale)
         options.count("rank", self.rank, "auto", None)
         options.choice("dtype", options.dtype_name(self.dtype), "auto", "float32", "float64")
         options.count("max_iter", self.max_iter, None)
         options.number("min_ess", self.min_ess, None, high=1)
-        if not isinstance(self.match_means, bool | str | None) and np.ndim(self.match_means) != 1:
-            raise InputError(
-                f"match_means={self.match_means!r} must be True, False or a list of columns."
-            )
         if self.penalty is None:
             self._check_plain()
             return
         options.number("alpha", self.alpha, "auto")
-        solvers = ["auto", "newton"] + ["osqp"] * (self.penalty != "entropy")
+        solvers = ["auto", "newton"] if self.penalty == "entropy" else ["auto", "newton", "osqp"]
         options.choice(f"With penalty={self.penalty!r}, solver", self.solver, *solvers)
         if self.min_ess is not None and self.alpha != "auto":
             raise InputError("min_ess chooses alpha, so give only one of them.")
@@ -152,35 +148,34 @@ class KMM(RatioEstimator):
                     f'{name} needs a penalty. Set penalty="entropy", or leave {name} out.'
                 )
 
-    def _members(self, problem: Problem) -> int | None:
-        """How many members the target's rows are dealt to, or None for one in each chunk."""
-        return 1
-
-    def _fit_settings(self) -> kmm_fit.Settings:
+    def _options(self) -> Options:
+        self._check()
         settings = self.get_params()
         if self.penalty == "auto":
             settings["penalty"] = "l2" if self.solver == "osqp" else "entropy"
-        aims = self.min_ess or not options.is_one_of(self.match_means, (False, None))
-        settings["guard_spikes"] = self.max_weight == self.alpha == "auto" and not aims
-        settings["max_weight"] = options.cap(self.max_weight)
-        settings["dtype"] = options.dtype_name(self.dtype)
-        return kmm_fit.Settings(*(settings[name] for name in kmm_fit.Settings.__dataclass_fields__))
-
-    def _estimate(self, problem: Problem) -> Estimate:
-        return kmm_fit.fit(
-            self._fit_settings(), problem, self._members(problem), isinstance(self, EnsembleKMM)
+        match_means = options.columns_or_flag("match_means", self.match_means)
+        is_constrained = self.min_ess is not None or match_means is not False
+        loosest_tol = 1.0 if isinstance(self.mean_tol, str) else self.mean_tol
+        return Options(
+            kernel=self.kernel,
+            bandwidth=options.bandwidths(self.bandwidth),
+            penalty=settings["penalty"],
+            alpha=None if self.alpha in ("auto", None) else float(settings["alpha"]),
+            cap=options.feasible_cap(self.max_weight, loosest_tol),
+            guard_spikes=self.max_weight == self.alpha == "auto" and not is_constrained,
+            mean_tol="paper" if isinstance(self.mean_tol, str) else float(self.mean_tol),
+            scale=options.scale(self.scale),
+            rank=int(self.rank) if isinstance(self.rank, Integral) else settings["rank"],
+            solver=self.solver,
+            dtype=options.dtype_name(self.dtype),
+            min_ess=self.min_ess,
+            match_means=match_means,
+            max_iter=self.max_iter,
         )
 
-    def _tuned(self, problem: Problem) -> dict[str, Any]:
-        if self.penalty is None:
-            return {}
-        choice, cap = kmm_fit.tune(self._fit_settings(), problem)
-        tuned = {
-            "bandwidth": choice.kernel.bandwidth,
-            "scale": choice.kernel.scale,
-            "max_weight": cap,
-        }
-        return tuned if self.min_ess else tuned | {"alpha": choice.alpha}
+    def _learner(self) -> PlainLearner | PenalisedLearner:
+        checked = self._options()
+        return PlainLearner(checked) if checked.penalty is None else PenalisedLearner(checked)
 
 
 class EnsembleKMM(KMM):
@@ -190,9 +185,9 @@ class EnsembleKMM(KMM):
 
     Parameters
     ----------
-    n_members : int, optional
+    n_members : int or "auto", optional
         Deal the target's rows to this many members, by seed. Without it, each chunk of a Dask
-        target is a member, and a target in memory gets 20, or fewer if it is under 1,000 rows.
+        target is a member, and a target in memory gets "auto": 20, or fewer under 1,000 rows.
 
     Attributes
     ----------
@@ -202,7 +197,7 @@ class EnsembleKMM(KMM):
     def __init__(
         self,
         *,
-        n_members: int | None = None,
+        n_members: MemberCount = None,
         kernel: str = "gaussian",
         bandwidth: float | str = "auto",
         penalty: str | None = "auto",
@@ -222,9 +217,6 @@ class EnsembleKMM(KMM):
         super().__init__(**{name: settings[name] for name in KMM._get_param_names()})
         self.n_members = n_members
 
-    def _check(self) -> None:
-        super()._check()
-        options.count("n_members", self.n_members, None)
-
-    def _members(self, problem: Problem) -> int | None:
-        return problem.members(self.n_members)
+    def _options(self) -> Options:
+        options.count("n_members", self.n_members, None, "auto")
+        return replace(super()._options(), members=self.n_members, is_ensemble=True)

@@ -1,26 +1,28 @@
 """Checks of settings. Each message gives the name, what was found and what is allowed."""
 
 import numbers
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from dratio._core.errors import InputError
-from dratio._core.records import Array, Block
-from dratio._methods import held_out
+from dratio._methods.kmm.outcome import require_feasible
+from dratio._methods.scaling import SCALINGS, Bandwidth, Scale
 
 
-def is_one_of(value: Any, choices: tuple[Any, ...]) -> bool:
+def is_one_of(value: object, choices: tuple[object, ...]) -> bool:
     return (value is None or isinstance(value, str | bool)) and value in choices
 
 
-def _refuse(name: str, value: Any, allowed: list[str], choices: tuple[Any, ...]) -> InputError:
+def _refuse(
+    name: str, value: object, allowed: list[str], choices: tuple[object, ...]
+) -> InputError:
     *others, last = [*allowed, *map(repr, choices)]
     either = f"{', '.join(others)} or {last}" if others else last
     return InputError(f"{name}={value!r} is not allowed. It must be {either}.")
 
 
-def choice(name: str, value: Any, *choices: Any) -> None:
+def choice(name: str, value: Any, *choices: object) -> None:
     if not is_one_of(value, choices):
         raise _refuse(name, value, [], choices)
 
@@ -28,7 +30,7 @@ def choice(name: str, value: Any, *choices: Any) -> None:
 def number(
     name: str,
     value: Any,
-    *choices: Any,
+    *choices: object,
     low: float = 0.0,
     high: float = np.inf,
     closed: bool = False,
@@ -44,13 +46,13 @@ def number(
         )
 
 
-def count(name: str, value: Any, *choices: Any, low: int = 1) -> None:
+def count(name: str, value: Any, *choices: object, low: int = 1) -> None:
     whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
     if not is_one_of(value, choices) and not (whole and value >= low):
         raise _refuse(name, value, [f"a whole number from {low}"], choices)
 
 
-def positives(name: str, value: Any, *choices: Any) -> None:
+def positives(name: str, value: Any, *choices: object) -> None:
     """One positive number, or a list of them."""
     if is_one_of(value, choices):
         return
@@ -62,12 +64,6 @@ def positives(name: str, value: Any, *choices: Any) -> None:
         or not ((values > 0) & np.isfinite(values)).all()
     ):
         raise _refuse(name, value, ["a positive number", "a list of them"], choices)
-
-
-def per_feature(name: str, value: Any, width: int) -> Array:
-    if np.ndim(value) == 1 and len(value) != width:
-        raise InputError(f"{name} has {len(value)} values for {width} features. Give one for each.")
-    return np.broadcast_to(np.asarray(value, float), width).copy()
 
 
 def dtype_name(dtype: Any) -> Any:
@@ -90,31 +86,27 @@ def cap(max_weight: Any) -> float:
     return 1000.0 if isinstance(max_weight, str) else float(max_weight)
 
 
-def require_feasible(max_weight: Any, mean_tol: float) -> None:
-    if cap(max_weight) < 1 - mean_tol:
-        raise InputError(
-            f"The settings are infeasible: weights of at most max_weight={max_weight} cannot have "
-            "a "
-            f"mean of {1 - mean_tol:g} or more. Raise max_weight to at least that."
-        )
+def feasible_cap(max_weight: Any, mean_tol: float = 0.0) -> float:
+    require_feasible(cap(max_weight), mean_tol)
+    return cap(max_weight)
 
 
-def check_scale(scale: Any) -> None:
-    positives("scale", scale, None, "auto", *held_out.SCALINGS)
+def scale(value: Any) -> Scale:
+    positives("scale", value, None, "auto", *SCALINGS)
+    return value if value is None or isinstance(value, str) else np.asarray(value, float)
 
 
-def fixed_scale(scale: Any, bandwidth: Any, width: int) -> Array | None:
-    """The divisors, if they need no data. A numeric bandwidth alone is in the data's units."""
-    if scale is None or (is_one_of(scale, ("auto",)) and not isinstance(bandwidth, str)):
-        return np.ones(width)
-    return None if isinstance(scale, str) else per_feature("scale", scale, width)
+def bandwidths(value: Any) -> Bandwidth:
+    positives("bandwidth", value, "auto", "median")
+    return cast(Bandwidth, value if isinstance(value, str) else np.asarray(value, float))
 
 
-def scalings(
-    scale: Any, bandwidth: Any, source: Block, target: Block, auto: tuple[str, ...]
-) -> dict[str, Array]:
-    """The candidates for tuning, as `held_out.scalings` gives them."""
-    fixed = fixed_scale(scale, bandwidth, source.rows.shape[1])
-    if fixed is not None:
-        return {"fixed": np.tile(fixed, (held_out.FOLDS + 1, 1))}
-    return held_out.scalings(source, target, auto if scale == "auto" else (scale,))
+def columns_or_flag(name: str, value: Any) -> bool | tuple[str | int, ...]:
+    """True for all columns, False for none, or some by name or position."""
+    if isinstance(value, bool | None):
+        return bool(value)
+    if isinstance(value, str):
+        return (value,)
+    if np.ndim(value) != 1:
+        raise InputError(f"{name}={value!r} must be True, False or a list of columns.")
+    return tuple(value)

@@ -1,5 +1,6 @@
-"""What `dratio` exports from this layer."""
+"""The public names, for type checkers. At run time they load through `_core.registry`."""
 
+from dratio._engine.checkpoint import checkpoint
 from dratio._estimators.classifier import ClassifierRatio
 from dratio._estimators.compare import kl_divergence, pairwise_kl, plot_mds
 from dratio._estimators.direct import KLIEP, ULSIF, KDERatio
@@ -9,6 +10,7 @@ from dratio._estimators.kmm import KMM, EnsembleKMM
 from dratio._estimators.sparse_kde import SparseKDE
 from dratio._estimators.stored import load
 from dratio._estimators.weighted import ImportanceWeighted, weighted_scorer
+from dratio._io.read import read
 
 __all__ = [
     "KLIEP",
@@ -20,10 +22,12 @@ __all__ = [
     "ImportanceWeighted",
     "KDERatio",
     "SparseKDE",
+    "checkpoint",
     "kernel_mean",
     "kl_divergence",
     "load",
     "pairwise_kl",
     "plot_mds",
+    "read",
     "weighted_scorer",
 ]

@@ -10,11 +10,12 @@ import pandas as pd
 import xarray as xr
 
 from dratio._core.records import Array, Block, Matrix
-from dratio._data import encoding as encodings
+from dratio._data import encoder
 from dratio._data import sample as samples
 from dratio._data.encoding import Encoding
+from dratio._engine.reduction import per_row
 from dratio._engine.threads import inside_task
-from dratio._estimators.problem import evaluate
+from dratio._estimators.stored import opened
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,10 @@ class Rowwise:
     name: str
 
     def _computed(self, data: Any) -> Array:
-        sample = samples.open_sample(data, "input", self.encoding.feature_dim)
-        return evaluate(encodings.apply(self.encoding, sample), self.function, self.name)
+        sample = opened(data, "input", None, self.encoding.feature_dim)
+        rows = encoder.apply(self.encoding, sample)
+        values = rows.scan_once(per_row(self.name, self.function), light=True)
+        return np.zeros(0) if values is None else values
 
     def _on_partition(self, frame: pd.DataFrame) -> pd.Series:
         with inside_task():
@@ -41,7 +44,11 @@ class Rowwise:
 
     def _lazy(self, data: Any, array: da.Array) -> da.Array:
         sample = samples.open_sample(data, "input", self.encoding.feature_dim)
-        convert = None if self.encoding.columns else encodings.apply(self.encoding, sample).convert
+        convert = (
+            None
+            if self.encoding.columns
+            else encoder.apply(self.encoding, sample).known.blocks.convert
+        )
         array = array[:, None] if array.ndim == 1 else array.rechunk({1: -1})
         meta = np.empty(0)
         return array.map_blocks(

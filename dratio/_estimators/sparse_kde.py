@@ -1,40 +1,44 @@
 """The sparse kernel density estimate."""
 
+import warnings
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import xarray as xr
+from sklearn.base import clone
 
 from dratio._core.arrays import dense
-from dratio._core.errors import InputError, SolverError, warn
-from dratio._core.records import Array, Block
-from dratio._data import encoding as encodings
-from dratio._data import overview as survey
+from dratio._core.errors import InputError, OverlapWarning, collected_notes, warn
+from dratio._core.layout import Layout
+from dratio._core.records import Array, Matrix
+from dratio._data import encoder
 from dratio._data.columns import listed
-from dratio._data.sample import open_sample, with_weights
-from dratio._engine.graph import Pass
-from dratio._engine.run import run
+from dratio._data.dataset import Dataset
+from dratio._diagnostics.evidence import Side
+from dratio._engine.checkpoint import resumable
 from dratio._engine.threads import single_blas
 from dratio._estimators import options
-from dratio._estimators.problem import SAMPLE_ROWS, Side
 from dratio._estimators.rowwise import Rowwise
-from dratio._estimators.stored import Stored
-from dratio._methods.kde import blocks as kde
-from dratio._methods.kde import condense, mixture
-from dratio._methods.kde import penalised as poster
-from dratio._methods.kde.mixture import Density, Mixture
-
-_DEFAULT_SIZE = 200
-_LARGEST = 2048  # Of the search for a size that meets an error.
-_DENSE_CELLS = 2**27
+from dratio._estimators.stored import Stored, opened
+from dratio._io.model_format.states import DensityState
+from dratio._methods.kde import fitting
+from dratio._methods.kde.mixture import Density
+from dratio._methods.kde.penalised import Poster
 
 
-def _not_continuous(encoding: encodings.Encoding) -> list[str]:
-    return [c.name for c in encoding.columns if c.kind == "category" or c.gaps]
+def _log_density(layout: Layout, density: Density, rows: Matrix) -> Array:
+    return density(layout.expand(rows))
 
 
-class SparseKDE(Stored):
+def _arcsinh(cofactor: float, layout: Layout, rows: Matrix) -> Matrix:
+    """Of the numbers alone. Codes and gaps stay as they are."""
+    return np.where(layout.levels > 0, dense(rows), np.arcsinh(dense(rows) / cofactor))
+
+
+class SparseKDE(Stored[DensityState]):
     """A few weighted Gaussian kernels that stand in for the kernel density estimate of a sample.
 
     Parameters
@@ -132,126 +136,105 @@ class SparseKDE(Stored):
         if rule:
             raise InputError(f"The settings do not go together: {rule}.")
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Condense X: NumPy, pandas, Dask or xarray. Each chunk of a Dask input is one task."""
-        self._check()
-        seed = options.seed(self.random_state)
-        with single_blas():
-            encoding, (blocks,) = encodings.learn(
-                [with_weights(open_sample(X, "data"), sample_weight)]
-            )
-            side = Side(blocks, encoding.width, False, seed)
+    def _options(self, data: Dataset) -> fitting.Options:
+        poster = None
+        if self.method != "auto":
             reference = self.reference
             if not isinstance(reference, str):
-                other = encodings.apply(encoding, open_sample(reference, "reference"))
-                reference = Side(other, encoding.width, False, seed).whole.rows
-            return self._fit_side(encoding, side, reference)
-
-    def _fit_side(self, encoding: encodings.Encoding, side: Side, reference: Any = "self") -> Self:
-        density, results = self._condense(side, reference)
-        self._keep(
-            encoding, results, density=density, survey=survey.cut(side.survey(), SAMPLE_ROWS)
+                other = encoder.apply(data.encoding, opened(reference, "reference"))
+                reference = other.as_features().collect().rows
+            poster = Poster(self.method, self.penalty, self.alpha, self.max_kl, reference)
+        is_rule = isinstance(self.bandwidth, str)
+        return fitting.Options(
+            components=self.n_components,
+            bandwidth=self.bandwidth if is_rule else np.asarray(self.bandwidth, float),
+            tol=self.tol,
+            max_kl=self.max_kl,
+            on_rows=self.centers == "rows" or poster is not None,
+            poster=poster,
         )
-        if odd := _not_continuous(encoding):
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Condense X: NumPy, pandas, Dask, xarray or files. Each chunk is one task."""
+        self._check()
+        seed = options.seed(self.random_state)
+        with collected_notes() as notes, single_blas():
+            sample = opened(X, "data", sample_weight)
+            with resumable(lambda: self._job({"data": (sample, sample_weight)})):
+                (data,) = encoder.learn([replace(sample, sparse=False)], seed)
+                self._fit_encoded(data)
+        self.notes_ = tuple(dict.fromkeys([*sample.notes, *data.encoding.notes, *notes]))
+        return self
+
+    def fit_each(self, samples: Sequence[Any], *, arcsinh: float | None = None) -> list[Self]:
+        """A fitted copy for each sample, with one encoding and one bandwidth for them all.
+
+        Divergences between the copies then measure the samples alone. A rule's bandwidth is its
+        mean over the samples. `arcsinh=c` first turns each number x into arcsinh(x / c), as in
+        cytometry, and the copies are densities of those values.
+        """
+        self._check()
+        options.number("arcsinh", arcsinh, None)
+        inputs = [replace(opened(sample, "sample"), sparse=False) for sample in samples]
+        # Levels that only some samples have are a difference to measure here, and no fault.
+        with warnings.catch_warnings(action="ignore", category=OverlapWarning):
+            datasets = encoder.learn(inputs, options.seed(self.random_state))
+        if arcsinh:
+            datasets = [data.mapped(partial(_arcsinh, arcsinh, data.layout)) for data in datasets]
+        template = clone(self)
+        with single_blas():
+            if isinstance(rule := self.bandwidth, str):
+                widths = [fitting.bandwidth_of(rule, data.as_features()) for data in datasets]
+                template.set_params(bandwidth=np.mean(widths, axis=0))
+            return [clone(template)._fit_encoded(data) for data in datasets]
+
+    def _fit_encoded(self, data: Dataset) -> Self:
+        checked = self._options(data)
+        fitted = fitting.fit(checked, data.as_features())
+        density = fitted.density
+        is_one_number = not isinstance(self.bandwidth, str) and np.ndim(self.bandwidth) == 0
+        attributes = {
+            "centers": density.centers,
+            "weights": density.shares,
+            "bandwidth": float(self.bandwidth) if is_one_number else density.bandwidth,
+            "n_components": len(density.shares),
+            "error": fitted.error,
+            "kl": fitted.kl,
+            "notes": (),
+        }
+        if checked.on_rows:
+            attributes["indices"] = fitted.row_numbers
+        if checked.poster is not None:
+            attributes["alpha"] = fitted.strength
+        self._store(DensityState(data.encoding, density, Side.of(data)), attributes)
+        self._warn_of(fitted)
+        return self
+
+    def _warn_of(self, fitted: fitting.Fitted) -> None:
+        reached = {"tol": (self.tol, fitted.error), "max_kl": (self.max_kl, fitted.kl)}
+        for name, (limit, value) in reached.items():
+            if limit is not None and value > limit:
+                warn(
+                    f"{name}={limit:g} was not met: {len(self.weights_)} kernels reach "
+                    f"{value:.3g}. Allow more kernels or more error, or widen the bandwidth."
+                )
+        columns = self._state.encoding.columns
+        if odd := [column.name for column in columns if column.kind == "category" or column.gaps]:
             warn(
                 f"Categories and gaps in {listed(odd)} became extra dimensions of 0 and 1, so the "
                 "density is not one of those columns. Leave them out, or fill the gaps."
             )
-        if self.method == "auto" and results["error"] > 0.5:
+        if self.method == "auto" and fitted.error > 0.5:
             warn(
-                f"The model is far from the full estimate (error_ is {results['error']:.2g}), as "
+                f"The model is far from the full estimate (error_ is {fitted.error:.2g}), as "
                 "happens in many dimensions. Use more components or a wider bandwidth."
             )
-        return self
-
-    def _plan(self, side: Side, reference: Any) -> tuple[kde.Plan, Mixture | None]:
-        """The plan, and the whole data if it is small enough for exact errors."""
-        if side.blocks.chunks.in_memory and side.rows * side.width > 16 * _DENSE_CELLS:
-            raise InputError(
-                f"{side.rows:,} x {side.width:,} dense values are too many to hold. Reduce the "
-                "columns, or pass a Dask array."
-            )
-        found = side.survey(kde.EXACT_ROWS if side.rows <= kde.EXACT_ROWS else SAMPLE_ROWS)
-        if isinstance(self.bandwidth, str):
-            bandwidth = kde.rule_of_thumb(self.bandwidth, found)
-        else:
-            bandwidth = options.per_feature("bandwidth", self.bandwidth, side.width)
-        if not isinstance(reference, str):
-            reference = (dense(reference) - found.mean) / bandwidth
-        how = (
-            None
-            if self.method == "auto"
-            else poster.Poster(self.method, self.penalty, self.alpha, self.max_kl, reference)
-        )
-        size = self.n_components or (_LARGEST // 4 if self.tol or self.max_kl else _DEFAULT_SIZE)
-        stand_in = 0 if side.blocks.chunks.in_memory else max(512, min(4 * size, 2048), 2 * size)
-        on_rows = self.centers == "rows" or how is not None
-        plan = kde.Plan(found.mean, bandwidth, stand_in, on_rows, how, np.zeros(0), side.seed)
-        sample = plan.whiten(Block(found.sample_rows, found.sample_weights), found.numbers)
-        rng = np.random.default_rng(side.seed)
-        probes = mixture.draw(
-            sample.points, sample.shares, 1024 if side.rows > 200_000 else 4096, rng
-        )
-        return replace(plan, probes=probes), sample if side.rows <= found.limit else None
-
-    def _condense(self, side: Side, reference: Any = "self") -> tuple[Density, dict[str, Any]]:
-        plan, whole = self._plan(side, reference)
-        # Merging the poster's models is slow, so those merges run two at a time.
-        step = Pass(
-            "condense", kde.on_block, kde.merge, plan, memory=2**27, fan_in=2 if plan.poster else 8
-        )
-        part = run(side.blocks, step)[0]
-        errors = kde.Errors(plan.probes, part.log_sums - np.log(side.survey().mass), whole)
-        model, strength, converged = part.model, part.strength, part.converged
-        if plan.poster is None:
-            model = self._final(model, plan, errors)
-        elif plan.size == 0:
-            model, strength, converged = poster.solve(plan.poster, model, errors.kl)
-        if not converged:
-            raise SolverError(
-                'SMO ran out of iterations. Use a smaller bandwidth, or method="auto".'
-            )
-        density = Density(plan.center + model.points * plan.bandwidth, model.shares, plan.bandwidth)
-        results = {
-            "centers": density.centers,
-            "weights": density.shares,
-            "bandwidth": plan.bandwidth
-            if isinstance(self.bandwidth, str) or np.ndim(self.bandwidth)
-            else float(self.bandwidth),
-            "n_components": model.size,
-            "error": errors.l2(model),
-            "kl": errors.kl(model),
-        }
-        for name, limit, value in (
-            ("tol", self.tol, results["error"]),
-            ("max_kl", self.max_kl, results["kl"]),
-        ):
-            if limit is not None and value > limit:
-                warn(
-                    f"{name}={limit:g} was not met: {model.size} kernels reach {value:.3g}. Allow "
-                    "more kernels or more error, or widen the bandwidth."
-                )
-        extra = ({"indices": model.numbers} if plan.on_rows else {}) | (
-            {"alpha": strength} if plan.poster else {}
-        )
-        return density, results | extra
-
-    def _final(self, goal: Mixture, plan: kde.Plan, errors: kde.Errors) -> Mixture:
-        def make(size: int) -> Mixture:
-            return condense.condense(goal, size, plan.on_rows, np.random.default_rng(plan.seed))
-
-        def good(model: Mixture) -> bool:
-            return (not self.tol or errors.l2(model) <= self.tol) and (
-                not self.max_kl or errors.kl(model) <= self.max_kl
-            )
-
-        if self.tol or self.max_kl:
-            return kde.smallest(make, good, min(self.n_components or _LARGEST, goal.size))
-        return make(self.n_components or _DEFAULT_SIZE)
 
     def score_samples(self, X: Any) -> Any:
         """The log density at each row. It is finite far into the tails, and lazy for Dask input."""
-        return Rowwise(self._kept("encoding"), self._kept("density"), "log_density")(X)
+        state = self._fitted()
+        function = partial(_log_density, state.encoding.layout(), state.density)
+        return Rowwise(state.encoding, function, "log_density")(X)
 
     def score(self, X: Any, y: Any = None) -> float:
         """The total log density."""
@@ -260,14 +243,14 @@ class SparseKDE(Stored):
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> Array:
         """Draws from the density. Without `random_state` they follow the model's own."""
-        density = self._kept("density")
+        density = self._fitted().density
         options.count("n_samples", n_samples, low=0)
         seed = options.seed(self.random_state if random_state is None else random_state)
         return density.draw(n_samples, np.random.default_rng(seed))
 
-    def _labelled(self, rows: Array) -> Any:
+    def _labelled(self, rows: Matrix) -> Matrix | xr.DataArray:
         """Rows of this model's features, as an input that can be matched to another sample."""
-        encoding = self._kept("encoding")
+        encoding = self._fitted().encoding
         if any(column.kind != "number" or column.gaps for column in encoding.columns):
             raise InputError(
                 "A SparseKDE of categories, dates or gaps cannot stand as a target. Pass the "

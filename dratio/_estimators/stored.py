@@ -1,85 +1,131 @@
 """Keeping a fit on an estimator, saving it, and loading it again."""
 
 import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-import dratio
+from dratio._core import registry
 from dratio._core.errors import InputError
-from dratio._data.encoding import Encoding
-from dratio._io import model_file
-from dratio._io.model_file import Described, Table
+from dratio._data.sample import Sample, open_sample, with_weights
+from dratio._io.model_format.kinds import Described, Kind, Model
+from dratio._io.model_format.states import DensityState, RatioState
+from dratio._io.read import read
+
+State = TypeVar("State", RatioState, DensityState)
+
+_FROM_THE_ENCODING = ("n_features_in_", "feature_names_in_")
 
 
-class Stored(BaseEstimator):
-    def __sklearn_tags__(self) -> Any:
+def opened(data: Any, side: str, weights: Any = None, feature_dim: str | None = None) -> Sample:
+    """Whatever a user passed as rows, a path too, with its design weights."""
+    data = read(data) if isinstance(data, str | os.PathLike) else data
+    return with_weights(open_sample(data, side, feature_dim), weights)
+
+
+class Stored(BaseEstimator, Generic[State]):
+    _kinds: ClassVar[Sequence[Kind]] = ()
+    """What this estimator's fits add to the model format."""
+
+    _state: State
+    notes_: tuple[str, ...]
+
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
 
-    def _keep(self, encoding: Encoding, public: dict[str, Any], **private: Any) -> None:
-        """Replace any earlier fit. Each entry of `public` becomes an attribute ending in `_`."""
-        for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
+    def _attributes(self) -> list[str]:
+        return [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]
+
+    def _store(self, state: State, attributes: Mapping[str, object]) -> Self:
+        """Replace any earlier fit. Each attribute's name gains a trailing underscore."""
+        for name in self._attributes():
             delattr(self, name)
-        self._fit = {"encoding": encoding, "public": tuple(public), **private}
+        self._state, encoding = state, state.encoding
         self.n_features_in_ = len(encoding.names) if encoding.names else encoding.width
         if encoding.names:
             self.feature_names_in_ = np.array(encoding.names, object)
-        for name, value in public.items():
+        for name, value in attributes.items():
             setattr(self, f"{name}_", value)
+        return self
 
-    def _kept(self, name: str) -> Any:
+    def _fitted(self) -> State:
         check_is_fitted(self)
-        return self._fit[name]
+        return self._state
+
+    def _job(self, inputs: Mapping[str, tuple[Any, Any]]) -> dict[str, object]:
+        """What a checkpoint must agree with: the settings, and each side's rows and weights."""
+        job: dict[str, object] = {"the method": type(self).__name__, **self.get_params(deep=False)}
+        for side, (data, weights) in inputs.items():
+            if isinstance(data, Sample):
+                job[f"the {side} files" if data.files else f"the {side}"] = (
+                    data.stamp and data.stamp()
+                )
+            else:
+                job[f"the {side}"] = data
+            job[f"the {side}'s weights"] = weights
+        return job
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model in a versioned format with no pickle. `dratio.load` reads it."""
-        public = {name: getattr(self, f"{name}_") for name in self._kept("public")}
-        private = {name: value for name, value in self._fit.items() if name != "public"}
-        model_file.save(Path(path), _describe(self), public, private)
+        from dratio._io.model_format import file  # It imports every method.
+
+        state = self._fitted()
+        kinds: list[Kind] = []
+        names = [name for name in self._attributes() if name not in _FROM_THE_ENCODING]
+        attributes = {name.removesuffix("_"): getattr(self, name) for name in names}
+        file.save(Path(path), Model(_describe(self, kinds), attributes, state), kinds)
 
 
-def _describe(value: Any) -> Any:
+def _describe(value: Any, kinds: list[Kind]) -> Any:
+    """A setting as plain data. The kinds of the estimators in it are added to `kinds`."""
     if isinstance(value, list | tuple):
-        return [_describe(item) for item in value]
+        return [_describe(item, kinds) for item in value]
     if isinstance(value, np.random.Generator | np.random.RandomState):
         return None  # The seed that it gave is kept with the fit.
     if isinstance(value, type | np.dtype):
         return np.dtype(value).name
     if isinstance(value, pd.DataFrame):
-        return Table({str(name): np.asarray(value[name]) for name in value})
+        return value
     if not hasattr(value, "fit"):
         return np.asarray(value) if hasattr(value, "__array__") and np.ndim(value) else value
     name = type(value).__name__
-    if getattr(dratio, name, None) is not type(value):
+    if name not in registry.public_names() or _model_class(name) is not type(value):
         raise InputError(
             f"This model cannot be saved: it holds a {name}, and dratio's format has only numbers "
             "and text, so that loading runs no code. Keep to_xarray(), or use pickle."
         )
-    return Described(name, {k: _describe(v) for k, v in value.get_params(deep=False).items()})
+    kinds += value._kinds
+    return Described(
+        name, {k: _describe(v, kinds) for k, v in value.get_params(deep=False).items()}
+    )
+
+
+def _model_class(name: str) -> type[Stored[Any]]:
+    cls = registry.resolve(registry.public_names()[name])
+    if not (isinstance(cls, type) and issubclass(cls, Stored)):
+        raise TypeError(f"{name} is not a dratio model")
+    return cls
 
 
 def _build(value: Any) -> Any:
     if isinstance(value, list):
         return [_build(item) for item in value]
-    if isinstance(value, Table):
-        return pd.DataFrame(value.columns)
     if not isinstance(value, Described):
         return value
-    kind = getattr(dratio, value.name, None) if value.name in dratio.__all__ else None
-    if not (isinstance(kind, type) and issubclass(kind, Stored)):
-        raise TypeError(f"{value.name} is not a dratio model")
-    return kind(**{name: _build(setting) for name, setting in value.settings.items()})
+    return _model_class(value.name)(**{k: _build(v) for k, v in value.settings.items()})
 
 
 def load(path: str | os.PathLike[str]) -> Any:
     """Read a model that `save` wrote. No code in the file is run."""
-    with model_file.opened(Path(path)) as (described, public, private):
-        model = _build(described)
-        model._keep(private.pop("encoding"), public, **private)
-    return model
+    from dratio._io.model_format import file  # It imports every method.
+
+    with file.opened(Path(path), lambda name: _model_class(name)._kinds) as model:
+        return _build(model.estimator)._store(model.state, model.attributes)

@@ -7,28 +7,13 @@ import numpy as np
 from sklearn import config_context
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.metrics import get_scorer
-from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted, has_fit_parameter
+from sklearn.utils.validation import check_is_fitted
 
 from dratio._core.errors import InputError
 from dratio._estimators.kmm import KMM
-
-
-def weight_argument(model: Any) -> str:
-    """The name under which the model's `fit` takes weights."""
-    if isinstance(model, Pipeline):
-        name, last = model.steps[-1]
-        return f"{name}__{weight_argument(last)}"
-    if hasattr(model, "param_grid") or hasattr(model, "param_distributions"):
-        return weight_argument(model.estimator)
-    if not has_fit_parameter(model, "sample_weight"):
-        raise InputError(
-            f"{type(model).__name__}.fit takes no sample_weight, so it would ignore the weights. "
-            "Use a model that takes them."
-        )
-    return "sample_weight"
+from dratio._methods.classifier import weight_argument
 
 
 def _delegated(name: str) -> Any:

@@ -1,63 +1,63 @@
-"""The ensemble's two reductions: target sums for each member, and the fusion of their answers."""
+"""An ensemble's members: one task each on a shared solver, and the fusion of their answers."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Generic, Literal, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
-from dratio._core.hashing import assign, row_numbers
+from dratio._core.errors import InputError, SolverError, warn
 from dratio._core.records import Array, Block, record
-from dratio._numerics.kernels.tiles import Basis
-from dratio._numerics.solvers.qp import TOLERANCE, Solution
+from dratio._data.moments import sorted_feature
+from dratio._data.target import Target
+from dratio._engine.reduction import Reduction, unchanged
+from dratio._engine.run import run_each
+from dratio._methods.learner import Variable
+from dratio._numerics.solvers.qp import TOLERANCE
+
+Data = TypeVar("Data")
+State = TypeVar("State")
+MemberCount: TypeAlias = int | Literal["auto"] | None
 
 
 @record
-class Summing:
-    """How a pass turns the target into kernel sums."""
+class Member(Generic[Data]):
+    """One part of the target, with what its solver needs of it."""
 
-    basis: Basis
-    dtype: str
-    members: int | None = 1
-    """A number of members to deal the rows to, or None to make each chunk one."""
-    seed: int = 0
-
-
-@record
-class TargetSums:
-    """For each member: its number, rows, mass, and kernel sums."""
-
-    members: Array
-    rows: Array
-    mass: Array
-    sums: Array
-
-    def pooled(self) -> Array:
-        return self.sums.sum(axis=0) / self.mass.sum()
-
-    def occupied(self) -> "TargetSums":
-        return TargetSums(*(values[self.mass > 0] for values in vars(self).values()))
-
-
-def sum_block(how: Summing, block: Block) -> TargetSums:
-    if how.members is None or how.members == 1:
-        numbers, groups = np.array([0 if how.members else block.index]), iter([block])
-    else:
-        numbers = np.arange(how.members)
-        member = assign(row_numbers(block), how.members, how.seed)
-        order = np.argsort(member, kind="stable")
-        groups = map(block.take, np.split(order, np.searchsorted(member[order], numbers[1:])))
-    found = [(g.size, g.mass, how.basis.sums(g.rows, g.weights, how.dtype)) for g in groups]
-    return TargetSums(numbers, *map(np.array, zip(*found, strict=True)))
-
-
-def add_sums(a: TargetSums, b: TargetSums) -> TargetSums:
-    if np.array_equal(a.members, b.members):
-        return TargetSums(a.members, a.rows + b.rows, a.mass + b.mass, a.sums + b.sums)
-    return TargetSums(*map(np.concatenate, zip(vars(a).values(), vars(b).values(), strict=True)))
+    number: int
+    rows: int
+    mass: float
+    data: Data
 
 
 @record
-class Report:
+class Answer(Generic[State]):
+    ratio: Array
+    state: State
+    """What predicts at new rows."""
+    residual: float = 0.0
+    iterations: int = 0
+    solver: str = ""
+
+
+@dataclass
+class Failure(Exception):
+    """A solver raises this to have the member named in the error."""
+
+    who: str
+    cause: InputError | SolverError
+
+
+class Solver(Protocol[Data, State]):
+    """The shared node: all that is known before a member's rows are seen."""
+
+    def summarise(self, block: Block) -> Data: ...
+    def solve(self, data: Data, /) -> Answer[State]: ...
+
+
+@record
+class Report(Generic[State]):
     """How one member's solve went."""
 
     member: int
@@ -66,7 +66,7 @@ class Report:
     residual: float
     iterations: int
     solver: str
-    coefficients: Array | None = None
+    state: State
 
     @property
     def solved(self) -> bool:
@@ -74,52 +74,106 @@ class Report:
 
 
 @record
-class Fusion:
+class Fusion(Generic[State]):
     """The size-weighted mean of members' ratios (the paper's Eq. 10), and their variance."""
 
     mass: float
     ratio: Array
     variance: Array
-    reports: tuple[Report, ...]
+    reports: tuple[Report[State], ...]
+
+    @property
+    def solved(self) -> bool:
+        return all(report.solved for report in self.reports)
+
+    def diagnostics(self) -> dict[str, Variable]:
+        return {
+            "member": np.array([report.member for report in self.reports]),
+            "member_rows": ("member", np.array([report.rows for report in self.reports])),
+        }
 
 
-def lone(
-    ratio: Array, member: int, rows: int, mass: float, how: Solution, keep: Array | None = None
-) -> Fusion:
-    report = Report(
-        int(member), int(rows), float(mass), how.residual, how.iterations, how.solver, keep
-    )
-    return Fusion(float(mass), ratio, np.zeros_like(ratio), (report,))
-
-
-def fuse(a: Fusion, b: Fusion) -> Fusion:
+def fuse(a: Fusion[State], b: Fusion[State]) -> Fusion[State]:
     share, gap = b.mass / (a.mass + b.mass), b.ratio - a.ratio
     variance = (1 - share) * (a.variance + share * gap**2) + share * b.variance
     return Fusion(a.mass + b.mass, a.ratio + share * gap, variance, a.reports + b.reports)
 
 
-def default_count(rows: int) -> int:
-    return max(1, min(20, rows // 50))
+def _solve(solver: Solver[Data, State], member: Member[Data], part: str) -> Fusion[State]:
+    try:
+        answer = solver.solve(member.data)
+    except Failure as failure:
+        cause = failure.cause
+        raise type(cause)(f"{failure.who} failed on {part} {member.number}: {cause}") from cause
+    outcome = answer.residual, answer.iterations, answer.solver
+    report = Report(member.number, member.rows, member.mass, *outcome, answer.state)
+    return Fusion(member.mass, answer.ratio, np.zeros_like(answer.ratio), (report,))
 
 
-def paper_bounds(
-    cap: float, n: int, m: int, members: int, delta: float = 0.05
-) -> tuple[float, float]:
-    """The bounds on MMD of Eq. 11 (centralised) and Eq. 12 (ensemble), with C = 1."""
-    tail, whole = np.sqrt(2 * np.log(2 / delta)), np.sqrt(cap**2 / n + 1 / m)
-    return (1 + tail) * whole, members**-0.75 * tail * np.sqrt(cap**2 / n + members / m) + whole
+def _on_chunk(solver: Solver[Data, State], block: Block) -> Fusion[State] | None:
+    if block.mass == 0:
+        return None
+    member = Member(block.index, block.size, block.mass, solver.summarise(block))
+    return _solve(solver, member, "target chunk")
 
 
-def prepare_members(
-    prepare: Callable[[Any], Any], given: tuple[Any, TargetSums]
-) -> tuple[Any, TargetSums]:
-    return prepare(given[0]), given[1]
+def fuse_chunks(
+    name: str, prepare: Callable[[], Solver[Data, State]], target: Target, memory: int = 0
+) -> Fusion[State]:
+    """The paper's graph: each chunk of the target is a member."""
+    return target.scan(Reduction(name, prepare, _on_chunk, fuse, unchanged, memory))
 
 
-def solve_member(solve: Callable[..., Fusion], prepared: Any, sums: TargetSums, i: int) -> Fusion:
-    return solve(prepared, sums.sums[i] / sums.mass[i], sums.members[i], sums.rows[i], sums.mass[i])
+def _with_members(
+    prepare: Callable[[], Solver[Data, State]], members: Sequence[Member[Data]]
+) -> tuple[Solver[Data, State], Sequence[Member[Data]]]:
+    return prepare(), members
 
 
-def on_member(solve: Callable[..., Fusion], shared: tuple[Any, TargetSums], block: Block) -> Fusion:
-    """The step of a pass whose blocks stand for members, and not for rows."""
-    return solve_member(solve, *shared, block.index)
+def _on_member(
+    shared: tuple[Solver[Data, State], Sequence[Member[Data]]], index: int
+) -> Fusion[State]:
+    return _solve(shared[0], shared[1][index], "member")
+
+
+def fuse_members(
+    name: str,
+    prepare: Callable[[], Solver[Data, State]],
+    members: Sequence[Member[Data]],
+    memory: int = 0,
+) -> Fusion[State]:
+    """The same graph for members that were dealt their rows in an earlier read."""
+    shared = partial(_with_members, prepare, members)
+    return run_each(name, shared, _on_member, fuse, len(members), memory)
+
+
+def fuse_here(
+    solver: Solver[Data, State],
+    members: Sequence[Member[Data]],
+    each: Callable[..., Iterable[Fusion[State]]],
+) -> Fusion[State]:
+    """The same steps on the client, for a solver that is changed between solves or runs tasks."""
+    return reduce(fuse, each(partial(_solve, solver, part="member"), members))
+
+
+def count(asked: MemberCount, target: Target) -> int | None:
+    """How many members the target's rows are dealt to, or None for one in each chunk."""
+    if asked is None and target.in_chunks:
+        return None
+    if asked is None or asked == "auto":
+        return max(1, min(20, target.count_rows() // 50))
+    if asked > 1 and asked > target.count_rows() > 0:
+        raise InputError(
+            f"n_members={asked} is more than the target's {target.count_rows()} rows. Use fewer."
+        )
+    return asked
+
+
+def warn_if_sorted(target: Target) -> None:
+    feature = sorted_feature(target.moments(), target.as_features().sample().rows)
+    if feature is not None:
+        warn(
+            f"The target's chunks differ in column {target.encoding.origins()[feature]!r}, as if "
+            "it were sorted. An ensemble needs each part to be a random sample: set n_members=20 "
+            "to deal the rows out at random, or use KMM, which does not depend on the order."
+        )

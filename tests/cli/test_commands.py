@@ -57,8 +57,9 @@ def test_from_a_csv_to_weights_a_report_and_predictions(files):
     "flags, model",
     [
         (
-            "--method ensemble-kmm --paper --scale std --members 4",
-            dratio.EnsembleKMM.paper(scale="std", n_members=4),
+            # A narrow kernel, so that the QP determines its weights.
+            "--method ensemble-kmm --paper --scale std --members 4 --bandwidth 0.05",
+            dratio.EnsembleKMM.paper(scale="std", n_members=4, bandwidth=0.05),
         ),
         (
             "--match-means age --max-weight 3 --penalty l2 --seed 2",
@@ -313,3 +314,18 @@ def test_the_demo_brings_the_sample_closer(cli):
     code, out, _ = cli("demo", "--json")
     gaps = [value for value in json.loads(out).values() if isinstance(value, dict)]
     assert code == 0 and len(gaps) == 3 and all(gap["after"] < gap["before"] / 2 for gap in gaps)
+
+
+def test_saving_a_model_that_cannot_predict_says_so(files):
+    code, _, err = files("weights", "s.csv", "pop", "-o", "w.csv", "--paper", "--model", "m.dratio")
+    assert code == 0 and "'dratio predict' cannot use it" in err
+
+
+def test_a_dry_run_charges_each_method_its_own_memory(cli):
+    np.save("s.npy", np.zeros((9000, 2)))
+
+    def planned(*flags):
+        out = cli("weights", "s.npy", "s.npy", "-o", "w.npy", "--dry-run", "--json", *flags)[1]
+        return json.loads(out)["worker_bytes"]
+
+    assert planned("--method", "ulsif") < planned("--method", "kmm") < planned("--paper")

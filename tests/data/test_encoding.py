@@ -68,7 +68,7 @@ def test_a_wide_block_is_encoded_sparsely_to_the_same_effect(monkeypatch):
         frame.assign(town=[f"t{i % 30}" for i in range(len(frame))]) for frame in (SOURCE, TARGET)
     )
     wanted = fit(source, target).weights_
-    monkeypatch.setattr("dratio._data.encoding._DENSE_CELLS", 0)
+    monkeypatch.setattr("dratio._core.layout._DENSE_CELLS", 0)
     np.testing.assert_allclose(fit(source, target).weights_, wanted, rtol=1e-6)
 
 

@@ -16,7 +16,7 @@ def fit(source=SOURCE, target=TARGET, **settings):
 
 def test_figures_match_their_definitions():
     model = fit(max_weight=2)
-    found, w, kernel = model.diagnostics_, model.weights_, model._fit["evidence"].kernel()
+    found, w, kernel = model.diagnostics_, model.weights_, model._state.evidence.kernel()
     spread = np.sqrt((SOURCE.var(axis=0) + TARGET.var(axis=0)) / 2)
     assert found["ess"] == pytest.approx(w.sum() ** 2 / (w**2).sum())
     assert found["design_effect"] == pytest.approx(1 + w.var())

@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 from dask.core import get_deps
 from dask.sizeof import sizeof
+from sklearn.base import clone
 from threadpoolctl import threadpool_info
 
 import dratio
 from dratio._engine.blocks import Blocks, Chunks
-from dratio._engine.checkpoint import checkpointing
-from dratio._engine.graph import Pass, task_count
-from dratio._engine.run import join, run
+from dratio._engine.graph import task_count
+from dratio._engine.reduction import Reduction, given, join, unchanged
+from dratio._engine.run import run
 from dratio._numerics.kernels.tiles import Basis
 from dratio._numerics.solvers.qp import BoxQP
 from tests import oracles
@@ -53,7 +54,9 @@ def test_parts_are_merged_in_order_under_one_blas_thread():
 
     before = threadpool_info()
     blocks = Blocks("rows", Chunks.of_values([np.zeros(i % 3) for i in range(30)]))
-    assert run(blocks, Pass("look", look, join))[0] == [(i, {1}) for i in range(30) if i % 3]
+    assert run(blocks, Reduction("look", given(None), look, join, unchanged)) == [
+        (i, {1}) for i in range(30) if i % 3
+    ]
     assert threadpool_info() == before
 
 
@@ -87,9 +90,9 @@ def test_a_checkpoint_redoes_only_what_is_missing_or_cut_short(model, tmp_path):
         reads.append(block_id[0])
         return block
 
-    target = CHUNKED.map_blocks(counting, meta=TARGET[:0])
+    target = CHUNKED.map_blocks(counting, meta=TARGET[:0], name="counted")
     with dask.config.set(scheduler="sync"):
-        with pytest.raises(Stop), checkpointing(tmp_path, {"seed": 0}):
+        with pytest.raises(Stop), dratio.checkpoint(tmp_path):
             model.fit(SOURCE, X_target=target)
         done, limit[0] = set(reads), -1
         (part,) = [
@@ -97,12 +100,13 @@ def test_a_checkpoint_redoes_only_what_is_missing_or_cut_short(model, tmp_path):
         ]
         part.write_bytes(part.read_bytes()[:-40])
         reads.clear()
-        with checkpointing(tmp_path, {"seed": 0}):
+        with dratio.checkpoint(tmp_path):
             resumed = model.fit(SOURCE, X_target=target).weights_
     assert set(reads[:9]) == set(range(20)) - done | {max(done)}
     np.testing.assert_array_equal(resumed, model.fit(SOURCE, X_target=CHUNKED).weights_)
+    other = clone(model).set_params(random_state=1)
     with (
-        pytest.raises(dratio.InputError, match="another job: it differs in seed"),
-        checkpointing(tmp_path, {"seed": 1}),
+        pytest.raises(dratio.InputError, match="another job: it differs in random_state"),
+        dratio.checkpoint(tmp_path),
     ):
-        pass
+        other.fit(SOURCE, X_target=target)

@@ -6,7 +6,7 @@ from scipy import sparse
 
 import dratio
 from dratio import KMM, EnsembleKMM
-from dratio._estimators import kmm_fit
+from dratio._methods.kmm import learners
 from tests import oracles
 
 SOURCE, TARGET, RATIO = oracles.shifted(300, 2000)
@@ -82,9 +82,11 @@ def test_a_lone_spike_is_capped_unless_a_cap_is_given():
     )
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_no_shift_leaves_weights_near_one(seed):
-    assert fit(KMM(), *oracles.shifted(300, 1000, 5, 0, seed)[:2]).weights_.std() < 0.2
+def test_no_shift_leaves_weights_near_one():
+    spreads = [
+        fit(KMM(), *oracles.shifted(300, 1000, 5, 0, s)[:2]).weights_.std() for s in range(5)
+    ]
+    assert np.median(spreads) < 0.05 and max(spreads) < 0.3
 
 
 @pytest.mark.parametrize("kind", [KMM, EnsembleKMM])
@@ -132,7 +134,7 @@ def test_low_rank_reports_its_error_and_approaches_the_exact_fit():
 def test_a_streamed_source_gives_the_held_answer(model, monkeypatch):
     design = np.linspace(0, 2, 300)
     held = fit(model, sample_weight=design).weights_
-    monkeypatch.setattr(kmm_fit, "_HELD_CELLS", 0)
+    monkeypatch.setattr(learners, "_HELD_CELLS", 0)
     source = da.from_array(SOURCE, chunks=((0, 113, 1, 186), 3))
     np.testing.assert_allclose(
         fit(model, source, sample_weight=da.from_array(design, 50)).weights_, held, atol=1e-6

@@ -44,7 +44,7 @@ def test_ulsif_is_the_ridge_solution(relative):
 
 def test_classifier_odds_are_corrected_for_sizes_and_cross_fitted():
     model = ClassifierRatio(LogisticRegression()).fit(SOURCE, X_target=TARGET)
-    assert model._fit["function"].factor == pytest.approx(1, abs=0.1)
+    assert model._state.fit.factor == pytest.approx(1, abs=0.1)
     forest = ClassifierRatio(RandomForestClassifier(20, min_samples_leaf=3), max_weight=20).fit(
         SOURCE, X_target=TARGET
     )

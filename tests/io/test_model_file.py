@@ -1,4 +1,7 @@
 import json
+import re
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -45,7 +48,8 @@ def outputs(model, rows):
         ].tolist()
     ratio = [] if getattr(model, "penalty_", "") is None else model.predict(rows)
     mean = model.weighted_mean(np.arange(len(model.weights_))).estimate
-    assert model.summary().verdict
+    assert model.summary().verdict in ("good", "no shift", "caution", "unreliable")
+    assert f"{len(model.weights_)} weighted rows" in str(model.summary())
     return np.r_[model.to_xarray(), ratio, model.diagnostics_["smd_after"], mean].tolist()
 
 
@@ -99,7 +103,7 @@ def test_a_sparse_model(tmp_path):
 @pytest.mark.parametrize(
     "member, old, new, message",
     [
-        ("header.json", b'"version": 1', b'"version": 2', "format 2.*upgrade"),
+        ("header.json", b'"version": 1', b'"version": 3', "format 3.*upgrade"),
         ("body.json", b'"KmmRatio"', b'"Popen"', "damaged"),
         ("body.json", b'"name": "KMM"', b'"name": "load"', "damaged"),
         ("0.npy", b"<f8", b"|O8", "damaged"),
@@ -124,3 +128,25 @@ def test_damaged_files_are_refused(tmp_path):
         (tmp_path / "m").write_bytes(data)
         with pytest.raises(dratio.InputError, match="damaged"):
             dratio.load(tmp_path / "m")
+
+
+@pytest.mark.parametrize("name", sorted(KINDS.keys() - {"kmm-paper"}))
+def test_each_kind_predicts_first_thing_in_a_new_process(name, tmp_path):
+    old, rows = FIXTURES / "v1" / f"{name}.dratio", FIXTURES / "v1" / "rows.csv"
+    command = [sys.executable, "-m", "dratio", "predict", old, rows, "-o", tmp_path / "p.npy"]
+    subprocess.run(command, check=True, capture_output=True)
+    model = dratio.load(old)
+    wanted = (model.score_samples if name == "sparse-kde" else model.predict)(pd.read_csv(rows))
+    np.testing.assert_allclose(np.load(tmp_path / "p.npy"), wanted, rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_a_migrated_model_saves_as_format_2_which_names_no_class(name, tmp_path):
+    (model := dratio.load(FIXTURES / "v1" / f"{name}.dratio")).save(tmp_path / "m")
+    loaded = dratio.load(tmp_path / "m")
+    np.testing.assert_allclose(outputs(loaded, TARGET), outputs(model, TARGET), rtol=1e-9)
+    with zipfile.ZipFile(tmp_path / "m") as file:
+        body = file.read("body.json").decode()
+        assert json.loads(file.read("header.json"))["version"] == 2
+    kinds = set(re.findall(r'"record": \["([^"]+)"', body))
+    assert "model" in kinds and all(kind.islower() for kind in kinds) and "packed" not in body

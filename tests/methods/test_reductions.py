@@ -1,6 +1,3 @@
-from functools import reduce
-from itertools import pairwise
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,27 +5,32 @@ from hypothesis import strategies as st
 
 from dratio._core.hashing import assign
 from dratio._core.records import Block
-from dratio._data import overview as survey
-from dratio._methods import linear_ratio, members
-from dratio._methods.ratios import normalising_factor
+from dratio._data.dataset import Dataset, Known
+from dratio._data.encoding import Encoding
+from dratio._engine.blocks import Blocks, Chunks
+from dratio._methods import kliep, ulsif
+from dratio._methods.fits import normalising_factor
+from dratio._methods.kmm.outcome import paper_bounds
 from dratio._numerics.kernels.tiles import Kernel
 from tests import oracles
 
 ROWS = oracles.shifted(300)[0] + 1e6
 
 
+def chunked(cuts):
+    parts = np.split(ROWS, sorted(cuts))
+    blocks = Blocks("rows", Chunks.of_values(parts), list(map(len, parts)))
+    return Dataset(Known(blocks), Encoding(3))
+
+
 @given(cuts=st.sets(st.integers(1, 299), max_size=8))
-def test_a_survey_does_not_depend_on_the_chunks(cuts):
-    edges, draw = [0, *sorted(cuts), 300], survey.Draw(40, 0, 300)
-    blocks = [Block(ROWS[a:b], None, 0, a) for a, b in pairwise(edges)]
-    found = reduce(survey.merge, (survey.on_block(draw, block) for block in blocks))
+def test_moments_and_the_sample_do_not_depend_on_the_chunks(cuts):
+    sample, found = (data := chunked(cuts)).sample(40), data.moments()
     np.testing.assert_allclose(
         [found.mean, found.variance], [ROWS.mean(axis=0), ROWS.var(axis=0)], rtol=1e-8
     )
-    np.testing.assert_array_equal(
-        found.sample().rows, survey.on_block(draw, Block(ROWS)).sample().rows
-    )
-    np.testing.assert_array_equal(found.sample_rows, ROWS[found.numbers])
+    np.testing.assert_array_equal(sample.rows, chunked([]).sample(40).rows)
+    np.testing.assert_array_equal(sample.rows, ROWS[sample.numbers])
 
 
 def test_members_are_even_and_do_not_follow_a_period():
@@ -38,7 +40,7 @@ def test_members_are_even_and_do_not_follow_a_period():
 
 
 def test_the_papers_bounds():
-    central, ensemble = members.paper_bounds(10, 100, 1600, 16)
+    central, ensemble = paper_bounds(10, 100, 1600, 16)
     tail = np.sqrt(2 * np.log(40))
     assert central == pytest.approx((1 + tail) * np.sqrt(1 + 1 / 1600))
     assert ensemble == pytest.approx(tail / 8 * np.sqrt(1 + 1 / 100) + np.sqrt(1 + 1 / 1600))
@@ -56,9 +58,7 @@ def test_closed_form_leave_one_out_equals_refitting(relative):
         on_source, on_target = theta @ u[:, i], theta @ v[:, i]
         losses.append((1 - relative) * on_source**2 / 2 + relative * on_target**2 / 2 - on_target)
     basis = Kernel("gaussian", 1.2).at(target[:6])
-    found = linear_ratio.ulsif_leave_one_out(
-        basis, Block(source), Block(target), relative, np.array([0.01])
-    )
+    found = ulsif.leave_one_out(basis, Block(source), Block(target), relative, np.array([0.01]))
     assert found[0] == pytest.approx(np.mean(losses), rel=1e-9)
 
 
@@ -68,7 +68,7 @@ def test_kliep_meets_its_optimality_conditions():
         oracles.kernel(target[:30], target, 1.0),
         oracles.kernel(target[:30], source, 1.0).mean(axis=1),
     )
-    theta, _ = linear_ratio.kliep(values, np.full(900, 1 / 900), means, 0)
+    theta, _ = kliep.likeliest(values, np.full(900, 1 / 900), means, 0)
     pull = (values / (theta @ values)).mean(axis=1) / means
     assert theta @ means == pytest.approx(1, abs=1e-4)
     assert pull.max() < 1 + 1e-3 and pull[theta > 1e-6].min() > 1 - 1e-3

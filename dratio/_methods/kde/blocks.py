@@ -9,7 +9,7 @@ from scipy.special import logsumexp
 from dratio._core.arrays import dense
 from dratio._core.hashing import row_numbers, spaced
 from dratio._core.records import Array, Block, record
-from dratio._data.overview import Survey
+from dratio._data.moments import Moments
 from dratio._methods.kde import condense, mixture
 from dratio._methods.kde import penalised as poster
 from dratio._methods.kde.mixture import Mixture
@@ -118,7 +118,7 @@ def smallest(
     return best
 
 
-def rule_of_thumb(rule: str, found: Survey) -> Array:
+def rule_of_thumb(rule: str, found: Moments, sample: Block) -> Array:
     """One bandwidth for each column. A constant column gets 1."""
     width, deviation = len(found.mean), np.sqrt(found.variance)
     rows = found.effective_rows * ((width + 2) / 4 if rule == "silverman" else 1)
@@ -126,7 +126,7 @@ def rule_of_thumb(rule: str, found: Survey) -> Array:
     scott = np.where(varies, deviation * rows ** (-1 / (width + 4)), 1.0)
     if rule != "cv" or not varies.any():
         return scott
-    sample = spaced(found.sample(), 2000)
+    sample = spaced(sample.with_rows(dense(sample.rows)), 2000)
     # The best factor for the sample carries over, as both bandwidths shrink by the same rule.
     own = scott * (found.effective_rows * np.square(sample.shares()).sum()) ** (1 / (width + 4))
     return np.where(varies, scott * _likeliest_factor(sample, own, int(varies.sum())), 1.0)

@@ -9,12 +9,19 @@ import numpy as np
 
 from dratio._core.arrays import dense, spans
 from dratio._core.records import Array, Block, Matrix, record
-from dratio._methods.members import Fusion, lone
+from dratio._methods.learner import RatioFit
+from dratio._methods.members import Answer, Fusion
 from dratio._numerics.kernels.lowrank import Features
+from dratio._numerics.kernels.tiles import Basis
 from dratio._numerics.solvers import dual, osqp
 from dratio._numerics.solvers.qp import Solution, stationarity
 
 _TILE_ROWS = 2048
+
+
+def _exact_part(rows: Matrix, matched: Array, center: Array, spread: Array) -> Array:
+    columns = (dense(rows[:, matched]) - center) / spread
+    return np.vstack([columns.T, np.ones(rows.shape[0])])
 
 
 @record
@@ -33,13 +40,10 @@ class Design:
     def size(self) -> int:
         return self.features.rank + len(self.matched) + 1
 
-    def exact_part(self, rows: Matrix) -> Array:
-        columns = (dense(rows[:, self.matched]) - self.center) / self.spread
-        return np.vstack([columns.T, np.ones(rows.shape[0])])
-
     def raw(self, rows: Matrix) -> Array:
         """Features x rows, before whitening."""
-        return np.vstack([self.features.basis.matrix(rows), self.exact_part(rows)])
+        exact = _exact_part(rows, self.matched, self.center, self.spread)
+        return np.vstack([self.features.basis.matrix(rows), exact])
 
     def whiten(self, raw: Array) -> Array:
         rank = self.features.rank
@@ -53,27 +57,33 @@ class Design:
     def moments(self, kernel_means: Array) -> Array:
         return self.whiten(np.concatenate([kernel_means, np.zeros(len(self.matched)), [1.0]]))
 
-    def scores(self, rows: Matrix, coefficients: Array) -> Array:
-        rank = self.features.rank
-        kernel_part = self.features.basis.expand(rows, coefficients[:rank])
-        return kernel_part + self.exact_part(rows).T @ coefficients[rank:]
+    def ratio(self, link: dual.Link, xs: Array, shares: Array) -> "KmmRatio":
+        """The fit whose members have the columns of `xs` for their solutions."""
+        columns = self.matched, self.center, self.spread
+        return KmmRatio(self.features.basis, *columns, link, self.coefficients(xs), shares)
 
 
 @record
-class KmmRatio:
+class KmmRatio(RatioFit):
     """The fitted ratio: a mixture over members, each with a column of raw coefficients."""
 
-    design: Design
+    basis: Basis
+    matched: Array
+    center: Array
+    spread: Array
     link: dual.Link
     coefficients: Array
     shares: Array
 
+    def scores(self, rows: Matrix) -> Array:
+        kernel_part = self.basis.expand(rows, self.coefficients[: self.basis.size])
+        exact = _exact_part(rows, self.matched, self.center, self.spread)
+        return kernel_part + exact.T @ self.coefficients[self.basis.size :]
+
     def __call__(self, rows: Matrix) -> Array:
         out = np.empty(rows.shape[0])
         for span in spans(len(out), max(64, 2**20 // len(self.shares))):
-            out[span] = (
-                self.link.ratio(self.design.scores(rows[span], self.coefficients)) @ self.shares
-            )
+            out[span] = self.link.ratio(self.scores(rows[span])) @ self.shares
         return np.minimum(out, self.link.cap)
 
 
@@ -137,10 +147,6 @@ def whitened_sums(design: Design, raw: dual.Sums, mass: float) -> dual.Sums:
     return dual.Sums(raw.value / mass, design.whiten(raw.gradient) / mass, square)
 
 
-def block_scores(shared: tuple[Design, Array], block: Block) -> list[Array]:
-    return [shared[0].scores(block.rows, shared[1])]
-
-
 @dataclass(frozen=True)
 class Prepared:
     """A problem, its source, and where every solve starts."""
@@ -158,13 +164,20 @@ class Prepared:
             return self.at_start
         return self.source.sums(x, hessian)
 
+    def summarise(self, block: Block) -> Array:
+        basis = self.problem.design.features.basis
+        return basis.sums(block.rows, block.weights, self.problem.dtype) / block.mass
+
+    def solve(self, kernel_means: Array) -> Answer[Array]:
+        ratio, solution = minimise(self, kernel_means)
+        return Answer(ratio, solution.x, solution.residual, solution.iterations, solution.solver)
+
     def moved_to(self, x: Array) -> "Prepared":
         return replace(self, start=x, at_start=self.source.sums(x, True))
 
 
-def prepare(given: tuple[Penalised, Block, Array | None]) -> Prepared:
+def prepare(problem: Penalised, source: Block, pilot: Array | None) -> Prepared:
     """Hold the source's features, and start from the answer for a typical target."""
-    problem, source, pilot = given
     cold = Prepared(problem, hold(problem, source), np.zeros(problem.design.size))
     return cold if pilot is None else warmed(cold, cold, pilot)
 
@@ -216,23 +229,10 @@ def minimise(shared: Prepared, kernel_means: Array) -> tuple[Array, Solution]:
     return ratio, Solution(x, residual, steps, "osqp" if problem.solver == "osqp" else "newton")
 
 
-def solve(shared: Prepared, means: Array, member: int, rows: int, mass: float) -> Fusion:
-    ratio, solution = minimise(shared, means)
-    return lone(ratio, member, rows, mass, solution, solution.x)
-
-
-def on_chunk(shared: Prepared, block: Block) -> Fusion | None:
-    if block.mass == 0:
-        return None
-    problem = shared.problem
-    sums = problem.design.features.basis.sums(block.rows, block.weights, problem.dtype)
-    return solve(shared, sums / block.mass, block.index, block.size, block.mass)
-
-
-def fitted_ratio(problem: Penalised, fusion: Fusion) -> KmmRatio:
-    xs = np.column_stack([report.coefficients for report in fusion.reports])  # type: ignore[misc]
+def fitted_ratio(problem: Penalised, fusion: Fusion[Array]) -> KmmRatio:
+    xs = np.column_stack([report.state for report in fusion.reports])
     shares = np.array([report.mass for report in fusion.reports]) / fusion.mass
-    return KmmRatio(problem.design, problem.link, problem.design.coefficients(xs), shares)
+    return problem.design.ratio(problem.link, xs, shares)
 
 
 def path(

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from dratio._core.records import Array, Block, record
-from dratio._methods.members import Fusion, lone
+from dratio._methods.members import Answer
 from dratio._numerics.kernels.tiles import Basis
 from dratio._numerics.solvers import box
 from dratio._numerics.solvers.qp import BoxQP
@@ -32,6 +32,15 @@ class Prepared:
     qp: BoxQP
     start: Array | None
 
+    def summarise(self, block: Block) -> Array:
+        return self.problem.basis.sums(block.rows, block.weights, self.problem.dtype) / block.mass
+
+    def solve(self, kernel_means: Array) -> Answer[None]:
+        problem = self.problem
+        solution = box.solve(self.qp, kernel_means, problem.solver, self.start, problem.max_iter)
+        ratio = np.minimum(solution.x / problem.shares, problem.cap)
+        return Answer(ratio, None, solution.residual, solution.iterations, solution.solver)
+
 
 def prepare(problem: Plain) -> Prepared:
     gram = problem.basis.gram()
@@ -43,16 +52,3 @@ def prepare(problem: Plain) -> Prepared:
         return prepared
     pilot = box.solve(qp, problem.pilot, "active_set", None, problem.max_iter)
     return replace(prepared, start=pilot.x) if pilot.solved else prepared
-
-
-def solve(shared: Prepared, means: Array, member: int, rows: int, mass: float) -> Fusion:
-    problem = shared.problem
-    solution = box.solve(shared.qp, means, problem.solver, shared.start, problem.max_iter)
-    return lone(np.minimum(solution.x / problem.shares, problem.cap), member, rows, mass, solution)
-
-
-def on_chunk(shared: Prepared, block: Block) -> Fusion | None:
-    if block.mass == 0:
-        return None
-    sums = shared.problem.basis.sums(block.rows, block.weights, shared.problem.dtype)
-    return solve(shared, sums / block.mass, block.index, block.size, block.mass)

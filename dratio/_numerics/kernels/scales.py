@@ -2,7 +2,6 @@
 
 import numpy as np
 from numpy.polynomial.legendre import legvander
-from scipy import sparse
 
 from dratio._core.arrays import dense, frozen
 from dratio._core.jit import jit
@@ -39,7 +38,7 @@ def _dense_moments(rows: Array, shares: Array) -> tuple[Array, Array]:
 
 def moments(rows: Matrix, shares: Array) -> tuple[Array, Array]:
     """Column means and variances. `shares` sums to 1."""
-    if sparse.issparse(rows):
+    if not isinstance(rows, np.ndarray):
         mean = shares @ rows
         held = np.repeat(shares, np.diff(rows.indptr))
         width = rows.shape[1]

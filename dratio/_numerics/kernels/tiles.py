@@ -10,9 +10,9 @@ it float32 gives way to float64, and float64 to plain differences.
 """
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
@@ -20,6 +20,7 @@ from dratio._core.arrays import dense, frozen, spans
 from dratio._core.records import Array, Matrix, record
 from dratio._numerics.kernels import compiled
 from dratio._numerics.kernels.compiled import LOG2E
+from dratio._numerics.kernels.warp import Warp
 
 # Name: (2 nu, the coefficients of t and t^2 in the polynomial before exp(-t)).
 _MATERN = {"laplacian": (1.0, 0.0, 0.0), "matern": (3.0, 1.0, 0.0), "matern52": (5.0, 1.0, 1 / 3)}
@@ -39,6 +40,11 @@ class Kernel:
     name: str
     bandwidth: float
     scale: Array | None = None
+    warp: Warp | None = None
+    """Applied to x and y first."""
+
+    def warped(self, rows: Matrix) -> Matrix:
+        return rows if self.warp is None else self.warp(rows)
 
     def factor(self, width: int) -> Array:
         """What to multiply columns by, so that -|x - y|^2 / 2 is the exponent of a tile."""
@@ -48,15 +54,15 @@ class Kernel:
 
     def at(self, points: Matrix) -> "Basis":
         """The functions k(point, .), ready for many evaluations."""
-        factor = self.factor(points.shape[1])
-        if sparse.issparse(points):
+        factor, rows = self.factor(points.shape[1]), self.warped(points)
+        if not isinstance(rows, np.ndarray):
             # Only columns with no zeros are centred: the others would stop being sparse.
-            full = np.bincount(points.indices, minlength=len(factor)) == points.shape[0]
-            center = np.where(full, points.mean(axis=0), 0.0)
-            scaled = _scale_sparse(points, center, factor)
+            full = np.bincount(rows.indices, minlength=len(factor)) == rows.shape[0]
+            center = np.where(full, rows.mean(axis=0), 0.0)
+            scaled = _scale_sparse(rows, center, factor)
             return Basis(self, points, center, factor, scaled, _half_norms(scaled))
-        center = points.mean(axis=0)
-        scaled = (points - center) * factor
+        center = rows.mean(axis=0)
+        scaled = (rows - center) * factor
         halves = _half_norms(scaled)
         packed = np.column_stack([scaled, -halves, np.ones(len(scaled))])
         return Basis(self, points, center, factor, packed, halves)
@@ -73,7 +79,7 @@ class Kernel:
 
 
 def _half_norms(rows: Matrix) -> Array:
-    if sparse.issparse(rows):
+    if not isinstance(rows, np.ndarray):
         return 0.5 * rows.multiply(rows).sum(axis=1)
     return 0.5 * np.einsum("ij,ij->i", rows, rows)
 
@@ -111,16 +117,19 @@ class Basis:
         return smooth and not sparse.issparse(self.packed) and self.halves.max() < _REACH["float32"]
 
     def exponents(
-        self, rows: Matrix, dtype: Any = np.float64
+        self, rows: Matrix, dtype: DTypeLike = np.float64
     ) -> Iterator[tuple[slice, slice, Array]]:
         """Yield (points, rows, tile of exponents). A tile is valid until the next is made."""
+        rows = self.kernel.warped(rows)
         if self._by_product():
             return self._product_exponents(rows, np.dtype(dtype))
         if sparse.issparse(self.packed):
             return self._sparse_exponents(rows)
         return self._direct_exponents(rows)
 
-    def _product_exponents(self, rows: Matrix, dtype: Any) -> Iterator[tuple[slice, slice, Array]]:
+    def _product_exponents(
+        self, rows: Matrix, dtype: np.dtype
+    ) -> Iterator[tuple[slice, slice, Array]]:
         width = self.packed.shape[1]
         height = min(self.size, _POINTS_PER_TILE)
         # Wide rows need longer tiles, to repay the packing that each product starts with.
@@ -170,7 +179,7 @@ class Basis:
                 totals[faint] = self.kernel.at(self.points[faint]).sums(rows, weights, "float64")
         return totals
 
-    def _tiled_sums(self, rows: Matrix, weights: Array | None, dtype: Any) -> Array:
+    def _tiled_sums(self, rows: Matrix, weights: Array | None, dtype: DTypeLike) -> Array:
         totals = np.zeros(self.size)
         for down, across, tile in self.exponents(rows, dtype):
             factors = np.ones(tile.shape[1]) if weights is None else weights[across]
@@ -180,13 +189,13 @@ class Basis:
                 totals[down] += self.kernel.apply(tile) @ factors.astype(tile.dtype)
         return totals
 
-    def _fused_sums(self, rows: Matrix, weights: Array | None, dtype: Any) -> Array:
+    def _fused_sums(self, rows: Matrix, weights: Array | None, dtype: DTypeLike) -> Array:
         points = np.zeros((self.size + -self.size % compiled.GROUP, self.packed.shape[1]), dtype)
         points[: self.size] = self.packed
         totals = np.zeros(len(points))
         for span in spans(rows.shape[0], 2**14):
             factors = frozen(np.empty(0) if weights is None else weights[span])
-            chunk = frozen(dense(rows[span]))
+            chunk = frozen(dense(self.kernel.warped(rows[span])))
             compiled.add_gaussian_fused(points, chunk, factors, *self._affine(), totals)
         return totals[: self.size]
 

@@ -1,23 +1,16 @@
-"""A test for any shift, and an interval for a weighted mean."""
+"""A weighted mean of an outcome, with an interval."""
 
 import numpy as np
 from scipy import sparse, stats
 
-from dratio._core.arrays import effective_size, spans, stack
+from dratio._core.arrays import effective_size
+from dratio._core.hashing import row_numbers
 from dratio._core.records import Array, record
 from dratio._diagnostics.evidence import Evidence
 from dratio._numerics.kernels import lowrank
-from dratio._numerics.kernels.tiles import Kernel, squared_distances
+from dratio._numerics.kernels.tiles import Kernel
 
-_TEST_ROWS = 1000
 _LINEAR_WIDTH = 300
-
-
-@record
-class ShiftTest:
-    statistic: float
-    p_value: float
-    n_permutations: int
 
 
 @record
@@ -28,31 +21,6 @@ class WeightedMean:
     standard_error: float
     bias: float
     """What the imbalance that the weights leave is estimated to add to `estimate`."""
-
-
-def shift_test(evidence: Evidence, permutations: int, seed: int) -> ShiftTest:
-    """The statistic is the squared MMD under the mean of three Gaussian kernels.
-
-    Rows with unequal design weights cannot be permuted, so they get random signs instead.
-    """
-    rng, kernel = np.random.default_rng(seed), evidence.kernel()
-    source, target = evidence.source.sample(_TEST_ROWS), evidence.target.sample(_TEST_ROWS)
-    pooled = stack([source.rows, target.rows])
-    wide = np.exp(squared_distances(pooled, pooled, kernel.scale) / (-2 * kernel.bandwidth**2))
-    middle = np.square(np.square(wide))
-    gram = (wide + middle + np.square(np.square(middle))) / 3
-    gram -= gram.mean(axis=0)
-    gram -= gram.mean(axis=1, keepdims=True)
-    contrast = np.concatenate([source.shares(), -target.shares()])
-    equal = len(np.unique(contrast)) == 2
-    observed, as_large = float(contrast @ gram @ contrast), 0
-    for span in spans(permutations, 256):
-        copies = np.tile(contrast, (span.stop - span.start, 1))
-        drawn = (
-            rng.permuted(copies, axis=1) if equal else copies * rng.choice([-1, 1], copies.shape)
-        )
-        as_large += int((np.einsum("ij,ij->i", drawn @ gram, drawn) >= observed - 1e-12).sum())
-    return ShiftTest(observed, (1 + as_large) / (1 + permutations), permutations)
 
 
 def _leave_one_out_ridge(design: Array, y: Array) -> tuple[Array, Array]:
@@ -76,8 +44,8 @@ def weighted_mean(evidence: Evidence, y: Array, level: float) -> WeightedMean:
     mean is linear in y, and its variance comes from the regression's leave-one-out residuals.
     """
     shares = evidence.weights / evidence.weights.sum()
-    source, target = evidence.weighted_sample(), evidence.target.sample()
-    numbers = evidence.source.numbers[evidence.source.order()]
+    source, target = evidence.weighted_sample(), evidence.target.features()
+    numbers = row_numbers(source)
     yardstick = evidence.kernel()
     kernel = Kernel("gaussian", yardstick.bandwidth / 2**0.5, yardstick.scale)
     features = lowrank.random_pivots(kernel, source.rows, 300, np.random.default_rng(0))
@@ -85,7 +53,7 @@ def weighted_mean(evidence: Evidence, y: Array, level: float) -> WeightedMean:
     gap = target.shares() @ at_target - source.shares() @ at_source
     if not sparse.issparse(source.rows) and source.rows.shape[1] <= _LINEAR_WIDTH:
         unit = kernel.scale * kernel.bandwidth  # type: ignore[operator]
-        center = evidence.target.mean
+        center = evidence.target.moments.mean
         at_source = np.hstack([at_source, (source.rows - center) / unit])
         at_target = np.hstack([at_target, (target.rows - center) / unit])
         gap = np.concatenate([gap, (center - evidence.weighted_mean) / unit])
@@ -99,16 +67,16 @@ def weighted_mean(evidence: Evidence, y: Array, level: float) -> WeightedMean:
     variance += (
         target.shares()
         @ (predicted - target.shares() @ predicted) ** 2
-        / evidence.target.effective_rows
+        / evidence.target.moments.effective_rows
     )
     # The means of the kernel features come from samples, which adds noise if there are more rows.
-    for block, design, survey in (
+    for block, design, side in (
         (source, at_source, evidence.source),
         (target, at_target, evidence.target),
     ):
         curved = design[:, : features.rank] @ beta[: features.rank]
         spread = block.shares() ** 2 @ (curved - block.shares() @ curved) ** 2
-        variance += (1 - block.size / survey.rows) * spread
+        variance += (1 - block.size / side.moments.rows) * spread
 
     estimate, bias, error = float(shares @ y), -float(gap @ beta), float(np.sqrt(variance))
     margin = float(stats.t.ppf((1 + level) / 2, max(effective_size(shares) - 1, 1))) * error

@@ -1,0 +1,35 @@
+"""`dratio predict`."""
+
+from typing import Any
+
+from dratio import SparseKDE, load
+from dratio._cli.context import Context
+from dratio._core.errors import InputError
+from dratio._io import location, writers
+
+
+class Predict:
+    def __init__(self, context: Context) -> None:
+        self.context, args = context, context.args
+        self.model = load(args.model)
+        context.inputs["model"] = location.find(args.model, "model")
+        context.locate("input", args.data)
+        self.output = context.destination(
+            args.output, writers.TABLE_FORMATS + writers.ARRAY_FORMATS
+        )
+        self.data = context.read("input", args.data)
+        context.kept_columns(self.data, self.output)
+
+    def run(self) -> tuple[str, dict[str, Any]]:
+        self.context.say(f"Evaluating {self.context.args.data} ...")
+        name = "log_density" if isinstance(self.model, SparseKDE) else "ratio"
+        values = (self.model.predict if name == "ratio" else self.model.score_samples)(self.data)
+        if not len(values):
+            raise InputError(f"There are no rows in {self.context.args.data}. Export it again.")
+        self.context.write_rows(self.output, self.data, values, name, {})
+        low, mean, high = float(values.min()), float(values.mean()), float(values.max())
+        text = (
+            f"The {name.replace('_', ' ')} at {len(values):,} rows is {mean:.3g} on average, "
+            f"from {low:.3g} to {high:.3g}."
+        )
+        return text, {"column": name, "rows": len(values), "mean": mean, "min": low, "max": high}

@@ -1,0 +1,42 @@
+"""The flags that say how files are read."""
+
+import argparse
+
+
+def add(parser: argparse.ArgumentParser, choose: bool = True) -> argparse._ArgumentGroup:
+    group = parser.add_argument_group("reading")
+    if choose:
+        either = group.add_mutually_exclusive_group()
+        either.add_argument(
+            "--columns", action="extend", nargs="+", metavar="NAME", help="use only these columns"
+        )
+        either.add_argument(
+            "--exclude", action="extend", nargs="+", metavar="NAME", help="leave these columns out"
+        )
+        group.add_argument(
+            "--categorical",
+            action="extend",
+            nargs="+",
+            metavar="NAME",
+            help="read these columns of codes as categories",
+        )
+    group.add_argument(
+        "--missing",
+        action="extend",
+        nargs="+",
+        metavar="VALUE",
+        help="more values that mean missing, such as -99",
+    )
+    group.add_argument(
+        "--decimal",
+        choices=[".", ","],
+        metavar="MARK",
+        help="'.' or ',', where a file is ambiguous",
+    )
+    group.add_argument(
+        "--dates", choices=["dmy", "mdy"], help="the order of dates, where a file is ambiguous"
+    )
+    group.add_argument(
+        "--variable", metavar="NAME", help="the array to take from .npz, Zarr or NetCDF"
+    )
+    return group

@@ -1,0 +1,262 @@
+"""One sample's encoded rows, and what reads of them have found."""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self, cast
+
+import numpy as np
+
+from dratio._core.arrays import stack, stored_as
+from dratio._core.errors import InputError, warn
+from dratio._core.layout import Layout
+from dratio._core.records import Array, Block, Matrix
+from dratio._data import drawing, moments
+from dratio._data.drawing import Draw, Drawn
+from dratio._data.encoding import Encoding
+from dratio._data.moments import Moments
+from dratio._data.target import SAMPLE_ROWS, Target, bounded
+from dratio._engine.blocks import Blocks, Chunks
+from dratio._engine.reduction import (
+    AnyReduction,
+    Part,
+    Reduction,
+    Result,
+    Shared,
+    given,
+    join,
+    per_row,
+    unchanged,
+)
+from dratio._engine.run import counted, run, run_together
+
+_HELD_CELLS = 2**24
+_LARGEST_SAMPLE_CELLS = 2**28
+
+
+@dataclass
+class Known:
+    """What earlier reads have found. A dataset shares it with its view as features.
+
+    A table's first read can fill in `drawn`, with `drawing.positions` on the raw rows and
+    `drawing.in_random_order` on those rows once they are encoded, and `effective_rows` if it has
+    design weights. A fit then needs just one more read.
+    """
+
+    blocks: Blocks
+    drawn: Drawn | None = None
+    effective_rows: float | None = None
+    moments: Moments | None = None
+    design_weights: Array | None = None
+
+
+def _itself(_: None, block: Block) -> list[Block]:
+    return [block]
+
+
+def _joined(blocks: list[Block]) -> Block:
+    rows = stack([block.rows for block in blocks])
+    if blocks[0].weights is None:
+        return Block(rows)
+    return Block(rows, np.concatenate([block.row_weights() for block in blocks]))
+
+
+def _design_weights(_: None, block: Block) -> list[Array]:
+    return [block.row_weights()]
+
+
+def _mapped(
+    convert: Callable[[Block], Block], function: Callable[[Matrix], Matrix], block: Block
+) -> Block:
+    block = convert(block)
+    return block.with_rows(function(block.rows))
+
+
+def _on_features(
+    layout: Layout, on_block: Callable[[Shared, Block], Part | None], shared: Shared, block: Block
+) -> Part | None:
+    return on_block(shared, block.with_rows(layout.expand(block.rows)))
+
+
+class Dataset(Target):
+    """Rows in blocks. The first read of any kind also takes the moments and a small sample."""
+
+    def __init__(
+        self,
+        known: Known,
+        encoding: Encoding,
+        seed: int = 0,
+        *,
+        weighted: bool = False,
+        is_sparse: bool = False,
+        in_chunks: bool | None = None,
+    ) -> None:
+        self.known = known
+        self.encoding = encoding
+        self.seed = seed
+        self.side = known.blocks.side
+        self.weighted = weighted or known.blocks.weights is not None
+        self.in_chunks = not known.blocks.chunks.in_memory if in_chunks is None else in_chunks
+        self.layout = self._stored_layout = encoding.layout(is_sparse)
+        self._expands = False
+
+    def as_features(self) -> Self:
+        view = copy.copy(self)
+        view.layout = self._stored_layout.expanded()
+        view._expands = not self._stored_layout.is_plain
+        return view
+
+    @property
+    def known_rows(self) -> int | None:  # type: ignore[override]
+        return self.known.blocks.rows
+
+    @property
+    def in_memory(self) -> bool:
+        return self.known.blocks.chunks.in_memory
+
+    def _viewed(self, block: Block) -> Block:
+        rows = self._stored_layout.expand(block.rows) if self._expands else block.rows
+        return block.with_rows(stored_as(rows, self.layout.sparse))
+
+    def _drawing(self, size: int) -> AnyReduction:
+        rows = self.known.blocks.rows
+        return drawing.reduction(Draw(size, self.seed, rows, self._stored_layout.sparse))
+
+    def _read(
+        self, reductions: Sequence[AnyReduction], light: bool, sample_size: int = 0
+    ) -> list[object]:
+        known, extras = self.known, {}
+        if sample_size or known.drawn is None:
+            small = bounded(SAMPLE_ROWS, self._stored_layout)
+            extras["drawn"] = self._drawing(max(sample_size, small))
+        if known.moments is None:
+            extras["moments"] = moments.reduction(self._stored_layout)
+        results = run_together(known.blocks, [*reductions, *extras.values()], light)
+        if any(result is None for result in results):
+            raise InputError(
+                f"The {self.side} has no rows, or all its weights are zero. Check its filter."
+            )
+        vars(known).update(zip(extras, results[len(reductions) :], strict=True))
+        return results[: len(reductions)]
+
+    def _on_view(self, reduction: AnyReduction) -> AnyReduction:
+        if not self._expands:
+            return reduction
+        on_block = partial(_on_features, self._stored_layout, reduction.on_block)
+        return replace(reduction, on_block=on_block)
+
+    def scan_together(
+        self, reductions: Sequence[AnyReduction], light: bool = False
+    ) -> list[object]:
+        return self._read(list(map(self._on_view, reductions)), light)
+
+    def scan_once(
+        self, reduction: Reduction[Shared, Part, Result], light: bool = False
+    ) -> Result | None:
+        """For rows that are not read again: no moments and no sample. None if there are no rows."""
+        return run(self.known.blocks, self._on_view(reduction), light)
+
+    def count_rows(self) -> int:
+        self.known.blocks = counted(self.known.blocks)
+        return self.known.blocks.rows or 0
+
+    def effective_size(self) -> float:
+        if self.known.effective_rows is not None:
+            return self.known.effective_rows
+        return self.moments().effective_rows if self.weighted else float(self.count_rows())
+
+    def moments(self) -> Moments:
+        if self.known.moments is None:
+            self.count_rows()
+            self._read([], light=True)
+        return cast(Moments, self.known.moments)
+
+    def sample(self, size: int | None = None) -> Block:
+        """Unknown sizes are counted first, so that the sample does not depend on the chunks."""
+        size = self._affordable(bounded(SAMPLE_ROWS, self.layout) if size is None else size)
+        if self.known.drawn is None or not self.known.drawn.has(size):
+            self.count_rows()
+            self._read([], light=True, sample_size=size)
+        return self._viewed(cast(Drawn, self.known.drawn).block.head(size))
+
+    def _affordable(self, size: int) -> int:
+        most = max(500, _LARGEST_SAMPLE_CELLS // self.layout.columns)
+        if self.layout.sparse or size <= most:
+            return size
+        if self.count_rows() > most:
+            warn(
+                f"Only {most:,} random rows of the {self.side} were taken, and not {size:,}: at "
+                f"{self.layout.columns:,} features, they already fill 2 GiB."
+            )
+        return most
+
+    def collect(self) -> Block:
+        """Every row, in this process."""
+        collecting = Reduction("collect", given(None), _itself, join, _joined)
+        return self._viewed(cast(Block, self._read([collecting], light=True)[0]))
+
+    def hold_if_small(self) -> None:
+        """Keep a table's encoded rows in this process, so that it is not parsed again."""
+        small = self.count_rows() * self._stored_layout.columns <= _HELD_CELLS
+        if not small or not self.encoding.columns:
+            return
+        collecting = Reduction("collect", given(None), _itself, join, unchanged)
+        blocks = cast(list[Block], self._read([collecting], light=True)[0])
+        weights = Chunks.of_values([block.weights for block in blocks]) if self.weighted else None
+        rows = Chunks.of_values([block.rows for block in blocks])
+        self.known.blocks = Blocks(self.side, rows, [block.size for block in blocks], weights)
+
+    def apply(self, function: Callable[[Matrix], Array], name: str = "ratio") -> Array:
+        """A function of each row. The design weights are taken in the same read."""
+        if not self.weighted or self.known.design_weights is not None:
+            return self.scan(per_row(name, function), light=True)
+        values, weights = self.scan_together([per_row(name, function), _WEIGHTS], light=True)
+        self.known.design_weights = cast(Array, weights)
+        return cast(Array, values)
+
+    def design_weights(self) -> Array:
+        """Scaled to a mean of 1."""
+        if not self.weighted:
+            return np.ones(self.count_rows())
+        if self.known.design_weights is None:
+            self.known.design_weights = cast(Array, self._read([_WEIGHTS], light=True)[0])
+        return self.known.design_weights / self.known.design_weights.mean()
+
+    def mapped(self, function: Callable[[Matrix], Matrix]) -> Self:
+        """The same dataset with a function applied to its encoded rows."""
+        blocks, other = self.known.blocks, copy.copy(self)
+        other.known = Known(replace(blocks, convert=partial(_mapped, blocks.convert, function)))
+        return other
+
+    def reweighted(self, weights: Array) -> Self:
+        """The same rows with these weights, one for each, in place of the design weights."""
+        self.count_rows()
+        blocks = self.known.blocks
+        chunks = Chunks.of_values(np.split(weights, blocks.offsets()[1:]))
+        other = copy.copy(self)
+        other.known = Known(replace(blocks, weights=chunks), design_weights=weights)
+        other.weighted = True
+        return other
+
+
+def held(block: Block, side: str, encoding: Encoding, layout: Layout, seed: int) -> Dataset:
+    """Encoded rows, as a dataset of their own."""
+    weights = None if block.weights is None else Chunks.of_values([block.weights])
+    rows = Chunks.of_values([stored_as(block.rows, layout.sparse)])
+    known = Known(Blocks(side, rows, [block.size], weights))
+    return Dataset(known, encoding, seed, is_sparse=layout.sparse)
+
+
+_WEIGHTS = Reduction("weights", given(None), _design_weights, join, np.concatenate)
+
+
+class SummarisedTarget(Dataset):
+    """A few weighted rows that stand for many, with the figures and a sample of the many.
+
+    Means of features come from the few. They are no random sample, so nothing else does.
+    """
+
+    def __init__(self, few: Dataset, exact: Moments, sample: Block) -> None:
+        known = Known(few.known.blocks, Drawn(sample, 2**62), exact.effective_rows, exact)
+        super().__init__(known, few.encoding, few.seed, weighted=True, is_sparse=few.layout.sparse)

@@ -1,0 +1,70 @@
+"""Saving and opening a model file."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+import dratio
+from dratio._core import archive
+from dratio._core.errors import InputError
+from dratio._io.model_format import v1, v2
+from dratio._io.model_format.kinds import Kind, Model
+from dratio._io.writers import check_destination
+
+VERSION = 2
+
+
+def save(path: Path, model: Model, own_kinds: Sequence[Kind]) -> None:
+    """`own_kinds` are those that the estimator adds to the schema."""
+    check_destination(path)
+    kinds = (*v2.KINDS, *own_kinds)
+
+    def split(value: object) -> tuple[str, Mapping[str, object]]:
+        for kind in kinds:
+            if isinstance(value, kind.cls):
+                return kind.name, kind.fields_of(value)
+        raise TypeError(f"a {type(value).__name__} is not plain data")
+
+    header = {"format": "dratio-model", "version": VERSION, "written_by": dratio.__version__}
+    try:
+        archive.write(path, header, model, split, compress=True)
+    except TypeError as error:
+        raise InputError(
+            f"This model cannot be saved, because {error}. Use lists or arrays for settings."
+        ) from error
+
+
+def _read(path: Path, kinds_of: Callable[[str], Sequence[Kind]]) -> Model:
+    header = archive.read_header(path)
+    if header["format"] != "dratio-model":
+        raise ValueError("it has another format")
+    if header["version"] > VERSION:
+        raise InputError(
+            f"{path} has model format {header['version']}, from dratio "
+            f"{header.get('written_by')}. This dratio reads up to format {VERSION}: upgrade it."
+        )
+    if header["version"] == 1:
+        return v1.read(path)
+    kinds = {kind.name: kind for kind in v2.KINDS}
+
+    def build(name: str, fields: archive.Fields) -> object:
+        if name == "estimator":  # It comes before the state, which may use its kinds.
+            kinds.update({kind.name: kind for kind in kinds_of(fields["name"])})
+        return kinds[name].made_from(fields)
+
+    return archive.read(path, build)
+
+
+@contextlib.contextmanager
+def opened(path: Path, kinds_of: Callable[[str], Sequence[Kind]]) -> Iterator[Model]:
+    """Yield what `save` was given. A fault while it is in use counts as damage to the file."""
+    if not path.is_file():
+        raise InputError(f"There is no model file {path}. Check the path.")
+    try:
+        yield _read(path, kinds_of)
+    except (InputError, PermissionError):
+        raise
+    except (*archive.DAMAGE, AttributeError, OSError, RuntimeError) as error:
+        raise InputError(
+            f"{path} is damaged or is not a dratio model ({error}). Copy or save it again."
+        ) from error

@@ -1,0 +1,9 @@
+"""The schema of model format 2.
+
+A kind's name and its fields' names never change. A class or an attribute may be renamed freely,
+with a `split` and a `build` here. A new field needs a default for the files that lack it.
+"""
+
+from dratio._io.model_format.v2 import checks, columns, fits, models
+
+KINDS = (*models.KINDS, *columns.KINDS, *fits.KINDS, *checks.KINDS)

@@ -1,0 +1,12 @@
+"""How a model's columns are read and encoded."""
+
+from dratio._core.layout import Layout
+from dratio._data.columns import Column
+from dratio._data.encoding import Encoding
+from dratio._io.model_format.kinds import Kind
+
+KINDS = (
+    Kind("encoding", Encoding, ("width", "names", "columns", "feature_dim", "left_out", "notes")),
+    Kind("column", Column, ("name", "kind", "levels", "fill", "gaps")),
+    Kind("layout", Layout, ("levels", "gaps", "fills", "sparse")),
+)

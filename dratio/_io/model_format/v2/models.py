@@ -1,0 +1,54 @@
+"""The model itself, and the labelled containers among its settings and attributes."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import xarray as xr
+
+from dratio._core.records import Array
+from dratio._io.model_format.kinds import Described, Kind, Model
+from dratio._io.model_format.states import DensityState, RatioState
+
+_Variables = dict[str, tuple[tuple[str, ...], Array]]
+
+
+def _index_as_arrow(index: pd.Index) -> tuple[Array]:
+    try:
+        table = pa.Table.from_pandas(pd.DataFrame({"row": np.zeros(len(index), bool)}, index))
+    except pa.ArrowException:  # Labels of mixed types
+        return _index_as_arrow(index.astype(str))
+    with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as writer:
+        writer.write_table(table)
+    return (np.frombuffer(sink.getvalue(), np.uint8),)
+
+
+def index_from(stream: Array) -> pd.Index:
+    return pa.ipc.open_stream(stream.tobytes()).read_all().to_pandas().index
+
+
+def _variables(dataset: xr.Dataset) -> tuple[object, ...]:
+    parts = dataset.data_vars, dataset.coords
+    return tuple({str(k): (v.dims, v.values) for k, v in part.items()} for part in parts)
+
+
+def dataset_from(data: _Variables, coordinates: _Variables) -> xr.Dataset:
+    return xr.Dataset(data, coordinates)
+
+
+def _columns(frame: pd.DataFrame) -> tuple[object, ...]:
+    return ({str(name): np.asarray(frame[name]) for name in frame},)
+
+
+def table_from(columns: dict[str, Array]) -> pd.DataFrame:
+    return pd.DataFrame(columns)
+
+
+KINDS = (
+    Kind("model", Model, ("estimator", "attributes", "state")),
+    Kind("estimator", Described, ("name", "settings")),
+    Kind("ratio-state", RatioState, ("encoding", "fit", "evidence", "index", "seed")),
+    Kind("density-state", DensityState, ("encoding", "density", "data")),
+    Kind("index", pd.Index, ("stream",), _index_as_arrow, index_from),
+    Kind("dataset", xr.Dataset, ("data", "coordinates"), _variables, dataset_from),
+    Kind("table", pd.DataFrame, ("columns",), _columns, table_from),
+)

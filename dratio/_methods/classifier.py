@@ -1,0 +1,168 @@
+"""The ratio as the cross-fitted odds of a classifier that tells the target from the source."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn import config_context
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import has_fit_parameter
+
+from dratio._core.arrays import stack
+from dratio._core.errors import InputError
+from dratio._core.hashing import fingerprints
+from dratio._core.records import Array, Block, Matrix, record
+from dratio._data.dataset import Dataset
+from dratio._data.target import Target
+from dratio._engine.reduction import Reduction, given, join
+from dratio._engine.threads import parallel_map
+from dratio._methods import tuner
+from dratio._methods.fits import Blend, Odds, Standardised, normalised, standardise
+from dratio._methods.folds import Folds, Split, fold_of
+from dratio._methods.learner import Learned, Learner, RatioFit, Variable
+from dratio._numerics.kernels.scales import tempered_deviation
+
+_ALPHAS = 10.0 ** np.arange(2, -5.1, -0.5)
+
+
+def weight_argument(model: Any) -> str:
+    """The name under which the model's `fit` takes weights."""
+    if isinstance(model, Pipeline):
+        name, last = model.steps[-1]
+        return f"{name}__{weight_argument(last)}"
+    if hasattr(model, "param_grid") or hasattr(model, "param_distributions"):
+        return weight_argument(model.estimator)
+    if not has_fit_parameter(model, "sample_weight"):
+        raise InputError(
+            f"{type(model).__name__}.fit takes no sample_weight, so it would ignore the weights. "
+            "Use a model that takes them."
+        )
+    return "sample_weight"
+
+
+@dataclass(frozen=True)
+class ClassifierOdds(RatioFit):
+    """A classifier's odds, with the prior odds that the sample sizes gave it divided out."""
+
+    model: Any
+    prior: float
+
+    def __call__(self, rows: Matrix) -> Array:
+        if not hasattr(self.model, "predict_proba"):
+            return np.exp(np.clip(self.model.decision_function(rows), -100, 100)) / self.prior
+        floor = 1e-3 * np.array([1, self.prior]) / (1 + self.prior)  # Trees can give exactly 0.
+        chances = np.maximum(self.model.predict_proba(rows), floor)
+        return chances[:, 1] / chances[:, 0] / self.prior
+
+
+def _labelled(source: Block, target: Block) -> tuple[Matrix, Array]:
+    return stack([source.rows, target.rows]), np.repeat([0, 1], [source.size, target.size])
+
+
+def fit_classifier(classifier: Any, source: Block, target: Block, seed: int) -> ClassifierOdds:
+    model = clone(classifier)
+    for name, value in model.get_params().items():
+        if name.endswith("random_state") and value is None:
+            model.set_params(**{name: seed % 2**32})
+    weights = np.concatenate([source.row_weights(), target.row_weights()])
+    weighting = {} if np.allclose(weights, 1) else {weight_argument(classifier): weights}
+    with config_context(enable_metadata_routing=False):
+        model.fit(*_labelled(source, target), **weighting)
+    return ClassifierOdds(model, target.mass / source.mass)
+
+
+def _fit_logistic(alpha: float, fold: tuple[LogisticRegression, Split]) -> tuple[Odds, float]:
+    solver, split = fold
+    solver.C = 1 / alpha
+    # Equal mass in the two classes leaves no prior odds to divide out.
+    weights = np.concatenate([split.source.shares(), split.target.shares()])
+    solver.fit(*_labelled(split.source, split.target), weights)
+    odds = Odds(solver.coef_[0].copy(), float(solver.intercept_[0]))
+    return odds, split.loss(odds(split.source_out.rows), odds(split.target_out.rows))
+
+
+def _tuned_logistic(folds: Folds) -> tuple[Sequence[RatioFit], dict[str, Variable]]:
+    """Walk from a strong ridge to a weak one until the held-out loss turns up."""
+    solvers = [
+        (LogisticRegression(max_iter=300, tol=1e-6, warm_start=True), split)
+        for split in folds.splits()
+    ]
+    models: list[Sequence[RatioFit]] = []
+
+    def losses() -> Iterator[float]:
+        for alpha in _ALPHAS:
+            fits = parallel_map(partial(_fit_logistic, alpha), solvers)
+            models.append([odds for odds, _ in fits])
+            yield float(np.mean([loss for _, loss in fits]))
+
+    margin = folds.noise / 2
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        trial = tuner.Trial(None, _ALPHAS, tuner.walk(losses(), margin))
+    found_shift = tuner.winner([trial], trial.losses[0] - margin) is not None
+    return models[int(trial.losses.argmin()) if found_shift else 0], tuner.path([trial])
+
+
+def _out_of_fold(shared: tuple[Sequence[RatioFit], int], block: Block) -> list[tuple[Array, Array]]:
+    """Each row's odds from the model that did not see it, and the row's fingerprint."""
+    models, seed = shared
+    fold, odds = fold_of(block, len(models), seed), np.empty(block.size)
+    for k in np.unique(fold):
+        odds[fold == k] = models[k](block.rows[fold == k])
+    return [(odds, fingerprints(block.rows))]
+
+
+def _shared_by_copies(parts: list[tuple[Array, Array]]) -> Array:
+    """Copies of a row can fall in different folds. They share the mean of their odds."""
+    odds, prints = map(np.concatenate, zip(*parts, strict=True))
+    group = np.unique(prints, return_inverse=True)[1]
+    return (np.bincount(group, odds) / np.bincount(group))[group]
+
+
+@record
+class ClassifierLearner(Learner[None]):
+    classifier: Any
+    """None for logistic regression."""
+    folds: int
+    max_rows: int
+    cap: float
+
+    def sample_size(self, source_rows: int | None) -> int:
+        return self.max_rows
+
+    def tune(self, source: Dataset, target: Target) -> None:
+        """The ridge is chosen in `fit`, whose folds give the weights too."""
+
+    def _sample(self, side: Target) -> Block:
+        sample = side.sample(self.max_rows)
+        if len(np.unique(fold_of(sample, self.folds, side.seed))) < self.folds:
+            raise InputError(
+                f"The {side.side} has {sample.size} rows, too few for cv={self.folds} folds. "
+                "Lower cv, or use KMM."
+            )
+        return replace(sample, weights=sample.shares() * sample.size)
+
+    def fit(self, source: Dataset, target: Target, settings: None) -> Learned:
+        samples = self._sample(source), self._sample(target)
+        pooled = stack([sample.rows for sample in samples])
+        center = None if source.layout.sparse else pooled.mean(axis=0)
+        scale = tempered_deviation(pooled)
+        mine, theirs = (s.with_rows(standardise(s.rows, center, scale)) for s in samples)
+        folds = Folds.of(mine, theirs, source.seed, self.folds)
+        if self.classifier is None:
+            models, path = _tuned_logistic(folds)
+        else:
+            path = {}
+            models = [
+                fit_classifier(self.classifier, split.source, split.target, source.seed)
+                for split in folds.splits()
+            ]
+        shared = [Standardised(model, center, scale) for model in models], source.seed
+        crossing = Reduction("ratio", given(shared), _out_of_fold, join, _shared_by_copies)
+        fit = Standardised(Blend(tuple(models), np.full(self.folds, 1 / self.folds)), center, scale)
+        return normalised(source, fit, self.cap, {}, path, source.scan(crossing, light=True))

@@ -1,0 +1,105 @@
+"""Fitting a sparse KDE to a sample: the plan, one read, and the final size."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dratio._core.arrays import dense
+from dratio._core.errors import InputError, SolverError
+from dratio._core.hashing import row_numbers
+from dratio._core.records import Array, record
+from dratio._data.target import Target, bounded
+from dratio._engine.reduction import FAN_IN, Reduction, given, unchanged
+from dratio._methods.kde import blocks, condense, mixture, penalised
+from dratio._methods.kde.mixture import Density, Mixture
+from dratio._methods.kde.penalised import Poster
+from dratio._methods.scaling import per_feature
+
+DEFAULT_SIZE = 200
+WORKER_BYTES = 2**27
+_LARGEST = 2048  # Of the search for a size that meets an error.
+_MOST_CELLS = 2**31
+
+
+@record
+class Options:
+    components: int | None
+    bandwidth: str | Array
+    tol: float | None = None
+    max_kl: float | None = None
+    on_rows: bool = False
+    poster: Poster | None = None
+    """Its reference rows, if it has any, are in the data's units."""
+
+
+@record
+class Fitted:
+    density: Density
+    error: float
+    kl: float
+    row_numbers: Array
+    strength: float
+
+
+def bandwidth_of(rule: str | Array, data: Target) -> Array:
+    if isinstance(rule, str):
+        return blocks.rule_of_thumb(rule, data.moments(), data.sample())
+    return per_feature("bandwidth", rule, data.layout.columns)
+
+
+def _plan(options: Options, data: Target) -> tuple[blocks.Plan, Mixture | None]:
+    """The plan, and the whole data if it is small enough for exact errors."""
+    rows, width = data.count_rows(), data.layout.columns
+    if not data.in_chunks and rows * width > _MOST_CELLS:
+        raise InputError(
+            f"{rows:,} x {width:,} dense values are too many to hold. Reduce the columns, or pass "
+            "a Dask array."
+        )
+    is_small = rows <= bounded(blocks.EXACT_ROWS, replace(data.layout, sparse=False))
+    drawn = data.sample(max(rows, 1) if is_small else None)
+    drawn = drawn.take(np.argsort(row_numbers(drawn)))
+    center, bandwidth = data.moments().mean, bandwidth_of(options.bandwidth, data)
+    poster = options.poster
+    if poster is not None and not isinstance(poster.reference, str):
+        poster = replace(poster, reference=(dense(poster.reference) - center) / bandwidth)
+    searches = options.tol or options.max_kl
+    size = options.components or (_LARGEST // 4 if searches else DEFAULT_SIZE)
+    chunk_size = max(512, min(4 * size, 2048), 2 * size) if data.in_chunks else 0
+    plan = blocks.Plan(
+        center, bandwidth, chunk_size, options.on_rows, poster, np.zeros(0), data.seed
+    )
+    sample = plan.whiten(drawn, row_numbers(drawn))
+    count = 1024 if rows > 200_000 else 4096
+    probes = mixture.draw(sample.points, sample.shares, count, np.random.default_rng(data.seed))
+    return replace(plan, probes=probes), sample if is_small else None
+
+
+def _final(options: Options, goal: Mixture, plan: blocks.Plan, errors: blocks.Errors) -> Mixture:
+    def make(size: int) -> Mixture:
+        return condense.condense(goal, size, plan.on_rows, np.random.default_rng(plan.seed))
+
+    def good(model: Mixture) -> bool:
+        if options.tol and errors.l2(model) > options.tol:
+            return False
+        return not options.max_kl or errors.kl(model) <= options.max_kl
+
+    if options.tol or options.max_kl:
+        return blocks.smallest(make, good, min(options.components or _LARGEST, goal.size))
+    return make(options.components or DEFAULT_SIZE)
+
+
+def fit(options: Options, data: Target) -> Fitted:
+    plan, whole = _plan(options, data)
+    fan_in = 2 if plan.poster else FAN_IN  # Merging the poster's models is slow.
+    steps = blocks.on_block, blocks.merge, unchanged
+    part = data.scan(Reduction("condense", given(plan), *steps, WORKER_BYTES, fan_in))
+    errors = blocks.Errors(plan.probes, part.log_sums - np.log(part.model.weights.sum()), whole)
+    model, strength, converged = part.model, part.strength, part.converged
+    if plan.poster is None:
+        model = _final(options, model, plan, errors)
+    elif plan.size == 0:
+        model, strength, converged = penalised.solve(plan.poster, model, errors.kl)
+    if not converged:
+        raise SolverError('SMO ran out of iterations. Use a smaller bandwidth, or method="auto".')
+    density = Density(plan.center + model.points * plan.bandwidth, model.shares, plan.bandwidth)
+    return Fitted(density, errors.l2(model), errors.kl(model), model.numbers, strength)

@@ -1,0 +1,101 @@
+"""The Kullback-Leibler importance estimation procedure."""
+
+from functools import partial
+
+import numpy as np
+from scipy.optimize import Bounds, minimize
+
+from dratio._core.errors import SolverError
+from dratio._core.records import Array, Block, record
+from dratio._data.dataset import Dataset
+from dratio._data.target import Target, bounded
+from dratio._methods import tuner
+from dratio._methods.centers import SAMPLE_ROWS, Centers
+from dratio._methods.fits import KernelSum, normalised
+from dratio._methods.folds import Folds
+from dratio._methods.learner import Learned, Learner
+from dratio._methods.scaling import Bandwidth, Scale
+from dratio._methods.tuner import Choice
+from dratio._numerics.kernels.tiles import Basis
+
+_TUNING_ROWS = 2000
+
+
+def likeliest(
+    at_target: Array, shares: Array, source_means: Array, floor: float
+) -> tuple[Array, float]:
+    """Maximise the target's mean log ratio with the source's mean ratio at 1.
+
+    Returns theta, and a bound on how far its likelihood is from the best. With beta = theta x
+    source_means this is a mixture's likelihood, and the constraint can be a linear penalty. A
+    centre with no source near it would take any weight for free, so the means have a floor.
+    """
+    means = np.maximum(source_means, floor)
+    scaled = at_target / means[:, None]
+
+    def objective(beta: Array) -> tuple[float, Array]:
+        ratio = beta @ scaled + 1e-9
+        return beta.sum() - shares @ np.log(ratio), 1 - scaled @ (shares / ratio)
+
+    beta = np.full(len(means), 1 / len(means))
+    for _ in range(10):  # EM steps bring L-BFGS to where the curvature is tame.
+        beta *= 1 - objective(beta)[1]
+    limits = {"maxiter": 1000, "ftol": 1e-13, "gtol": 1e-5}
+    best = minimize(
+        objective, beta, jac=True, method="L-BFGS-B", bounds=Bounds(0, np.inf), options=limits
+    )
+    return best.x / means, max(0.0, -float(best.jac.min()))
+
+
+def _held_out_loss(basis: Basis, folds: Folds) -> float:
+    """The logistic loss. Likelihood alone would reward centres that the source misses."""
+    losses = []
+    for split in folds.splits():
+        means = basis.sums(split.source.rows, split.source.shares())
+        at_target, floor = basis.matrix(split.target.rows), 0.1 / split.source.size
+        fit = KernelSum(basis, likeliest(at_target, split.target.shares(), means, floor)[0])
+        losses.append(split.loss(fit(split.source_out.rows), fit(split.target_out.rows)))
+    return float(np.mean(losses))
+
+
+def _kernel_sums(basis: Basis, block: Block) -> Array:
+    return basis.sums(block.rows, block.weights, "float64")
+
+
+@record
+class KliepLearner(Learner[Choice]):
+    bandwidth: Bandwidth
+    centers: Centers
+    scale: Scale
+    cap: float
+
+    def sample_size(self, source_rows: int | None) -> int:
+        return max(SAMPLE_ROWS, self.centers.count)
+
+    def tune(self, source: Dataset, target: Target) -> Choice:
+        centers = self.centers.of(target)
+        sample = target.sample(bounded(_TUNING_ROWS, target.layout))
+        if self.centers.given is None and target.count_rows() >= 2 * self.centers.count:
+            sample = sample.head(target.count_rows() - self.centers.count)
+        folds = Folds.of(source.sample(), sample, source.seed)
+        return tuner.best_of_grid(
+            tuner.gaussian_grid(self.scale, self.bandwidth, folds),
+            lambda kernel: _held_out_loss(kernel.at(centers), folds),
+            folds,
+            margin=folds.noise / 2,
+        )
+
+    def fit(self, source: Dataset, target: Target, settings: Choice) -> Learned:
+        basis = settings.kernel.at(self.centers.of(target))
+        sample = target.sample(bounded(SAMPLE_ROWS, target.layout))
+        means = source.mean("products", partial(_kernel_sums, basis))
+        floor = 0.1 / source.count_rows()
+        theta, gap = likeliest(basis.matrix(sample.rows), sample.shares(), means, floor)
+        if not gap < 0.05:
+            raise SolverError(
+                f"KLIEP stopped {gap:.2g} short of the best likelihood. Widen the bandwidth, or "
+                "use fewer centres."
+            )
+        attributes = {**settings.attributes(), "centers": basis.points, "coef": theta}
+        diagnostics = {**tuner.path(settings.trials), "residual": gap}
+        return normalised(source, KernelSum(basis, theta), self.cap, attributes, diagnostics)

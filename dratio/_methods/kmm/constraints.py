@@ -1,0 +1,140 @@
+"""Penalised fits that the client guides: exact means, a floor on effective size, large sources."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dratio._core.arrays import effective_size
+from dratio._core.errors import InputError
+from dratio._core.records import Array
+from dratio._data.columns import listed
+from dratio._data.dataset import Dataset
+from dratio._data.encoding import Encoding
+from dratio._data.target import Target
+from dratio._engine.reduction import Reduction, given, unchanged
+from dratio._engine.threads import parallel_map
+from dratio._methods import members
+from dratio._methods.kmm import penalised, sums
+from dratio._methods.kmm.penalised import Design, Penalised, Prepared
+from dratio._methods.members import Fusion, Member
+from dratio._numerics.kernels.lowrank import Features
+from dratio._numerics.kernels.scales import limits
+from dratio._numerics.solvers import dual
+
+_MOST_MATCHED = 5000
+
+
+def matched_features(match_means: bool | Sequence[str | int], encoding: Encoding) -> Array:
+    if isinstance(match_means, bool):
+        matched = np.arange(encoding.width if match_means else 0)
+    else:
+        matched = encoding.positions(match_means)
+    if len(matched) > _MOST_MATCHED:
+        raise InputError(
+            f"match_means takes up to {_MOST_MATCHED} features, not {len(matched)}. List the ones "
+            "that matter."
+        )
+    return matched
+
+
+def design(features: Features, matched: Array, source: Dataset, target: Target) -> Design:
+    if not len(matched):
+        return Design(features, matched, np.zeros(0), np.ones(0))
+    mine, theirs = source.moments(), target.moments()
+    spread = np.sqrt(mine.variance + theirs.variance + (mine.mean - theirs.mean) ** 2)
+    varies = spread > 1e-12 * np.abs(theirs.mean)
+    spread = np.where(varies, spread, np.maximum(np.abs(theirs.mean), 1.0))
+    return Design(features, matched, theirs.mean[matched], spread[matched])
+
+
+@dataclass(frozen=True)
+class _StreamedSource:
+    """A source whose features would not fit in memory. Each sum over its rows is a read."""
+
+    source: Dataset
+    design: Design
+    link: dual.Link
+    shares: Array
+
+    def sums(self, x: Array, hessian: bool) -> dual.Sums:
+        shared = given((self.design, self.link, self.design.coefficients(x), hessian))
+        memory = 80 * self.design.size**2
+        newton = Reduction("newton", shared, penalised.raw_sums, dual.add, unchanged, memory)
+        raw = self.source.scan(newton, light=True)
+        return penalised.whitened_sums(self.design, raw, self.source.moments().mass)
+
+    def scores(self, xs: Array) -> Array:
+        return self.source.apply(self.design.ratio(self.link, xs, np.ones(xs.shape[1])).scores)
+
+
+def _prepare(problem: Penalised, source: Dataset, means: Array, held: bool) -> Prepared:
+    if held:
+        return penalised.prepare(problem, source.collect(), None)
+    sample, rows = source.sample(), source.count_rows()
+    streamed = _StreamedSource(source, problem.design, problem.link, source.design_weights() / rows)
+    # A sample gives a start that saves several reads. It needs more penalty than the whole.
+    rough = replace(problem, alpha=problem.alpha * (rows / sample.size) ** 0.75, max_iter=50)
+    cold = Prepared(problem, streamed, np.zeros(problem.design.size))
+    return penalised.warmed(cold, penalised.prepare(rough, sample, None), means)
+
+
+def _refuse_unmet(shared: Prepared, source: Dataset, means: Array) -> None:
+    matched = shared.problem.design.matched
+    gaps = penalised.unmet_means(shared, means) if len(matched) else np.zeros(0)
+    if not (gaps > 1e-4).any():
+        return
+    # A mean beyond its column's range drags the others off too, but only it is to blame.
+    low, high = limits(source.sample().rows[:, matched])
+    center = shared.problem.design.center
+    if (beyond := (gaps > 1e-4) & ((center < low) | (center > high))).any():
+        gaps = 1.0 * beyond
+    names = source.encoding.features()
+    worst = [names[matched[i]] for i in np.argsort(-gaps) if gaps[i] > max(1e-4, gaps.max() / 20)]
+    raise InputError(
+        f"match_means cannot be met for {listed(worst)}: no weights up to max_weight give the "
+        "target's mean there along with the others. Leave those columns out of match_means, "
+        "merge rare levels, or raise max_weight."
+    )
+
+
+def solve(
+    problem: Penalised,
+    source: Dataset,
+    parts: Sequence[Member[Array]],
+    held: bool,
+    min_ess: float | None,
+) -> tuple[Penalised, Fusion[Array]]:
+    """Every member matches the whole target's means, which its own rows might put out of reach."""
+    whole = sums.pooled(parts)
+    shared = _prepare(problem, source, whole.data, held)
+    found: dict[float, Fusion[Array]] = {}
+
+    def solve_at(alpha: float) -> Fusion[Array]:
+        nonlocal shared
+        if alpha not in found:
+            solver = replace(shared, problem=replace(problem, alpha=alpha))
+            fusion = members.fuse_here(solver, [whole], map)
+            if fusion.solved and (len(parts) > 1 or min_ess):
+                shared = solver = solver.moved_to(fusion.reports[0].state)
+            if fusion.solved and len(parts) > 1:
+                fusion = members.fuse_here(solver, parts, parallel_map if held else map)
+            found[alpha] = fusion
+        return found[alpha]
+
+    def ess_share(alpha: float) -> float:
+        if not (fusion := solve_at(alpha)).solved:
+            return 0.0
+        return effective_size(fusion.ratio * shared.source.shares) / len(fusion.ratio)
+
+    if not solve_at(problem.alpha).solved:
+        _refuse_unmet(shared, source, whole.data)
+    elif min_ess is not None:
+        alpha = penalised.smallest_alpha(lambda alpha: ess_share(alpha) >= min_ess, problem.alpha)
+        if alpha is None:
+            raise InputError(
+                f"min_ess={min_ess} cannot be met: the design weights and any matched means leave "
+                f"at most {max(map(ess_share, found)):.3f}. Ask for less."
+            )
+        problem = replace(problem, alpha=alpha)
+    return problem, found[problem.alpha]

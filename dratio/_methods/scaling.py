@@ -1,0 +1,68 @@
+"""The column scales that a kernel may have, and the check of a list of them."""
+
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from dratio._core.arrays import stack
+from dratio._core.errors import InputError
+from dratio._core.records import Array
+from dratio._methods.folds import Folds
+from dratio._numerics.kernels import scales
+
+SCALINGS = ("range", "std", "robust", "shift")
+
+Scale: TypeAlias = str | Array | None
+"""One of `SCALINGS`, "auto", divisors, or None for the data's own units."""
+Bandwidth: TypeAlias = Literal["auto", "median"] | Array
+"""A rule, or the numbers to choose among."""
+
+
+def per_feature(name: str, value: Array, width: int) -> Array:
+    if value.ndim == 1 and len(value) != width:
+        raise InputError(f"{name} has {len(value)} values for {width} features. Give one for each.")
+    return np.broadcast_to(value, width).copy()
+
+
+def fixed(scale: Scale, bandwidth: Bandwidth, width: int) -> Array | None:
+    """The divisors, if they need no data. A numeric bandwidth alone is in the data's units."""
+    if isinstance(scale, np.ndarray):
+        return per_feature("scale", scale, width)
+    if scale is None or (scale == "auto" and not isinstance(bandwidth, str)):
+        return np.ones(width)
+    return None
+
+
+def candidates(
+    scale: Scale, bandwidth: Bandwidth, folds: Folds, auto: tuple[str, ...]
+) -> dict[str, Array]:
+    """Column divisors by name, a row for each fold and a last one for the whole.
+
+    "range" keeps rare values small, but one outlier shrinks its column. "std" does the reverse.
+    "robust" goes past "range" and plays down columns that are nearly always at one value.
+    "shift" is "std" with the columns that clearly differ between the samples magnified. It looks
+    at which sample a row is from, so each fold has its own; it is left out if no column differs.
+    """
+    copies = folds.count + 1, 1
+    if (given := fixed(scale, bandwidth, folds.source.rows.shape[1])) is not None:
+        return {"fixed": np.tile(given, copies)}
+    names = auto if scale == "auto" else (str(scale),)
+    pooled = stack([folds.source.rows, folds.target.rows])
+    deviation, extent = scales.spreads(pooled)
+    plain = {"range": extent, "std": deviation, "robust": extent * np.sqrt(extent / deviation)}
+    found = {name: np.tile(plain[name], copies) for name in names if name in plain}
+    if "shift" in names and isinstance(pooled, np.ndarray) and folds.usable:
+        strength = scales.shift_strength(pooled, _contrasts(folds))
+        if strength[-1].any():
+            strength /= np.maximum(strength.max(axis=1, keepdims=True), 1e-9)
+            found["shift"] = deviation / np.sqrt(np.sqrt(strength) + 0.1 / len(deviation))
+    return found or {"std": np.tile(deviation, copies)}
+
+
+def _contrasts(folds: Folds) -> Array:
+    """The source's shares and minus the target's: without each fold, and then of all rows."""
+    left_out, sides = np.arange(folds.count + 1)[:, None], []
+    for block, fold in ((folds.source, folds.source_fold), (folds.target, folds.target_fold)):
+        kept = block.shares() * (fold != left_out)
+        sides.append(kept / kept.sum(axis=1, keepdims=True))
+    return np.hstack([sides[0], -sides[1]])
