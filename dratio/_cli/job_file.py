@@ -10,12 +10,18 @@ from dratio._cli import parser
 from dratio._clusters.spec import PATH_KEYS
 from dratio._core.errors import InputError
 
-_POSITIONAL = {"weights": ("source", "target"), "kde": ("data",)}
+_POSITIONAL = {
+    "weights": ("source", "target"),
+    "kde": ("data",),
+    "estimate": ("source", "target"),
+    "effect": ("data",),
+}
+_OUTPUT_KEYS = {"weights": "weights", "kde": "model", "estimate": "table", "effect": "table"}
+"""What each command's main output is called under [outputs]."""
 _TABLES = ("inputs", "method", "outputs", "cluster")
 _PATHS = ("source", "target", "data", "output", "report", "model", "checkpoint", *PATH_KEYS)
 _RENAMED = {
     "name": "method",
-    "weights": "output",
     "n_members": "members",
     "n_components": "components",
     "random_state": "seed",
@@ -55,23 +61,20 @@ def _arguments(path: Path) -> Namespace:
     job = _load(path)
     command = job.pop("command", "weights")
     if command not in tuple(_POSITIONAL):
-        raise InputError(f'command is {command!r}. It must be "weights" or "kde".')
+        raise InputError(f"command is {command!r}. It must be one of {', '.join(_POSITIONAL)}.")
     for name, table in job.items():
         if name not in _TABLES or not isinstance(table, dict):
             raise InputError(
                 f"{name!r} is not one of the tables {', '.join(f'[{t}]' for t in _TABLES)}."
             )
-    renamed = _RENAMED | ({"model": "output"} if command == "kde" else {})
+    renamed = _RENAMED | {_OUTPUT_KEYS[command]: "output"}
     keys = {renamed.get(k, k): v for name in _TABLES[:3] for k, v in job.get(name, {}).items()}
     keys = _placed(keys, path.parent)
-    for name in (*_POSITIONAL[command], "output"):
+    for name in _POSITIONAL[command]:
         if not isinstance(keys.get(name), str):
-            wanted = (
-                f"[inputs] needs {name}"
-                if name != "output"
-                else f"[outputs] needs {'model' if command == 'kde' else 'weights'}"
-            )
-            raise InputError(f'{wanted} = "PATH".')
+            raise InputError(f'[inputs] needs {name} = "PATH".')
+    if not isinstance(keys.get("output"), str):
+        raise InputError(f'[outputs] needs {_OUTPUT_KEYS[command]} = "PATH".')
     inputs = [keys.pop(name) for name in _POSITIONAL[command]]
     args, unknown = parser.build().parse_known_args(
         [command, *inputs, *(part for item in keys.items() for part in _flag(*item))]

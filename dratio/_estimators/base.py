@@ -1,6 +1,7 @@
 """What every density-ratio estimator shares: the input gate, the fit and its results."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Self
 
 import pandas as pd
@@ -12,7 +13,6 @@ from dratio._data.dataset import Dataset
 from dratio._data.sample import Sample, feature_dimension, labelled
 from dratio._data.target import Target
 from dratio._diagnostics import dataset
-from dratio._diagnostics.evidence import Evidence
 from dratio._engine.checkpoint import resumable
 from dratio._engine.threads import single_blas
 from dratio._estimators import options, targets
@@ -64,7 +64,9 @@ class RatioEstimator(Checked, Answering):
             target = targets.open_target(X_target, target_weight, dim)
             inputs = {"source": (source, sample_weight), "target": (target.rows, target_weight)}
             with resumable(lambda: self._job(inputs)):
-                mine, theirs = encoder.learn([source, target.rows], seed, dim, learner.sample_size)
+                mine, theirs = encoder.learn(
+                    [source, target.rows], seed, dim, partial(self._sample_size, learner)
+                )
                 _take_notes([source, target.rows], mine)
                 index = source.index() if source.index else None
                 self._fit_encoded(learner, mine, target.complete(theirs), index)
@@ -78,10 +80,7 @@ class RatioEstimator(Checked, Answering):
         source.hold_if_small()
         learned = learner.learn(source, target)
         weights = learned.ratio * source.design_weights()
-        evidence = Evidence.gather(source, target, weights)
-        diagnostics = dataset.build(
-            evidence, source.encoding, learned.ratio, learned.cap, learned.diagnostics
-        )
+        evidence, diagnostics = self._check_fit(source, target, learned, weights)
         index = pd.RangeIndex(len(weights)) if index is None else index
         results = {"weights": weights, "ratio": learned.ratio, "diagnostics": diagnostics}
         state = RatioState(source.encoding, learned.fit, evidence, index, source.seed)

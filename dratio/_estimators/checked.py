@@ -3,18 +3,23 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 
 from dratio._core.errors import InputError
-from dratio._diagnostics import shift_test
+from dratio._core.records import Array
+from dratio._data.dataset import Dataset
+from dratio._data.target import Target
+from dratio._diagnostics import dataset, shift_test
+from dratio._diagnostics.evidence import Evidence
 from dratio._diagnostics.summary import Summary, summarise
 from dratio._estimators import options
 from dratio._estimators.stored import Stored
 from dratio._io import writers
 from dratio._io.model_format.states import RatioState
+from dratio._methods.learner import Learned, Learner
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -22,6 +27,17 @@ if TYPE_CHECKING:
 
 class Checked(Stored[RatioState]):
     diagnostics_: xr.Dataset
+
+    def _sample_size(self, learner: Learner[Any], source_rows: int | None) -> int:
+        """The most random rows that the fit and its checks will ask for, as in `Learner`."""
+        return learner.sample_size(source_rows)
+
+    def _check_fit(
+        self, source: Dataset, target: Target, learned: Learned, weights: Array
+    ) -> tuple[Evidence, xr.Dataset]:
+        evidence = Evidence.gather(source, target, weights)
+        own = learned.ratio, learned.cap, learned.diagnostics
+        return evidence, dataset.build(evidence, source.encoding, *own)
 
     def _settings(self) -> dict[str, str | float]:
         """The settings as resolved, in types that NetCDF and Zarr attributes can hold."""

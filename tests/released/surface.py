@@ -69,10 +69,10 @@ def _parameters(function):
     return [[p.name, p.kind.name, repr(p.default)] for p in found]
 
 
-def signatures():
-    """The parameters of every public class, method and function."""
+def signatures(names):
+    """The parameters of these public classes, their methods, and functions."""
     found = {}
-    for name in dratio.__all__:
+    for name in names:
         thing = getattr(dratio, name)
         is_error = isinstance(thing, type) and issubclass(thing, BaseException)
         found[name] = [] if is_error else _parameters(thing)
@@ -132,7 +132,7 @@ def json_keys():
 
 if __name__ == "__main__":
     record = {
-        "signatures": signatures(),
+        "signatures": signatures(dratio.__all__),
         "flags": flags(),
         "json_keys": json_keys(),
         "density": density(),

@@ -12,7 +12,7 @@ RELEASED = json.loads((Path(__file__).parent / "c8c52eb.json").read_text())
 
 
 def test_names_and_parameters_stay():
-    now = surface.signatures()
+    now = surface.signatures(name for name in RELEASED["signatures"] if "." not in name)
     for name, parameters in RELEASED["signatures"].items():
         positional = [p for p in parameters if p[1] != "KEYWORD_ONLY"]
         assert now[name][: len(positional)] == positional, name

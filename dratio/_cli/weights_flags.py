@@ -1,0 +1,64 @@
+"""The flags of `dratio weights`."""
+
+from dratio._cli import reading_flags
+from dratio._cli.grammar import DATA, TABLE_OUT, Commands, add_command, add_running, add_settings
+from dratio._core.registry import METHODS
+
+
+def add(commands: Commands) -> None:
+    example = (
+        "dratio weights respondents.csv 'population/*.parquet' -o weights.csv --report report.html"
+    )
+    parser = add_command(
+        commands, "weights", "weight a source sample so that it stands for a target", example
+    )
+    parser.add_argument("source", help=f"the sample to weight: {DATA}")
+    parser.add_argument("target", help="the population, likewise; or a model from 'dratio kde'")
+    parser.add_argument(
+        "-o", "--output", required=True, metavar="OUT", help=f"the weights: {TABLE_OUT}"
+    )
+    parser.add_argument("--report", metavar="FILE", help="also write an HTML report")
+    parser.add_argument("--model", metavar="FILE", help="also save the model, for 'dratio predict'")
+    reading = reading_flags.add(parser)
+    reading.add_argument(
+        "--id",
+        action="extend",
+        nargs="+",
+        metavar="NAME",
+        help="write only these columns beside the weight, and do not fit on them",
+    )
+    reading.add_argument(
+        "--source-weight", metavar="NAME", help="the source's column of design weights"
+    )
+    reading.add_argument("--target-weight", metavar="NAME", help="the target's")
+    method = add_settings(
+        parser,
+        {
+            "min-ess": "the best balance that keeps this share of effective sample size",
+            "max-weight": "the cap on the ratio: a number, auto or none",
+            "members": "of ensemble-kmm (default: up to 20); 'none' for one a chunk",
+            "bandwidth": "a number, auto or median",
+            "alpha": "the penalty's strength, or auto",
+            "penalty": "entropy, l2 or none",
+            "kernel": "gaussian, laplacian, matern or matern52",
+            "scale": "auto, range, std, robust, shift or none",
+            "rank": "a number of landmarks, auto or none",
+            "mean-tol": "how far the mean weight may be from 1",
+            "solver": "auto, newton, active_set or osqp",
+            "max-iter": "the solver's limit",
+        },
+    )
+    method.add_argument(
+        "--match-means",
+        action="extend",
+        nargs="*",
+        metavar="NAME",
+        help="make these columns' means exact, or with no names all",
+    )
+    method.add_argument(
+        "--method", choices=list(METHODS), default="kmm", help="the estimator (default kmm)"
+    )
+    method.add_argument(
+        "--paper", action="store_true", help="start from the ensemble paper's settings"
+    )
+    add_running(parser, long=True)

@@ -1,0 +1,1 @@
+"""Boosted trees: grown by a library, and kept as plain arrays."""
