@@ -60,6 +60,7 @@ class _Watch:
 
     def __init__(self, client: Client, graph: Graph) -> None:
         self.client = client
+        self.loop: Any = client.loop
         self.graph = graph
         self.has_new_copies = False
         self.staffed_at = time.monotonic()
@@ -111,8 +112,16 @@ class _Watch:
     def arrivals(self, pending: dict[Any, Future]) -> Iterator[tuple[Any, Future] | None]:
         """Take the futures out of `pending` as they finish. None comes after a quiet moment."""
         labels: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
+        async def announce(label: Any, future: Future) -> None:
+            """`add_done_callback` would start a thread that never ends."""
+            try:
+                await future.exception()
+            finally:
+                labels.put(label)
+
         for label in pending:
-            pending[label].add_done_callback(lambda _, label=label: labels.put(label))
+            self.loop.add_callback(announce, label, pending[label])
         while pending:
             self._check_if_due()
             try:
@@ -134,8 +143,7 @@ class _Watch:
         async def fetch() -> Any:
             return await future
 
-        loop = self.client.loop.asyncio_loop  # type: ignore[union-attr]
-        transfer = asyncio.run_coroutine_threadsafe(fetch(), loop)
+        transfer = asyncio.run_coroutine_threadsafe(fetch(), self.loop.asyncio_loop)
         try:
             while not concurrent.futures.wait([transfer], timeout=0.5).done:
                 if transfer.cancelled():
