@@ -4,6 +4,7 @@ BIN := .venv/bin
 # For the test-* targets: the newest Python, as a version or a path, and the tests to run.
 NEWEST_PYTHON ?= 3.14
 TESTS ?=
+EXTRAS := cluster delta excel fcs netcdf remote stats
 UV := .venv/uv/bin/uv
 PYTEST := -m pytest -q -n auto --maxprocesses 4 --dist loadgroup $(TESTS)
 
@@ -21,7 +22,7 @@ test-versions: test-lowest test-newest
 test-lowest: $(UV)
 	$(UV) venv -q --clear --python "$$($(PYTHON) -c 'import sys; print(sys.executable)')" .venv/lowest
 	$(UV) pip compile -q --python .venv/lowest --resolution lowest-direct pyproject.toml \
-		--extra fcs --extra netcdf --extra cluster > .venv/lowest/versions.txt
+		$(EXTRAS:%=--extra %) > .venv/lowest/versions.txt
 	$(UV) pip install -q --python .venv/lowest -c .venv/lowest/versions.txt -e '.[dev]'
 	.venv/lowest/bin/python .ci/check_lowest.py
 	.venv/lowest/bin/python $(PYTEST)
