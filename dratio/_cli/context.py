@@ -12,17 +12,26 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 import dratio
 from dratio._core.archive import atomic
-from dratio._core.errors import InputError, warn
+from dratio._core.errors import InputError, note, warn
 from dratio._core.records import Array
-from dratio._data.columns import finder, key
-from dratio._data.sample import Sample, labelled, open_sample
-from dratio._io import location, readers, writers
+from dratio._data.columns import finder
+from dratio._data.labelled import labelled
+from dratio._data.names import key
+from dratio._data.sample import Sample, open_sample
+from dratio._io import listing, readers, stamps, writers
 from dratio._io.formats import format_of
 from dratio._io.location import Location
 from dratio._io.read import column_names
+
+_FLAG_FORMATS = {
+    "variable": ({"npz", "zarr", "netcdf", "excel", "fcs"}, ".npz, Zarr, NetCDF, Excel and FCS"),
+    "rows": ({"zarr", "netcdf"}, "Zarr and NetCDF"),
+    "no_compensation": ({"fcs"}, "FCS"),
+}
 
 
 def is_model(spec: str) -> bool:
@@ -55,8 +64,12 @@ class Context:
         self.inputs[side] = [
             file
             for spec in specs
-            for file in location.find(spec, "model" if is_model(spec) else None)
+            for file in listing.find(spec, "model" if is_model(spec) else None)
         ]
+
+    def require_unchanged_inputs(self) -> None:
+        for files in self.inputs.values():
+            stamps.require_unchanged(files)
 
     def destination(
         self, name: str | None, formats: Sequence[str] = (), endings: Sequence[str] = ()
@@ -89,10 +102,11 @@ class Context:
     def read(self, side: str, path: str) -> Sample:
         args = self.args
         kinds = {file.kind for files in self.inputs.values() for file in files}
-        if args.variable and not kinds & {"npz", "zarr", "netcdf"}:
-            raise InputError(
-                "--variable applies only to .npz, Zarr and NetCDF files. Use --columns for a table."
-            )
+        for flag, (formats, names) in _FLAG_FORMATS.items():
+            if getattr(args, flag) and not kinds & formats:
+                raise InputError(
+                    f"--{flag.replace('_', '-')} applies only to {names} files. Leave it out."
+                )
         if is_model(path):
             raise InputError(f"{path} is a saved model, and the {side} must be data.")
         ids = getattr(args, "id", None) or []
@@ -105,7 +119,11 @@ class Context:
             decimal=args.decimal,
             dates=args.dates,
             variable=args.variable,
+            rows=args.rows,
+            compensate=not args.no_compensation,
         )
+        for line in sample.notes:
+            note(line)
         if both := set(map(key, sample.only or ())) & set(map(key, column_names(ids, sample))):
             raise InputError(
                 f"{min(both)!r} is in both --columns and --id. Name it in one of them."
@@ -119,9 +137,8 @@ class Context:
             raise InputError(
                 f"{path} cannot hold the --id columns. Write .csv or .parquet, or use --exclude."
             )
-        if {"weight", "ratio", "log_density"} & set(ids) and format_of(
-            path.name
-        ) not in writers.TABLE_FORMATS:
+        is_table = format_of(path.name) in writers.TABLE_FORMATS
+        if {"weight", "ratio", "log_density"} & set(ids) and not is_table:
             raise InputError(
                 f"An --id column has the result's own name. Write {path.stem}.csv instead."
             )
@@ -137,28 +154,24 @@ class Context:
             return
         index = sample.index() if sample.index else pd.RangeIndex(len(values), name="row")
         if kept:
-            index = pd.MultiIndex.from_frame(
-                pd.concat(frame.iloc[:, kept] for frame in readers.frames(sample))
-            )
+            index = pd.MultiIndex.from_frame(pd.concat(readers.frames(sample, kept)))
         writers.write_array(self.draft(path), labelled(values, index, name, attributes))
 
 
-def _beside(
-    sample: Sample, kept: list[int] | None, values: Array, name: str
-) -> Iterator[pd.DataFrame]:
+def _beside(sample: Sample, kept: list[int] | None, values: Array, name: str) -> Iterator[pa.Table]:
+    if sample.sparse:  # Its columns would make a table of any size, so its rows are only numbered.
+        yield pa.table({"row": np.arange(len(values)), name: values})
+        return
     start, index = 0, sample.index() if sample.index and not kept else None
-    # The columns of a sparse matrix would make a table of any size, so its rows are only numbered.
-    for frame in (
-        [pd.DataFrame({"row": np.arange(len(values))})] if sample.sparse else readers.frames(sample)
-    ):
-        frame = frame if kept is None else frame.iloc[:, kept]
-        if index is not None and not isinstance(index, pd.RangeIndex) and index.name not in frame:
-            frame.insert(0, index.name, index[start : start + len(frame)])
-        if name in frame:
+    for table in readers.tables(sample, kept):
+        rows, names = slice(start, start + len(table)), table.column_names
+        if name in names:
             spare = f"{name}_original"
-            while spare in frame:
+            while spare in names:
                 spare += "_"
             warn(f"The input has its own column {name!r}, which is written as {spare!r}.")
-            frame = frame.rename(columns={name: spare})
-        yield frame.assign(**{name: values[start : start + len(frame)]})
-        start += len(frame)
+            table = table.rename_columns([spare if own == name else own for own in names])
+        if index is not None and not isinstance(index, pd.RangeIndex) and index.name not in names:
+            table = table.add_column(0, str(index.name), pa.array(index[rows]))
+        yield table.append_column(name, pa.array(values[rows]))
+        start = rows.stop

@@ -17,7 +17,7 @@ from dratio._cli.context import Context
 from dratio._cli.parser import CLUSTER_FLAGS
 from dratio._clusters.connect import connected
 from dratio._clusters.spec import ClusterSpec, cluster_spec
-from dratio._core.errors import DratioWarning
+from dratio._core.errors import DratioWarning, collected_notes
 from dratio._core.registry import resolve
 
 _COMMANDS = {
@@ -66,7 +66,12 @@ def _run(args: Namespace, context: Context) -> tuple[str, dict[str, Any]]:
         )
         stack.enter_context(context.outputs)
         stack.enter_context(connected(spec))
-        text, result = command.run()
+        try:
+            text, result = command.run()
+        except Exception:
+            context.require_unchanged_inputs()  # That would be the true cause.
+            raise
+        context.require_unchanged_inputs()
     if saved and saved.reused:
         context.say(f"Reused {saved.reused} finished chunks from {args.checkpoint}.")
     return text, result | ({"chunks_reused": saved.reused} if saved else {})
@@ -87,6 +92,7 @@ def execute(args: Namespace) -> None:
     logging.disable(logging.NOTSET if os.environ.get("DRATIO_DEBUG") else logging.CRITICAL)
     try:
         with (
+            collected_notes() as notes,
             warnings.catch_warnings(action="always", category=DratioWarning),
             dask.config.set({"dratio.progress": not args.quiet}),
         ):
@@ -94,8 +100,13 @@ def execute(args: Namespace) -> None:
             text, result = _run(args, context)
     finally:
         logging.disable(logging.NOTSET)
+    notes = list(dict.fromkeys([*notes, *result.get("notes", ())]))
+    for line in notes:
+        if line not in context.notes:
+            context.say(f"dratio: note: {line}")
     written = [] if getattr(args, "dry_run", False) else list(map(str, context.destinations))
     if args.json:
-        print(json.dumps(result | {"warnings": context.notes, "outputs": written}, indent=1))
+        added = {"notes": notes, "warnings": context.notes, "outputs": written}
+        print(json.dumps(result | added, indent=1))
     else:
         print(text + (f"\nWrote {', '.join(written)}." if written else ""))

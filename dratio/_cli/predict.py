@@ -5,14 +5,14 @@ from typing import Any
 from dratio import SparseKDE, load
 from dratio._cli.context import Context
 from dratio._core.errors import InputError
-from dratio._io import location, writers
+from dratio._io import listing, writers
 
 
 class Predict:
     def __init__(self, context: Context) -> None:
         self.context, args = context, context.args
         self.model = load(args.model)
-        context.inputs["model"] = location.find(args.model, "model")
+        context.inputs["model"] = listing.find(args.model, "model")
         context.locate("input", args.data)
         self.output = context.destination(
             args.output, writers.TABLE_FORMATS + writers.ARRAY_FORMATS

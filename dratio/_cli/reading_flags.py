@@ -37,6 +37,12 @@ def add(parser: argparse.ArgumentParser, choose: bool = True) -> argparse._Argum
         "--dates", choices=["dmy", "mdy"], help="the order of dates, where a file is ambiguous"
     )
     group.add_argument(
-        "--variable", metavar="NAME", help="the array to take from .npz, Zarr or NetCDF"
+        "--variable", metavar="NAME", help="the array, sheet or FCS data set to take from a file"
+    )
+    group.add_argument(
+        "--rows", metavar="DIM", help="the dimension that counts the rows, in NetCDF or Zarr"
+    )
+    group.add_argument(
+        "--no-compensation", action="store_true", help="ignore an FCS file's spillover matrix"
     )
     return group

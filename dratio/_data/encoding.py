@@ -7,8 +7,8 @@ import numpy as np
 from dratio._core.errors import InputError
 from dratio._core.layout import Layout
 from dratio._core.records import Array, record
-from dratio._data import columns as naming
 from dratio._data.columns import Column
+from dratio._data.names import Finder
 
 
 @record
@@ -47,7 +47,7 @@ class Encoding:
 
     def column_origins(self) -> list[str]:
         """The user's column behind each column of the layout."""
-        return self.column_names()
+        return [column.origin for column in self.columns] or self.features()
 
     def features(self) -> list[str]:
         if self.columns:
@@ -56,14 +56,14 @@ class Encoding:
 
     def origins(self) -> list[str]:
         """The user's column behind each feature."""
-        return [c.name for c in self.columns for _ in c.features()] or self.features()
+        return [c.origin for c in self.columns for _ in c.features()] or self.features()
 
     def positions(self, wanted: Sequence[str | int]) -> Array:
         """The features of some columns, given by name or by position."""
         if any(isinstance(w, bool | np.bool_) for w in wanted):
             raise InputError("Give columns by name or position, and not as a mask of booleans.")
         names = list(self.names or self.features())
-        finder = naming.Finder(names, "the fitted columns")
+        finder = Finder(names, "the fitted columns")
         chosen = {
             names[w]
             if isinstance(w, int | np.integer) and 0 <= w < len(names) and str(w) not in names

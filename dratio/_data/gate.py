@@ -9,6 +9,7 @@ from scipy import sparse
 
 from dratio._core.errors import InputError
 from dratio._core.records import Array, Block, Matrix
+from dratio._data.origin import Origin, locate
 
 _LARGEST = 1e100  # Beyond this, sums of squares can overflow.
 
@@ -17,32 +18,23 @@ class NotNumeric(InputError, TypeError):
     """NumPy and scikit-learn callers expect a TypeError for an object that is no number."""
 
 
-def row_in_file(files: Sequence[str], sizes: Sequence[int], chunk: int, row: int) -> int:
-    """Counting from 1. With no files, it is the row of the whole sample."""
-    return (
-        row
-        + 1
-        + sum(n for i, n in enumerate(sizes[:chunk]) if not files or files[i] == files[chunk])
-    )
-
-
 @dataclass(frozen=True)
 class Gate:
     side: str
     names: Sequence[str] | None = None
     order: Sequence[int] | None = None
     """The columns to take, if they are not already in the model's order."""
-    files: Sequence[str] = ()
+    origins: Sequence[Origin] = ()
     sizes: Sequence[int] = ()
     """For a table, whose rows are found by their number in the file."""
-    gaps: Array | None = None
-    """For a table, the columns in which NaN marks a gap."""
+    has_gaps: bool = False
+    """The rows are a table's, and NaN marks a gap."""
 
     def place(self, block: Block, row: int | None = None) -> str:
-        if self.files and self.sizes and row is not None:
-            number = row_in_file(self.files, self.sizes, block.index, row)
-            return f"The {self.side}, in data row {number} of {self.files[block.index]},"
-        file = f" ({self.files[block.index]})" if self.files else ""
+        if self.origins and self.sizes and row is not None:
+            file, number = locate(self.origins, self.sizes, block.index, row)
+            return f"The {self.side}, in data row {number} of {file},"
+        file = f" ({self.origins[block.index].files[0]})" if self.origins else ""
         at = "" if row is None else f", row {row} of that chunk"
         return f"The {self.side}{file}, in chunk {block.index}{at},"
 
@@ -68,8 +60,11 @@ class Gate:
             ) from error
 
     def _require_finite(self, block: Block, rows: Matrix) -> None:
-        if self.gaps is not None and self.gaps.any():
-            rows = np.where(np.isnan(rows) & self.gaps, 0.0, rows)
+        if self.has_gaps:
+            low = np.fmin.reduce(rows, axis=None, initial=0.0)
+            if -low < _LARGEST and np.fmax.reduce(rows, axis=None, initial=0.0) < _LARGEST:
+                return
+            rows = np.where(np.isnan(rows), 0.0, rows)
         values = rows.reshape(-1) if isinstance(rows, np.ndarray) else rows.data
         with np.errstate(all="ignore"):
             if values @ values < _LARGEST**2 or (good := np.abs(values) < _LARGEST).all():
@@ -81,9 +76,9 @@ class Gate:
             row, column = divmod(first, rows.shape[1])
         found = "NaN" if np.isnan(values[first]) else values[first]
         raise InputError(
-            f"{self.place(block, row)} has {found} in {self._column(column)}. Values must be "
-            "finite "
-            f"and below {_LARGEST:g}: drop or fill that row. In a data frame, NaN marks a gap."
+            f"{self.place(block, row)} has {found} in {self._column(column)}. "
+            f"Values must be finite and below {_LARGEST:g}: drop or fill that row. "
+            "In a data frame, NaN marks a gap."
         )
 
     def _weights(self, block: Block) -> Array | None:

@@ -1,233 +1,197 @@
-"""One pass over a table that learns what each column holds, so that no chunk decides it alone."""
+"""What a column holds, found chunk by chunk and added up, so that no chunk decides it alone."""
 
 from collections import Counter
 from dataclasses import replace
-from functools import reduce
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dratio._core.errors import InputError
-from dratio._core.records import Array, Block, record
+from dratio._core.records import Array, record
 from dratio._data import text
-from dratio._data.gate import row_in_file
-from dratio._data.sample import Sample
-from dratio._engine.blocks import Blocks
-from dratio._engine.reduction import Reduction, unchanged
-from dratio._engine.reduction import given as shared_value
-from dratio._engine.run import run
+from dratio._data.cells import Cells, Text, Typed, without_codes
 
-MAX_LEVELS = 1000
-_OPTIONS = {"number": "--decimal . or --decimal ,", "date": "--dates dmy or --dates mdy"}
-_STORED = "stored"  # The spelling of a column that is not text.
+MAX_LEVELS = 20_000
+_HEAD = 64
+_LARGEST = 1e100
 
 
 @record
 class Reading:
-    """What one spelling makes of a column."""
+    """What one spelling makes of a column. For vectors, there are sums for each element."""
 
-    count: int
-    total: float
-    checksum: float
-    """Differs between two spellings if any value does."""
-    misfit: tuple[int, int, str] | None
+    fitting: int = 0
+    count: Array | int = 0
+    """The values that fit, less the codes for a missing one."""
+    total: Array | float = 0.0
+    misfit: tuple[int, int, str] | None = None
     """The chunk, row and text of the first value that does not fit."""
+
+    def __add__(self, other: "Reading") -> "Reading":
+        return Reading(
+            fitting=self.fitting + other.fitting,
+            count=self.count + other.count,
+            total=self.total + other.total,
+            misfit=self.misfit or other.misfit,
+        )
 
 
 @record
 class Profile:
+    rows: int
     present: int
-    missing: int
     readings: dict[tuple[str, str], Reading]
-    """By kind and spelling."""
-    levels: dict[str, int] | None
-    """Counts by value, or None if there are too many."""
-    declared: bool
-    """It has a categorical type."""
-    serial: bool
-    """Whole numbers, none repeated within a chunk."""
-    example: str
+    """By kind and spelling. The spelling of a vector is its length."""
+    ambiguous: tuple[str, ...] = ()
+    """A few values that both spellings read, and differently."""
+    example: str = ""
+    is_nested: bool = False
 
     def fits(self, kind: str) -> list[str]:
         """The spellings of this kind that read every value."""
-        return [s for (k, s), r in self.readings.items() if k == kind and r.count == self.present]
+        return [s for (k, s), r in self.readings.items() if k == kind and r.fitting == self.present]
+
+    def __add__(self, other: "Profile") -> "Profile":
+        readings = dict(self.readings)
+        for key, reading in other.readings.items():
+            readings[key] = readings.get(key, Reading()) + reading
+        return Profile(
+            rows=self.rows + other.rows,
+            present=self.present + other.present,
+            readings=readings,
+            ambiguous=_one_of_each_mark([*self.ambiguous, *other.ambiguous]),
+            example=self.example or other.example,
+            is_nested=self.is_nested or other.is_nested,
+        )
 
 
-def _reading(values: Array, strings: pa.Array | None, chunk: int) -> Reading:
-    good, misfit = ~np.isnan(values), None
-    if strings is not None and (bad := ~good & np.asarray(strings.is_valid())).any():
-        row = int(bad.argmax())
-        misfit = chunk, row, strings[row].as_py()[:60]
-    kept = values[np.isfinite(values)].clip(-1e100, 1e100)
-    return Reading(
-        int(good.sum()),
-        float(kept.sum()),
-        float(kept @ np.sqrt(np.arange(1, len(kept) + 1))),
-        misfit,
-    )
+NOTHING = Profile(0, 0, {})
 
 
-def _levels(column: pd.Series) -> dict[str, int] | None:
-    if len(text.as_levels(column.iloc[: 3 * MAX_LEVELS]).unique()) > MAX_LEVELS + 1:
-        return None
-    counts = pc.value_counts(text.as_levels(column).drop_null())
-    if len(counts) > MAX_LEVELS:
-        return None
-    return dict(zip(counts.field(0).to_pylist(), counts.field(1).to_pylist(), strict=True))
-
-
-def _is_serial(values: Array) -> bool:
-    head = values[:1000]
-    whole = bool((head == np.round(head)).all()) and len(np.unique(head)) == len(head)
-    return whole and pd.Index(values).is_unique
-
-
-def _profile(column: pd.Series, chunk: int) -> Profile:
-    if (stored := text.native(column)) is not None:
-        kind, values = stored
-        reading = _reading(values, None, chunk)
-        few = kind == "number" and len(np.unique(values[:1000])) <= 200
-        levels = _levels(column) if few else None
-        counts = reading.count, len(values) - reading.count
-        return Profile(*counts, {(kind, _STORED): reading}, levels, False, _is_serial(values), "")
-    strings, declared = text.as_text(column), isinstance(column.dtype, pd.CategoricalDtype)
-    given = strings.drop_null()
-    readings, serial, example = {}, len(given) == 0, ""
-    for kind, spellings in text.RIVALS.items() if len(given) and not declared else ():
-        for spelling in spellings:
-            # A spelling that fits none of the first values is not worth trying on them all.
-            if np.isnan(text.parse(given[:64], spelling)).all():
-                continue
-            values = text.parse(strings, spelling)
-            readings[kind, spelling] = _reading(values, strings, chunk)
-            serial = serial or (spelling == "dot" and _is_serial(values))
-        if readings:
-            break
-    if len(given):
-        marked = given.filter(pc.match_substring(given, ","))
-        example = (marked if len(marked) else given)[0].as_py()[:60]
-    return Profile(
-        len(given), strings.null_count, readings, _levels(column), declared, serial, example
-    )
-
-
-def combine(a: Profile, b: Profile) -> Profile:
-    readings = dict(a.readings)
-    for key, new in b.readings.items():
-        old = readings.get(key, Reading(0, 0.0, 0.0, None))
-        sums = old.count + new.count, old.total + new.total, old.checksum + new.checksum
-        readings[key] = Reading(*sums, old.misfit or new.misfit)
-    levels = (
-        None
-        if a.levels is None or b.levels is None
-        else dict(Counter(a.levels) + Counter(b.levels))
-    )
-    return Profile(
-        a.present + b.present,
-        a.missing + b.missing,
-        readings,
-        levels if levels is None or len(levels) <= MAX_LEVELS else None,
-        a.declared or b.declared,
-        a.serial and b.serial,
-        b.example if "," in b.example and "," not in a.example else a.example or b.example,
-    )
+def _one_of_each_mark(values: list[str]) -> tuple[str, ...]:
+    """Whether a value has a dot decides how it is read by default."""
+    return tuple({"." in value[:5]: value for value in reversed(values)}.values())
 
 
 @record
-class TableProfile:
-    sizes: dict[int, int]
-    files: dict[str, tuple[Profile, ...]]
-    """The columns' profiles in each file. A table that is not in files has one entry."""
+class Levels:
+    """The rows and the design weight of each value. The empty text stands for empty cells."""
+
+    counts: dict[str, int]
+    masses: dict[str, float]
+
+    def __add__(self, other: "Levels") -> "Levels":
+        counts, masses = Counter(self.counts), Counter(self.masses)
+        counts.update(other.counts)
+        masses.update(other.masses)
+        return Levels(dict(counts), dict(masses))
 
 
-def _on_block(shared: tuple[tuple[int, ...], tuple[str, ...]], block: Block) -> TableProfile:
-    positions, files = shared
-    columns = tuple(_profile(pd.DataFrame(block.rows).iloc[:, i], block.index) for i in positions)
-    return TableProfile({block.index: block.size}, {files[block.index] if files else "": columns})
+def _levels(cells: Text, counts: Array, weights: Array | None) -> Levels | None:
+    used = np.flatnonzero(counts)
+    if len(used) > MAX_LEVELS + 1:
+        return None
+    masses = counts if weights is None else cells.totals(weights)
+    labels = pa.concat_arrays([cells.labels, pa.array([""], pa.large_string())]).take(used)
+    distinct = labels.dictionary_encode()  # Trimming can have made two labels equal.
+    names, places = distinct.dictionary.to_pylist(), distinct.indices.to_numpy()
+    return Levels(
+        dict(zip(names, np.bincount(places, counts[used]).astype(int).tolist(), strict=True)),
+        dict(zip(names, np.bincount(places, masses[used]).tolist(), strict=True)),
+    )
 
 
-def _merge(a: TableProfile, b: TableProfile) -> TableProfile:
-    files = dict(a.files)
-    for file, columns in b.files.items():
-        files[file] = tuple(map(combine, files[file], columns)) if file in files else columns
-    return TableProfile(a.sizes | b.sizes, files)
+def _typed(cells: Typed, missing: tuple[str, ...]) -> Profile:
+    values = without_codes(cells.values, missing, cells.kind)
+    present = len(values)
+    count: Array | int = present
+    with np.errstate(all="ignore"):
+        total = values.sum(axis=0, dtype=float)
+        if not np.isfinite(total).all():
+            given = values == values
+            count = np.count_nonzero(given, axis=0) if values.ndim == 2 else np.count_nonzero(given)
+            present = int(given.any(axis=1).sum() if values.ndim == 2 else count)
+            total = np.where(given, values, 0).sum(axis=0, dtype=float)
+    # An infinite value is refused later, by a check that can say where it is.
+    reading = Reading(present, count, np.nan_to_num(total).clip(-(_LARGEST**2), _LARGEST**2))
+    if not present:
+        return Profile(len(values), 0, {})
+    if cells.kind == "nested":
+        return Profile(len(values), present, {}, example="a list or a record", is_nested=True)
+    if cells.kind == "vector":
+        length = values.shape[1]
+        readings = {("vector", str(length)): reading}
+        return Profile(len(values), present, readings, (), f"a list of {length}", is_nested=True)
+    readings = {(cells.kind, spelling): reading for spelling in text.RIVALS[cells.kind]}
+    return Profile(len(values), present, readings, example=f"a {cells.kind}")
 
 
-class Profiled:
-    """A table with its chunks counted and some of its columns profiled."""
+def _parsed(labels: pa.Array, kind: str) -> dict[str, Array]:
+    """The labels under each spelling that stands a chance, going by the first few."""
+    head, spellings = labels.drop_null()[:_HEAD], text.RIVALS[kind]
+    if not pc.any(
+        pc.match_substring_regex(head, r"(?i)\d|^([tfyn]|true|false|yes|no)$|inf")
+    ).as_py():
+        return {}
+    if not text.rivals_differ(labels, kind):
+        if len(labels) > _HEAD and np.isnan(text.parse(head, spellings[0])).all():
+            return {}
+        values = text.parse(labels, spellings[0])
+        return {} if np.isnan(values).all() else dict.fromkeys(spellings, values)
+    misfits = {spelling: np.isnan(text.parse(head, spelling)).sum() for spelling in spellings}
+    parsed: dict[str, Array] = {}
+    for spelling in sorted(spellings, key=misfits.__getitem__):
+        is_settled = any(np.isnan(values).sum() == labels.null_count for values in parsed.values())
+        if misfits[spelling] < len(head) and not (is_settled and misfits[spelling]):
+            parsed[spelling] = text.parse(labels, spelling)
+    return parsed
 
-    def __init__(self, sample: Sample, positions: list[int]) -> None:
-        step = Reduction(
-            "profile",
-            shared_value((tuple(positions), tuple(sample.files))),
-            _on_block,
-            _merge,
-            unchanged,
-        )
-        raw = Blocks(sample.side, sample.blocks.chunks, convert=sample.blocks.convert)
-        found = run(raw, step, light=True) or TableProfile({}, {})
-        self.sizes = [found.sizes.get(i, 0) for i in range(len(raw))]
-        self.sample = replace(sample, blocks=replace(sample.blocks, sizes=self.sizes))
-        self._files = {f: dict(zip(positions, p, strict=True)) for f, p in found.files.items()}
-        self._hints = dict(zip(sample.files, sample.hints, strict=False))
 
-    def whole(self, position: int) -> Profile:
-        empty = Profile(0, 0, {}, {}, False, True, "")
-        return reduce(combine, (columns[position] for columns in self._files.values()), empty)
+def _text(cells: Text, counts: Array, missing: tuple[str, ...], chunk: int) -> tuple[Profile, Text]:
+    labels = cells.given(missing)
+    if not counts.all():  # A dictionary can hold values that no row has.
+        labels = pc.if_else(counts > 0, labels, None)
+    given = np.asarray(labels.is_valid())
+    if not given.any():
+        return Profile(len(cells.codes), 0, {}), cells
+    readings, parsed, ambiguous = {}, {}, []
+    for kind in text.RIVALS:
+        found = _parsed(labels, kind)
+        for spelling, values in found.items():
+            fitting, misfit = ~np.isnan(values), None
+            if (bad := given & ~fitting).any():
+                row = int(np.append(bad, False)[cells.codes].argmax())
+                misfit = chunk, row, labels[int(cells.codes[row])].as_py()[:60]
+            values = without_codes(values, missing, kind).clip(-_LARGEST, _LARGEST)
+            kept = ~np.isnan(values)
+            readings[kind, spelling] = Reading(
+                fitting=int(counts[fitting].sum()),
+                count=int(counts[kept].sum()),
+                total=float(values[kept] @ counts[kept]),
+                misfit=misfit,
+            )
+        if len(found) == 2:
+            one, other = found.values()
+            differing = np.flatnonzero((one < other) | (one > other))
+            ambiguous += labels.take(differing[:1000]).to_pylist()
+        parsed |= found
+        if any(reading.misfit is None for reading in readings.values()):
+            break
+    example = labels[int(given.argmax())].as_py()[:60]
+    present = int(counts[given].sum())
+    profile = Profile(len(cells.codes), present, readings, _one_of_each_mark(ambiguous), example)
+    return profile, replace(cells, parsed=parsed)
 
-    def reads_as(self, position: int, kind: str) -> bool:
-        profiles = [columns[position] for columns in self._files.values()]
-        return all(profile.fits(kind) or not profile.present for profile in profiles)
 
-    def misfit(self, position: int, kind: str) -> tuple[float, str]:
-        """The share of values that read as this kind, and where one does not."""
-        whole = self.whole(position)
-        readings = [reading for (k, _), reading in whole.readings.items() if k == kind]
-        best = max(readings, key=lambda reading: reading.count, default=Reading(0, 0, 0, None))
-        if best.misfit is None:
-            return best.count / max(whole.present, 1), f"{self.sample.title} has {whole.example!r}"
-        chunk, row, value = best.misfit
-        files = self.sample.files
-        number = row_in_file(files, self.sizes, chunk, row)
-        name = files[chunk] if files else self.sample.title
-        return best.count / whole.present, f"data row {number} of {name} has {value!r}"
-
-    def spellings(self, position: int, kind: str) -> dict[str, str]:
-        """The spelling of this column in each file."""
-        return {file: self._spelling(file, position, kind) for file in self._files}
-
-    def mean(self, position: int, kind: str) -> float:
-        spellings = self.spellings(position, kind).items()
-        found = [self._files[file][position].readings.get((kind, s)) for file, s in spellings]
-        return sum(r.total for r in found if r) / max(sum(r.count for r in found if r), 1)
-
-    def _spelling(self, file: str, position: int, kind: str) -> str:
-        profile, rivals = self._files[file][position], text.RIVALS[kind]
-        fits = profile.fits(kind) or [rivals[0]]
-        if len({profile.readings[kind, s].checksum for s in fits if profile.present}) <= 1:
-            return fits[0]
-        # Both spellings fit and they disagree. The user, the other columns or the dialect decide.
-        decided = {
-            fit[0] for other in self._files[file].values() if len(fit := other.fits(kind)) == 1
-        }
-        usual = {"dot"} if "," not in profile.example else set()
-        usual |= {"dayfirst"} if "." in profile.example[:3] else set()
-        hints = set(self._hints.get(file, ()))
-        for evidence in (
-            set(self.sample.spellings),
-            decided,
-            hints,
-            usual - {"dot"} if "semicolon" in hints else usual,
-        ):
-            if len(chosen := evidence.intersection(rivals)) == 1:
-                return chosen.pop()
-        assert self.sample.names is not None
-        mend = (
-            f"Say which with {_OPTIONS[kind]}." if file else f"Convert it to a {kind} type first."
-        )
-        raise InputError(
-            f"Column {self.sample.names[position]!r} of {file or self.sample.title} is ambiguous: "
-            f"every value, such as {profile.example!r}, can be read as a {kind} in two ways. {mend}"
-        )
+def examine(
+    cells: Cells, missing: tuple[str, ...], chunk: int, weights: Array | None, is_category: bool
+) -> tuple[Profile, Levels | None, Cells]:
+    """Also the cells with what was parsed. Levels are None for typed cells, or if too many."""
+    if isinstance(cells, Typed):
+        return _typed(cells, missing), None, cells
+    counts = cells.totals()
+    levels = _levels(cells, counts, weights)
+    if is_category:
+        return Profile(len(cells.codes), int(counts[:-1].sum()), {}), levels, cells
+    profile, cells = _text(cells, counts[:-1], missing, chunk)
+    return profile, levels, cells

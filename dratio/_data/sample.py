@@ -1,14 +1,14 @@
 """Whatever the user passed as a sample, as raw chunks. Nothing is loaded or computed here."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-import dask.array as da
 import numpy as np
 import pandas as pd
-import xarray as xr
+import pyarrow as pa
 from dask.base import is_dask_collection
 from dask.tokenize import tokenize
 from scipy import sparse
@@ -16,13 +16,27 @@ from scipy import sparse
 from dratio._core.arrays import spans
 from dratio._core.errors import InputError
 from dratio._core.records import Array
+from dratio._data import frames
+from dratio._data.labelled import (
+    dataset_frame,
+    feature_dimension,
+    index_of,
+    is_instance,
+    labelled,
+    rows_first,
+    table_dimension,
+    unwrap,
+)
+from dratio._data.origin import Origin
 from dratio._engine.blocks import Blocks, Chunks
 from dratio._engine.run import counted
+
+__all__ = ["Sample", "aligned", "feature_dimension", "labelled", "open_sample", "with_weights"]
 
 
 @dataclass(frozen=True)
 class Sample:
-    """The chunks of a table are pandas frames, and those of an array are NumPy or SciPy arrays."""
+    """The chunks of a table are pandas frames or Arrow tables; those of an array, matrices."""
 
     blocks: Blocks
     width: int
@@ -31,10 +45,21 @@ class Sample:
     sparse: bool = False
     index: Callable[[], pd.Index] | None = None
     weight_column: str | None = None
+    select: Callable[[tuple[int, ...]], Chunks] | None = None
+    """Gives chunks for which only some columns are read."""
+    is_one_vector: bool = False
+    """It is a table whose only column holds lists, or a matrix that stands for one."""
     files: Sequence[str] = ()
-    """The file that each chunk comes from."""
-    hints: Sequence[tuple[str, ...]] = ()
-    """For each chunk, the spellings that its file's dialect suggests."""
+    origins: Sequence[Origin] = ()
+    """Where each chunk comes from, if from files."""
+    channels: Mapping[str, str] = field(default_factory=dict)
+    """A cytometer's channels, each with the name of its column."""
+    bookkeeping: tuple[str, ...] = ()
+    """Columns that are no features unless the user names them."""
+    categorical: tuple[str, ...] = ()
+    """Columns that hold categories, by their type or the user's word."""
+    missing: tuple[str, ...] = ()
+    """The user's codes for a missing value."""
     spellings: tuple[str, ...] = ()
     """Spellings that the user has stated."""
     only: tuple[str, ...] | None = None
@@ -44,6 +69,8 @@ class Sample:
     """What was skipped or merged in opening it."""
     stamp: Callable[[], object] | None = None
     """Gives plain data that changes when the sample does, for a checkpoint."""
+    verify: Callable[[], None] | None = None
+    """Raises an error if a file has changed since it was opened."""
 
     @property
     def side(self) -> str:
@@ -51,8 +78,34 @@ class Sample:
 
     @property
     def title(self) -> str:
-        more = " and others" if len(set(self.files)) > 1 else ""
+        more = " and others" if len(self.files) > 1 else ""
         return f"the {self.side} ({self.files[0]}{more})" if self.files else f"the {self.side}"
+
+    def columns(self, positions: Sequence[int]) -> Blocks:
+        """Blocks of a table of just these columns."""
+        if self.select is not None:
+            return replace(self.blocks, chunks=self.select(tuple(positions)))
+        return replace(self.blocks, chunks=frames.columns_of(self.blocks.chunks, positions))
+
+    def counted(self) -> "Sample":
+        """With the sizes of its chunks known, at the cost of reading a column if they were not."""
+        if self.blocks.sizes is not None:
+            return self
+        with self.unchanged():
+            sizes = counted(self.columns([0]) if self.table else self.blocks).sizes
+        return replace(self, blocks=replace(self.blocks, sizes=sizes))
+
+    @contextlib.contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Around a read. A file that has changed is the true cause of any other error."""
+        try:
+            yield
+        except Exception:
+            if self.verify:
+                self.verify()
+            raise
+        if self.verify:
+            self.verify()
 
 
 def block_rows(rows: int, width: int) -> int:
@@ -64,7 +117,11 @@ def _in_memory(data: Any, side: str, stored_width: int) -> Blocks:
     cuts = list(spans(data.shape[0], block_rows(data.shape[0], stored_width)))
     rows = data.iloc if isinstance(data, pd.DataFrame) else data
     sizes = [cut.stop - cut.start for cut in cuts]
-    return Blocks(side, Chunks.of_values([rows[cut] for cut in cuts]), sizes)
+    chunks = [rows[cut] for cut in cuts]
+    if isinstance(data, pa.Table) and len(cuts) > 1:
+        # A slice would take the whole table with it to a worker.
+        chunks = [data.take(np.arange(cut.start, cut.stop)) for cut in cuts]
+    return Blocks(side, Chunks.of_values(chunks), sizes)
 
 
 def _two_dimensional(data: Any, side: str) -> Any:
@@ -80,7 +137,7 @@ def _two_dimensional(data: Any, side: str) -> Any:
     return data[:, None] if data.ndim == 1 else data
 
 
-def _dask_array(data: da.Array, side: str) -> Sample:
+def _dask_array(data: Any, side: str) -> Sample:
     data = _two_dimensional(data, side)
     if np.isnan(data.shape[1]):
         raise InputError(f"The {side}'s width is unknown. Call compute_chunk_sizes() on it first.")
@@ -93,78 +150,42 @@ def _dask_array(data: da.Array, side: str) -> Sample:
 
 
 def _frame(data: Any, side: str) -> Sample:
-    names = tuple(map(str, data.columns))
+    names, select = tuple(map(str, data.columns)), None
     if is_dask_collection(data):
-        blocks, index = Blocks(side, Chunks.of_delayed(data.to_delayed())), data.index.compute
+        blocks, index = Blocks(side, frames.partitions(data)), data.index.compute
+        select = partial(frames.dask_columns, data, blocks.chunks)
     else:
         blocks, index = _in_memory(data, side, len(names)), data.index.copy
-    return Sample(blocks, len(names), names, table=True, index=index)
+    return Sample(
+        blocks,
+        len(names),
+        names,
+        table=True,
+        index=index,
+        select=select,
+        is_one_vector=frames.is_one_vector(data),
+        categorical=frames.categorical_names(data),
+    )
 
 
-def feature_dimension(*samples: Any) -> str | None:
-    """The one dimension that two DataArrays share by name and size, if there is just one."""
-    arrays = [unwrap(sample) for sample in samples]
-    if not all(isinstance(array, xr.DataArray) and array.ndim == 2 for array in arrays):
-        return None
-    first, second = (array.sizes for array in arrays)
-    shared = [dim for dim in first if first[dim] == second.get(dim)]
-    if len(shared) == 2 and list(first) != list(second):
-        return str(shared[1])
-    if len(shared) == 2:  # The samples have as many rows. Features are few, and named in words.
-        short = min(shared, key=lambda dim: first[dim])
-        shared = [short] if arrays[0][short].dtype.kind in "OUT" else []
-    return str(shared[0]) if shared else None
+def _arrow(data: pa.Table, side: str) -> Sample:
+    return Sample(
+        _in_memory(data, side, data.num_columns),
+        data.num_columns,
+        tuple(data.column_names),
+        table=True,
+        is_one_vector=frames.is_one_vector(data),
+        bookkeeping=frames.index_names(data),
+        categorical=frames.categorical_names(data),
+    )
 
 
-def labelled(values: Array, index: pd.Index, name: str, attributes: dict[str, Any]) -> xr.DataArray:
-    if isinstance(index, pd.MultiIndex):
-        dim = "rows" if "row" in index.names else "row"
-        coordinates = xr.Coordinates.from_pandas_multiindex(index, dim)
-    else:
-        dim = "row" if index.name is None else index.name
-        coordinates = xr.Coordinates({dim: index.rename(dim)})
-    return xr.DataArray(values, coordinates, [dim], name, attributes)
-
-
-def unwrap(data: Any) -> Any:
-    """A Dataset with one matrix in it stands for that matrix."""
-    if isinstance(data, xr.Dataset) and [v.ndim for v in data.data_vars.values()] == [2]:
-        return next(iter(data.data_vars.values()))
-    return data
-
-
-def rows_first(data: xr.DataArray, features: str | None) -> xr.DataArray:
-    return data.transpose(..., features) if data.ndim == 2 and features in data.dims else data
-
-
-def index_of(data: Any, dim: Any) -> pd.Index:
-    index = data.get_index(dim).copy()
-    return index if isinstance(index, pd.MultiIndex) else index.rename(dim)
-
-
-def _data_array(data: xr.DataArray, side: str, features: str | None) -> Sample:
+def _data_array(data: Any, side: str, features: str | None) -> Sample:
     data = rows_first(data, features)
     sample = open_sample(data.data, side)
-    labelled = data.ndim == 2 and data.dims[1] in data.coords
-    names = tuple(map(str, data[data.dims[1]].values)) if labelled else None
+    is_named = data.ndim == 2 and data.dims[1] in data.coords
+    names = tuple(map(str, data[data.dims[1]].values)) if is_named else None
     return replace(sample, names=names, index=index_of(data, data.dims[0]).copy)
-
-
-def table_dimension(data: xr.Dataset, title: str) -> Any:
-    dims = {variable.dims for variable in data.data_vars.values()}
-    if len(dims) != 1 or len(along := dims.pop()) != 1:
-        raise InputError(
-            f"The variables {list(data.data_vars)} of {title} do not all lie along one dimension. "
-            "Select one rows x features variable, or variables along the rows alone."
-        )
-    return along[0]
-
-
-def dataset_frame(data: xr.Dataset, side: str) -> Any:
-    dim = table_dimension(data, f"the {side}")
-    if any(variable.chunks for variable in data.data_vars.values()):
-        return data.unify_chunks().to_dask_dataframe()[list(data.data_vars)]
-    return pd.DataFrame({k: v.values for k, v in data.data_vars.items()}, index_of(data, dim))
 
 
 def open_sample(data: Any, side: str, features: str | None = None) -> Sample:
@@ -175,18 +196,22 @@ def open_sample(data: Any, side: str, features: str | None = None) -> Sample:
 
 
 def _open(data: Any, side: str, features: str | None) -> Sample:
-    if isinstance(data, xr.DataArray):
+    if is_instance(data, "xarray", "DataArray"):
         return _data_array(data, side, features)
-    if isinstance(data, xr.Dataset):
+    if is_instance(data, "xarray", "Dataset"):
         sample = _frame(dataset_frame(data, side), side)
         return replace(sample, index=index_of(data, table_dimension(data, side)).copy)
-    if isinstance(data, da.Array):
+    if is_instance(data, "dask.array", "Array"):
         return _dask_array(data, side)
     if hasattr(data, "iloc") or hasattr(data, "npartitions"):
         return _frame(data.to_frame() if data.ndim == 1 else data, side)
-    if hasattr(data, "to_pandas"):  # Arrow and Polars tables
+    if (table := frames.as_arrow(data)) is not None:
+        return _arrow(table, side)
+    if hasattr(data, "to_pandas"):
         return _frame(data.to_pandas(), side)
     if hasattr(data, "chunks") and hasattr(data, "shape"):  # Zarr and HDF5 arrays
+        import dask.array as da
+
         return _dask_array(da.from_array(data, name=False), side)
     if sparse.issparse(data):
         data = sparse.csr_array(_two_dimensional(data, side))
@@ -225,16 +250,19 @@ def with_weights(sample: Sample, weights: Any) -> Sample:
     blocks = sample.blocks
     if sample.index and isinstance(weights, pd.Series):
         weights = aligned(weights, sample.index())
-    weights = weights.data if isinstance(weights, xr.DataArray) else weights
+    if is_instance(weights, "xarray", "DataArray"):
+        weights = weights.data
     if not is_dask_collection(weights):
         weights = np.asarray(weights)
     if weights.ndim != 1:
         raise InputError(f"The {sample.side}'s weights have shape {weights.shape}. Pass one a row.")
-    if isinstance(weights, da.Array) and blocks.sizes and weights.shape[0] == blocks.rows:
-        weights = weights.rechunk((tuple(blocks.sizes),))
-    if is_dask_collection(weights) and len(parts := list(weights.to_delayed())) == len(blocks):
-        return replace(sample, blocks=replace(blocks, weights=Chunks.of_delayed(parts)))
-    blocks, weights = counted(blocks), np.asarray(weights)
+    if is_instance(weights, "dask.array", "Array") and weights.shape[0] == (blocks.rows or -1):
+        weights = weights.rechunk((tuple(blocks.sizes or ()),))
+    if is_dask_collection(weights) and len((parts := frames.partitions(weights)).nodes) == len(
+        blocks
+    ):
+        return replace(sample, blocks=replace(blocks, weights=parts))
+    blocks, weights = sample.counted().blocks, np.asarray(weights)
     if len(weights) != blocks.rows:
         raise InputError(
             f"The {sample.side} has {blocks.rows} rows and {len(weights)} weights. Pass one a row."

@@ -1,13 +1,12 @@
 """Reading text as numbers and dates, in the spellings that people use.
 
 Numbers and dates each have two rival spellings. A value can fit one, both or neither, so these
-functions only parse; `profile` decides from a whole file which spelling it uses.
+functions only parse; `spelling` decides which one a file uses.
 """
 
 import contextlib
 import unicodedata
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -18,62 +17,39 @@ from dratio._core.records import Array
 
 RIVALS = {"number": ("dot", "comma"), "date": ("dayfirst", "monthfirst")}
 
-_MISSING = ["", "na", "n/a", "n.a.", "nan", "nat", "null", "none", "nil", "missing", "<na>", "\\n"]
-_MISSING += [
-    "#n/a",
-    "#na",
-    "#value!",
-    "#div/0!",
-    "#null!",
-    ".",
-    "..",
-    "-",
-    "--",
-    "?",
-    "\u2013",
-    "\u2014",
-]
+GAP_WORDS = frozenset(
+    {"", "na", "n/a", "n.a.", "nan", "nat", "null", "missing", "<na>", "\\n"}
+    | {"#n/a", "#na", "#value!", "#div/0!", "#null!", ".", "..", "-", "--", "?", "\u2013", "\u2014"}
+)
+"""In lower case, what marks a gap in any column."""
+MISSING_WORDS = GAP_WORDS | {"none", "nil"}
+"""What marks a gap among numbers and dates. Among categories, "none" is an answer."""
+
 _TRUTHS = {"true": "1", "false": "0", "yes": "1", "no": "0", "t": "1", "f": "0", "y": "1", "n": "0"}
 _GROUPS = {"dot": ",", "comma": r"\."}
 _SPACES = " '\u2019\u00a0\u202f"
+_INVISIBLE = " \u200b\ufeff"
 _EPOCH = pd.Timestamp(0, unit="s", tz="UTC")
 _MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 _NUMERIC_DATE = r"^(\d{1,2})[./-](\d{1,2})[./-](\d{4}|\d{2})((?:[ T,].*)?)$"
 
 
-def _label(value: Any) -> str:
+def label(value: object) -> str:
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
-def as_levels(column: pd.Series) -> pa.Array:
-    """As `as_text`, but "none" is an answer, and so is any level of a categorical type."""
-    declared = isinstance(column.dtype, pd.CategoricalDtype)
-    return as_text(column, [""] if declared else [m for m in _MISSING if m not in ("none", "nil")])
-
-
-def as_text(column: pd.Series, missing: Sequence[str] = _MISSING) -> pa.Array:
-    """Trimmed text, with null for every spelling of a missing value."""
-    if isinstance(column.dtype, pd.StringDtype):
-        text = (
-            pa.chunked_array(pa.array(column)) if len(column) else pa.chunked_array([], pa.string())
-        )
-        text = text.combine_chunks().cast(pa.string())
-    else:
-        try:
-            codes, values = pd.factorize(column)
-        except TypeError:  # Lists and other unhashable cells
-            codes, values = pd.factorize(column.map(str, na_action="ignore"))
-        text = pa.array(list(map(_label, values)), pa.string()).take(
-            pa.array(codes, mask=codes < 0)
-        )
+def trimmed(text: pa.Array) -> pa.Array:
     text = pc.utf8_trim_whitespace(text)
     if pc.all(pc.string_is_ascii(text)).as_py() is False:  # macOS stores accents apart.
-        coded = text.dictionary_encode()
-        composed = [unicodedata.normalize("NFC", value) for value in coded.dictionary.to_pylist()]
-        text = pa.array(composed, pa.string()).take(coded.indices)
-    return pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(missing)), None, text)
+        values = [v and unicodedata.normalize("NFC", v.strip(_INVISIBLE)) for v in text.to_pylist()]
+        text = pa.array(values, text.type)
+    return text
+
+
+def is_among(text: pa.Array, words: Iterable[str]) -> Array:
+    return np.asarray(pc.is_in(text, pa.array(list(words), text.type)))
 
 
 def _floats(values: pa.Array) -> Array:
@@ -100,11 +76,8 @@ def _numbers(text: pa.Array, spelling: str) -> Array:
     return _floats(pc.coalesce(pc.if_else(fits, plain, None), truths)) / np.where(percent, 100, 1)
 
 
-def seconds(dates: pd.Series) -> Array:
-    """Seconds since 1970, in UTC where there is a time zone."""
-    return (
-        (pd.to_datetime(dates, utc=True) - _EPOCH).dt.total_seconds().to_numpy(float, True, np.nan)
-    )
+def _seconds(dates: pd.Series) -> Array:
+    return (dates - _EPOCH).dt.total_seconds().to_numpy(float, True, np.nan)
 
 
 def _dates(text: pa.Array, spelling: str) -> Array:
@@ -122,38 +95,34 @@ def _dates(text: pa.Array, spelling: str) -> Array:
         pc.match_substring_regex(text, f"{year_first}|{named}"),
         pc.match_substring_regex(text, r"\d{4}|\d\D+\d"),
     )
+    if not pc.any(fits).as_py():
+        return np.full(len(text), np.nan)
     strings = pc.if_else(fits, text, None).to_pandas()
-    out = seconds(pd.to_datetime(strings, format="ISO8601", errors="coerce", utc=True))
+    out = _seconds(pd.to_datetime(strings, format="ISO8601", errors="coerce", utc=True))
     if (rest := np.isnan(out) & strings.notna().to_numpy()).any():
-        out[rest] = seconds(
+        out[rest] = _seconds(
             pd.to_datetime(strings[rest], format="mixed", errors="coerce", utc=True)
         )
     return out
 
 
 def parse(text: pa.Array, spelling: str) -> Array:
-    """The values under one spelling, and NaN for those that are missing or do not fit it."""
-    if spelling == "dot" or (
-        spelling == "comma" and not pc.any(pc.match_substring(text, ".")).as_py()
-    ):
+    """The values under one spelling, and NaN for those that are missing or do not fit it.
+
+    Dates are seconds since 1970, in UTC where there is a time zone.
+    """
+    text = text.cast(pa.string())
+    if spelling not in _GROUPS:
+        return _dates(text, spelling)
+    if spelling == "dot" or not pc.any(pc.match_substring(text, ".")).as_py():
+        plain = text if spelling == "dot" else pc.replace_substring(text, ",", ".")
         with contextlib.suppress(pa.ArrowInvalid):
-            return _floats(text)
-    coded = text.dictionary_encode()
-    values = (_numbers if spelling in _GROUPS else _dates)(coded.dictionary, spelling)
-    return np.append(values, np.nan)[coded.indices.fill_null(len(values)).to_numpy()]
+            _floats(plain[:16])  # Arrow fails only after it has tried every value.
+            return _floats(plain)
+    return _numbers(text, spelling)
 
 
-def native(column: pd.Series) -> tuple[str, Array] | None:
-    """The kind and values of a column whose type already says what it is."""
-    if isinstance(column.dtype, pd.PeriodDtype):
-        column = column.dt.to_timestamp()
-    if column.dtype.kind == "M":
-        dated = isinstance(column.dtype, pd.ArrowDtype) and pa.types.is_date(
-            column.dtype.pyarrow_dtype
-        )
-        return "date", seconds(column.astype("timestamp[ms][pyarrow]") if dated else column)
-    if column.dtype.kind == "m":
-        return "number", column.dt.total_seconds().to_numpy(float, na_value=np.nan)
-    if column.dtype.kind in "biuf":
-        return "number", column.to_numpy(float, na_value=np.nan)
-    return None
+def rivals_differ(text: pa.Array, kind: str) -> bool:
+    """Whether any value has the marks that the two spellings of this kind read differently."""
+    pattern = "[.,]" if kind == "number" else _NUMERIC_DATE
+    return bool(pc.any(pc.match_substring_regex(text, pattern)).as_py())

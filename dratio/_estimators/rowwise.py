@@ -4,15 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import dask.array as da
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from dratio._core.records import Array, Block, Matrix
-from dratio._data import encoder
+from dratio._data import encoder, labelled
 from dratio._data import sample as samples
 from dratio._data.encoding import Encoding
+from dratio._data.labelled import is_instance
 from dratio._engine.reduction import per_row
 from dratio._engine.threads import inside_task
 from dratio._estimators.stored import opened
@@ -42,40 +41,38 @@ class Rowwise:
                 return self._computed(pd.DataFrame(rows, columns=names) if names else rows)
         return self.function(convert(Block(rows, None, block_id[0])).rows)
 
-    def _lazy(self, data: Any, array: da.Array) -> da.Array:
+    def _lazy(self, data: Any, array: Any) -> Any:
         sample = samples.open_sample(data, "input", self.encoding.feature_dim)
-        convert = (
-            None
-            if self.encoding.columns
-            else encoder.apply(self.encoding, sample).known.blocks.convert
-        )
+        convert = None
+        if not self.encoding.columns:
+            convert = encoder.apply(self.encoding, sample).known.blocks.convert
         array = array[:, None] if array.ndim == 1 else array.rechunk({1: -1})
         meta = np.empty(0)
         return array.map_blocks(
             self._on_chunk, convert=convert, names=sample.names, drop_axis=1, meta=meta, dtype=float
         )
 
-    def __call__(self, data: Any) -> Any:
-        data = samples.unwrap(data)
+    def _on_xarray(self, data: Any) -> Any:
+        import xarray as xr
+
         if isinstance(data, xr.Dataset):
-            values = self(samples.dataset_frame(data, "input"))
+            found = self(labelled.dataset_frame(data, "input"))
             template = next(iter(data.data_vars.values()))
-            values = (
-                values.to_dask_array(lengths=True) if hasattr(values, "dask") else values.to_numpy()
-            )
+            values = found.to_dask_array(lengths=True) if hasattr(found, "dask") else found.values
             return xr.DataArray(values, template.coords, template.dims, self.name)
-        if isinstance(data, xr.DataArray):
-            data = samples.rows_first(data, self.encoding.feature_dim)
-            values = self._lazy(data, data.data) if data.chunks else self._computed(data)
-            coordinates = {k: v for k, v in data.coords.items() if set(v.dims) <= {data.dims[0]}}
-            return xr.DataArray(values, coordinates, data.dims[:1], self.name)
-        if isinstance(data, da.Array):
+        data = labelled.rows_first(data, self.encoding.feature_dim)
+        values = self._lazy(data, data.data) if data.chunks else self._computed(data)
+        coordinates = {k: v for k, v in data.coords.items() if set(v.dims) <= {data.dims[0]}}
+        return xr.DataArray(values, coordinates, data.dims[:1], self.name)
+
+    def __call__(self, data: Any) -> Any:
+        if is_instance(data, "xarray", "Dataset") or is_instance(data, "xarray", "DataArray"):
+            return self._on_xarray(labelled.unwrap(data))
+        if is_instance(data, "dask.array", "Array"):
             return self._lazy(data, data)
         if hasattr(data, "map_partitions"):
             return data.map_partitions(self._on_partition, meta=(self.name, float))
         values = self._computed(data)
-        return (
-            pd.Series(values, data.index, name=self.name)
-            if isinstance(data, pd.DataFrame | pd.Series)
-            else values
-        )
+        if isinstance(data, pd.DataFrame | pd.Series):
+            return pd.Series(values, data.index, name=self.name)
+        return values

@@ -4,84 +4,28 @@ One scan finds the encoding and where rows end; Arrow's reader then parses each 
 """
 
 import codecs
-import csv
-import io
 import re
-import zipfile
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
-import charset_normalizer
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
-from fsspec.compression import compr
 
-from dratio._core.errors import InputError
-from dratio._data.columns import require_few_columns
-from dratio._data.sample import Sample
-from dratio._io.dialect import sniff
-from dratio._io.formats import compression_of
+from dratio._core.errors import InputError, note
+from dratio._data.names import require_few_columns
+from dratio._io.dialect import BLANK, sniff
 from dratio._io.location import Location
+from dratio._io.opened import Opened, Options, Piece, Positions
+from dratio._io.stray_rows import TOTALS, refuse_totals, swallowed_rows
+from dratio._io.text_bytes import as_bytes_per_character, encoding_of
 
 CHUNK_BYTES = 2**23
-_BLANK = " \t\u00a0-=_"  # A row of nothing else is a rule or a gap, and not data.
-_TOTALS = re.compile(r"\s*((grand )?totals?|sum|summe|gesamt)\s*:?\s*", re.IGNORECASE)
 _HEAD_BYTES, _HEAD_LINES = 2**21, 300
-
-
-def _decompressed(file: Location) -> Location:
-    ending = compression_of(file.path)
-    if ending is None:
-        return file
-    with file.open() as raw:
-        if ending == ".zst":
-            return file.unpacked(pa.CompressedInputStream(raw, "zstd"))
-        if ending != ".zip":
-            return file.unpacked(compr[{".gz": "gzip"}.get(ending, ending[1:])](raw, mode="rb"))
-        archive = zipfile.ZipFile(raw)
-        names = [
-            n for n in archive.namelist() if not n.endswith("/") and not n.startswith("__MACOSX")
-        ]
-        if len(names) != 1:
-            raise InputError(
-                f"{file.name} holds {len(names)} files. Unpack it and name the one to read."
-            )
-        return file.unpacked(archive.open(names[0]))
-
-
-def _as_bytes_per_character(file: Location) -> Location:
-    """UTF-16 is rewritten as UTF-8, so that a line ends at one byte."""
-    with file.open() as raw:
-        head = raw.read(4)
-        marked = head[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-        encoding = (
-            "utf-16"
-            if marked
-            else {b"\0\0": "utf-16-le"}.get(head[1::2]) or {b"\0\0": "utf-16-be"}.get(head[::2])
-        )
-        raw.seek(0)
-        return file.unpacked(codecs.EncodedFile(raw, "utf-8", encoding)) if encoding else file
-
-
-def _legacy_encoding(data: bytes) -> str:
-    """Western text has its accents one at a time, and is too like its neighbours to be detected."""
-    runs = re.findall(rb"[\x80-\xff]+", data[: 2**20])
-    if sum(map(len, runs)) < 2 * len(runs) + 4:
-        return "cp1252"
-    match = charset_normalizer.from_bytes(data[: 2**20]).best()
-    return match.encoding if match else "cp1252"
-
-
-def _encoding(data: bytes) -> str:
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(data)
-    except UnicodeDecodeError:
-        return _legacy_encoding(data)
-    return "utf-8"
+_TOTALS = re.compile(TOTALS.encode(), re.IGNORECASE)
+_QUOTES_CLOSE_ON_THEIR_LINE = r'\A(?:[^"]*"[^"\r\n]*")*[^"]*\z'
 
 
 @dataclass(frozen=True)
@@ -89,34 +33,50 @@ class _Span:
     start: int
     stop: int
     line: int
+    lines: int
+    repeats_header: bool
+
+
+def _last_row_end(data: bytes, newline: bytes) -> int:
+    """The end of the last line that is outside quotes."""
+    if b'"' not in data:
+        return data.rfind(newline) + 1
+    codes = np.frombuffer(data, np.uint8)
+    ends = np.flatnonzero(codes == ord(newline))
+    outside = ends[np.searchsorted(np.flatnonzero(codes == ord('"')), ends) % 2 == 0]
+    # No quoted field is half a chunk long: such a quote is an inch mark or the like.
+    if len(outside) and outside[-1] > CHUNK_BYTES // 2:
+        ends = outside
+    return int(ends[-1]) + 1 if len(ends) else 0
 
 
 def _scan(
-    file: Location, start: int, line: int, newline: bytes, encoding: str
+    file: Location, start: int, line: int, newline: bytes, encoding: str, header: bytes | None
 ) -> tuple[list[_Span], str]:
-    """Cut at line ends that are outside quotes."""
     spans, data = [], b""
     with file.open() as stream:
         stream.seek(start)
-        while more := stream.read(CHUNK_BYTES):
+        while (more := stream.read(CHUNK_BYTES)) or data:
             data += more
-            end = len(data)
-            if len(more) == CHUNK_BYTES:
-                codes = np.frombuffer(data, np.uint8)
-                ends = np.flatnonzero(codes == ord(newline))
-                outside = ends[np.searchsorted(np.flatnonzero(codes == ord('"')), ends) % 2 == 0]
-                # No quoted field is half a chunk long: such a quote is an inch mark or the like.
-                ends = outside if len(outside) and outside[-1] > CHUNK_BYTES // 2 else ends
-                end = int(ends[-1]) + 1 if len(ends) else 0
-            if end:
-                spans.append(_Span(start, start + end, line))
-                encoding = (
-                    _encoding(data[:end])
-                    if encoding == "utf-8" and not data.isascii()
-                    else encoding
-                )
-                start, line, data = start + end, line + data.count(newline, 0, end), data[end:]
-    return spans + [_Span(start, start + len(data), line)] * bool(data), encoding
+            end = _last_row_end(data, newline) if len(more) == CHUNK_BYTES else len(data)
+            if not end:
+                continue
+            rows, data = data[:end], data[end:]
+            repeats = header is not None and (rows.startswith(header) or newline + header in rows)
+            lines = rows.count(newline) + (not rows.endswith(newline))
+            spans.append(_Span(start, start + end, line, lines, repeats))
+            if encoding == "utf-8" and not rows.isascii():
+                encoding = encoding_of(rows)
+            start += end
+            line += lines
+    return spans, encoding
+
+
+def _contains(data: bytes, pattern: str) -> bool:
+    """Arrow's regular expressions take linear time, and run without the GIL."""
+    ends = pa.py_buffer(np.array([0, len(data)], np.int64))
+    whole = pa.Array.from_buffers(pa.large_binary(), 1, [None, ends, pa.py_buffer(data)])
+    return pc.match_substring_regex(whole, pattern)[0].as_py()
 
 
 @dataclass(frozen=True)
@@ -124,137 +84,146 @@ class _Reader:
     file: Location
     separator: str
     encoding: str
+    header: tuple[str, ...]
+    """Every field, as it is written."""
     names: tuple[str, ...]
     kept: tuple[int, ...]
-    fields: int
     end: int
 
-    def _refuse_ragged(self, data: bytes, span: _Span, row: Any) -> InputError:
-        at = re.search(
-            rb"(?:^|[\r\n])(" + re.escape(row.text.encode()[:500]) + rb")(?:[\r\n]|$)", data
-        )
-        line = span.line + (len(data[: at.start(1)].splitlines()) if at else (row.number or 1) - 1)
+    def _ragged(self, data: bytes, span: _Span, row: Any) -> InputError:
+        text = re.escape(row.text.encode()[:500])
+        found = re.search(rb"(?:^|[\r\n])(" + text + rb")(?:[\r\n]|$)", data)
+        above = len(data[: found.start(1)].splitlines()) if found else (row.number or 1) - 1
         return InputError(
-            f"{self.file.name}, line {line}, has {row.actual_columns} fields and the header has "
-            f"{row.expected_columns}: {row.text[:60]!r}. Mend or delete that line; "
+            f"{self.file.name}, line {span.line + above}, has {row.actual_columns} fields and the "
+            f"header has {row.expected_columns}: {row.text[:60]!r}. Mend or delete that line; "
             "if it is the last, the file may be cut short."
         )
 
     def _unspaced(self, data: bytes) -> bytes:
-        """Arrow takes a quote after a space for text, so such files are rewritten first."""
+        """Arrow takes a quote after a space for text, so such spaces are removed first."""
+        separator = re.escape(self.separator.encode())
         if f'{self.separator} "'.encode() not in data:
             return data
-        rows = csv.reader(
-            io.StringIO(data.decode(), newline=""), delimiter=self.separator, skipinitialspace=True
-        )
-        csv.writer(out := io.StringIO(), delimiter=self.separator).writerows(rows)
-        return out.getvalue().encode()
+        quoted_field = rb"(^|[\r\n" + separator + rb']) *("[^"]*(?:""[^"]*)*")'
+        return re.sub(quoted_field, rb"\1\2", data)
 
-    def _refuse_totals(self, table: pa.Table) -> None:
-        for column in table.columns if len(table) > 2 else ():
-            label = column[-1].as_py() or ""
-            if _TOTALS.fullmatch(label) and pc.sum(pc.equal(column, label)).as_py() == 1:
-                raise InputError(
-                    f"The last row of {self.file.name} is {label!r}, and not data. Delete it."
-                )
+    def _require_closed_quotes(self, data: bytes, span: _Span) -> None:
+        last = data.rindex(b'"')
+        opens_field = last == 0 or data[last - 1] in b"\r\n" + self.separator.encode()
+        if opens_field and data.count(b'"') % 2:
+            line = span.line + len(data[: last + 1].splitlines()) - 1
+            raise InputError(
+                f"{self.file.name}, line {line}, opens a quote that is never closed. "
+                "The file may be cut short."
+            )
 
     def _refuse_swallowed_rows(self, table: pa.Table, data: bytes, span: _Span) -> None:
-        """A stray quote runs on to the next one, and makes one cell of the rows between."""
-        row = f"([^\\n{self.separator}]*[{self.separator}]){{{min(self.fields - 1, 999)}}}"
-        for column in table.columns if self.fields > 1 and b'"' in data else ():
-            cells = column.filter(pc.match_substring_regex(column, f"\\n{row}.*\\n{row}"))
-            if len(cells):
-                start = cells[0].as_py().splitlines()[0]
-                line = span.line + data.count(b"\n", 0, max(data.find(f'"{start}'.encode()), 0))
-                raise InputError(
-                    f"{self.file.name}, line {line}, opens a quote at {start[:40]!r} that takes in "
-                    "the rows below it. Close or remove that quote."
-                )
-
-    def __call__(self, span: _Span) -> pd.DataFrame:
-        data = self.file.read(span.start, span.stop)
-        if self.encoding != "utf-8":
-            data = data.decode(self.encoding, "replace").encode()
-        data, ragged = self._unspaced(data.rstrip(b"\x1a")) + b"\n", []
-        if (
-            re.search(
-                rb"(^|[\r\n" + re.escape(self.separator.encode()) + rb'])"[^"]*\Z', data[-(2**16) :]
-            )
-            and data.count(b'"') % 2
-        ):
-            line = span.line + len(data[: data.rindex(b'"') + 1].splitlines()) - 1
+        if (start := swallowed_rows(table, self.separator)) is not None:
+            line = span.line + data.count(b"\n", 0, max(data.find(f'"{start}'.encode()), 0))
             raise InputError(
-                f"{self.file.name}, line {line}, opens a quote that is never closed. The file may "
-                "be cut short."
+                f"{self.file.name}, line {line}, opens a quote at {start[:40]!r} that takes in "
+                "the rows below it. Close or remove that quote."
             )
+
+    def _parse(self, data: bytes, span: _Span, wanted: list[int] | None) -> pa.Table:
+        ragged = []
 
         def on_ragged(row: Any) -> str:
-            if not row.text.strip(self.separator + " \t"):
+            if not row.text.strip(self.separator + BLANK):
                 return "skip"
             ragged.append(row)
             return "error"
 
-        fields = [str(i) for i in range(self.fields)]
+        fields = list(map(str, range(len(self.header))))
+        reading = arrow_csv.ReadOptions(
+            column_names=fields, use_threads=False, block_size=len(data) + 1
+        )
+        parsing = arrow_csv.ParseOptions(
+            delimiter=self.separator, newlines_in_values=True, invalid_row_handler=on_ragged
+        )
+        converting = arrow_csv.ConvertOptions(
+            column_types=dict.fromkeys(fields, pa.string()),
+            null_values=[""],
+            strings_can_be_null=True,
+            include_columns=fields if wanted is None else list(map(str, wanted)),
+        )
         try:
-            table = arrow_csv.read_csv(
-                pa.py_buffer(data),
-                arrow_csv.ReadOptions(
-                    column_names=fields, use_threads=False, block_size=len(data) + 1
-                ),
-                arrow_csv.ParseOptions(
-                    delimiter=self.separator, newlines_in_values=True, invalid_row_handler=on_ragged
-                ),
-                arrow_csv.ConvertOptions(
-                    column_types=dict.fromkeys(fields, pa.string()),
-                    null_values=[""],
-                    strings_can_be_null=True,
-                ),
-            )
+            return arrow_csv.read_csv(pa.py_buffer(data), reading, parsing, converting)
         except pa.ArrowInvalid as error:
             if ragged:
-                raise self._refuse_ragged(data, span, ragged[0]) from error
+                raise self._ragged(data, span, ragged[0]) from error
             raise
-        marks = (
-            pc.utf8_length(pc.utf8_trim(column, _BLANK)).fill_null(0) for column in table.columns
-        )
-        if self.fields > 1:  # In a file of one column, an empty cell is a missing value.
-            table = table.filter(pc.greater(reduce(pc.add, marks), 0))
-        self._refuse_swallowed_rows(table, data, span)
-        table = table.select(self.kept).rename_columns(self.names)
-        if span.stop == self.end:
-            self._refuse_totals(table)
-        return table.to_pandas(types_mapper={pa.string(): pd.StringDtype("pyarrow")}.get)
+
+    def _data_rows(self, table: pa.Table, span: _Span) -> pa.Table:
+        if table.num_columns == 1:  # In a file of one column, an empty cell is a missing value.
+            return table
+        marks = [pc.utf8_length(pc.utf8_trim(cells, BLANK)).fill_null(0) for cells in table.columns]
+        table = table.filter(pc.greater(reduce(pc.add, marks), 0))
+        if not span.repeats_header:
+            return table
+        differences = [
+            pc.not_equal(pc.utf8_trim_whitespace(cells.fill_null("")), name)
+            for cells, name in zip(table.columns, self.header, strict=True)
+        ]
+        return table.filter(reduce(pc.or_, differences))
+
+    def __call__(self, span: _Span, positions: Positions) -> pa.Table:
+        data = self.file.read(span.start, span.stop)
+        if self.encoding != "utf-8":
+            data = data.decode(self.encoding, "replace").encode()
+        data = self._unspaced(data.rstrip(b"\x1a"))
+        if not data.endswith(b"\n"):
+            data += b"\n"
+        chosen = range(len(self.names)) if positions is None else positions
+        wanted = [self.kept[i] for i in chosen]
+        # Only where the bytes hint at a row that is no data are all the columns needed.
+        has_long_cells = b'"' in data and not _contains(data, _QUOTES_CLOSE_ON_THEIR_LINE)
+        may_have_totals = span.stop == self.end and _TOTALS.search(data[-(2**12) :]) is not None
+        blank_row = rf'(^|[\r\n])[ \t\xc2\xa0=_"{self.separator}-]+[\r\n]'
+        if has_long_cells or may_have_totals or span.repeats_header or _contains(data, blank_row):
+            if has_long_cells:
+                self._require_closed_quotes(data, span)
+            table = self._data_rows(self._parse(data, span, None), span)
+            if has_long_cells:
+                self._refuse_swallowed_rows(table, data, span)
+            if may_have_totals:
+                refuse_totals(table, self.file.name)
+            table = table.select(wanted)
+        else:
+            table = self._parse(data, span, wanted)
+        return table.rename_columns([self.names[i] for i in chosen])
 
 
-def read(file: Location, side: str) -> Sample:
-    file = _as_bytes_per_character(_decompressed(file))
+def read(file: Location, _: Options) -> Opened:
+    file = as_bytes_per_character(file)
     with file.open() as stream:
         head = stream.read(_HEAD_BYTES)
     if b"\0" in head[:4096]:
-        raise InputError(
-            f"{file.name} is not a text file. If it is a spreadsheet, save it as CSV; otherwise "
-            "give it its own ending."
-        )
-    mark = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
+        raise InputError(f"{file.name} is not a text file. Give it the ending of its own format.")
+    mark = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
     lines = head[mark:].splitlines(keepends=True)
-    lines = (lines[:-1] if len(head) == _HEAD_BYTES and len(lines) > 1 else lines)[:_HEAD_LINES]
-    dialect = sniff([line.decode("latin-1") for line in lines], file.name)
-    require_few_columns(len(dialect.header), file.name)
-    start = mark + sum(map(len, lines[: dialect.lines]))
-    spans, encoding = _scan(
-        file, start, dialect.lines + 1, b"\n" if b"\n" in head else b"\r", _encoding(head)
-    )
-    header = [name.encode("latin-1").decode(encoding, "replace").strip() for name in dialect.header]
-    kept = tuple(i for i in range(len(header)) if i not in dialect.unused)
-    names = tuple(header[i] or f"Unnamed: {i}" for i in kept)
-    reader = _Reader(
-        file, dialect.separator, encoding, names, kept, len(header), spans[-1].stop if spans else 0
-    )
-    blocks = file.blocks(
-        side,
-        [partial(reader, span) for span in spans],
-        None,
-        5 * max((s.stop - s.start for s in spans), default=0),
-    )
-    hints = {",": ("dot",), ";": ("semicolon",)}.get(dialect.separator, ())
-    return Sample(blocks, len(names), names, table=True, hints=[hints] * len(spans))
+    if len(head) == _HEAD_BYTES and len(lines) > 1:
+        lines.pop()
+    dialect = sniff([line.decode("latin-1") for line in lines[:_HEAD_LINES]], file.name)
+    header = dialect.header
+    require_few_columns(len(header.names), file.name)
+    start = mark + sum(map(len, lines[: header.lines]))
+    newline = b"\n" if b"\n" in head else b"\r"
+    # Files that were joined end to end repeat their header.
+    can_repeat = len(header.names) > 1 and not header.extra and not header.names[-1].isdigit()
+    repeatable = lines[header.lines - 1] if can_repeat else None
+    spans, encoding = _scan(file, start, header.lines + 1, newline, encoding_of(head), repeatable)
+    fields = [name.encode("latin-1").decode(encoding, "replace").strip() for name in header.names]
+    kept = tuple(i for i in range(len(fields)) if i not in dialect.unused)
+    names = tuple(fields[i] or f"Unnamed: {i}" for i in kept)
+    end = spans[-1].stop if spans else 0
+    reader = _Reader(file, dialect.separator, encoding, tuple(fields), names, kept, end)
+    header.report(file.name)
+    if any(span.repeats_header for span in spans):
+        note(f"Skipped the repeats of the header within {file.name}.")
+    pieces = [
+        Piece(partial(reader, span), span.lines, 5 * (span.stop - span.start), is_counted=False)
+        for span in spans
+    ]
+    return Opened(pieces, len(names), names, table=True, dialect=dialect.separator)

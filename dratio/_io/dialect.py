@@ -1,53 +1,91 @@
-"""Working out a delimited file's separator and header from its first lines."""
+"""Working out a table's separator and header from its first lines."""
 
 import csv
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from dratio._core.errors import InputError
+from dratio._core.errors import InputError, note, warn
+from dratio._data.text import MISSING_WORDS
+
+BLANK = " \t\u00a0-=_"
+"""A row of nothing else is a rule or a gap, and not data."""
 
 _SEPARATORS = "\t;|,"  # A tie goes to the first, since commas also occur inside numbers.
 _NUMBER = re.compile(r"\s*[+-]?[\d.,]*\d([eE][+-]?\d+)?\s*")
+_NUMBER_OR_DATE = re.compile(rf"{_NUMBER.pattern}|\s*\d{{1,4}}[./-]\d\d?[./-]\d{{1,4}}([ T].*)?")
+_IMPORT_ID = re.compile(r"""\s*\{\s*["']ImportId["']\s*:""")
+_EXTRA_HEADERS = 3
+
+Row = tuple[int, list[str]]
+"""The number of a row's last line, and its cells."""
+
+
+@dataclass(frozen=True)
+class Header:
+    names: list[str]
+    lines: int
+    """The lines before the data."""
+    titles: int = 0
+    """Rows above the names."""
+    extra: int = 0
+    """Rows of questions, units or codes under the names."""
+    guess: str | None = None
+    """A cell from those rows, if they bear no tool's signature."""
+
+    def report(self, name: str) -> None:
+        if self.titles:
+            note(f"Skipped {self.titles} row(s) above the header of {name}.")
+        skipped = f"Skipped {self.extra} extra header row(s) of {name}"
+        if self.guess:
+            warn(f"{skipped}, with cells such as {self.guess[:60]!r}.")
+        elif self.extra:
+            note(f"{skipped}.")
 
 
 @dataclass(frozen=True)
 class Dialect:
     separator: str
-    header: list[str]
-    lines: int
-    """Lines up to and including the header."""
+    header: Header
     unused: frozenset[int] = frozenset()
     """Fields with no name and no values."""
 
 
-def _records(lines: list[str], separator: str) -> list[tuple[int, list[str]]]:
-    """The rows that are not blank, each with the number of its last line."""
+def is_number(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell) is not None
+
+
+def _records(lines: list[str], separator: str) -> list[Row]:
+    """The rows that are not blank."""
     reader, rows = csv.reader(lines, delimiter=separator, skipinitialspace=True), []
+    limit = csv.field_size_limit(2**31 - 1)
     try:
         for row in reader:
             if any(cell.strip() for cell in row) and not row[0].lower().startswith("sep="):
                 rows.append((reader.line_num, row))
     except csv.Error:
-        pass  # A field beyond the module's limit. The rows before it are enough to go on.
+        pass  # The rows before it are enough to go on.
+    finally:
+        csv.field_size_limit(limit)
     return rows
 
 
-def _usual_width(rows: list[tuple[int, list[str]]]) -> tuple[int, int]:
-    """The commonest number of fields, and how many rows have it."""
+def _usual_width(rows: list[Row]) -> tuple[int, float]:
+    """The commonest number of fields, and the share of rows that have it."""
     widths = Counter(len(row) for _, row in rows)
-    return max(widths.items(), key=lambda item: (item[1], item[0] > 1), default=(1, 0))
+    width, count = max(widths.items(), key=lambda item: (item[1], item[0] > 1), default=(1, 0))
+    return width, count / max(len(rows), 1)
 
 
 def _is_data(row: list[str]) -> bool:
     """Names may be numbers if they count up, as years and pandas' own do."""
-    numbers = [cell.strip() for cell in row if _NUMBER.fullmatch(cell)]
-    counting = all(n.isdigit() for n in numbers) and list(map(int, numbers)) == sorted(
-        set(map(int, numbers))
-    )
-    return 2 * len(numbers) >= len(row) and not (
-        counting and (len(numbers) > 1 or numbers == ["0"])
-    )
+    numbers = [cell.strip() for cell in row if is_number(cell)]
+    if 2 * len(numbers) < len(row):
+        return False
+    if not all(number.isdigit() for number in numbers):
+        return True
+    counts_up = list(map(int, numbers)) == sorted(set(map(int, numbers)))
+    return not (counts_up and (len(numbers) > 1 or numbers == ["0"]))
 
 
 def _is_title(row: list[str], width: int) -> bool:
@@ -59,49 +97,93 @@ def _is_title(row: list[str], width: int) -> bool:
     )
 
 
-def sniff(lines: list[str], name: str) -> Dialect:
-    tried = {separator: _records(lines, separator) for separator in _SEPARATORS}
-    widths = {separator: _usual_width(rows) for separator, rows in tried.items()}
-    separator = max(_SEPARATORS, key=lambda s: widths[s][1] if widths[s][0] > 1 else 0)
-    rows, width = tried[separator], widths[separator][0]
+def _is_word(cell: str) -> bool:
+    cell = cell.strip().lower()
+    return cell not in MISSING_WORDS and any(map(str.isalpha, cell))
+
+
+def _describing_cell(row: list[str], below: list[list[str]]) -> str | None:
+    """A cell which shows that the row describes its columns: words over numbers, or questions."""
+    if any(map(_NUMBER_OR_DATE.fullmatch, row)):
+        return None
+    over_numbers, questions, repeated = [], [], 0
+    for cell, column in zip(row, zip(*below, strict=False), strict=False):
+        values = [value for value in column if value.strip().lower() not in MISSING_WORDS]
+        if not _is_word(cell) or len(values) < 3:
+            continue
+        if cell in values:
+            repeated += 1
+        elif all(map(_NUMBER_OR_DATE.fullmatch, values)):
+            over_numbers.append(cell)
+        elif cell.rstrip().endswith("?") and " " in cell:
+            questions.append(cell)
+    signs = questions + over_numbers
+    return signs[0] if len(signs) >= 2 and not repeated else None
+
+
+def _with_extra_rows(header: Header, body: list[Row]) -> Header:
+    for count, (line, row) in enumerate(body[:_EXTRA_HEADERS], 1):
+        if any(map(_IMPORT_ID.match, row)):
+            return replace(header, lines=line, extra=count)
+    below = [row for _, row in body[_EXTRA_HEADERS:] if len(row) == len(header.names)]
+    below = [row for row in below if row != header.names]
+    for count, (line, row) in enumerate(body[:_EXTRA_HEADERS], 1):
+        if (cell := _describing_cell(row, below)) is None:
+            break
+        header = replace(header, lines=line, extra=count, guess=header.guess or cell)
+    return header
+
+
+def _header_row(rows: list[Row], width: int, name: str) -> int:
     if not rows:
         raise InputError(f"{name} has no header and no rows. Export it again.")
-    if width == 1:
-        # One column. A first line that stands apart is its title.
-        titled = len(rows) > 2 and rows[1][0] > rows[0][0] + 1 and not _is_data(rows[1][1])
-        at, separator = int(titled), "," if widths[","][0] == 1 else separator
-    else:
-        at = next((i for i, (_, row) in enumerate(rows) if not _is_title(row, width)), 0)
-    line, header = rows[at]
-    if at > 0 and width > 1:
-        above_line, above = rows[at - 1]
-        if len(above) == width - 1 and not any(row[-1].strip() for _, row in rows[at:]):
-            # Only the rows end in a separator.
-            return Dialect(separator, [*above, ""], above_line, frozenset([width - 1]))
-        if (
-            len(above) == 1
-            and width == 2
-            and separator == ","
-            and _NUMBER.fullmatch(",".join(header))
-        ):
-            return Dialect(";", above, above_line)  # One column with decimal commas
-        near = (
-            len(above) > 1
-            and all(cell.strip() for cell in above)
-            and any(map(_NUMBER.fullmatch, header))
-        )
-        if _is_data(header) or (near and above_line == line - 1):
-            raise InputError(
-                f"{name}, line {line}, has {width} fields and the header on line {above_line} has "
-                f"{len(above)}. Make them agree."
-            )
-    if _is_data(header):
+    if width > 1:
+        return next((i for i, (_, row) in enumerate(rows) if not _is_title(row, width)), 0)
+    # One column. A first line that stands apart is its title.
+    return int(len(rows) > 2 and rows[1][0] > rows[0][0] + 1 and not _is_data(rows[1][1]))
+
+
+def find_header(rows: list[Row], width: int, name: str) -> Header:
+    at = _header_row(rows, width, name)
+    line, names = rows[at]
+    if _is_data(names):
         raise InputError(
             f"{name} has no header: line {line} holds numbers. Add a first line of column names."
         )
+    return _with_extra_rows(Header(names, line, titles=at), rows[at + 1 :])
+
+
+def _under_a_shorter_header(rows: list[Row], at: int, separator: str, name: str) -> Dialect | None:
+    """The first row of the usual width may be data, under a header with fewer fields."""
+    (above_line, above), (line, row) = rows[at - 1 : at + 1]
+    width = len(row)
+    if len(above) == width - 1 and not any(row[-1].strip() for _, row in rows[at:]):
+        # Only the rows end in a separator.
+        return Dialect(separator, Header([*above, ""], above_line, at - 1), frozenset([width - 1]))
+    if len(above) == 1 and width == 2 and separator == "," and is_number(",".join(row)):
+        return Dialect(";", Header(above, above_line, at - 1))  # One column with decimal commas
+    is_full = len(above) > 1 and all(cell.strip() for cell in above)
+    if _is_data(row) or (is_full and any(map(is_number, row)) and above_line == line - 1):
+        raise InputError(
+            f"{name}, line {line}, has {width} fields and the header on line {above_line} has "
+            f"{len(above)}. Make them agree."
+        )
+    return None
+
+
+def sniff(lines: list[str], name: str) -> Dialect:
+    text = "".join(lines)
+    tried = {s: _records(lines, s) for s in _SEPARATORS if s in text or s == ","}
+    widths = {separator: _usual_width(rows) for separator, rows in tried.items()}
+    separator = max(tried, key=lambda s: widths[s][1] if widths[s][0] > 1 else 0)
+    rows, width = tried[separator], widths[separator][0]
+    at = _header_row(rows, width, name)
+    if at > 0 and width > 1 and (found := _under_a_shorter_header(rows, at, separator, name)):
+        return found
+    header = find_header(rows, width, name)
     unused = [
         i
-        for i in range(len(header))
-        if not any("".join(row[i : i + 1]).strip() for _, row in rows[at:])
+        for i, cell in enumerate(header.names)
+        if not cell.strip() and not any("".join(row[i : i + 1]).strip() for _, row in rows[at:])
     ]
-    return Dialect(separator, header, line, frozenset(unused))
+    return Dialect(separator, header, frozenset(unused))

@@ -5,6 +5,7 @@ from typing import Any
 
 from dratio._core.errors import InputError
 
+READABLE = "CSV, TSV, Parquet, Delta, Excel, Stata, SPSS, .npy, .npz, Zarr, NetCDF and FCS"
 COMPRESSIONS = (".gz", ".bz2", ".xz", ".zip", ".zst")
 _FORMATS = {
     "csv": (".csv", ".txt"),
@@ -13,8 +14,11 @@ _FORMATS = {
     "npy": (".npy",),
     "npz": (".npz",),
     "zarr": (".zarr",),
-    "netcdf": (".nc", ".nc4", ".netcdf"),
-    "fcs": (".fcs",),
+    "netcdf": (".nc", ".nc4", ".netcdf", ".cdf"),
+    "fcs": (".fcs", ".lmd"),
+    "excel": (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
+    "stata": (".dta",),
+    "spss": (".sav", ".zsav"),
 }
 
 
@@ -23,10 +27,13 @@ def compression_of(name: str) -> str | None:
 
 
 def format_of(name: str) -> str | None:
+    """Only text is read compressed, and a compressed file with no other ending is taken for CSV."""
     packed = compression_of(name)
     name = name.lower().rstrip("/").removesuffix(packed or "")
     kind = next((kind for kind, endings in _FORMATS.items() if name.endswith(endings)), None)
-    return kind if not packed or kind in ("csv", "tsv") else None if kind else "csv"
+    if not packed or kind in ("csv", "tsv"):
+        return kind
+    return None if kind else "csv"
 
 
 def optional(module: str, extra: str) -> Any:

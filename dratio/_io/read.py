@@ -6,12 +6,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Literal
 
-from dratio._core.errors import InputError, collected_notes
-from dratio._data.columns import key
-from dratio._data.recode import recoded
+from dratio._core.errors import InputError
+from dratio._data.columns import finder
+from dratio._data.names import key
 from dratio._data.sample import Sample
-from dratio._io import location, readers
+from dratio._data.text import label
+from dratio._io import listing, readers, stamps
 from dratio._io.location import Location
+from dratio._io.opened import Options
 
 _SPELLINGS = {".": "dot", ",": "comma", "dmy": "dayfirst", "mdy": "monthfirst"}
 
@@ -24,14 +26,15 @@ def column_names(given: str | Sequence[str] | None, sample: Sample) -> tuple[str
     return tuple(filter(None, found))
 
 
-def _stamps(files: Sequence[Location], options: object) -> object:
-    listings = [file.fs.find(file.path, detail=True) for file in files]
-    marks = "size", "mtime", "LastModified", "ETag", "updated"
-    return options, [
-        [path, *(str(info.get(mark)) for mark in marks)]
-        for found in listings
-        for path, info in sorted(found.items())
-    ]
+def _stamp(files: Sequence[Location], options: object) -> object:
+    return options, stamps.identity(files)
+
+
+def _codes(missing: str | float | Sequence[str | float] | None) -> tuple[str, ...]:
+    if missing is None:
+        return ()
+    codes = [missing] if isinstance(missing, str | int | float) else missing
+    return tuple(label(code).strip() for code in codes)
 
 
 def read(
@@ -44,25 +47,51 @@ def read(
     decimal: Literal[".", ","] | None = None,
     dates: Literal["dmy", "mdy"] | None = None,
     variable: str | None = None,
+    rows: str | None = None,
+    compensate: bool = True,
 ) -> Sample:
-    """Open a file, folder, glob or URL. Its rows are read later, in tasks.
+    """Open a file, folder, glob or URL. The result can be passed wherever rows can.
 
-    The options are those of the command line, and the result can be passed wherever rows can.
+    Its rows are read later, in tasks, and only the columns in use.
+
+    Parameters
+    ----------
+    columns, exclude
+        The only columns to use, or some to leave out.
+    categorical
+        Columns to read as categories, such as postcodes. "NA" is then a level, and not a gap.
+    missing
+        More values that mark a gap, such as -99. A model keeps them for `predict`.
+    decimal, dates
+        The decimal mark and the order of dates, where text could be read in two ways.
+    variable
+        The array, the sheet, or the number of the FCS data set, in a file that has several.
+    rows
+        The dimension that counts the rows of a NetCDF or Zarr matrix.
+    compensate
+        Whether to apply the spillover matrix that an FCS file declares.
     """
     for name, value, allowed in (("decimal", decimal, ".,"), ("dates", dates, ("dmy", "mdy"))):
         if value not in (None, *allowed):
             raise InputError(f"{name}={value!r} is not allowed. It must be one of {list(allowed)}.")
-    with collected_notes() as notes:
-        files = location.find(os.fspath(path))
-        sample = readers.read(files, "input", variable)
+    files = listing.find(os.fspath(path))
+    sample = readers.read(files, "input", Options(variable, rows, compensate))
     only, without = column_names(columns, sample), column_names(exclude, sample)
-    coded, codes = column_names(categorical, sample), tuple(map(str, missing or ()))
+    coded, codes = column_names(categorical, sample), _codes(missing)
+    if (coded or codes) and not sample.table:
+        raise InputError(
+            f"--categorical and --missing need a table, and {files[0].name} is an array."
+        )
+    for name in coded:
+        finder(sample).require(name)
     spellings = tuple(_SPELLINGS[stated] for stated in (decimal, dates) if stated)
+    options = only, without, coded, codes, spellings, variable, rows, compensate
     return replace(
-        recoded(sample, coded, codes),
+        sample,
         only=only or None,
         without=without,
+        categorical=(*sample.categorical, *coded),
+        missing=codes,
         spellings=spellings,
-        notes=tuple(notes),
-        stamp=partial(_stamps, files, (only, without, coded, codes, spellings, variable)),
+        stamp=partial(_stamp, files, options),
     )

@@ -1,111 +1,213 @@
 """Any number of files of one kind, as one sample."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import pandas as pd
-from dask.task_spec import DataNode, Task
+import pyarrow as pa
 
 from dratio._core.arrays import dense
-from dratio._core.errors import InputError, warn
-from dratio._data.columns import Finder, listed
+from dratio._core.errors import InputError, collected_notes, warn
+from dratio._data.names import Finder, listed
+from dratio._data.origin import Origin
 from dratio._data.sample import Sample
 from dratio._engine.blocks import Blocks, Chunks
-from dratio._io import binary, delimited
-from dratio._io.location import Location, reading
+from dratio._io import arrays, delimited, excel, fcs, parquet, stamps, statistical
+from dratio._io.formats import compression_of
+from dratio._io.location import Location
+from dratio._io.opened import Opened, Options, Piece, Positions
+from dratio._io.text_bytes import decompressed
+from dratio._io.writers import as_frame
 
-_READERS = {
-    "parquet": binary.parquet,
-    "npy": binary.npy,
-    "npz": binary.npz,
-    "zarr": binary.zarr_store,
-    "netcdf": binary.netcdf,
-    "fcs": binary.fcs,
-}
+_GROUP_BYTES = 2**24
+_GROUP_FILES = {True: 256, False: 16}
+"""The most small files in a chunk, on a local disk and elsewhere."""
+_MOST_NOTES = 20
+
+Reader = Callable[[Location, Options], Opened]
 
 
-def _read_one(file: Location, side: str, variable: str | None) -> Sample:
-    with reading(file):
-        sample = (
-            delimited.read(file, side)
-            if file.kind in ("csv", "tsv")
-            else _READERS[file.kind](file, side, variable)
+def _gridded(file: Location, options: Options) -> Opened:
+    from dratio._io import gridded  # xarray is slow to import.
+
+    return (gridded.zarr_store if file.kind == "zarr" else gridded.netcdf)(file, options)
+
+
+def _readers() -> dict[str, Reader]:
+    return {
+        "csv": delimited.read,
+        "tsv": delimited.read,
+        "parquet": parquet.Reader(),
+        "npy": arrays.npy,
+        "npz": arrays.npz,
+        "zarr": _gridded,
+        "netcdf": _gridded,
+        "fcs": fcs.read,
+        "excel": excel.read,
+        "stata": statistical.read,
+        "spss": statistical.read,
+    }
+
+
+def _open(reader: Reader, file: Location, options: Options) -> Opened:
+    return reader(decompressed(file.seekable(), compression_of(file.plain_path)), options)
+
+
+def _all_names(file: Location, opened: Opened) -> tuple[str, ...]:
+    own = opened.names or ()
+    return own + tuple(name for name, _ in file.partition if name not in own)
+
+
+@dataclass(frozen=True)
+class _Part:
+    """A piece of one file, with the sample's columns in the sample's order."""
+
+    file: Location
+    piece: Piece
+    own: tuple[str, ...]
+    """The file's names, with those from its folders."""
+    order: Sequence[int] | None
+
+    def array(self) -> Any:
+        rows = self.file.guarded(self.piece.load)
+        return rows if self.order is None else rows[:, self.order]
+
+    def table(self, names: tuple[str, ...], positions: Positions) -> pa.Table:
+        if self.order is None and not self.file.partition:
+            return self.file.guarded(self.piece.load, positions)
+        wanted = range(len(names)) if positions is None else positions
+        places = [i if self.order is None else self.order[i] for i in wanted]
+        folders = dict(self.file.partition)
+        stored = [i for i in places if self.own[i] not in folders]
+        table = self.file.guarded(
+            self.piece.load, None if positions is None else (*stored,) or (0,)
         )
-    added = tuple(name for name, _ in file.partition if name not in (sample.names or ()))
-    names, count = sample.names and sample.names + added, len(sample.blocks)
-    return replace(
-        sample,
-        names=names,
-        width=sample.width + len(added),
-        files=[file.name] * count,
-        hints=sample.hints or [()] * count,
-    )
+        columns = [self._column(table, self.own[i], folders) for i in places]
+        return pa.table(columns, [names[i] for i in wanted])
+
+    @staticmethod
+    def _column(table: pa.Table, name: str, folders: dict[str, str]) -> pa.ChunkedArray:
+        if name in folders:
+            return pa.repeat(pa.scalar(folders[name] or None, pa.string()), len(table))
+        return table[name]
 
 
-def _reorder(chunk: Any, order: list[int], names: tuple[str, ...]) -> Any:
-    return (
-        chunk.iloc[:, order].set_axis(list(names), axis=1)
-        if isinstance(chunk, pd.DataFrame)
-        else chunk[:, order]
-    )
+def _joined(parts: Sequence[_Part], names: tuple[str, ...], positions: Positions) -> pa.Table:
+    tables = [part.table(names, positions) for part in parts]
+    if len(tables) == 1:
+        return tables[0]
+    # Only the larger files keep their text as dictionaries.
+    plain = min(tables, key=len).schema
+    return pa.concat_tables(t if t.schema == plain else t.cast(plain) for t in tables)
 
 
-def _nodes_like(first: Sample, other: Sample, names: tuple[str, str]) -> Sequence[Any]:
-    """The other file's chunks, with their columns in the first file's order."""
-    nodes = other.blocks.chunks.nodes
-    if other.table != first.table or (
-        not (first.names and other.names) and other.width != first.width
-    ):
+def _select(groups: Sequence[Sequence[_Part]], names: tuple[str, ...], wanted: Positions) -> Chunks:
+    return Chunks.of_loaders([partial(_joined, group, names, wanted) for group in groups])
+
+
+def _order(files: Sequence[Location], pair: Sequence[Opened]) -> list[int] | None:
+    """Where the second file has the first one's columns, unless they are in the same places."""
+    first, other = pair
+    are_named = first.names and other.names
+    if other.table != first.table or (not are_named and other.width != first.width):
         kinds = [
-            f"{name} is {'a table' if s.table else 'an array'} of {s.width} columns"
-            for name, s in zip(names, (first, other), strict=True)
+            f"{file.name} is {'a table' if opened.table else 'an array'} of {opened.width} columns"
+            for file, opened in zip(files, pair, strict=True)
         ]
         raise InputError(f"{kinds[0]}, but {kinds[1]}. Name only the files of one sample.")
-    if not (first.names and other.names) or other.names == first.names:
-        return nodes
-    order = list(map(Finder(other.names, names[1]).require, first.names))
-    if extra := [name for i, name in enumerate(other.names) if i not in order]:
-        warn(f"Left out {listed(extra)} of {names[1]}, because {names[0]} has no such column.")
-    return [
-        Task(None, _reorder, node, DataNode(None, order), DataNode(None, first.names))
-        for node in nodes
-    ]
+    wanted, own = map(_all_names, files, pair)
+    if not are_named or wanted == own:
+        return None
+    order = list(map(Finder(own, files[1].name).require, wanted))
+    if extra := [name for i, name in enumerate(own) if i not in order]:
+        warn(
+            f"Left out {listed(extra)} of {files[1].name}, "
+            f"because {files[0].name} has no such column."
+        )
+    return order
 
 
-def read(files: Sequence[Location], side: str, variable: str | None = None) -> Sample:
-    first, *others = parts = [_read_one(file, side, variable) for file in files]
-    if not any(len(part.blocks) and part.blocks.rows != 0 for part in parts):
+def _grouped(files: Sequence[Location], opened: Sequence[Opened]) -> list[list[_Part]]:
+    """Small files of one schema share a chunk, so that tasks are few and text is parsed once."""
+    groups: list[list[_Part]] = []
+    schema, size = None, 0
+    for file, found in zip(files, opened, strict=True):
+        order = _order((files[0], file), (opened[0], found))
+        for piece in found.pieces:
+            part = _Part(file, piece, _all_names(file, found), order)
+            size += piece.bytes
+            is_whole = found.schema is not None and len(found.pieces) == 1
+            has_room = (
+                groups and size <= _GROUP_BYTES and len(groups[-1]) < _GROUP_FILES[file.local]
+            )
+            if is_whole and found.schema is schema and has_room:
+                groups[-1].append(part)
+            else:
+                groups.append([part])
+                size = piece.bytes
+            schema = found.schema if is_whole else None
+    return groups
+
+
+def _sample(files: Sequence[Location], opened: Sequence[Opened], side: str) -> Sample:
+    first, groups = opened[0], _grouped(files, opened)
+    if not groups:
         raise InputError(f"There are no rows in {files[0].name}. Export it again.")
-    if not others:
-        return first
-    nodes = [
-        node
-        for file, part in zip(files, parts, strict=True)
-        for node in _nodes_like(first, part, (files[0].name, file.name))
+    names = _all_names(files[0], first)
+    select = partial(_select, groups, names) if first.table else None
+    chunks = select(None) if select else Chunks.of_loaders([group[0].array for group in groups])
+    dialects = {file.name: found.dialect for file, found in zip(files, opened, strict=True)}
+    origins = [
+        Origin(
+            tuple(part.file.name for part in group),
+            tuple(part.piece.rows for part in group),
+            dialects[group[0].file.name],
+        )
+        for group in groups
     ]
-    known = all(part.blocks.sizes is not None for part in parts)
-    sizes = [size for part in parts for size in part.blocks.sizes or ()] if known else None
-    blocks = Blocks(
-        side, Chunks(nodes), sizes, chunk_bytes=max(part.blocks.chunk_bytes for part in parts)
-    )
-    return replace(
-        first,
-        blocks=blocks,
-        index=None,
-        files=[f for p in parts for f in p.files],
-        hints=[h for p in parts for h in p.hints],
+    are_counted = all(group[0].piece.is_counted for group in groups)
+    sizes = [sum(origin.rows) for origin in origins] if are_counted else None
+    categorical = {name for found in opened for name in found.categorical}
+    largest = max(sum(part.piece.bytes for part in group) for group in groups)
+    return Sample(
+        Blocks(side, chunks, sizes, chunk_bytes=largest),
+        len(names) or first.width,
+        names or None,
+        table=first.table,
+        sparse=first.sparse,
+        index=first.index if len(files) == 1 else None,
+        select=select,
+        files=[file.name for file in files],
+        origins=origins,
+        categorical=tuple(name for name in names if name in categorical),
+        bookkeeping=first.bookkeeping,
+        channels=first.channels,
+        verify=partial(stamps.require_unchanged, files),
     )
 
 
-def frames(sample: Sample) -> Iterator[pd.DataFrame]:
-    """The chunks of a sample from `read`, one after another, in this process."""
+def read(files: Sequence[Location], side: str, options: Options | None = None) -> Sample:
+    readers = _readers()
+    with collected_notes() as notes:
+        opened = [f.guarded(_open, readers[f.kind], f, options or Options()) for f in files]
+        sample = _sample(files, opened, side)
+    if len(notes) > _MOST_NOTES:
+        notes[_MOST_NOTES:] = [f"There are {len(notes) - _MOST_NOTES} more notes on such files."]
+    return replace(sample, notes=(*(line for file in files for line in file.notes), *notes))
+
+
+def tables(sample: Sample, positions: Sequence[int] | None = None) -> Iterator[pa.Table]:
+    """The chunks of a sample from `read`, exactly as stored, one after another in this process."""
+    names = list(sample.names or map(str, range(sample.width)))
     for node in sample.blocks.chunks.nodes:
         chunk = node({})
-        yield (
-            chunk
-            if sample.table
-            else pd.DataFrame(
-                dense(chunk), columns=list(sample.names or map(str, range(sample.width)))
-            )
-        )
+        if not sample.table:
+            columns = dense(chunk).T
+            chunk = pa.table(list(columns.astype(columns.dtype.newbyteorder("="))), names)
+        yield chunk if positions is None else chunk.select(list(positions))
+
+
+def frames(sample: Sample, positions: Sequence[int] | None = None) -> Iterator[pd.DataFrame]:
+    return map(as_frame, tables(sample, positions))

@@ -1,20 +1,25 @@
 """Writing results: checked before the work, and in place only once they are whole."""
 
+import itertools
+import json
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import fsspec
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-import xarray as xr
 
 from dratio._core.archive import atomic
 from dratio._core.errors import InputError
 from dratio._io.formats import compression_of, format_of, optional
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 TABLE_FORMATS = ("csv", "tsv", "parquet")
 ARRAY_FORMATS = ("npy", "zarr", "netcdf")
@@ -79,43 +84,78 @@ def _spreadsheet_safe(frame: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def _write_parquet(path: Path, frames: Callable[[], Iterable[pd.DataFrame]]) -> None:
-    """The chunks are read twice, because a column's type can differ between their files."""
-    try:
-        schemas = [pa.Schema.from_pandas(frame, preserve_index=False) for frame in frames()]
-        schema = pa.unify_schemas(schemas, promote_options="permissive").remove_metadata()
-        with pq.ParquetWriter(path, schema) as sink:
-            for frame in frames():
-                sink.write_table(pa.Table.from_pandas(frame, preserve_index=False).cast(schema))
-    except (pa.ArrowTypeError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-        raise InputError(
-            f"The rows do not fit one Parquet file: {error}. Write .csv, or use --id."
-        ) from error
+def _exact_type(kind: pa.DataType) -> pd.ArrowDtype | None:
+    """NumPy's types would turn identifiers with gaps into floats, and dates into times."""
+    exact = pa.types.is_integer(kind) or pa.types.is_boolean(kind) or pa.types.is_date(kind)
+    return pd.ArrowDtype(kind) if exact else None
 
 
-def write_table(path: Path, frames: Callable[[], Iterable[pd.DataFrame]]) -> None:
+def as_frame(table: pa.Table) -> pd.DataFrame:
+    """Lists, maps and records become JSON text."""
+    for i, field in enumerate(table.schema):
+        if pa.types.is_nested(field.type):
+            cells = [
+                None if cell is None else json.dumps(cell, default=str, ensure_ascii=False)
+                for cell in table[i].to_pylist()
+            ]
+            table = table.set_column(i, field.name, pa.array(cells, pa.string()))
+    return table.to_pandas(ignore_metadata=True, types_mapper=_exact_type, use_threads=False)
+
+
+def _as_arrow(chunk: pd.DataFrame | pa.Table) -> pa.Table:
+    if isinstance(chunk, pd.DataFrame):
+        chunk = pa.Table.from_pandas(chunk, preserve_index=False)
+    return chunk.replace_schema_metadata()
+
+
+def _write_parquet(path: Path, tables: Iterable[pa.Table]) -> None:
+    """A column's type can differ between files. Each run of one schema is then written apart."""
+    parts, schemas = [], []
+    for schema, run in itertools.groupby(tables, lambda table: table.schema):
+        parts.append(path.with_name(f".{len(parts)}-{path.name}"))
+        schemas.append(schema)
+        with pq.ParquetWriter(parts[-1], schema) as sink:
+            for table in run:
+                sink.write_table(table)
+    if len(parts) == 1:
+        parts[0].rename(path)
+        return
+    schema = pa.unify_schemas(schemas, promote_options="permissive")
+    with pq.ParquetWriter(path, schema) as sink:
+        for part in parts:
+            with pq.ParquetFile(part) as stored:
+                for group in range(stored.num_row_groups):
+                    sink.write_table(stored.read_row_group(group).cast(schema))
+            part.unlink()
+
+
+def write_table(path: Path, chunks: Callable[[], Iterable[pd.DataFrame | pa.Table]]) -> None:
     """Write a chunk at a time. `path` is a scratch path with the final name."""
     if (kind := format_of(path.name)) == "parquet":
-        _write_parquet(path, frames)
+        try:
+            _write_parquet(path, map(_as_arrow, chunks()))
+        except (pa.ArrowTypeError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+            raise InputError(
+                f"The rows do not fit one Parquet file: {error}. Write .csv, or use --id."
+            ) from error
         return
     layout = {"sep": "\t" if kind == "tsv" else ",", "index": False, "lineterminator": "\n"}
     with fsspec.open(path, "wt", compression="infer", encoding="utf-8", newline="") as sink:
-        for number, frame in enumerate(frames()):
+        for number, chunk in enumerate(chunks()):
+            frame = as_frame(chunk) if isinstance(chunk, pa.Table) else chunk
             _spreadsheet_safe(frame).to_csv(sink, header=number == 0, **layout)
 
 
-def write_array(path: Path, array: xr.DataArray) -> None:
+def write_array(path: Path, array: "xr.DataArray") -> None:
     kind = format_of(path.name)
     if kind == "npy":
         with path.open("wb") as stream:
             np.save(stream, array.values)
         return
     # Neither format holds every pandas type, or a slash in a name.
-    flat = (
-        array.reset_index(array.dims[0])
-        if isinstance(array.get_index(array.dims[0]), pd.MultiIndex)
-        else array
-    )
+    flat = array
+    if isinstance(array.get_index(array.dims[0]), pd.MultiIndex):
+        flat = array.reset_index(array.dims[0])
     text = {
         k: (v.dims, v.values.astype(str).astype(object))
         for k, v in flat.coords.items()

@@ -10,7 +10,7 @@ import zarr
 from scipy import sparse
 
 from dratio import KMM, InputError
-from dratio._io import binary, delimited, location, readers
+from dratio._io import delimited, listing, parquet, readers
 from tests import oracles
 from tests.data.people import people
 
@@ -20,7 +20,7 @@ CLEAN = TARGET.to_csv(index=False)
 
 
 def read(path):
-    return readers.read(location.find(str(path)), "target")
+    return readers.read(listing.find(str(path)), "target")
 
 
 def weights(source, target):
@@ -79,7 +79,7 @@ def test_a_gap_in_a_file_of_one_column_is_a_row(tmp_path):
 
 
 def test_other_table_formats(tmp_path, monkeypatch):
-    monkeypatch.setattr(binary, "_PARQUET_CELLS", 16 * 90)
+    monkeypatch.setattr(parquet, "CHUNK_CELLS", 16 * 90)
     (tmp_path / "parts").mkdir()
     TARGET[:100].to_csv(tmp_path / "parts/p2.csv", index=False, sep=";", decimal=",")
     TARGET[100:][TARGET.columns[::-1]].to_parquet(

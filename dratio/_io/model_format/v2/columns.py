@@ -7,6 +7,10 @@ from dratio._io.model_format.kinds import Kind
 
 KINDS = (
     Kind("encoding", Encoding, ("width", "names", "columns", "feature_dim", "left_out", "notes")),
-    Kind("column", Column, ("name", "kind", "levels", "fill", "gaps")),
+    Kind(
+        "column",
+        Column,
+        ("name", "kind", "levels", "fill", "gaps", "spelling", "missing", "vector", "channel"),
+    ),
     Kind("layout", Layout, ("levels", "gaps", "fills", "sparse")),
 )

@@ -1,0 +1,242 @@
+"""A table's first read. It profiles the columns, counts the rows and draws the random sample.
+
+If the table proves to be small, all its parsed rows are kept, and it is never read again.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from dratio._core.errors import InputError
+from dratio._core.hashing import row_numbers, uniforms
+from dratio._core.records import Array, Block, record
+from dratio._data import drawing
+from dratio._data.cells import Cells, Text, cells_of, values_of
+from dratio._data.drawing import Draw
+from dratio._data.origin import Origin
+from dratio._data.profile import MAX_LEVELS, Levels, Profile, examine
+from dratio._data.weights import usable
+from dratio._engine.reduction import Reduction, given, unchanged
+
+
+@record
+class Wanted:
+    """How to read one column."""
+
+    missing: tuple[str, ...] = ()
+    as_text: bool = False
+    """Its levels are needed, even if it is stored as numbers."""
+    is_category: bool = False
+    """It is not worth parsing."""
+    may_be_serial: bool = False
+
+
+@record
+class Request:
+    side: str
+    columns: tuple[Wanted, ...]
+    weight_spellings: dict[str, str] | None
+    """If the last column holds the design weights: by file, the spelling to try first."""
+    origins: tuple[Origin, ...]
+    offsets: tuple[int, ...] | None
+    """Where each chunk is expected to start, which numbers its rows for the draw."""
+    draw: Draw | None
+    most_cells: int
+    """The size up to which a table is kept."""
+    most_chunk_cells: int
+
+
+@record
+class Piece:
+    """Some or all of a chunk's rows."""
+
+    chunk: int
+    cells: tuple[Cells, ...]
+    weights: Array | None
+    """The design weights, unless they are among the cells."""
+    rows: Array | None
+    """The rows' places in the chunk, or None for all of them."""
+    keys: Array
+    """The sample is the rows with the smallest keys. Those of no weight have an infinite one."""
+
+    def take(self, which: Array) -> "Piece":
+        return Piece(
+            self.chunk,
+            tuple(cells.take(which) for cells in self.cells),
+            None if self.weights is None else self.weights[which],
+            which if self.rows is None else self.rows[which],
+            self.keys[which],
+        )
+
+
+@record
+class WeightSums:
+    """The sums are in units of the largest weight, whose square may be too small for a float."""
+
+    largest: float = 0.0
+    total: float = 0.0
+    squares: float = 0.0
+
+    @classmethod
+    def of(cls, weights: Array) -> "WeightSums":
+        largest = float(weights.max())
+        shares = weights / (largest or 1.0)
+        return cls(largest, float(shares.sum()), float(shares @ shares))
+
+    def __add__(self, other: "WeightSums") -> "WeightSums":
+        small, large = sorted((self, other), key=lambda sums: sums.largest)
+        ratio = small.largest / (large.largest or 1.0)
+        squares = large.squares + ratio**2 * small.squares
+        return WeightSums(large.largest, large.total + ratio * small.total, squares)
+
+
+@record
+class Found:
+    sizes: dict[int, int]
+    files: dict[str, tuple[Profile, ...]]
+    """The columns' profiles in each file. A table that is not in files has one entry."""
+    levels: tuple[Levels | None, ...]
+    typed: tuple[bool, ...]
+    """The columns whose levels are unknown only because they were not read as text."""
+    serial: tuple[bool, ...]
+    """The columns of whole numbers, none repeated within a chunk or a file."""
+    weights: WeightSums
+    weight_spellings: tuple[tuple[str, str], ...]
+    """Each file's weights as they were read, where that could have been done in two ways."""
+    pieces: tuple[Piece, ...]
+    cells: int | None
+    """How many cells the pieces have, if they are the whole table."""
+    sample_size: int
+    most_cells: int
+
+
+def _is_serial(cells: Cells, profile: Profile, cuts: tuple[int, ...]) -> bool:
+    if "dot" not in profile.fits("number"):
+        return not profile.present
+    values = values_of(cells, "number", "dot", ()).astype(float)
+    if not (values[:1000] == np.round(values[:1000])).all():
+        return False
+    return all(
+        pd.Index(part).is_unique for part in np.split(values, np.cumsum(cuts[:-1], dtype=int))
+    )
+
+
+def _weight_column(
+    request: Request, block: Block, file: str
+) -> tuple[Array, tuple[tuple[str, str], ...]]:
+    missing, first = request.columns[-1].missing, (request.weight_spellings or {}).get(file, "dot")
+    cells = cells_of(block.rows, len(request.columns) - 1)
+    profile, _, cells = examine(cells, missing, block.index, None, False)
+    fits = profile.fits("number")
+    if not fits:
+        return np.zeros(block.size), ()
+    spelling = first if first in fits else fits[0]
+    weights = values_of(cells, "number", spelling, missing)
+    return weights, ((file, spelling),) if profile.ambiguous else ()
+
+
+def _count(cells: list[Cells]) -> int:
+    return sum(
+        (column.codes if isinstance(column, Text) else column.values).size for column in cells
+    )
+
+
+def _piece(request: Request, block: Block, cells: list[Cells], weights: Array | None) -> Piece:
+    draw = request.draw
+    offset = request.offsets[block.index] if request.offsets else block.offset
+    numbers = row_numbers(replace(block, offset=offset))
+    given_weights = None if block.weights is None else np.asarray(block.weights)
+    piece = Piece(block.index, tuple(cells), given_weights, None, np.full(block.size, np.inf))
+    is_kept = _count(cells) <= request.most_chunk_cells
+    if draw is None:
+        return piece if is_kept else piece.take(np.arange(0))
+    if is_kept:
+        keys = uniforms(numbers, draw.seed)
+        return replace(piece, keys=keys if weights is None else np.where(weights > 0, keys, np.inf))
+    rows = drawing.positions(draw, numbers, weights)
+    return replace(piece.take(rows), keys=uniforms(numbers[rows], draw.seed))
+
+
+def _require_one_weight_a_row(request: Request, block: Block, count: int) -> None:
+    if count != block.size:
+        raise InputError(
+            f"The {request.side}, in chunk {block.index}, has {block.size} rows and {count} "
+            "weights. Chunk the weights as the rows are chunked."
+        )
+
+
+def _on_block(request: Request, block: Block) -> Found:
+    origin = request.origins[block.index] if request.origins else Origin(("",), (block.size,))
+    weights, spellings = block.weights, ()
+    if weights is None and request.weight_spellings is not None:
+        weights, spellings = _weight_column(request, block, origin.files[0])
+    if weights is not None:
+        _require_one_weight_a_row(request, block, len(weights))
+        weights = usable(weights)
+    profiles, levels, cells, serial = [], [], [], []
+    for position, wanted in enumerate(request.columns):
+        column = cells_of(block.rows, position, wanted.as_text)
+        profile, found, column = examine(
+            column, wanted.missing, block.index, weights, wanted.is_category
+        )
+        profiles.append(profile)
+        levels.append(found)
+        cells.append(column)
+        serial.append(wanted.may_be_serial and _is_serial(column, profile, origin.rows))
+    piece = _piece(request, block, cells, weights)
+    return Found(
+        sizes={block.index: block.size},
+        files={origin.files[0]: tuple(profiles)},
+        levels=tuple(levels),
+        typed=tuple(not isinstance(column, Text) for column in cells),
+        serial=tuple(serial),
+        weights=WeightSums() if weights is None else WeightSums.of(weights),
+        weight_spellings=spellings,
+        pieces=(piece,),
+        cells=_count(cells) if piece.rows is None else None,
+        sample_size=request.draw.size if request.draw else 0,
+        most_cells=request.most_cells,
+    )
+
+
+def thinned(pieces: tuple[Piece, ...], size: int) -> tuple[Piece, ...]:
+    """The `size` rows with the smallest keys."""
+    keys = np.concatenate([np.zeros(0), *(piece.keys for piece in pieces)])
+    bound = np.partition(keys, size)[size] if len(keys) > size else np.inf
+    chosen = [(piece, np.flatnonzero(piece.keys < bound)) for piece in pieces]
+    return tuple(piece.take(rows) for piece, rows in chosen if len(rows))
+
+
+def _joined_levels(a: Levels | None, b: Levels | None) -> Levels | None:
+    levels = None if a is None or b is None else a + b
+    return levels if levels is None or len(levels.counts) <= MAX_LEVELS + 1 else None
+
+
+def _merge(a: Found, b: Found) -> Found:
+    files = dict(a.files)
+    for file, profiles in b.files.items():
+        files[file] = (
+            tuple(map(Profile.__add__, files[file], profiles)) if file in files else profiles
+        )
+    pieces, cells = a.pieces + b.pieces, None
+    if a.cells is not None and b.cells is not None and a.cells + b.cells <= a.most_cells:
+        cells = a.cells + b.cells
+    elif sum(len(piece.keys) for piece in pieces) >= 2 * a.sample_size:
+        pieces = thinned(pieces, a.sample_size)
+    return replace(
+        a,
+        sizes=a.sizes | b.sizes,
+        files=files,
+        levels=tuple(map(_joined_levels, a.levels, b.levels)),
+        typed=tuple(map(max, a.typed, b.typed)),
+        serial=tuple(map(min, a.serial, b.serial)),
+        weights=a.weights + b.weights,
+        weight_spellings=tuple(dict.fromkeys(a.weight_spellings + b.weight_spellings)),
+        pieces=pieces,
+        cells=cells,
+    )
+
+
+def reduction(request: Request) -> Reduction[Request, Found, Found]:
+    return Reduction("profile", given(request), _on_block, _merge, unchanged)

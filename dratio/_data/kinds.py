@@ -1,0 +1,145 @@
+"""Deciding from its profiles what kind of column each one is."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from dratio._core.errors import InputError, warn
+from dratio._data import levels, spelling
+from dratio._data.columns import Column
+from dratio._data.profile import MAX_LEVELS, Levels, Reading
+from dratio._data.profiled import Profiled
+from dratio._data.text import RIVALS
+
+ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|index|idx|key|row|no|nr|number|serial)$|^unnamed|^id[\W_]|^$)|[a-z]I[dD]$"
+)
+_WRITTEN_INDEX = re.compile(r"Unnamed: 0(\.\d+)?")
+_FEW_LEVELS = 20
+_MANY_LEVELS = 1000
+
+
+class LeftOut(Exception):
+    """The column is better left out. The message says what it looks like."""
+
+
+def plain_kind(tables: Sequence[Profiled], column: int) -> str | None:
+    """ "number" or "date", if every value is one."""
+    if any(table.plan.columns[column].is_category for table in tables):
+        return None
+    return next((k for k in RIVALS if all(table.reads_as(column, k) for table in tables)), None)
+
+
+def _is_identifier(name: str, tables: Sequence[Profiled], column: int) -> bool:
+    if _WRITTEN_INDEX.fullmatch(name) and not tables[0].whole(column).ambiguous:
+        return True
+    is_serial = all(table.found.serial[column] for table in tables)
+    return is_serial and tables[0].whole(column).present >= 10
+
+
+def _sums(tables: Sequence[Profiled], readings: Sequence[Reading]) -> tuple[np.ndarray, bool]:
+    """The mean in the first table that has values, and whether any table has gaps."""
+    first = next((reading for reading in readings if np.any(reading.count)), None)
+    if first is None:
+        raise LeftOut("an empty column")
+    pairs = zip(tables, readings, strict=True)
+    gaps = any(np.min(reading.count) < sum(table.sizes) for table, reading in pairs)
+    return np.asarray(first.total / np.maximum(first.count, 1)), gaps
+
+
+def _number_or_date(
+    name: str, tables: Sequence[Profiled], column: int, kind: str
+) -> tuple[list[Column], list[dict[str, str]]]:
+    spellings = spelling.for_fit(tables, column, kind)
+    readings = [t.reading(column, kind, s) for t, s in zip(tables, spellings, strict=True)]
+    fill, gaps = _sums(tables, readings)
+    kept = spelling.to_keep(tables, column, kind, spellings)
+    missing = tables[0].plan.columns[column].missing
+    return [Column(name, kind, (), float(fill), gaps, kept, missing)], spellings
+
+
+def _vector(name: str, tables: Sequence[Profiled], column: int) -> list[Column]:
+    profiles = [table.whole(column) for table in tables]
+    lengths = {tuple(profile.fits("vector")) for profile in profiles if profile.present}
+    if len(lengths) > 1 or not (length := lengths.pop()):
+        raise LeftOut("records, or lists that are not all numbers of one length")
+    readings = [profile.readings.get(("vector", length[0]), Reading()) for profile in profiles]
+    fills, gaps = _sums(tables, readings)
+    # One marker stands for a gap anywhere in the vector.
+    return [
+        Column(f"{name}[{i}]", "number", (), float(fill), gaps and i == len(fills) - 1, vector=name)
+        for i, fill in enumerate(fills)
+    ]
+
+
+def _require_no_stray_value(name: str, tables: Sequence[Profiled], column: int) -> None:
+    found = [table.levels(column) for table in tables]
+    sizes = [_MANY_LEVELS if each is None else len(each.counts.keys() - {""}) for each in found]
+    for kind in RIVALS:
+        misfits = [table.misfit(column, kind) for table in tables]
+        if max(share for share, _ in misfits) < 0.8:
+            continue
+        where = next(place for _, place in misfits if place)
+        if max(sizes) > _FEW_LEVELS:
+            raise InputError(
+                f"Column {name!r} holds {kind}s, but {where}. "
+                "Correct that value or leave it empty, or leave the column out."
+            )
+        # F and M are no numbers, although F alone would be false.
+        if max(sizes) > 2 or any(map(str.isdigit, tables[0].whole(column).example)):
+            warn(f"Column {name!r} is mostly {kind}s, but is read as categories because {where}.")
+
+
+def _looks_unique(found: Sequence[Levels]) -> bool:
+    counts = [len(each.counts.keys() - {""}) for each in found]
+    rows = [sum(each.counts.values()) - each.counts.get("", 0) for each in found]
+    largest = int(np.argmax(rows))
+    if counts[largest] > max(_FEW_LEVELS, rows[largest] // 2):
+        return True
+    return counts[largest] > _MANY_LEVELS and counts[0] > 0.9 * rows[0]
+
+
+def _category(name: str, tables: Sequence[Profiled], column: int, is_asked: bool) -> Column:
+    declared = [table.plan.columns[column].is_category for table in tables]
+    found = [each for table in tables if (each := table.levels(column)) is not None]
+    labels = set().union(*(each.counts for each in found)) - {""}
+    is_too_many = len(found) < len(tables) or len(labels) > MAX_LEVELS
+    if is_too_many and (is_asked or any(declared)):
+        raise InputError(
+            f"Column {name!r} has more than {MAX_LEVELS} levels, the limit. "
+            "Group them, or leave it out."
+        )
+    if is_too_many or (not is_asked and not any(declared) and _looks_unique(found)):
+        raise LeftOut("an identifier or free text")
+    missing = tables[0].plan.columns[column].missing
+    chosen = levels.choose(name, found, declared, missing)
+    if not chosen:
+        raise LeftOut("an empty column")
+    codes = [levels.coded(each, chosen, missing) for each in found]
+    in_source = {code for label, code in codes[0].items() if found[0].masses[label] > 0}
+    for other, own in zip(found[1:], codes[1:], strict=True):
+        new = [label for label, code in own.items() if code >= 0 and code not in in_source]
+        levels.warn_of_new(name, other, new, "target")
+    gaps = any(np.isnan(list(own.values())).any() for own in codes)
+    return Column(name, "category", chosen, gaps=bool(gaps), missing=missing)
+
+
+def decide(
+    name: str, tables: Sequence[Profiled], column: int, is_asked: bool
+) -> tuple[list[Column], list[dict[str, str]]]:
+    """What the column becomes, and for each table, its spelling in each file."""
+    unspelled: list[dict[str, str]] = [{} for _ in tables]
+    profiles = [table.whole(column) for table in tables]
+    if any(profile.is_nested for profile in profiles):
+        return _vector(name, tables, column), unspelled
+    kind = plain_kind(tables, column)
+    if kind and any(profile.present for profile in profiles):
+        if kind == "number" and not is_asked and _is_identifier(name, tables, column):
+            raise LeftOut("an identifier")
+        return _number_or_date(name, tables, column, kind)
+    if kind and any(table.levels(column) is None for table in tables):
+        raise LeftOut("an empty column")
+    if not kind and not any(table.plan.columns[column].is_category for table in tables):
+        _require_no_stray_value(name, tables, column)
+    return [_category(name, tables, column, is_asked)], unspelled

@@ -1,0 +1,167 @@
+"""Which of a column's values are levels, which are gaps, and which are one level spelled twice."""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dratio._core.errors import OverlapWarning, note, warn
+from dratio._core.layout import UNSEEN
+from dratio._core.records import Array
+from dratio._data import text
+from dratio._data.cells import without_codes
+from dratio._data.names import listed
+from dratio._data.profile import MAX_LEVELS, Levels
+
+_WHOLE_NUMBER = re.compile(r"0*(\d+?)(\.0+)?")
+_SHORT_CODE = 3
+_RARE = 0.05
+
+
+def folded(label: str) -> str:
+    """The same for "North", "north." and their full-width forms, and for 7, 07 and 7.0."""
+    plain = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+    plain = plain.strip(".,;:'\" ") or plain
+    whole = _WHOLE_NUMBER.fullmatch(plain)
+    return whole[1] if whole else plain
+
+
+def _are_codes(labels: pa.Array, missing: tuple[str, ...]) -> Array:
+    """The user's codes for a missing value, and the empty text."""
+    found = text.is_among(labels, ("", *missing))
+    for spelling in text.RIVALS["number"] if missing else ():
+        values = text.parse(labels, spelling)
+        is_whole = np.asarray(pc.match_substring_regex(labels, r"^[^.,]*\d([.,]0{1,2})?$"))
+        is_code = np.isnan(without_codes(values, missing, "number")) & ~np.isnan(values)
+        has_digit = np.asarray(pc.match_substring_regex(labels, r"\d"))
+        found = found | (is_code & (has_digit if spelling == "dot" else is_whole))
+    return found
+
+
+def codes_of(labels: pa.Array, levels: Sequence[str], missing: tuple[str, ...]) -> Array:
+    """Each label's place among the levels. A gap is NaN, and a level that is not there UNSEEN."""
+    places = pc.index_in(labels, pa.array(levels, labels.type))
+    codes = places.cast(pa.float64()).fill_null(UNSEEN).to_numpy().copy()
+    codes[(codes == UNSEEN) & text.is_among(pc.ascii_lower(labels), text.GAP_WORDS)] = np.nan
+    codes[_are_codes(labels, missing)] = np.nan
+    if len(unknown := np.flatnonzero(codes == UNSEEN)):
+        keys = list(map(folded, levels))
+        counts = Counter(keys)
+        known = {key: code for code, key in enumerate(keys) if counts[key] == 1}
+        codes[unknown] = [known.get(folded(v), UNSEEN) for v in labels.take(unknown).to_pylist()]
+    return codes
+
+
+def _without_gaps(
+    name: str, tables: Sequence[Levels], declared: Sequence[bool], missing: tuple[str, ...]
+) -> set[str]:
+    labels = sorted(set().union(*(table.counts for table in tables)))
+    codes = _are_codes(pa.array(labels, pa.string()), missing)
+    kept = {label for label, is_code in zip(labels, codes, strict=True) if not is_code}
+    words = {label for label in kept if label.lower() in text.GAP_WORDS}
+    meant = set()
+    for table, is_declared in zip(tables, declared, strict=True):
+        own = words.intersection(table.counts)
+        if is_declared:
+            meant |= own
+        elif own == {"NA"} and "" in table.counts and not any(declared):
+            meant |= own
+            warn(
+                f"Column {name!r} has both empty cells and 'NA', so 'NA' is read as a level. "
+                "To confirm that, make the column categorical. If it is a gap, use --missing NA."
+            )
+    if meant and any(declared):
+        note(f"In {name!r}, {listed(sorted(meant))} is read as a level, and not as a gap.")
+    if words - meant:
+        note(f"In {name!r}, {listed(sorted(words - meant))} is read as a gap.")
+    return kept - (words - meant)
+
+
+def _are_distinct(spellings: Sequence[str], tables: Sequence[Levels], is_declared: bool) -> bool:
+    """One table uses more than one on purpose: they are declared, or short codes like a and A."""
+    if len({spelling.removesuffix(".0") for spelling in spellings}) == 1:
+        return False
+    is_number = folded(spellings[0]).isdigit()
+    for table in tables:
+        counts = sorted(table.counts.get(spelling, 0) for spelling in spellings)
+        if counts[-2] and is_declared:
+            return True
+        is_code = is_number or len(folded(spellings[0])) <= _SHORT_CODE
+        if is_code and counts[-2] > max(1, _RARE * counts[-1]):
+            return True
+    return False
+
+
+def _groups(groups: Iterable[Sequence[str]]) -> str:
+    shown = [" and ".join(map(repr, group[:4])) for group in groups]
+    return "; ".join(shown[:5]) + (f"; and {len(shown) - 5} more" if len(shown) > 5 else "")
+
+
+def choose(
+    name: str, tables: Sequence[Levels], declared: Sequence[bool], missing: tuple[str, ...]
+) -> tuple[str, ...]:
+    """The levels that the tables share. Of several spellings, the source's commonest is kept."""
+    spellings = defaultdict(list)
+    for label in sorted(_without_gaps(name, tables, declared, missing)):
+        spellings[folded(label)].append(label)
+    levels, merged, apart = [], [], []
+    for group in spellings.values():
+        group.sort(key=lambda label: [-table.counts.get(label, 0) for table in tables])
+        if len(group) > 1 and _are_distinct(group, tables, any(declared)):
+            apart.append(group)
+            levels += group
+            continue
+        levels.append(group[0])
+        if len(group) > 1:
+            merged.append(group)
+    if merged:
+        are_numbers = all(folded(group[0]).isdigit() for group in merged)
+        (note if are_numbers else warn)(
+            f"In {name!r}, these are read as one level: {_groups(merged)}."
+        )
+    if apart:
+        warn(
+            f"In {name!r}, these are read as different levels: {_groups(apart)}. "
+            "If they are the same, spell them alike."
+        )
+    return tuple(sorted(levels))
+
+
+def coded(found: Levels, levels: Sequence[str], missing: tuple[str, ...]) -> dict[str, float]:
+    codes = codes_of(pa.array(list(found.counts), pa.string()), levels, missing)
+    return dict(zip(found.counts, codes.tolist(), strict=True))
+
+
+def warn_of_respelled(name: str, codes: dict[str, float], levels: Sequence[str]) -> None:
+    pairs = [
+        (levels[int(code)], label)
+        for label, code in codes.items()
+        if code >= 0 and label != levels[int(code)] and not folded(label).isdigit()
+    ]
+    if pairs:
+        warn(f"In {name!r}, these are read as one level: {_groups(pairs)}.")
+
+
+def warn_of_new(name: str, found: Levels | None, new: Sequence[str], side: str) -> None:
+    """`new` are the labels that the source has no weight on."""
+    mend = "No weights can stand for those rows. Merge the level into another, or drop them."
+    if found is None:
+        warn(
+            f"The {side} has more than {MAX_LEVELS} levels of {name!r}, "
+            f"and the source lacks some. {mend}",
+            OverlapWarning,
+        )
+        return
+    masses = {label: found.masses[label] for label in new if found.masses[label]}
+    share = sum(masses.values()) / (sum(found.masses.values()) or 1.0)
+    if share >= 0.01:
+        largest = listed(sorted(masses, key=lambda label: -masses[label]))
+        warn(
+            f"{share:.1%} of the {side} has a level of {name!r} that the source lacks: "
+            f"{largest}. {mend}",
+            OverlapWarning,
+        )

@@ -1,0 +1,123 @@
+"""A table after its first read."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import numpy as np
+
+from dratio._core.errors import InputError
+from dratio._data import first_read
+from dratio._data.drawing import Draw
+from dratio._data.first_read import Found, Request, Wanted, WeightSums
+from dratio._data.origin import locate
+from dratio._data.profile import NOTHING, Levels, Profile, Reading
+from dratio._data.sample import Sample
+from dratio._engine.blocks import Blocks
+from dratio._engine.run import run
+
+KEPT_CELLS = 2**22
+"""A table of up to this many cells in use is kept in memory after its first read."""
+KEPT_SOURCE_CELLS = 2**24
+_UNEVENNESS = 16  # With unknown sizes, a chunk may be this many times its share of those cells.
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What to take from a table."""
+
+    positions: Sequence[int]
+    columns: Sequence[Wanted]
+    sample_size: int = 0
+    seed: int = 0
+    weight_spellings: Mapping[str, str] | None = None
+
+
+def _request(sample: Sample, blocks: Blocks, plan: Plan) -> Request:
+    expected = blocks.sizes or [sum(origin.rows) for origin in sample.origins]
+    most = KEPT_SOURCE_CELLS if sample.side == "source" else KEPT_CELLS
+    chunk_cells = min(most, _UNEVENNESS * most // max(len(blocks), 1))
+    if blocks.rows is not None:
+        chunk_cells = most if blocks.rows * len(plan.columns) <= most else 0
+    spellings = None
+    if sample.weight_column is not None:
+        usual = {o.files[0]: "comma" if o.dialect == ";" else "dot" for o in sample.origins}
+        if stated := {"dot", "comma"}.intersection(sample.spellings):
+            usual = dict.fromkeys([*usual, ""], stated.pop())
+        spellings = dict(plan.weight_spellings or usual)
+    return Request(
+        side=sample.side,
+        columns=tuple(plan.columns),
+        weight_spellings=spellings,
+        origins=tuple(sample.origins),
+        offsets=tuple(np.cumsum([0, *expected]).tolist()) if expected else None,
+        draw=Draw(plan.sample_size, plan.seed, blocks.rows) if plan.sample_size else None,
+        most_cells=most,
+        most_chunk_cells=chunk_cells,
+    )
+
+
+class Profiled:
+    """Columns go by their place in the plan. The design weights, if a column, are the last."""
+
+    def __init__(self, sample: Sample, plan: Plan) -> None:
+        self.sample, self.plan = sample, plan
+        blocks = sample.columns(plan.positions)
+        found = None
+        if len(blocks):
+            with sample.unchanged():
+                found = run(
+                    blocks, first_read.reduction(_request(sample, blocks, plan)), light=True
+                )
+        none = (False,) * len(plan.columns)
+        levels = (Levels({}, {}),) * len(none)
+        self.found = found or Found({}, {}, levels, none, none, WeightSums(), (), (), 0, 0, 0)
+        self.sizes = [self.found.sizes.get(i, 0) for i in range(len(blocks))]
+        self.blocks = replace(blocks, sizes=self.sizes)
+        self.dialects = {origin.files[0]: origin.dialect for origin in sample.origins}
+
+    def require_rows(self) -> None:
+        if not sum(self.sizes):
+            raise InputError(
+                f"There are no rows in {self.sample.title}. Check its filter or its file."
+            )
+
+    def name(self, column: int) -> str:
+        return (self.sample.names or ())[self.plan.positions[column]]
+
+    def by_file(self, column: int) -> dict[str, Profile]:
+        return {file: profiles[column] for file, profiles in self.found.files.items()}
+
+    def whole(self, column: int) -> Profile:
+        return reduce(Profile.__add__, self.by_file(column).values(), NOTHING)
+
+    def levels(self, column: int) -> Levels | None:
+        return self.found.levels[column]
+
+    def reads_as(self, column: int, kind: str) -> bool:
+        """Each file may have a spelling of its own."""
+        return all(p.fits(kind) or not p.present for p in self.by_file(column).values())
+
+    def misfit(self, column: int, kind: str) -> tuple[float, str]:
+        """The share of values that read as this kind, and where one does not."""
+        fitting, where = 0, ""
+        for file, profile in self.by_file(column).items():
+            readings = [reading for (k, _), reading in profile.readings.items() if k == kind]
+            best = max(readings, key=lambda reading: reading.fitting, default=Reading())
+            fitting += best.fitting
+            if where or best.fitting == profile.present:
+                continue
+            where = f"{file or self.sample.title} has {profile.example!r}"
+            if best.misfit is not None:
+                chunk, row, value = best.misfit
+                file, number = locate(self.sample.origins, self.sizes, chunk, row)
+                where = f"data row {number} of {file or self.sample.title} has {value!r}"
+        return fitting / max(self.whole(column).present, 1), where
+
+    def reading(self, column: int, kind: str, spellings: Mapping[str, str]) -> Reading:
+        """The column's sums, with each file in its spelling."""
+        readings = [
+            profile.readings.get((kind, spellings[file]), Reading())
+            for file, profile in self.by_file(column).items()
+        ]
+        return reduce(Reading.__add__, readings, Reading())

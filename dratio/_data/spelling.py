@@ -1,0 +1,150 @@
+"""Deciding between 1.250 and 1,250, and between 03/04 and 04/03, where both would read."""
+
+from collections.abc import Iterable, Sequence
+
+from dratio._core.errors import InputError
+from dratio._data.profile import Profile
+from dratio._data.profiled import Profiled
+from dratio._data.text import RIVALS
+
+_OPTIONS = {"number": "--decimal . or --decimal ,", "date": "--dates dmy or --dates mdy"}
+
+
+def _shown(profiles: Iterable[Profile], kind: str) -> set[str]:
+    """The spellings that some values leave no doubt of."""
+    return {fits[0] for profile in profiles if len(fits := profile.fits(kind)) == 1}
+
+
+def _stated(table: Profiled, kind: str) -> set[str]:
+    return set(table.sample.spellings).intersection(RIVALS[kind])
+
+
+def _usual(value: str, kind: str, dialect: str) -> str | None:
+    """What most people would mean by this value, in a file with this separator."""
+    if kind == "date":
+        return "dayfirst" if "." in value[:3] else None
+    if dialect == "," or ("," not in value and dialect != ";"):
+        return "dot"
+    return None
+
+
+def _ambiguous(table: Profiled, column: int, file: str, kind: str, why: str) -> InputError:
+    mend = f"Say which with {_OPTIONS[kind]}." if file else f"Convert it to a {kind} type first."
+    return InputError(
+        f"Column {table.name(column)!r} of {file or table.sample.title} is ambiguous: "
+        f"{table.found.files[file][column].ambiguous[0]!r} can be read as a {kind} in two ways"
+        f"{why}. {mend}"
+    )
+
+
+class _Evidence:
+    """What the files of one table show. Those with another separator were written otherwise."""
+
+    def __init__(self, table: Profiled, column: int, kind: str) -> None:
+        self.in_column: dict[str, set[str]] = {}
+        self.anywhere: dict[str, set[str]] = {}
+        for file, profiles in table.found.files.items():
+            dialect = table.dialects.get(file, "")
+            self.in_column.setdefault(dialect, set()).update(_shown([profiles[column]], kind))
+            self.anywhere.setdefault(dialect, set()).update(_shown(profiles, kind))
+
+
+def _in_fit(table: Profiled, column: int, kind: str, file: str, seen: Sequence[_Evidence]) -> str:
+    """`seen` has the table's own evidence first."""
+    profiles, dialect = table.found.files[file], table.dialects.get(file, "")
+    if stated := _stated(table, kind):
+        return stated.pop()
+    in_file = _shown(profiles, kind)
+    in_siblings = seen[0].in_column[dialect]
+    if len(in_file) == 1 and len(in_siblings) != 1:
+        return in_file.pop()
+    near = in_siblings | in_file if len(in_file) == 1 else in_siblings
+    if len(shown := near or seen[0].anywhere[dialect]) == 1:
+        return min(shown)
+    usual = {_usual(value, kind, dialect) for value in profiles[column].ambiguous}
+    # Other files can cast doubt on the usual reading, but cannot settle another.
+    doubts = near.union(*seen[0].in_column.values()) if not dialect else set(near)
+    doubts = doubts.union(*(other.in_column.get(dialect, ()) for other in seen[1:]))
+    if None in usual or len(usual | doubts) > 1:
+        raise _ambiguous(table, column, file, kind, ", and the other values do not settle it")
+    return str(usual.pop())
+
+
+def _plain(profile: Profile, kind: str) -> str | None:
+    """A spelling, if it does not matter which, or only one reads the values."""
+    fits = profile.fits(kind) or [RIVALS[kind][0]]
+    return None if len(fits) > 1 and profile.ambiguous else fits[0]
+
+
+def for_fit(tables: Sequence[Profiled], column: int, kind: str) -> list[dict[str, str]]:
+    """The column's spelling in each file of each table."""
+    seen: list[_Evidence] = []
+    spellings = []
+    for number, table in enumerate(tables):
+        spellings.append({})
+        for file, profile in table.by_file(column).items():
+            spelling = _plain(profile, kind)
+            if spelling is None:
+                seen = seen or [_Evidence(each, column, kind) for each in tables]
+                own_first = [seen[number], *seen[:number], *seen[number + 1 :]]
+                spelling = _in_fit(table, column, kind, file, own_first)
+            spellings[-1][file] = spelling
+    return spellings
+
+
+def to_keep(
+    tables: Sequence[Profiled], column: int, kind: str, spellings: Sequence[dict[str, str]]
+) -> str | None:
+    """The spelling that a model keeps: the source's, as far as anything shows it."""
+    for table, chosen in zip(tables, spellings, strict=True):
+        profiles = table.by_file(column)
+        used = {chosen[file] for file, profile in profiles.items() if profile.ambiguous}
+        used |= _shown(profiles.values(), kind)
+        if len(used) == 1:
+            return used.pop()
+        if stated := _stated(table, kind):
+            return stated.pop()
+        if used:
+            return None
+    for table in tables:
+        every = [profile for profiles in table.found.files.values() for profile in profiles]
+        if len(used := _shown(every, kind)) == 1:
+            return used.pop()
+    return None
+
+
+def for_new_rows(
+    table: Profiled, column: int, kind: str, kept: Sequence[str | None]
+) -> dict[str, str]:
+    """A value is read in one way, or refused, whichever rows come with it.
+
+    `kept` has the model's spelling of each column.
+    """
+    foreign: dict[str, set[str]] = {}
+    for file, profiles in table.found.files.items():
+        shown = [_shown([p], kind) - {own} for p, own in zip(profiles, kept, strict=False)]
+        foreign.setdefault(table.dialects.get(file, ""), set()).update(*shown)
+    spellings = {}
+    for file, profile in table.by_file(column).items():
+        fits, dialect = profile.fits(kind) or [RIVALS[kind][0]], table.dialects.get(file, "")
+        stated = _stated(table, kind)
+        if not profile.ambiguous or (stated and len(fits) > 1):
+            spellings[file] = min(stated.intersection(fits) or fits)
+            continue
+        alone = stated or {_alone(v, kind, dialect, kept[column]) for v in profile.ambiguous}
+        shown = set(fits) if len(fits) == 1 else foreign[dialect]
+        possible = {spelling for spelling in alone if spelling} | shown
+        if stated and set(fits) == {kept[column]}:
+            possible = set(fits)
+        if len(possible) != 1:
+            why = ", and the other values are not written as the model expects" if shown else ""
+            raise _ambiguous(table, column, file, kind, why)
+        spellings[file] = possible.pop()
+    return spellings
+
+
+def _alone(value: str, kind: str, dialect: str, kept: str | None) -> str | None:
+    """How a model reads an ambiguous value that comes with no others."""
+    if kept == "dot" and dialect == ";" and "," in value:
+        return None  # Semicolons usually come with decimal commas.
+    return kept or _usual(value, kind, dialect)

@@ -1,0 +1,187 @@
+"""Learning the one encoding of some tables, and applying it to new rows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from dratio._core.errors import InputError, warn
+from dratio._data import columns as choosing
+from dratio._data import kinds, levels, spelling
+from dratio._data.columns import Column, finder
+from dratio._data.converting import Field, by_origin, known
+from dratio._data.dataset import Known
+from dratio._data.encoding import Encoding
+from dratio._data.first_read import Wanted
+from dratio._data.names import listed
+from dratio._data.profiled import Plan, Profiled
+from dratio._data.sample import Sample
+
+MAX_FEATURES = 100_000
+
+
+def _declared(sample: Sample) -> set[int]:
+    return set(map(finder(sample).require, sample.categorical))
+
+
+def _profiled(sample: Sample, plan: Plan) -> Profiled:
+    if sample.weight_column is not None:
+        plan = replace(
+            plan,
+            positions=[*plan.positions, finder(sample).require(sample.weight_column)],
+            columns=[*plan.columns, Wanted(sample.missing)],
+        )
+    table = Profiled(sample, plan)
+    weights = _weights(table)
+    if weights and any(weights.spellings[f] != used for f, used in table.found.weight_spellings):
+        return Profiled(sample, replace(plan, weight_spellings=weights.spellings))
+    return table
+
+
+def _require_kind(table: Profiled, place: int, name: str, kind: str) -> None:
+    if not table.reads_as(place, kind):
+        where = table.misfit(place, kind)[1]
+        raise InputError(f"Column {name!r} must hold {kind}s, but {where}. Correct that value.")
+
+
+def _weights(table: Profiled) -> Field | None:
+    name, place = table.sample.weight_column, len(table.plan.columns) - 1
+    if name is None:
+        return None
+    _require_kind(table, place, name, "number")
+    column = Column(name, "number", gaps=True, missing=table.sample.missing)
+    return Field(place, [column], spelling.for_fit([table], place, "number")[0])
+
+
+def _needs_levels(tables: Sequence[Profiled], place: int) -> bool:
+    """It holds text that is neither numbers nor dates, and not so much that it is left out."""
+    if kinds.plain_kind(tables, place) or any(t.whole(place).is_nested for t in tables):
+        return False
+    return all(t.found.typed[place] or t.levels(place) is not None for t in tables)
+
+
+def _read(
+    samples: Sequence[Sample],
+    places: dict[str, list[int]],
+    sample_size: Callable[[int | None], int],
+    seed: int,
+) -> list[Profiled]:
+    declared = list(map(_declared, samples))
+    missing = tuple(dict.fromkeys(code for sample in samples for code in sample.missing))
+    tables: list[Profiled] = []
+    for number, sample in enumerate(samples):
+        columns = [
+            Wanted(
+                missing,
+                as_text=any(map(set.__contains__, declared, positions))
+                or (bool(tables) and _needs_levels(tables[:1], place)),
+                is_category=positions[number] in declared[number],
+                may_be_serial=kinds.ID_NAME.search(name.strip()) is not None,
+            )
+            for place, (name, positions) in enumerate(places.items())
+        ]
+        size = sample_size(sum(tables[0].sizes) if tables else None)
+        own = [positions[number] for positions in places.values()]
+        tables.append(_profiled(sample, Plan(own, columns, size, seed)))
+        tables[-1].require_rows()
+    # Numbers in one table, such as 1 and 2, prove to be levels when another has 1, 2 and "3+".
+    worded = {place for place in range(len(places)) if _needs_levels(tables, place)}
+    for number, table in enumerate(tables):
+        if any(table.found.typed[place] for place in worded):
+            columns = [
+                replace(wanted, as_text=wanted.as_text or place in worded)
+                for place, wanted in enumerate(table.plan.columns)
+            ]
+            tables[number] = Profiled(table.sample, replace(table.plan, columns=columns))
+    return tables
+
+
+def _report(reasons: dict[str, str], first: Sample, is_any_left: bool) -> None:
+    parts = "; ".join(f"{name!r}, which looks like {reason}" for name, reason in reasons.items())
+    advice = "rename it or give it a categorical type"
+    if first.files:
+        advice = "name it in --columns"
+    message = f"Left out {parts}. To use one, {advice}."
+    if not is_any_left:
+        raise InputError(f"No column is left to use. {message}")
+    if reasons:
+        warn(message)
+
+
+def _encoding(columns: Sequence[Column], left_out: dict[str, str]) -> Encoding:
+    width = sum(len(column.features()) for column in columns)
+    if width > MAX_FEATURES:
+        widest = [c.origin for c in sorted(columns, key=lambda c: -len(c.levels))]
+        raise InputError(
+            f"The columns expand to {width} features, and the limit is {MAX_FEATURES}. "
+            f"Group the levels of {listed(widest, 3)}, or leave them out."
+        )
+    names = tuple(dict.fromkeys(column.origin for column in columns))
+    return Encoding(width, names, tuple(columns), left_out=tuple(left_out.items()))
+
+
+def learn(
+    samples: Sequence[Sample], sample_size: Callable[[int, int | None], int], seed: int
+) -> tuple[Encoding, list[Known]]:
+    """`sample_size` takes the number of columns, and the first table's rows if it is read."""
+    places, lacking = choosing.shared(samples)
+    tables = _read(samples, places, lambda rows: sample_size(len(places), rows), seed)
+    is_asked = samples[0].only is not None
+    fields: list[list[Field]] = [[] for _ in tables]
+    reasons = {}
+    for place, name in enumerate(places):
+        try:
+            columns, spellings = kinds.decide(name, tables, place, is_asked)
+        except kinds.LeftOut as reason:
+            reasons[name] = str(reason)
+            continue
+        if channel := choosing.channel_of(samples[0], name):
+            columns = [replace(column, channel=channel) for column in columns]
+        for own, spelled in zip(fields, spellings, strict=True):
+            own.append(Field(place, columns, spelled))
+    _report(reasons, samples[0], bool(fields[0]))
+    left_out = dict.fromkeys(lacking, "the target lacks it")
+    # An identifier is expected to be left out.
+    left_out |= {n: f"it looks like {why}" for n, why in reasons.items() if why != "an identifier"}
+    encoding = _encoding([column for field in fields[0] for column in field.columns], left_out)
+    return encoding, [known(t, own, _weights(t)) for t, own in zip(tables, fields, strict=True)]
+
+
+def _checked_spellings(
+    table: Profiled, place: int, groups: Sequence[Sequence[Column]]
+) -> dict[str, str]:
+    """Check a column of new rows against the model's."""
+    column, length = groups[place][0], len(groups[place])
+    if column.vector is not None:
+        profile = table.whole(place)
+        if profile.present and profile.fits("vector") != [str(length)]:
+            raise InputError(
+                f"Column {column.vector!r} must hold lists of {length} numbers, "
+                f"but {table.sample.title} has others. Correct those values."
+            )
+    elif column.kind != "category":
+        _require_kind(table, place, column.name, column.kind)
+        kept = [group[0].spelling for group in groups]
+        return spelling.for_new_rows(table, place, column.kind, kept)
+    else:
+        found = table.levels(place)
+        codes = {} if found is None else levels.coded(found, column.levels, column.missing)
+        levels.warn_of_respelled(column.name, codes, column.levels)
+        new = [label for label, code in codes.items() if code == levels.UNSEEN]
+        levels.warn_of_new(column.name, found, new, table.sample.side)
+    return {}
+
+
+def apply(columns: Sequence[Column], sample: Sample, seed: int) -> Known:
+    columns = [replace(c, missing=(*c.missing, *sample.missing)) for c in columns]
+    groups, found = by_origin(columns), finder(sample)
+    positions, wanted = [], []
+    for column, *_ in groups:
+        position = choosing.position(found, column.origin, column.channel)
+        positions.append(found.require(column.origin) if position is None else position)
+        is_category = column.kind == "category"
+        wanted.append(Wanted(column.missing, as_text=is_category, is_category=is_category))
+    table = _profiled(sample, Plan(positions, wanted, 0, seed))
+    fields = [
+        Field(place, group, _checked_spellings(table, place, groups))
+        for place, group in enumerate(groups)
+    ]
+    return known(table, fields, _weights(table))

@@ -1,0 +1,162 @@
+"""Parquet files, a row group or a few at a time."""
+
+import contextlib
+import json
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from dratio._core.arrays import spans
+from dratio._core.errors import InputError, note
+from dratio._data.names import UNNAMED_INDEX, listed
+from dratio._io.location import Location
+from dratio._io.opened import Opened, Options, Piece, Positions
+
+CHUNK_CELLS = 2**24
+_DICTIONARY_ROWS = 4096  # Fewer rows are not worth a dictionary of their own.
+_NANOSECOND_RANGE = 2**63 // 1000 - 1
+
+
+@contextlib.contextmanager
+def _parquet(file: Location, **options: object) -> Iterator[pq.ParquetFile]:
+    # Arrow reads a path without the GIL.
+    with pa.OSFile(file.path) if file.local else file.open() as stream:
+        yield pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False, **options)
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """What files with one schema share."""
+
+    schema: pa.Schema
+    names: tuple[str, ...]
+    text: frozenset[str]
+    int96: frozenset[str]
+    cells: int
+    """The values in a row, those within lists too."""
+    categorical: tuple[str, ...]
+    indexes: tuple[str, ...]
+
+
+def _layout(parquet: pq.ParquetFile, file: Location) -> _Layout:
+    schema, metadata = parquet.schema_arrow, parquet.metadata
+    unnamed = [name for name in schema.names if UNNAMED_INDEX.fullmatch(name)]
+    if unnamed:
+        note(f"Skipped the row index {listed(unnamed)}.")
+    names = file.columns or tuple(name for name in schema.names if name not in unnamed)
+    indexes = json.loads((schema.metadata or {}).get(b"pandas", "{}")).get("index_columns", ())
+    cells = len(names)
+    if metadata.num_rows and any(pa.types.is_nested(field.type) for field in schema):
+        groups = map(metadata.row_group, range(metadata.num_row_groups))
+        group = next(group for group in groups if group.num_rows)
+        cells = sum(group.column(i).num_values for i in range(group.num_columns)) // group.num_rows
+    return _Layout(
+        schema,
+        names,
+        text=frozenset(f.name for f in schema if f.type in (pa.string(), pa.large_string())),
+        int96=frozenset(leaf.path for leaf in parquet.schema if leaf.physical_type == "INT96"),
+        cells=cells,
+        categorical=tuple(field.name for field in schema if pa.types.is_dictionary(field.type)),
+        indexes=tuple(name for name in indexes if name in names),
+    )
+
+
+@dataclass(frozen=True)
+class _Rows:
+    file: Location
+    groups: tuple[int, ...]
+    count: int
+    batch: tuple[int, int] | None = None
+    """The size and number of a part of one very large group. Parquet cannot seek within one."""
+
+    def read(self, names: Sequence[str], **options: object) -> pa.Table:
+        with _parquet(self.file, **options) as parquet:
+            if self.batch is None:
+                return parquet.read_row_groups(self.groups, names, use_threads=False)
+            size, number = self.batch
+            batches = parquet.iter_batches(size, self.groups, names, use_threads=False)
+            return pa.Table.from_batches(islice(batches, number, number + 1))
+
+
+def _with_nanoseconds(table: pa.Table, rows: _Rows, name: str) -> pa.Table:
+    """INT96 holds both nanoseconds and the year 9999, and Arrow's types only one or the other."""
+    largest = pc.max(pc.abs(table[name].cast(pa.int64()))).as_py()
+    if largest is None or largest > _NANOSECOND_RANGE:
+        return table
+    exact = rows.read([name])[name]
+    if exact.equals(table[name].cast(exact.type)):
+        return table
+    return table.set_column(table.schema.get_field_index(name), name, exact)
+
+
+def _load(layout: _Layout, rows: _Rows, positions: Positions) -> pa.Table:
+    names = layout.names if positions is None else [layout.names[i] for i in positions]
+    stored = [name for name in names if layout.schema.get_field_index(name) >= 0]
+    coded = None
+    if positions is not None and rows.count >= _DICTIONARY_ROWS:
+        coded = [name for name in stored if name in layout.text]
+    table = rows.read(stored, read_dictionary=coded, coerce_int96_timestamp_unit="us")
+    if len(table) != rows.count:
+        raise InputError(f"{rows.file.name} changed while it was being read. Run again.")
+    for name in layout.int96.intersection(stored) if positions is None else ():
+        table = _with_nanoseconds(table, rows, name)
+    if table.schema.names == list(names):
+        return table
+    columns = [table[name] if name in stored else pa.nulls(rows.count) for name in names]
+    return pa.table(columns, list(names))
+
+
+def _cuts(file: Location, counts: Sequence[int], most: int) -> list[_Rows]:
+    cuts: list[_Rows] = []
+    for group, count in enumerate(counts):
+        last = cuts[-1] if cuts else None
+        if count > most:
+            size = math.ceil(count / math.ceil(count / most))
+            for number, span in enumerate(spans(count, size)):
+                cuts.append(_Rows(file, (group,), span.stop - span.start, (size, number)))
+        elif last and last.batch is None and last.count + count <= most // 8:
+            cuts[-1] = _Rows(file, (*last.groups, group), last.count + count)
+        elif count:
+            cuts.append(_Rows(file, (group,), count))
+    return cuts
+
+
+class Reader:
+    """Opens files in turn, and works out a schema only when it differs from the last."""
+
+    def __init__(self) -> None:
+        self._last: tuple[pq.FileMetaData, _Layout] | None = None
+
+    def _layout(self, parquet: pq.ParquetFile, file: Location) -> _Layout:
+        if self._last is None or not (
+            self._last[0].num_rows
+            and parquet.schema_arrow.equals(self._last[1].schema)
+            and parquet.metadata.schema.equals(self._last[0].schema)
+            and file.columns in (None, self._last[1].names)
+        ):
+            self._last = parquet.metadata, _layout(parquet, file)
+        return self._last[1]
+
+    def __call__(self, file: Location, _: Options) -> Opened:
+        with _parquet(file) as parquet:
+            layout, metadata = self._layout(parquet, file), parquet.metadata
+        counts = [metadata.row_group(g).num_rows for g in range(metadata.num_row_groups)]
+        pieces = [
+            Piece(partial(_load, layout, rows), rows.count, 8 * layout.cells * rows.count)
+            for rows in _cuts(file, counts, max(1, CHUNK_CELLS // max(layout.cells, 16)))
+        ]
+        return Opened(
+            pieces,
+            len(layout.names),
+            layout.names,
+            table=True,
+            schema=layout,
+            categorical=layout.categorical,
+            bookkeeping=layout.indexes,
+        )
