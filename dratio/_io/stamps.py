@@ -23,7 +23,6 @@ def _local(path: str) -> tuple[str, ...]:
 
 
 def _remote(info: Mapping[str, object]) -> tuple[str, ...]:
-    """A listing and a look at one file give the same version, but may round times differently."""
     marks = [info[key] for key in _VERSIONS if info.get(key)]
     marks = marks or [info[key] for key in _TIMES if info.get(key)]
     return tuple(map(str, [info.get("size"), *marks[:1]]))
@@ -55,7 +54,9 @@ def stamp(file: Location, info: Mapping[str, object] | None = None) -> tuple[str
         return _of_store(file)
     if file.local:
         return _local(file.path)
-    marks = _remote(info or file.fs.info(file.path))
+    if info is None or not (is_http(file.fs) or any(map(info.get, _VERSIONS))):
+        info = file.fs.info(file.path)  # A listing may give times in another form.
+    marks = _remote(info)
     if len(marks) > 1:
         return marks
     digest = hashlib.sha256()  # The server tells neither a version nor a time.

@@ -160,8 +160,8 @@ def test_a_columns_type_does_not_depend_on_the_first_chunk():
         (lambda t: t.assign(income=np.inf), "inf in column 'income'"),
         (lambda t: t.assign(joined="01/02/2020"), "'joined' of the target is ambiguous"),
         (
-            lambda t: pd.concat([t, t]).assign(region=pd.Categorical(map(str, range(1400)))),
-            "more than 1000 levels",
+            lambda t: pd.concat([t] * 30).assign(region=pd.Categorical(map(str, range(21_000)))),
+            "more than 20000 levels",
         ),
     ],
 )
