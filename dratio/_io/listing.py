@@ -85,15 +85,23 @@ def _is_hidden(below: str) -> bool:
     return any(part.startswith((".", "_", "~$")) and "=" not in part for part in below.split("/"))
 
 
+def _rank(path: str) -> int:
+    """Beside other data, a text file is a note, and a spreadsheet a codebook or a copy."""
+    if path.lower().endswith(".txt"):
+        return 3
+    return {"excel": 2, "stata": 1, "spss": 1}.get(format_of(path) or "", 0)
+
+
 def _data_files(entries: Entries, root: str, spec: str) -> list[str]:
     shown = [path for path in entries if not _is_hidden(path[len(root) :])]
     known = [path for path in shown if entries[path]["type"] == "zarr" or format_of(path)]
-    kept = [path for path in known if not path.lower().endswith(".txt")] or known
+    best = min(map(_rank, known), default=0)
+    kept = [path for path in known if _rank(path) == best]
     if not kept:
         raise InputError(f"There is no file that dratio reads ({READABLE}) in {spec}.")
     if skipped := sorted(set(shown) - set(kept)):
         names = listed(list(map(posixpath.basename, skipped)))
-        warn(f"Skipped {names} in {spec}. A glob such as '*.txt' reads text files.")
+        warn(f"Skipped {names} in {spec}. To read those, use a glob such as '*.txt'.")
     return sorted(kept, key=_natural)
 
 

@@ -21,6 +21,7 @@ from dratio._io.opened import Opened, Options, Piece, Positions
 from dratio._io.text_bytes import decompressed
 from dratio._io.writers import as_frame
 
+_FEW_FILES = 16
 _GROUP_BYTES = 2**24
 _GROUP_FILES = {True: 256, False: 16}
 """The most small files in a chunk, on a local disk and elsewhere."""
@@ -130,15 +131,15 @@ def _order(files: Sequence[Location], pair: Sequence[Opened]) -> list[int] | Non
 
 
 def _grouped(files: Sequence[Location], opened: Sequence[Opened]) -> list[list[_Part]]:
-    """Small files of one schema share a chunk, so that tasks are few and text is parsed once."""
+    """Many small files of one schema share a chunk, so that tasks are few and text is parsed once."""
     groups: list[list[_Part]] = []
-    schema, size = None, 0
+    schema, size, are_many = None, 0, len(files) > _FEW_FILES
     for file, found in zip(files, opened, strict=True):
         order = _order((files[0], file), (opened[0], found))
         for piece in found.pieces:
             part = _Part(file, piece, _all_names(file, found), order)
             size += piece.bytes
-            is_whole = found.schema is not None and len(found.pieces) == 1
+            is_whole = are_many and found.schema is not None and len(found.pieces) == 1
             has_room = (
                 groups and size <= _GROUP_BYTES and len(groups[-1]) < _GROUP_FILES[file.local]
             )
