@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from dask.base import is_dask_collection
 
 from dratio._core.errors import InputError
 from dratio._core.records import Array
@@ -10,16 +11,17 @@ from dratio._data.sample import aligned
 from dratio._estimators import options
 from dratio._estimators.rowwise import Rowwise
 from dratio._estimators.stored import Stored
+from dratio._inference.conformal import Thresholds, warn_of_infinite
 from dratio._inference.weighted_mean import WeightedMean, weighted_mean
 from dratio._io.model_format.states import RatioState
+from dratio._methods.learner import RatioFit
 
 
 class Answering(Stored[RatioState]):
     weights_: Array
     ratio_: Array
 
-    def predict(self, X: Any) -> Any:
-        """The ratio at new rows, on the scale of `ratio_`. Lazy for Dask input; labels are kept."""
+    def _ratio_function(self) -> RatioFit:
         state = self._fitted()
         if state.fit is None:
             raise InputError(
@@ -27,24 +29,73 @@ class Answering(Stored[RatioState]):
                 "ones. That is so for KMM with no penalty, as in paper(), and for an ensemble with "
                 "a member that cannot predict. Use KMM(), or set a penalty."
             )
-        return Rowwise(state.encoding, state.fit, "ratio")(X)
+        return state.fit
 
-    def weighted_mean(self, y: Any, level: float = 0.95) -> WeightedMean:
-        """The target's mean of an outcome that is known for the source's rows, with an interval."""
-        state = self._fitted()
-        options.number("level", level, high=1)
+    def predict(self, X: Any) -> Any:
+        """The ratio at new rows, on the scale of `ratio_`. Lazy for Dask input; labels are kept."""
+        return Rowwise(self._fitted().encoding, self._ratio_function(), "ratio")(X)
+
+    def _for_each_source_row(self, values: Any, what: str) -> Array:
+        if hasattr(values, "compute"):
+            values = values.compute()
         try:
-            y = np.asarray(aligned(y, state.index), dtype=float)
+            values = np.asarray(aligned(values, self._fitted().index), dtype=float)
         except (TypeError, ValueError) as error:
-            raise InputError(f"The outcome must be numbers: {error}") from error
-        if y.shape != self.weights_.shape:
+            raise InputError(f"The {what} must be numbers: {error}") from error
+        if values.shape != self.weights_.shape:
             raise InputError(
-                f"The outcome has shape {y.shape}. Give one value for each of the "
+                f"The {what} has shape {values.shape}. Give one value for each of the "
                 f"{len(self.weights_)} source rows."
             )
+        return values
+
+    def weighted_mean(self, y: Any, level: float = 0.95) -> WeightedMean:
+        """The target's mean of an outcome that is known for the source's rows, with an interval.
+
+        The interval assumes independent rows. `dratio.estimate` takes clusters and strata, and
+        corrects the estimate by a model of the outcome.
+        """
+        state = self._fitted()
+        options.number("level", level, high=1)
+        y = self._for_each_source_row(y, "outcome")
         if not (finite := np.isfinite(y)).all():
             raise InputError(
                 f"The outcome is {y[finite.argmin()]} at row {finite.argmin()}. Fit on the rows "
                 "where it is known."
             )
         return weighted_mean(state.evidence, y, level)
+
+    def conformal(self, scores: Any, X: Any, level: float = 0.9) -> Any:
+        """For each row of X, a threshold that its own score stays within with chance `level`.
+
+        This is weighted split-conformal prediction. With absolute residuals as scores, the
+        prediction plus and minus the threshold is a prediction interval. It assumes that the
+        scored model was not trained on the source's rows, and that the score depends on the
+        columns in the same way in both samples.
+
+        Parameters
+        ----------
+        scores
+            One for each row of the source, larger where the prediction is worse.
+        X
+            New rows. As in `predict`, the result is lazy for Dask input and keeps labels.
+
+        A threshold is infinite where the source has too few rows to keep the promise, and a
+        warning says how many are.
+        """
+        state, ratio = self._fitted(), self._ratio_function()
+        options.number("level", level, high=1)
+        scores = self._for_each_source_row(scores, "list of scores")
+        if (gaps := np.isnan(scores)).any():
+            raise InputError(
+                f"The score of row {gaps.argmax()} is NaN. Fit on the rows that have a score."
+            )
+        is_lazy = is_dask_collection(X)
+        thresholds = Thresholds.of(ratio, scores, self.weights_, self.ratio_, level, is_lazy)
+        result = Rowwise(state.encoding, thresholds, "threshold")(X)
+        if is_lazy:  # A worker's warning may reach only its log.
+            sampled = thresholds.values(state.evidence.target.sample.rows)
+            warn_of_infinite(sampled, level, "rows sampled from the fit's target")
+        else:
+            warn_of_infinite(np.asarray(result), level, "rows")
+        return result
