@@ -1,15 +1,20 @@
 """What every density-ratio estimator shares: the input gate, the fit and its results."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
+from inspect import signature
 from typing import Any, Self
 
 import pandas as pd
 import xarray as xr
+from dask.tokenize import tokenize
 
-from dratio._core.errors import collected_notes, note
-from dratio._data import encoder
+from dratio._core.errors import collected_notes, note, warn
+from dratio._data.counts import Counts
 from dratio._data.dataset import Dataset
+from dratio._data.margins import Margins
+from dratio._data.names import listed
 from dratio._data.sample import Sample, feature_dimension, labelled
 from dratio._data.target import Target
 from dratio._diagnostics import dataset
@@ -18,9 +23,24 @@ from dratio._engine.threads import single_blas
 from dratio._estimators import options, targets
 from dratio._estimators.answering import Answering
 from dratio._estimators.checked import Checked
+from dratio._estimators.rowwise import Rowwise
 from dratio._estimators.stored import opened
+from dratio._estimators.targets import WithMargins
 from dratio._io.model_format.states import RatioState
-from dratio._methods.learner import Learner
+from dratio._methods.calibration.fit import OnMoreColumns
+from dratio._methods.calibration.goals import Aims
+from dratio._methods.calibration.learner import CalibratedLearner
+from dratio._methods.learner import Learned, Learner
+
+_RAKING_SETTINGS = (
+    "balance_tol",
+    "estimator",
+    "match_means",
+    "max_weight",
+    "min_ess",
+    "random_state",
+    "weight_bounds",
+)
 
 
 class RatioEstimator(Checked, Answering):
@@ -34,6 +54,14 @@ class RatioEstimator(Checked, Answering):
     def _learner(self) -> Learner[Any]:
         """Check the settings. No data is read."""
         raise NotImplementedError
+
+    def _aims(self) -> Aims:
+        """What a calibration to margins must keep to."""
+        return Aims(options.cap(getattr(self, "max_weight", None)))
+
+    def _as_read(self, target: Target) -> Target:
+        """The target, in the form that the learner needs."""
+        return target
 
     def fit(
         self,
@@ -51,7 +79,7 @@ class RatioEstimator(Checked, Answering):
         X, X_target
             The source and the target: NumPy, SciPy sparse, pandas, Dask, xarray, or files
             (a path, or `dratio.read`). Tables are matched by column name.
-            The target may also be a fitted `SparseKDE`.
+            The target may also be `Counts`, `Margins` or a fitted `SparseKDE`.
         y
             Not used; scikit-learn passes it.
         sample_weight, target_weight
@@ -63,34 +91,79 @@ class RatioEstimator(Checked, Answering):
             source = opened(X, "source", sample_weight, dim)
             target = targets.open_target(X_target, target_weight, dim)
             inputs = {"source": (source, sample_weight), "target": (target.rows, target_weight)}
-            with resumable(lambda: self._job(inputs)):
-                mine, theirs = encoder.learn(
-                    [source, target.rows], seed, dim, partial(self._sample_size, learner)
-                )
-                _take_notes([source, target.rows], mine)
+            with resumable(lambda: self._job(inputs) | _target_job(X_target)):
+                sample_size = partial(self._sample_size, learner)
+                mine, theirs = targets.encoded(source, target, seed, dim, sample_size)
+                _take_notes([source] if target.rows is None else [source, target.rows], mine)
                 index = source.index() if source.index else None
-                self._fit_encoded(learner, mine, target.complete(theirs), index)
+                self._fit_encoded(learner, mine, theirs, index)
         self.notes_ = tuple(notes)
         return self
 
     def _fit_encoded(
-        self, learner: Learner[Any], source: Dataset, target: Target, index: pd.Index | None
+        self,
+        learner: Learner[Any],
+        source: Dataset,
+        target: Target | WithMargins,
+        index: pd.Index | None,
     ) -> None:
         source.count_rows()  # Weights are found by row number, so those must be true.
         source.hold_if_small()
-        learned = learner.learn(source, target)
+        if isinstance(target, WithMargins):
+            learned, rows = self._meet_margins(learner, source, target), target.rows
+        else:
+            learned, rows = learner.learn(source, self._as_read(target)), target
+        fit = learned.fit
+        if isinstance(target, WithMargins) and fit and target.encoding is not source.encoding:
+            fit, learned = OnMoreColumns(target.encoding, fit), replace(learned, fit=None)
         weights = learned.ratio * source.design_weights()
-        evidence, diagnostics = self._check_fit(source, target, learned, weights)
+        rows = source.reweighted(weights) if rows is None else rows
+        evidence, diagnostics = self._check_fit(source, rows, learned, weights)
         index = pd.RangeIndex(len(weights)) if index is None else index
         results = {"weights": weights, "ratio": learned.ratio, "diagnostics": diagnostics}
-        state = RatioState(source.encoding, learned.fit, evidence, index, source.seed)
+        state = RatioState(source.encoding, fit, evidence, index, source.seed)
         self._store(state, {**results, **learned.attributes, "notes": ()})
         dataset.warn_of_overlap(diagnostics)
+
+    def _meet_margins(self, learner: Learner[Any], source: Dataset, target: WithMargins) -> Learned:
+        if not isinstance(learner, CalibratedLearner):
+            learner = CalibratedLearner(learner, self._aims())
+        if target.rows is not None:
+            return learner.meet(source, self._as_read(target.rows), target.matched)
+        self._warn_of_idle_settings()
+        return learner.meet(source, None, target.matched)
+
+    def _warn_of_idle_settings(self) -> None:
+        defaults = signature(type(self).__init__).parameters
+        idle = [
+            name
+            for name, value in self.get_params(deep=False).items()
+            if name not in _RAKING_SETTINGS and str(value) != str(defaults[name].default)
+        ]
+        if idle:
+            warn(
+                f"With margins alone the weights are raked, so {listed(idle)} had no effect. "
+                "To use a method's settings, give rows of the target beside the margins."
+            )
+
+    def predict(self, X: Any) -> Any:
+        """The ratio at new rows, on the scale of `ratio_`. Lazy for Dask input; labels are kept."""
+        fit = self._fitted().fit
+        if isinstance(fit, OnMoreColumns):
+            return Rowwise(fit.encoding, fit.fit, "ratio")(X)
+        return super().predict(X)
 
     def to_xarray(self) -> xr.DataArray:
         """The weights under the source's own labels, with the settings as attributes."""
         index = self._fitted().index
         return labelled(self.weights_, index, "weight", self._settings())
+
+
+def _target_job(target: object) -> dict[str, object]:
+    """What a checkpoint must agree with, beyond the target's rows."""
+    if isinstance(target, Margins):
+        return {"the margins": tokenize(target), **_target_job(target.rows)}
+    return {"the target's counts": target.count} if isinstance(target, Counts) else {}
 
 
 def _take_notes(samples: Sequence[Sample], encoded: Dataset) -> None:

@@ -3,9 +3,12 @@
 from inspect import signature
 from typing import Any
 
+import numpy as np
+
 from dratio._core.errors import InputError
 from dratio._estimators import options
 from dratio._estimators.base import RatioEstimator
+from dratio._methods.calibration.goals import Aims
 from dratio._methods.ensemble import EnsembleLearner, Part
 from dratio._methods.foreign import ForeignLearner
 from dratio._methods.members import MemberCount
@@ -51,8 +54,16 @@ class Ensemble(RatioEstimator):
         self.n_members = n_members
         self.random_state = random_state
 
+    def _estimators(self) -> list[Any]:
+        is_list = isinstance(self.estimator, list | tuple) and len(self.estimator) > 0
+        return list(self.estimator) if is_list else [self.estimator]
+
+    def _aims(self) -> Aims:
+        """Those of the first estimator that has any."""
+        found = [part._aims() for part in self._estimators() if isinstance(part, RatioEstimator)]
+        loosest = Aims(max((aims.cap for aims in found), default=np.inf))
+        return next((aims for aims in found if not aims.asks_nothing), loosest)
+
     def _learner(self) -> EnsembleLearner:
         options.count("n_members", self.n_members, None, "auto")
-        is_list = isinstance(self.estimator, list | tuple) and len(self.estimator) > 0
-        estimators = self.estimator if is_list else [self.estimator]
-        return EnsembleLearner(tuple(map(_part, estimators)), self.n_members)
+        return EnsembleLearner(tuple(map(_part, self._estimators())), self.n_members)

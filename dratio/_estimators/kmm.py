@@ -5,10 +5,16 @@ from numbers import Integral
 from typing import Any, Self
 
 from dratio._core.errors import InputError
+from dratio._data.counts import CountedRows
+from dratio._data.target import Target
 from dratio._estimators import options
 from dratio._estimators.base import RatioEstimator
+from dratio._methods import members
+from dratio._methods.calibration.goals import Aims
+from dratio._methods.calibration.learner import CalibratedLearner
 from dratio._methods.kmm.learners import PenalisedLearner, PlainLearner
 from dratio._methods.kmm.options import Options
+from dratio._methods.learner import Learner
 from dratio._methods.members import MemberCount
 from dratio._numerics.kernels.tiles import KERNELS
 
@@ -57,6 +63,12 @@ class KMM(RatioEstimator):
         Take the smallest alpha that keeps this share of effective sample size.
     match_means : bool or list of columns
         Make these weighted means equal the target's.
+    balance_tol : float, optional
+        Let each matched mean be this many standard deviations off. Without `match_means`, it
+        holds for every column.
+    weight_bounds : (low, high), optional
+        Bounds on `weights_`, whose mean is 1. With this or `balance_tol`, the solution above is
+        then moved as little as possible, in entropy, to meet them.
     max_iter : int, optional
     random_state : int
 
@@ -93,6 +105,8 @@ class KMM(RatioEstimator):
         dtype: Any = "auto",
         min_ess: float | None = None,
         match_means: Any = False,
+        balance_tol: float | None = None,
+        weight_bounds: Any = None,
         max_iter: int | None = None,
         random_state: Any = 0,
     ) -> None:
@@ -108,6 +122,8 @@ class KMM(RatioEstimator):
         self.dtype = dtype
         self.min_ess = min_ess
         self.match_means = match_means
+        self.balance_tol = balance_tol
+        self.weight_bounds = weight_bounds
         self.max_iter = max_iter
         self.random_state = random_state
 
@@ -140,6 +156,7 @@ class KMM(RatioEstimator):
             "alpha": self.alpha not in ("auto", None, 0),
             "rank": self.rank not in ("auto", None),
             "min_ess": self.min_ess is not None,
+            "balance_tol": self.balance_tol is not None,
             "match_means": not options.is_one_of(self.match_means, (False, None)),
         }
         for name, given in needs_penalty.items():
@@ -173,9 +190,17 @@ class KMM(RatioEstimator):
             max_iter=self.max_iter,
         )
 
-    def _learner(self) -> PlainLearner | PenalisedLearner:
-        checked = self._options()
-        return PlainLearner(checked) if checked.penalty is None else PenalisedLearner(checked)
+    def _aims(self) -> Aims:
+        return options.aims(self)
+
+    def _learner(self) -> Learner[Any]:
+        checked, aims = self._options(), self._aims()
+        kind = PlainLearner if checked.penalty is None else PenalisedLearner
+        if aims.asks_nothing:
+            return kind(checked)
+        if aims.balance_tol is None and aims.weight_bounds is None:
+            return CalibratedLearner(kind(checked), aims, base_meets_aims=True)
+        return CalibratedLearner(kind(replace(checked, match_means=False, min_ess=None)), aims)
 
 
 class EnsembleKMM(KMM):
@@ -210,6 +235,8 @@ class EnsembleKMM(KMM):
         dtype: Any = "auto",
         min_ess: float | None = None,
         match_means: Any = False,
+        balance_tol: float | None = None,
+        weight_bounds: Any = None,
         max_iter: int | None = None,
         random_state: Any = 0,
     ) -> None:
@@ -220,3 +247,9 @@ class EnsembleKMM(KMM):
     def _options(self) -> Options:
         options.count("n_members", self.n_members, None, "auto")
         return replace(super()._options(), members=self.n_members, is_ensemble=True)
+
+    def _as_read(self, target: Target) -> Target:
+        """The members are dealt the people of a table of counts, and not its cells."""
+        if not isinstance(target, CountedRows):
+            return target
+        return target.dealt(members.count(self.n_members, target) or 1)

@@ -6,6 +6,7 @@ from typing import Any, cast
 import numpy as np
 
 from dratio._core.errors import InputError
+from dratio._methods.calibration.goals import Aims
 from dratio._methods.kmm.outcome import require_feasible
 from dratio._methods.scaling import SCALINGS, Bandwidth, Scale
 
@@ -110,3 +111,36 @@ def columns_or_flag(name: str, value: Any) -> bool | tuple[str | int, ...]:
     if np.ndim(value) != 1:
         raise InputError(f"{name}={value!r} must be True, False or a list of columns.")
     return tuple(value)
+
+
+def weight_bounds(value: Any) -> tuple[float, float] | None:
+    """(low, high) about a mean weight of 1. None leaves a side open."""
+    if value is None:
+        return None
+    ends = list(value) if isinstance(value, list | tuple | np.ndarray) and np.ndim(value) else []
+    are_numbers = all(end is None or isinstance(end, numbers.Real) for end in ends)
+    if len(ends) != 2 or not are_numbers:
+        raise InputError(f"weight_bounds={value!r} is not allowed. It must be (low, high).")
+    low = 0.0 if ends[0] is None else float(ends[0])
+    high = np.inf if ends[1] is None else float(ends[1])
+    if not 0 <= low <= 1 <= high:
+        raise InputError(
+            f"weight_bounds={value!r} cannot be met. They are multiples of the mean weight, "
+            "so the first must be from 0 to 1 and the second 1 or more, as in (0.3, 5)."
+        )
+    return low, high
+
+
+def aims(estimator: Any) -> Aims:
+    """An estimator's max_weight, match_means, balance_tol, weight_bounds and min_ess."""
+    number("balance_tol", estimator.balance_tol, None, closed=True)
+    number("min_ess", estimator.min_ess, None, high=1)
+    match_means = columns_or_flag("match_means", estimator.match_means)
+    tolerance = None if estimator.balance_tol is None else float(estimator.balance_tol)
+    return Aims(
+        cap=cap(estimator.max_weight),
+        match_means=match_means or tolerance is not None,
+        balance_tol=tolerance,
+        weight_bounds=weight_bounds(estimator.weight_bounds),
+        min_ess=estimator.min_ess,
+    )

@@ -1,16 +1,20 @@
 """The things that a user may pass as a target."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from dratio._core.errors import InputError
-from dratio._data import encoder
-from dratio._data.columns import Finder
+from dratio._core.errors import InputError, note
+from dratio._data import counts, encoder
+from dratio._data.counts import Counts
 from dratio._data.dataset import Dataset, SummarisedTarget
+from dratio._data.encoding import Encoding
+from dratio._data.margin_terms import Matched
+from dratio._data.margins import Margins
+from dratio._data.names import Finder, key
 from dratio._data.sample import Sample
 from dratio._data.target import Target
 from dratio._engine.reduction import unchanged
@@ -20,10 +24,24 @@ from dratio._estimators.stored import opened
 
 @dataclass(frozen=True)
 class OpenTarget:
-    rows: Sample
-    """These are encoded together with the source."""
+    rows: Sample | None
+    """These are encoded together with the source. Margins alone have none."""
     complete: Callable[[Dataset], Target] = unchanged
     """Turns them, once encoded, into the target that they stand for."""
+    margins: Margins | None = None
+
+
+@dataclass(frozen=True)
+class WithMargins:
+    """A target that has margins, and perhaps rows."""
+
+    rows: Target | None
+    matched: Matched
+    """`matched.features()` gives the calibration features of the source's rows."""
+    encoding: Encoding
+    """Of the rows that `matched.terms` reads."""
+    unchecked: tuple[str, ...] = ()
+    """The source's columns of which nothing is known in the target."""
 
 
 def _from_density(density: SparseKDE, centers: Dataset) -> Target:
@@ -44,10 +62,77 @@ def _from_density(density: SparseKDE, centers: Dataset) -> Target:
 
 
 def open_target(data: Any, weights: Any, feature_dim: str | None) -> OpenTarget:
-    if not isinstance(data, SparseKDE):
-        return OpenTarget(opened(data, "target", weights, feature_dim))
+    if isinstance(data, Margins) and data.rows is not None:
+        return replace(open_target(data.rows, weights, feature_dim), margins=data)
+    if not isinstance(data, SparseKDE | Counts | Margins):
+        rows = opened(data, "target", weights, feature_dim)
+        return OpenTarget(rows, unchanged if weights is None else counts.recognised)
     if weights is not None:
-        raise InputError("A SparseKDE carries its own weights. Leave target_weight out.")
+        raise InputError(
+            f"A {type(data).__name__} carries its own weights. Leave target_weight out."
+        )
+    if isinstance(data, Margins):
+        return OpenTarget(None, margins=data)
+    if isinstance(data, Counts):
+        return OpenTarget(opened(data.table, "target", data.count, feature_dim), counts.expanded)
     data._fitted()
     centers = opened(data._labelled(data.centers_), "target", data.weights_)
     return OpenTarget(centers, partial(_from_density, data))
+
+
+def _only(source: Sample, names: Sequence[str], seed: int) -> Dataset:
+    return encoder.learn([replace(source, only=tuple(names), without=())], seed)[0]
+
+
+def _from_margins_alone(source: Sample, margins: Margins, seed: int) -> tuple[Dataset, WithMargins]:
+    mine = _only(source, margins.variables, seed)
+    mine.count_rows()
+    mine.hold_if_small()
+    spoken_for = set(map(key, (*margins.variables, *source.without, *source.bookkeeping)))
+    spoken_for.add(key(source.weight_column or ""))
+    others = [name for name in source.only or source.names or () if key(name) not in spoken_for]
+    return mine, WithMargins(None, margins.over(mine), mine.encoding, tuple(others))
+
+
+def _beside_rows(source: Sample, mine: Dataset, rows: Target, margins: Margins) -> WithMargins:
+    """A margin may speak of a column that the target's rows lack. Such columns come last."""
+    shared = mine.encoding
+    finder = Finder(shared.column_names(), "the source")
+    extra = [name for name in margins.variables if finder.get(name) is None]
+    mine.count_rows()
+    if not extra:
+        return WithMargins(rows, margins.over(mine), shared)
+    own = _only(source, extra, mine.seed).encoding
+    wide = replace(
+        shared,
+        width=shared.width + own.width,
+        names=(*(shared.names or ()), *(own.names or ())),
+        columns=shared.columns + own.columns,
+    )
+    return WithMargins(rows, margins.over(encoder.apply(wide, source, mine.seed)), wide)
+
+
+def encoded(
+    source: Sample,
+    target: OpenTarget,
+    seed: int,
+    feature_dim: str | None = None,
+    sample_size: encoder.SampleSize | None = None,
+) -> tuple[Dataset, Target | WithMargins]:
+    """Both sides, as `RatioEstimator._fit_encoded` takes them.
+
+    With margins alone, the source has only the margins' columns.
+    """
+    margins, rows = target.margins, target.rows
+    for message in margins.notes if margins else ():
+        note(message)
+    if rows is None:
+        return _from_margins_alone(source, cast(Margins, margins), seed)
+    fitted_on = source
+    if margins and rows.names:
+        theirs = set(map(key, rows.names))
+        lacking = (name for name in margins.variables if key(name) not in theirs)
+        fitted_on = replace(source, without=(*source.without, *lacking))
+    mine, encoded_rows = encoder.learn([fitted_on, rows], seed, feature_dim, sample_size)
+    whole = target.complete(encoded_rows)
+    return mine, whole if margins is None else _beside_rows(source, mine, whole, margins)

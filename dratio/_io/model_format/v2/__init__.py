@@ -4,6 +4,13 @@ A kind's name and its fields' names never change. A class or an attribute may be
 with a `split` and a `build` here. A new field needs a default for the files that lack it.
 """
 
-from dratio._io.model_format.v2 import checks, columns, fits, models, stack
+from dratio._io.model_format.v2 import calibration, checks, columns, fits, models, stack
 
-KINDS = (*models.KINDS, *columns.KINDS, *fits.KINDS, *stack.KINDS, *checks.KINDS)
+KINDS = (
+    *models.KINDS,
+    *columns.KINDS,
+    *fits.KINDS,
+    *stack.KINDS,
+    *calibration.KINDS,
+    *checks.KINDS,
+)

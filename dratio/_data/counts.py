@@ -1,0 +1,250 @@
+"""A table of counts, as the rows that it stands for, at the cost of its cells.
+
+The rows are numbered as `numpy.repeat` would lay them out. Sums over them come from the cells,
+and a random sample is found from the rows' numbers alone.
+"""
+
+import copy
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from dratio._core.arrays import dense, spans
+from dratio._core.errors import InputError, note, warn
+from dratio._core.hashing import assign, distinct, uniforms
+from dratio._core.records import Array, Block
+from dratio._data import drawing, moments
+from dratio._data.dataset import Dataset, Known
+from dratio._data.drawing import Draw
+from dratio._data.sample import block_rows
+from dratio._data.target import SAMPLE_ROWS, bounded
+from dratio._engine.blocks import Blocks, Chunks
+
+_HASHED_ROWS = 2**25
+"""Up to here, the sample is the very one that the expanded rows would give."""
+_MOST_ROWS = 2**53
+_LARGE_POPULATION = 1e8
+_MOST_RECOGNISED_CELLS = 2**21
+
+
+@dataclass(frozen=True, eq=False)
+class Counts:
+    """A population given as a table with one row for each cell, and that cell's count.
+
+    It gives the weights, tests and intervals that the expanded rows would. Pass it as `X_target`,
+    or to `SparseKDE.fit`.
+
+    Parameters
+    ----------
+    table
+        Anything that can be passed as rows: a data frame, an array, a path or `dratio.read`.
+    count : str or array
+        The name of the column of counts, or one count for each row of the table.
+
+    Examples
+    --------
+    >>> import pandas as pd, dratio
+    >>> poll = pd.DataFrame({"age": ["young"] * 150 + ["old"] * 50})
+    >>> census = pd.DataFrame({"age": ["young", "old"], "n": [40_000, 60_000]})
+    >>> model = dratio.KMM(match_means=True).fit(poll, X_target=Counts(census, "n"))
+    >>> model.weights_[[0, -1]].round(2)
+    array([0.53, 2.4 ])
+    """
+
+    table: Any
+    count: Any
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.count, str) and np.ndim(self.count) != 1:
+            raise InputError(
+                f"Counts was given the count {self.count!r}. "
+                "Give the name of the table's column of counts, or one count for each row."
+            )
+
+
+def _drawn_numbers(total: int, size: int, seed: int) -> Array:
+    """The numbers of `size` random rows, in random order."""
+    if total > max(_HASHED_ROWS, 16 * size):
+        return (uniforms(np.arange(size), seed) * total).astype(np.int64)
+    draw = Draw(size, seed, total)
+    runs = (np.arange(span.start, span.stop) for span in spans(total, 2**18))
+    numbers = np.concatenate([run[drawing.positions(draw, run, None)] for run in runs])
+    return numbers[np.argsort(uniforms(numbers, seed))[:size]]
+
+
+def _numbered(block: Block) -> Block:
+    """`CountedRows.dealt` keeps each part's number beside its weight."""
+    weights, numbers = block.row_weights().T
+    return replace(block, weights=weights.copy(), numbers=numbers.astype(np.int64))
+
+
+class CountedRows(Dataset):
+    """A scan meets the cells, weighted by their counts. All else is that of the expanded rows."""
+
+    def __init__(self, cells: Block, like: Dataset) -> None:
+        self.cells = cells
+        self._ends = np.rint(np.cumsum(cells.row_weights())).astype(np.int64)
+        self.total = int(self._ends[-1])
+        exact = replace(
+            moments.of_block(like.layout, cells),
+            rows=self.total,
+            used_rows=self.total,
+            square_mass=cells.mass**2 / self.total,
+        )
+        # Reads of the cells must not draw from them, so a sample of them is marked as taken.
+        known = Known(_in_blocks(like.side, cells), drawing.Drawn(cells, 0), self.total, exact)
+        super().__init__(
+            known, like.encoding, like.seed, is_sparse=like.layout.sparse, in_chunks=False
+        )
+        self._numbers = np.zeros(0, np.int64)
+
+    @property
+    def known_rows(self) -> int:  # type: ignore[override]
+        return self.total
+
+    def count_rows(self) -> int:
+        return self.total
+
+    def sample(self, size: int | None = None) -> Block:
+        size = self._affordable(bounded(SAMPLE_ROWS, self.layout) if size is None else size)
+        size = min(size, self.total)
+        if len(self._numbers) < size:
+            self._numbers = _drawn_numbers(self.total, size, self.seed)
+        numbers = self._numbers[:size]
+        rows = self.cells.rows[np.searchsorted(self._ends, numbers, "right")]
+        return self._viewed(Block(rows, np.ones(size), numbers=numbers))
+
+    def hold_if_small(self) -> None:
+        """The cells are held already."""
+
+    def dealt(self, groups: int) -> Self:
+        """Each cell split into the parts that `hashing.assign` deals to so many groups.
+
+        A part has the number of one of its rows, so a scan that deals by number deals it rightly.
+        """
+        starts = np.append(0, self._ends[:-1])
+        first_runs, last_runs = starts // groups, self._ends // groups
+        sizes = np.repeat((last_runs - first_runs)[:, None], groups, axis=1)
+        cell = np.arange(len(starts))
+        for step in range(groups):
+            for runs, edges, sign in ((first_runs, starts, -1), (last_runs, self._ends, 1)):
+                numbers = runs * groups + step
+                sizes[cell, assign(numbers, groups, self.seed)] += sign * (numbers < edges)
+        which, group = np.nonzero(sizes)
+        number_of_group = np.argsort(assign(np.arange(groups), groups, self.seed))
+        weights = np.column_stack([sizes[which, group], number_of_group[group]]).astype(float)
+        blocks = _in_blocks(self.side, Block(self.cells.rows[which], weights))
+        other = copy.copy(self)
+        other.known = replace(self.known, blocks=replace(blocks, convert=_numbered))
+        return other
+
+
+def _in_blocks(side: str, cells: Block) -> Blocks:
+    cuts = spans(cells.size, block_rows(cells.size, cells.rows.shape[1]))
+    parts = [cells.take(cut) for cut in cuts]
+    rows = Chunks.of_values([part.rows for part in parts])
+    weights = Chunks.of_values([part.weights for part in parts])
+    return Blocks(side, rows, [part.size for part in parts], weights)
+
+
+def _are_whole(counts: Array) -> bool:
+    return bool((counts == np.rint(counts)).all())
+
+
+def _occupied(cells: Dataset) -> Block:
+    block = cells.collect()
+    return block.take(np.flatnonzero(block.row_weights()))
+
+
+def expanded(cells: Dataset) -> CountedRows:
+    """The rows that a `Counts` stands for.
+
+    `cells` is its table, encoded, with its `count` for design weights: open it with
+    `opened(counts.table, side, counts.count)`, and pass that through `encoder.learn`.
+    `scan` and `collect` on the result give the weighted cells. `sample`, `count_rows`, `moments`
+    and `effective_size` are those of the expanded rows.
+    """
+    block = _occupied(cells)
+    total = block.mass
+    if total >= _MOST_ROWS:
+        raise InputError(f"The counts sum to {total:.3g}, more than any population. Check them.")
+    is_fractional = not _are_whole(block.row_weights())
+    if is_fractional and (total < 1.5 or abs(total - 100) < 1):
+        raise InputError(
+            f"The counts sum to {total:.4g}, so they look like shares. Multiply them by the number "
+            "of people that they were measured on, or give them as dratio.Margins (--margins)."
+        )
+    if is_fractional and total < max(1000, block.size):
+        warn(
+            f"The counts are not whole numbers, and are taken for {total:,.0f} people in all. "
+            "If they are in thousands or millions, multiply them out."
+        )
+    return CountedRows(block, cells)
+
+
+def _grid_and_collisions(rows: Array) -> tuple[float, float] | None:
+    """How many combinations the columns have, and the chance that two people would share one.
+
+    None if a column is a measurement, whose values tell rows apart by themselves.
+    """
+    grid, chance = 1.0, 1.0
+    for column in rows.T:
+        values, repeats = np.unique(column, return_counts=True)
+        steps = np.diff(values[~np.isnan(values)])
+        is_regular = len(steps) > 0 and np.allclose(steps, steps[0], atol=0)
+        if 2 * len(values) > len(rows) and not is_regular:
+            return None
+        grid *= len(values)
+        chance *= float(np.square(repeats / len(rows)).sum())
+    return grid, chance
+
+
+def _look_like_cells(block: Block) -> bool:
+    """No two rows are alike, though among so many people some surely would be."""
+    if block.size < 2 or len(distinct(block.rows)[0]) < block.size:
+        return False
+    found = _grid_and_collisions(dense(block.rows))
+    if found is None:
+        return False
+    grid, chance = found
+    return grid <= 2 * block.size or chance * block.size**2 / 2 >= 10
+
+
+def _look_like_merged_cells(block: Block) -> bool:
+    """Every combination comes equally often, as when a table of cells has a column to spare."""
+    firsts, group = distinct(block.rows)
+    found = _grid_and_collisions(dense(block.rows[firsts]))
+    is_even_grid = found is not None and found[0] == len(firsts) and np.ptp(np.bincount(group)) == 0
+    return bool(is_even_grid and len(np.unique(block.row_weights())) > block.size / 2)
+
+
+def recognised(target: Dataset) -> Dataset:
+    """A weighted target as it is, unless it is plainly a table of cells."""
+    if target.layout.sparse or target.count_rows() > _MOST_RECOGNISED_CELLS:
+        return target
+    sample = target.sample()
+    if np.ptp(sample.row_weights()) == 0 and sample.row_weights()[0] <= 1:
+        return target
+    if not _look_like_cells(sample):
+        if sample.size == target.moments().used_rows and _look_like_merged_cells(sample):
+            warn(
+                f"The target is taken for a survey of {sample.size:,} people. If its rows are "
+                "cells and its weights are counts, use dratio.Counts (--target-counts)."
+            )
+        return target
+    block = _occupied(target)
+    if not _look_like_cells(block):
+        return target
+    found = f"The target's {block.size:,} rows look like the cells of a table"
+    if _are_whole(block.row_weights()) or block.mass >= max(1000, 10 * block.size):
+        note(
+            f"{found}, so its weights are taken for the counts of {block.mass:,.0f} people. "
+            "Say so with dratio.Counts (--target-counts)."
+        )
+        return CountedRows(block, target)
+    warn(
+        f"{found}, so its weights are taken for the exact shares of a large population. "
+        "To say how many people they were measured on, use dratio.Counts (--target-counts)."
+    )
+    return CountedRows(replace(block, weights=_LARGE_POPULATION * block.shares()), target)

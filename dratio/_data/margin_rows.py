@@ -1,0 +1,100 @@
+"""Margins written as a table of variable, level and value."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from dratio._core.errors import InputError
+from dratio._core.records import Array
+from dratio._data import text
+from dratio._data.columns import MISSING
+from dratio._data.names import key, listed
+
+_HEADINGS = (
+    ("variable", "var", "column", "margin", "name"),
+    ("level", "category", "group", "band"),
+    ("value", "share", "total", "count", "n", "proportion", "percent", "target", "freq"),
+)
+_SEPARATORS = (" x ", " \u00d7 ", "\u00d7", "*", ":", "|", " by ", " & ", ";", ",")
+_MEAN = ("mean", "(mean)", "average")
+_TOTAL = ("total", "all", "sum")
+
+
+def _three_columns(frame: pd.DataFrame) -> pd.DataFrame:
+    names = [key(str(name)) for name in frame.columns]
+    places = [next((names.index(h) for h in known if h in names), None) for known in _HEADINGS]
+    if None not in places:
+        return frame.iloc[:, places]
+    if len(names) != 3 or re.fullmatch(r"[\d.,% ]+", names[2]):
+        raise InputError(
+            f"A table of margins has the columns {listed(list(map(str, frame.columns)))}. "
+            "Head it with variable, level and value, and give one row for each level."
+        )
+    return frame
+
+
+def _cells(column: pd.Series) -> list[str]:
+    return ["" if pd.isna(cell) else text.label(cell).strip() for cell in column]
+
+
+def _values(column: pd.Series, stated: str | None, suggested: str | None) -> Array:
+    if column.dtype.kind in "iuf":
+        return column.to_numpy(float, na_value=np.nan)
+    written = pa.array([cell or None for cell in _cells(column)], pa.string())
+    spellings = [stated] if stated else [suggested or "dot", "dot", "comma"]
+    readings = [text.parse(written, spelling) for spelling in spellings]
+    return min(readings, key=lambda values: np.isnan(values).sum())
+
+
+def _split(variable: str, levels: list[str]) -> tuple[Any, list[Any]]:
+    """Several columns together have the same mark between their names and between their levels."""
+    for mark in _SEPARATORS:
+        names = tuple(name.strip() for name in variable.split(mark))
+        cells = [tuple(part.strip() for part in level.split(mark)) for level in levels]
+        if len(names) > 1 and any(len(cell) > 1 for cell in cells):
+            return names, [cell if len(cell) > 1 else cell[0] for cell in cells]
+    return variable, list(levels)
+
+
+def _without_total(levels: list[str], values: list[float]) -> tuple[list[str], list[float]]:
+    is_total = levels[-1].lower() in _TOTAL and np.isclose(values[-1], sum(values[:-1]), 0.005)
+    return (levels[:-1], values[:-1]) if is_total else (levels, values)
+
+
+def as_pairs(
+    frame: pd.DataFrame, stated: str | None = None, suggested: str | None = None
+) -> list[tuple[Any, Any]]:
+    """Each variable with its mean, or with a series of its levels' values.
+
+    A row without a variable continues the one above.
+    The spelling of numbers, "dot" or "comma", may be stated by the user or suggested by the file.
+    """
+    frame = _three_columns(frame)
+    variables, levels, written = (_cells(frame.iloc[:, i]) for i in range(3))
+    values = _values(frame.iloc[:, 2], stated, suggested)
+    found: dict[str, list[int]] = {}
+    variable = ""
+    for row in range(len(frame)):
+        variable = variables[row] or variable
+        if not levels[row] and not written[row]:
+            continue
+        if not variable or np.isnan(values[row]):
+            raise InputError(
+                f"Data row {row + 1} of the margins has the variable {variable!r}, the level "
+                f"{levels[row]!r} and the value {written[row]!r}. Give it a variable and a number."
+            )
+        found.setdefault(variable, []).append(row)
+    pairs: list[tuple[Any, Any]] = []
+    for variable, rows in found.items():
+        means = [row for row in rows if levels[row].lower() in {*_MEAN, *text.GAP_WORDS}]
+        if len(rows) > 1:  # Among other levels, "average" is a level, and a blank one is a gap.
+            means = [row for row in means if "mean" in levels[row].lower()]
+        pairs += [(variable, float(values[row])) for row in means]
+        if rows := [row for row in rows if row not in means]:
+            own = _without_total([levels[row] or MISSING for row in rows], list(values[rows]))
+            names, cells = _split(variable, own[0])
+            pairs.append((names, pd.Series(own[1], pd.Index(cells, object, tupleize_cols=False))))
+    return pairs

@@ -1,0 +1,251 @@
+"""Laying margins over a source: finding their columns and levels, and refusing misfits."""
+
+from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+
+from dratio._core.errors import InputError, note, warn
+from dratio._core.records import Array, Block, record
+from dratio._data import bands, text
+from dratio._data.columns import MISSING
+from dratio._data.dataset import Dataset
+from dratio._data.levels import folded
+from dratio._data.margin_tables import Table, cell_name
+from dratio._data.names import Finder, key, listed
+from dratio._data.terms import NONE, Crossing, Cut, Terms, column_of
+from dratio._engine.reduction import Reduction, given, join
+
+_GAPS = text.GAP_WORDS | {MISSING}
+
+
+@record
+class Matched:
+    """Margins as features of a source's rows, with the mean that each feature must have."""
+
+    terms: Terms
+    cells: Array
+    """`terms.cells` of the source's rows."""
+    numbers: Array
+    """`terms.numbers` of the source's rows."""
+    goals: Array
+    variables: tuple[str, ...]
+    """For each feature, its column, or its columns with " x " between."""
+    levels: tuple[str, ...]
+    """For each feature, its level, or "" for a mean."""
+
+    @property
+    def first(self) -> int:
+        """The position of the first mean among the features."""
+        return int(self.terms.starts[-1])
+
+    def features(self) -> sparse.csr_array:
+        return self.terms.joined(self.cells, self.numbers)
+
+    def names(self) -> list[str]:
+        pairs = zip(self.variables, self.levels, strict=True)
+        return [f"{variable}={level}" if level else variable for variable, level in pairs]
+
+    def in_own_units(self, means: Array) -> Array:
+        """Means of the features, as shares and as means of the columns themselves."""
+        first, terms = self.first, self.terms
+        return np.append(means[:first], terms.centers + terms.scales * means[first:])
+
+
+def _plain(label: str) -> str:
+    return folded(key(label)).replace("\u2013", "-")
+
+
+class _Columns:
+    def __init__(self, source: Dataset) -> None:
+        self.finder = Finder(source.encoding.column_names(), "the source")
+        self.levels = source.encoding.column_levels()
+        self.kinds = source.encoding.column_kinds()
+        self._codes = [{level: code for code, level in enumerate(own)} for own in self.levels]
+
+    def position(self, variable: str) -> int:
+        column = self.finder.require(variable)
+        if self.kinds[column] == "date":
+            raise InputError(
+                f"The source's column {variable!r} holds dates, which margins cannot speak of. "
+                "Add a column of its year or its band, and give that column's margin."
+            )
+        return column
+
+    def _code(self, column: int, label: str) -> int | None:
+        """The level that is spelled so, or else the only one that is spelled nearly so."""
+        if (exact := self._codes[column].get(label)) is not None:
+            return exact
+        alike = [
+            code for level, code in self._codes[column].items() if _plain(level) == _plain(label)
+        ]
+        return alike[0] if len(alike) == 1 else None
+
+    def cut(self, variable: str, labels: Sequence[str]) -> Cut:
+        column = self.position(variable)
+        codes = {label: self._code(column, label) for label in labels}
+        is_gap = [label.lower() in _GAPS and codes[label] is None for label in labels]
+        missing = is_gap.index(True) if any(is_gap) else NONE
+        places = [i for i in range(len(labels)) if not is_gap[i]]
+        if self.levels[column]:
+            places = [i for i in places if codes[labels[i]] is not None]
+            lows = highs = np.array([codes[labels[i]] for i in places], float)
+        else:
+            lows, highs = bands.edges(variable, [labels[i] for i in places])
+        order = np.argsort(lows)
+        for i in np.flatnonzero(np.diff(lows[order]) == 0):
+            twins = [labels[places[k]] for k in order[i : i + 2]]
+            raise InputError(
+                f"The margin of {variable!r} spells one level in two ways: {listed(twins)}. "
+                "Keep one spelling."
+            )
+        return Cut(column, lows[order], highs[order], np.array(places, int)[order], missing)
+
+    def label(self, column: int, value: float) -> str:
+        if np.isnan(value):
+            return MISSING
+        return self.levels[column][int(value)] if self.levels[column] else f"{value:.10g}"
+
+
+def _labels(table: Table) -> list[list[str]]:
+    """The levels of each of its variables."""
+    return [list(dict.fromkeys(levels)) for levels in zip(*table.cells, strict=True)]
+
+
+def _crossing(table: Table, columns: _Columns) -> Crossing:
+    labels = _labels(table)
+    cuts = tuple(map(columns.cut, table.variables, labels))
+    places = [{label: i for i, label in enumerate(own)} for own in labels]
+    cells = [[own[label] for own, label in zip(places, c, strict=True)] for c in table.cells]
+    return Crossing(cuts, np.array(cells))
+
+
+def _on_block(terms: Terms, block: Block) -> list[tuple[Array, Array]]:
+    return [(terms.cells(block.rows), terms.numbers(block.rows))]
+
+
+def _joined(parts: list[tuple[Array, Array]]) -> tuple[Array, Array]:
+    cells, numbers = zip(*parts, strict=True)
+    return np.concatenate(cells), np.concatenate(numbers)
+
+
+def read(terms: Terms, source: Dataset) -> tuple[Array, Array]:
+    """`terms.cells` and `terms.numbers` of every row."""
+    return source.scan(Reduction("terms", given(terms), _on_block, join, _joined), light=True)
+
+
+def _refuse_levels(variable: str, labels: list[str], cut: Cut, rows: Array, own: _Columns) -> None:
+    """`rows` holds the variable's value in each source row that counts."""
+    values, counts = np.unique(rows, return_counts=True)
+    found = cut(values)
+    omitted = [own.label(cut.column, value) for value in values[found == NONE]]
+    if not omitted:
+        return
+    unknown = [label for i, label in enumerate(labels) if i not in found]
+    for label in unknown if own.levels[cut.column] else ():
+        spellings = {key(name): name for name in omitted}
+        if close := get_close_matches(key(label), spellings, 1):
+            raise InputError(
+                f"The margin of {variable!r} has the level {label!r}, which the source lacks, "
+                f"and omits the source's {spellings[close[0]]!r}. Spell it as the source does."
+            )
+    size = counts[found == NONE].sum()
+    mend = "Add that to the margin, merge it into another level in the source, or drop those rows."
+    known = values[(found == NONE) & ~np.isnan(values)]
+    if len(known) > 8 and not own.levels[cut.column]:
+        raise InputError(
+            f"The margin of {variable!r} has no band for {size:,} of the source's rows, whose "
+            f"values run from {known[0]:.6g} to {known[-1]:.6g}. Add a band, or drop those rows."
+        )
+    if omitted == [MISSING]:
+        mend = f"Give the margin a level {MISSING!r}, or fill or drop those rows."
+    if unknown:
+        mend = f"The source has no {listed(unknown)}: if that is the same, spell it alike. {mend}"
+    raise InputError(
+        f"The margin of {variable!r} omits {listed(omitted)}, which the source has in "
+        f"{size:,} row{'s' if size > 1 else ''}. {mend}"
+    )
+
+
+def _refuse_omitted(table: Table, crossing: Crossing, source: Dataset, cells: Array) -> None:
+    counts, own = source.design_weights() > 0, _Columns(source)
+    first, cell = int(np.argmax(counts & (cells == NONE))), []
+    for variable, labels, cut in zip(table.variables, _labels(table), crossing.cuts, strict=True):
+        values = source.apply(partial(column_of, cut.column), "margins")
+        _refuse_levels(variable, labels, cut, values[counts], own)
+        cell.append(labels[cut(values)[first]])
+    raise InputError(
+        f"The margin of {table.title} omits {cell_name(tuple(cell))}, which the source has. "
+        "Add it, with the value 0 if the population has none."
+    )
+
+
+def _check_rows(table: Table, rows: Array) -> None:
+    """`rows` is how many the source has in each cell."""
+    names = np.array([" x ".join(cell) for cell in table.cells], object)
+    if (empty := (rows == 0) & (table.values > 0)).any():
+        raise InputError(
+            f"The margin of {table.title} gives {table.values[empty].sum():.2%} to "
+            f"{listed(list(names[empty]))}, where the source has no rows, so no weights can meet "
+            "it. Merge that level into another in both, or take it out of the margin."
+        )
+    if (unwanted := (rows > 0) & (table.values == 0)).any():
+        warn(
+            f"The margin of {table.title} gives 0 to {listed(list(names[unwanted]))}, "
+            f"so {rows[unwanted].sum():,} of the source's rows get a weight of about 0."
+        )
+
+
+def _numbers(means: Mapping[str, float], source: Dataset, own: _Columns) -> tuple[Array, Array]:
+    """The columns whose means are given, and their scales."""
+    columns = np.array([own.position(name) for name in means], int)
+    for name, column in zip(means, columns, strict=True):
+        if own.levels[column]:
+            raise InputError(
+                f"The margins give a mean of {name!r}, but the source has categories there: "
+                f"{listed(own.levels[column])}. Give each level's share."
+            )
+        if source.layout.gaps[column]:
+            note(f"The mean of {name!r} is met among the rows where it is known.")
+    if not means:
+        return columns, np.ones(0)
+    deviations = np.sqrt(source.moments().variance[source.layout.starts[columns]])
+    sizes = np.abs(list(means.values()))
+    return columns, np.where(deviations > 1e-12 * sizes, deviations, np.maximum(sizes, 1.0))
+
+
+def _require_in_range(means: Mapping[str, float], numbers: Array, scales: Array) -> None:
+    for (name, mean), column, scale in zip(means.items(), numbers.T, scales, strict=True):
+        moved = column[np.abs(column) > 1e-9]
+        is_one_sided = len(moved) > 0 and (moved.min() > 0 or moved.max() < 0)
+        if is_one_sided:
+            low, high = mean + scale * moved.min(), mean + scale * moved.max()
+            raise InputError(
+                f"The margins give {name!r} a mean of {mean:,.10g}, but in the source it runs from "
+                f"{low:,.6g} to {high:,.6g}. Check its units, and give a mean and not a total."
+            )
+
+
+def matched(tables: Sequence[Table], means: Mapping[str, float], source: Dataset) -> Matched:
+    own = _Columns(source)
+    crossings = tuple(_crossing(table, own) for table in tables)
+    columns, scales = _numbers(means, source, own)
+    terms = Terms(crossings, columns, np.array(list(means.values()), float), scales)
+    cells, numbers = read(terms, source)
+    counts = source.design_weights() > 0
+    for table, crossing, cell in zip(tables, crossings, cells.T, strict=True):
+        rows = np.bincount(cell + 1, counts, len(table.cells) + 1).astype(int)
+        if rows[0]:
+            _refuse_omitted(table, crossing, source, cell)
+        _check_rows(table, rows[1:])
+    _require_in_range(means, numbers[counts], scales)
+    return Matched(
+        terms=terms,
+        cells=cells,
+        numbers=numbers,
+        goals=np.concatenate([*(table.values for table in tables), np.zeros(len(means))]),
+        variables=(*(" x ".join(t.variables) for t in tables for _ in t.cells), *means),
+        levels=(*(" x ".join(cell) for t in tables for cell in t.cells), *[""] * len(means)),
+    )

@@ -1,0 +1,105 @@
+"""The features of a row whose weighted means a calibration sets: cells of tables, and numbers."""
+
+import numpy as np
+from scipy import sparse
+
+from dratio._core.arrays import dense
+from dratio._core.records import Array, Matrix, record
+
+NONE = -1
+
+
+@record
+class Cut:
+    """Sorts a column's values, or its codes, into numbered levels."""
+
+    column: int
+    lows: Array
+    """In rising order. Both ends belong to a band."""
+    highs: Array
+    levels: Array
+    """The level of each band."""
+    missing: int
+    """The level of a gap, or NONE."""
+
+    def __call__(self, values: Array) -> Array:
+        """Each value's level, or NONE."""
+        band = np.searchsorted(self.lows, values, "right") - 1
+        is_inside = values <= np.append(self.highs, -np.inf)[band]
+        found = np.where(is_inside, np.append(self.levels, NONE)[band], NONE)
+        return np.where(np.isnan(values), self.missing, found)
+
+
+def column_of(column: int, rows: Matrix) -> Array:
+    if isinstance(rows, np.ndarray):
+        return np.ascontiguousarray(rows[:, column])
+    return dense(rows[:, [column]])[:, 0]
+
+
+@record
+class Crossing:
+    """The cells of one column, or of several together."""
+
+    cuts: tuple[Cut, ...]
+    cells: Array
+    """For each cell, its level of each cut."""
+
+    def __call__(self, rows: Matrix) -> Array:
+        """Each row's cell, or NONE."""
+        shape = tuple(self.cells.max(axis=0) + 2)
+        levels = [cut(column_of(cut.column, rows)) + 1 for cut in self.cuts]
+        keys = levels[0] if len(levels) == 1 else np.ravel_multi_index(levels, shape)
+        listed = np.ravel_multi_index(list(self.cells.T + 1), shape)
+        if np.prod(shape) <= 2**22:
+            cell_of_key = np.full(np.prod(shape), NONE, np.int32)
+            cell_of_key[listed] = np.arange(len(listed))
+            return cell_of_key[keys]
+        order = np.argsort(listed)
+        nearest = order[np.searchsorted(listed, keys, sorter=order) % len(listed)]
+        return np.where(listed[nearest] == keys, nearest, NONE).astype(np.int32)
+
+
+@record
+class Terms:
+    """A feature of 0 and 1 for each cell of each crossing, and then one for each number.
+
+    A number's feature is (value - center) / scale, and 0 at a gap.
+    """
+
+    crossings: tuple[Crossing, ...]
+    columns: Array
+    centers: Array
+    scales: Array
+
+    @property
+    def starts(self) -> Array:
+        """The position of each crossing's first feature, and last that of the first number."""
+        return np.cumsum([0, *(len(crossing.cells) for crossing in self.crossings)])
+
+    def cells(self, rows: Matrix) -> Array:
+        """Each row's cell of each crossing."""
+        out = np.empty((rows.shape[0], len(self.crossings)), np.int32)
+        for k, crossing in enumerate(self.crossings):
+            out[:, k] = crossing(rows)
+        return out
+
+    def numbers(self, rows: Matrix) -> Array:
+        return np.nan_to_num((dense(rows[:, self.columns]) - self.centers) / self.scales)
+
+    def joined(self, cells: Array, numbers: Array) -> sparse.csr_array:
+        """The features, from `cells` and `numbers`. Each row has the same number of entries."""
+        starts, (count, width) = self.starts.astype(np.int32), numbers.shape
+        places = np.maximum(cells, 0) + starts[:-1]
+        values = (cells != NONE).astype(float)
+        if width:
+            own = starts[-1] + np.arange(width, dtype=np.int32)
+            places = np.hstack([places, np.broadcast_to(own, numbers.shape)])
+            values = np.hstack([values, numbers])
+        ends = np.arange(count + 1, dtype=np.int32 if places.size < 2**31 else np.int64)
+        return sparse.csr_array(
+            (values.ravel(), places.ravel(), ends * places.shape[1]),
+            shape=(count, starts[-1] + width),
+        )
+
+    def __call__(self, rows: Matrix) -> sparse.csr_array:
+        return self.joined(self.cells(rows), self.numbers(rows))

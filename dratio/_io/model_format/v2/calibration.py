@@ -1,0 +1,32 @@
+"""A ratio that was moved to meet means, margins or bounds."""
+
+from dratio._data.terms import Crossing, Cut, Terms
+from dratio._io.model_format.kinds import Kind
+from dratio._methods.calibration.fit import Calibrated, OnMoreColumns
+
+_CALIBRATED = (
+    "base",
+    "base_columns",
+    "terms",
+    "coefficients",
+    "score_range",
+    "ratio_range",
+    "stiffness",
+)
+
+
+def _calibrated(terms: Terms, **fields: object) -> Calibrated:
+    """Compiled code looks coefficients up by cell, and checks no bounds."""
+    fit = Calibrated(terms=terms, **fields)  # type: ignore[arg-type]
+    if fit.coefficients.shape != (terms.starts[-1] + len(terms.columns) + 1,):
+        raise ValueError("a calibrated ratio needs one coefficient for each of its terms")
+    return fit
+
+
+KINDS = (
+    Kind("column-bands", Cut, ("column", "lows", "highs", "levels", "missing")),
+    Kind("crossing", Crossing, ("cuts", "cells")),
+    Kind("calibration-terms", Terms, ("crossings", "columns", "centers", "scales")),
+    Kind("calibrated", Calibrated, _CALIBRATED, build=_calibrated),
+    Kind("on-more-columns", OnMoreColumns, ("encoding", "fit")),
+)

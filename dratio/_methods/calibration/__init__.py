@@ -1,0 +1,1 @@
+"""Moving a ratio as little as possible, to meet means, margins and bounds."""

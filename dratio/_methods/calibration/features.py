@@ -1,0 +1,90 @@
+"""Sums over rows of features that are cells and numbers, without making a column for each cell."""
+
+import numpy as np
+
+from dratio._core.jit import jit
+from dratio._core.records import Array, record
+
+
+@record
+class Features:
+    """The features of `Terms`, and last a constant."""
+
+    cells: Array
+    numbers: Array
+    starts: Array
+
+    @property
+    def size(self) -> int:
+        return int(self.starts[-1]) + self.numbers.shape[1] + 1
+
+    def scores(self, x: Array) -> Array:
+        out = _cell_scores(self.cells, self.starts, x)
+        if self.numbers.shape[1]:
+            out += self.numbers @ x[self.starts[-1] : -1]
+        return out
+
+    def sums(self, weights: Array) -> Array:
+        in_cells = _cell_sums(self.cells, self.starts, weights)
+        return np.concatenate([in_cells, weights @ self.numbers, [weights.sum()]])
+
+    def products(self, weights: Array) -> Array:
+        """The weighted sum of each pair of features' product."""
+        first, out = self.starts[-1], np.zeros((self.size, self.size))
+        _add_cell_products(self.cells, self.numbers, self.starts, weights, out)
+        out += out.T
+        out[first:-1, first:-1] = (self.numbers.T * weights) @ self.numbers
+        out[-1] = out[:, -1] = self.sums(weights)
+        out[np.arange(first), np.arange(first)] = out[-1, :first]
+        return out
+
+    def distinct(self) -> "tuple[Features, Array] | None":
+        """The distinct rows and each row's place among them, if there can be only a few."""
+        shape = tuple(int(size) + 1 for size in np.diff(self.starts))
+        if self.numbers.shape[1] or not shape or np.prod(shape, dtype=float) > 4 * len(self.cells):
+            return None
+        keys = np.ravel_multi_index(tuple(self.cells.T + 1), shape)
+        is_used = np.bincount(keys) > 0
+        cells = np.column_stack(np.unravel_index(np.flatnonzero(is_used), shape)) - 1
+        few = Features(cells.astype(np.int32), np.zeros((len(cells), 0)), self.starts)
+        return few, (np.cumsum(is_used) - 1)[keys]
+
+
+@jit()
+def _cell_scores(cells: Array, starts: Array, x: Array) -> Array:
+    out = np.empty(len(cells))
+    for i in range(len(cells)):
+        score = x[-1]
+        for k in range(cells.shape[1]):
+            if cells[i, k] >= 0:
+                score += x[starts[k] + cells[i, k]]
+        out[i] = score
+    return out
+
+
+@jit()
+def _cell_sums(cells: Array, starts: Array, weights: Array) -> Array:
+    out = np.zeros(starts[-1])
+    for i in range(len(cells)):
+        for k in range(cells.shape[1]):
+            if cells[i, k] >= 0:
+                out[starts[k] + cells[i, k]] += weights[i]
+    return out
+
+
+@jit()
+def _add_cell_products(
+    cells: Array, numbers: Array, starts: Array, weights: Array, out: Array
+) -> None:
+    """Fills the part above the diagonal, in the rows of the cells."""
+    for i in range(len(cells)):
+        weight = weights[i]
+        for k in range(cells.shape[1]):
+            if cells[i, k] < 0:
+                continue
+            place = starts[k] + cells[i, k]
+            for other in range(k + 1, cells.shape[1]):
+                if cells[i, other] >= 0:
+                    out[place, starts[other] + cells[i, other]] += weight
+            for j in range(numbers.shape[1]):
+                out[place, starts[-1] + j] += weight * numbers[i, j]

@@ -1,0 +1,126 @@
+"""A learner that wraps any other, and moves its ratio as little as possible to meet some aims."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dratio._core.errors import InputError
+from dratio._core.records import Array, record
+from dratio._data.dataset import Dataset
+from dratio._data.margin_terms import Matched
+from dratio._data.target import Target
+from dratio._methods.calibration import goals, refusal
+from dratio._methods.calibration.fit import Calibrated, log_base
+from dratio._methods.calibration.goals import Aims
+from dratio._methods.calibration.task import Task
+from dratio._methods.learner import Learned, Learner, Variable
+
+
+def _task(
+    aims: Aims, source: Dataset, target: Target | None, margins: Matched | None = None
+) -> Task:
+    design = source.design_weights()
+    wanted = goals.of_means(aims.match_means, source, target)
+    if margins is not None:
+        wanted = goals.together(wanted, goals.of_margins(margins, design / len(design)))
+    return Task(wanted, design, 0.0, aims)
+
+
+def _require_room(task: Task) -> None:
+    link = task.link()
+    if task.aims.weight_bounds and np.any(link.low > link.high):
+        raise InputError(
+            f"weight_bounds cannot be met: a row with {task.design[task.design > 0].min():.3g} of "
+            f"the mean design weight would need a ratio above max_weight={task.aims.cap:g}. "
+            "Lower the lower bound, or raise max_weight."
+        )
+
+
+def _margin_table(margins: Matched, design: Array, ratio: Array) -> dict[str, Variable]:
+    features = goals.of_margins(margins, design / len(design)).features
+    before, after = (features.sums(w / w.sum())[:-1] for w in (design, design * ratio))
+    return {
+        "margin": np.array(margins.names(), object),
+        "margin_target": ("margin", margins.in_own_units(margins.goals)),
+        "margin_before": ("margin", margins.in_own_units(before)),
+        "margin_after": ("margin", margins.in_own_units(after)),
+    }
+
+
+def _calibrated(task: Task, base: Learned | None, columns: int) -> Learned:
+    _require_room(task)
+    if base is not None:
+        task = replace(task, log_base=log_base(base.ratio))
+    solution = task.solve()
+    if not solution.solved:
+        raise refusal.refusal(task, solution)
+    solution, stiffness = task.stiffened(solution)
+    link, scores = task.link(), solution.scores[task.design > 0]
+    fit = Calibrated(
+        base=None if base is None else base.fit,
+        base_columns=columns,
+        terms=task.goals.terms,
+        coefficients=solution.x,
+        score_range=(float(scores.min()), float(scores.max())),
+        ratio_range=(float(np.min(link.low)), float(np.max(link.high))),
+        stiffness=stiffness,
+    )
+    if base is None:
+        return Learned(solution.ratio, fit, {"max_weight": task.aims.cap}, {}, task.aims.cap)
+    # The base may have chosen a cap of its own, which the aims override.
+    attributes = {**base.attributes, "max_weight": task.aims.cap}
+    predicts = None if base.fit is None else fit
+    return Learned(solution.ratio, predicts, attributes, base.diagnostics, task.aims.cap)
+
+
+@record
+class CalibratedLearner(Learner[Any]):
+    base: Learner[Any]
+    aims: Aims
+    base_meets_aims: bool = False
+    """The base is then left as it is, and only its refusals gain the tolerance that would work."""
+
+    reads_codes = True
+
+    def sample_size(self, source_rows: int | None) -> int:
+        return self.base.sample_size(source_rows)
+
+    def worker_bytes(self, source_rows: int, width: int) -> int:
+        return self.base.worker_bytes(source_rows, width)
+
+    def tune(self, source: Dataset, target: Target) -> Any:
+        return self.base.tune_encoded(source, target)
+
+    def _base_fit(self, source: Dataset, target: Target, settings: Any) -> Learned:
+        try:
+            return self.base.fit_encoded(source, target, settings)
+        except InputError as error:
+            if not str(error).startswith("match_means cannot be met"):
+                raise
+            task = _task(self.aims, source, target)
+            tolerance, _ = refusal.smallest_tolerance(task, task.solve())
+            if tolerance is None:
+                raise
+            raise InputError(f"{error} {refusal.tolerance_advice(tolerance)}") from error
+
+    def fit(self, source: Dataset, target: Target, settings: Any) -> Learned:
+        base = self._base_fit(source, target, settings)
+        if self.base_meets_aims:
+            return base
+        return _calibrated(_task(self.aims, source, target), base, source.layout.columns)
+
+    def meet(self, source: Dataset, target: Target | None, margins: Matched) -> Learned:
+        """Meet the margins too. With no target rows the base is flat, and this is raking."""
+        base = None
+        if target is not None:
+            base = self._base_fit(source, target, self.tune(source, target))
+        task = _task(self.aims, source, target, margins)
+        learned = _calibrated(task, base, source.layout.columns)
+        table = _margin_table(margins, task.design, learned.ratio)
+        return replace(learned, diagnostics={**learned.diagnostics, **table})
+
+
+def calibrating(base: Learner[Any], aims: Aims) -> Learner[Any]:
+    """The base, with a calibration after it if the aims ask for one."""
+    return base if aims.asks_nothing else CalibratedLearner(base, aims)

@@ -1,0 +1,98 @@
+"""Why a calibration has no solution, and the smallest change that gives it one."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from dratio._core.errors import InputError
+from dratio._data.names import listed
+from dratio._methods.calibration.solver import Solution
+from dratio._methods.calibration.task import Task
+
+_TOLERANCES = [float(f"{digits}e{power}") for power in range(-6, 3) for digits in range(10, 100)]
+_POWERS = 1.03 ** np.arange(1, 130)
+
+
+def _first_solved(
+    tasks: Callable[[float], Task], values: Sequence[float], failed: Solution
+) -> tuple[float | None, Solution]:
+    """The first value that works, if any does, and the failure nearest to it."""
+    if not tasks(values[-1]).solve().solved:
+        return None, failed
+    low, high = -1, len(values) - 1
+    while high - low > 1:
+        middle = (low + high) // 2
+        if (solution := tasks(values[middle]).solve()).solved:
+            high = middle
+        else:
+            low, failed = middle, solution
+    return values[high], failed
+
+
+def smallest_tolerance(task: Task, failed: Solution) -> tuple[float | None, Solution]:
+    """The smallest `balance_tol` of two digits that works, and the failure just below it."""
+    return _first_solved(lambda value: task.under(balance_tol=value), _TOLERANCES, failed)
+
+
+def tolerance_advice(tolerance: float) -> str:
+    return (
+        f"The smallest tolerance that works is balance_tol={tolerance:g} "
+        f"(--balance-tol {tolerance:g}), in standard deviations."
+    )
+
+
+def _culprits(task: Task, failed: Solution) -> str:
+    goals = task.goals
+    blame = np.abs(failed.x[:-1]) * goals.spreads
+    return listed([goals.names[i] for i in np.argsort(-blame) if blame[i] >= blame.max() / 5], 6)
+
+
+def _widened(bounds: tuple[float, float], power: float) -> tuple[float, float]:
+    low, high = min(bounds[0], 0.95) ** power, max(bounds[1], 1.05) ** power
+    return float(f"{low:.2g}"), float(f"{high:.3g}")
+
+
+def _bounds_refusal(task: Task, failed: Solution, bounds: tuple[float, float]) -> InputError:
+    start = f"weight_bounds=({bounds[0]:g}, {bounds[1]:g}) cannot be met"
+    if not len(task.goals.means):
+        return InputError(
+            f"{start} with a mean weight of 1, given the design weights and max_weight. "
+            "Widen the bounds, or raise max_weight."
+        )
+    power, _ = _first_solved(
+        lambda power: task.under(weight_bounds=_widened(bounds, power)), list(_POWERS), failed
+    )
+    tolerance, failed = smallest_tolerance(task, failed)
+    what = "margins" if task.goals.is_margin.any() else "matched means"
+    message = f"{start} along with the {what}, because of {_culprits(task, failed)}. "
+    if power is None:
+        message += "Widen the bounds, or merge rare levels."
+    else:
+        low, high = _widened(bounds, power)
+        message += f"Widen the bounds to ({low:g}, {high:g}), or merge rare levels."
+    return InputError(f"{message} {tolerance_advice(tolerance)}" if tolerance else message)
+
+
+def refusal(task: Task, failed: Solution) -> InputError:
+    task = replace(task, log_base=0.0)  # What can be met does not depend on the base.
+    aims = task.aims
+    if aims.weight_bounds and task.under(weight_bounds=None).solve().solved:
+        return _bounds_refusal(task, failed, aims.weight_bounds)
+    needs_higher_cap = task.under(cap=np.inf, weight_bounds=None).solve().solved
+    tolerance, failed = smallest_tolerance(task, failed)
+    culprits = _culprits(task, failed)
+    if task.goals.is_margin.all() or (tolerance is None and task.goals.is_margin.any()):
+        message = (
+            f"The margins cannot all be met, because of {culprits}: the source lacks the "
+            "combinations of levels that they need. Merge rare levels, or leave a margin out."
+        )
+    else:
+        within = f" within balance_tol={aims.balance_tol:g}" if aims.balance_tol else ""
+        message = (
+            f"match_means cannot be met{within} for {culprits}: no weights give the target's mean "
+            "there along with the others. Leave those columns out, or merge rare levels."
+        )
+    if needs_higher_cap:
+        message += f" It would be enough to raise max_weight, which is {aims.cap:g}."
+    return InputError(f"{message} {tolerance_advice(tolerance)}" if tolerance else message)
