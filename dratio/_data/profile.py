@@ -138,6 +138,11 @@ def _parsed(labels: pa.Array, kind: str) -> dict[str, Array]:
             return {}
         values = text.parse(labels, spellings[0])
         return {} if np.isnan(values).all() else dict.fromkeys(spellings, values)
+    if len(labels) <= _HEAD:
+        whole = {spelling: text.parse(labels, spelling) for spelling in spellings}
+        return {
+            spelling: values for spelling, values in whole.items() if not np.isnan(values).all()
+        }
     misfits = {spelling: np.isnan(text.parse(head, spelling)).sum() for spelling in spellings}
     parsed: dict[str, Array] = {}
     for spelling in sorted(spellings, key=misfits.__getitem__):
@@ -170,10 +175,8 @@ def _text(cells: Text, counts: Array, missing: tuple[str, ...], chunk: int) -> t
                 total=float(values[kept] @ counts[kept]),
                 misfit=misfit,
             )
-        if len(found) == 2:
-            one, other = found.values()
-            differing = np.flatnonzero((one < other) | (one > other))
-            ambiguous += labels.take(differing[:1000]).to_pylist()
+        if found:
+            ambiguous += text.ambiguous(labels, kind)[:1000].to_pylist()
         parsed |= found
         if any(reading.misfit is None for reading in readings.values()):
             break

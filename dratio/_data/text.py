@@ -32,6 +32,8 @@ _INVISIBLE = " \u200b\ufeff"
 _EPOCH = pd.Timestamp(0, unit="s", tz="UTC")
 _MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 _NUMERIC_DATE = r"^(\d{1,2})[./-](\d{1,2})[./-](\d{4}|\d{2})((?:[ T,].*)?)$"
+_THOUSANDS_OR_DECIMALS = r"^[^\d.,]*[1-9]\d{0,2}[.,]\d{3}([^\d.,].*)?$"
+_DAY_OR_MONTH = r"^0?(?P<a>[1-9]|1[0-2])[./-]0?(?P<b>[1-9]|1[0-2])[./-]\d\d"
 
 
 def label(value: object) -> str:
@@ -126,3 +128,11 @@ def rivals_differ(text: pa.Array, kind: str) -> bool:
     """Whether any value has the marks that the two spellings of this kind read differently."""
     pattern = "[.,]" if kind == "number" else _NUMERIC_DATE
     return bool(pc.any(pc.match_substring_regex(text, pattern)).as_py())
+
+
+def ambiguous(text: pa.Array, kind: str) -> pa.Array:
+    """The values that the two spellings of this kind both read, and differently."""
+    if kind == "number":
+        return text.filter(pc.match_substring_regex(text, _THOUSANDS_OR_DECIMALS))
+    parts = pc.extract_regex(text, _DAY_OR_MONTH)
+    return text.filter(pc.not_equal(pc.struct_field(parts, "a"), pc.struct_field(parts, "b")))

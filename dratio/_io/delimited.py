@@ -69,7 +69,16 @@ def _scan(
                 encoding = encoding_of(rows)
             start += end
             line += lines
-    return spans, encoding
+    return _without_stub(spans), encoding
+
+
+def _without_stub(spans: list[_Span]) -> list[_Span]:
+    """A last few rows join those before them, against which a row of totals is checked."""
+    if len(spans) < 2 or spans[-1].stop - spans[-1].start > CHUNK_BYTES // 2:
+        return spans
+    *others, a, b = spans
+    repeats = a.repeats_header or b.repeats_header
+    return [*others, _Span(a.start, b.stop, a.line, a.lines + b.lines, repeats)]
 
 
 def _contains(data: bytes, pattern: str) -> bool:

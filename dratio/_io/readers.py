@@ -131,7 +131,7 @@ def _order(files: Sequence[Location], pair: Sequence[Opened]) -> list[int] | Non
 
 
 def _grouped(files: Sequence[Location], opened: Sequence[Opened]) -> list[list[_Part]]:
-    """Many small files of one schema share a chunk, so that tasks are few and text is parsed once."""
+    """Many small files of one schema share a chunk: tasks are few, and text is parsed once."""
     groups: list[list[_Part]] = []
     schema, size, are_many = None, 0, len(files) > _FEW_FILES
     for file, found in zip(files, opened, strict=True):

@@ -90,15 +90,19 @@ def _exact_type(kind: pa.DataType) -> pd.ArrowDtype | None:
     return pd.ArrowDtype(kind) if exact else None
 
 
+def _as_text(cell: object) -> str | None:
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace")
+    return None if cell is None else json.dumps(cell, default=str, ensure_ascii=False)
+
+
 def as_frame(table: pa.Table) -> pd.DataFrame:
-    """Lists, maps and records become JSON text."""
+    """Bytes become text, and so do lists, maps and records, as JSON."""
+    binary = pa.types.is_binary, pa.types.is_large_binary, pa.types.is_fixed_size_binary
     for i, field in enumerate(table.schema):
-        if pa.types.is_nested(field.type):
-            cells = [
-                None if cell is None else json.dumps(cell, default=str, ensure_ascii=False)
-                for cell in table[i].to_pylist()
-            ]
-            table = table.set_column(i, field.name, pa.array(cells, pa.string()))
+        if any(test(field.type) for test in (pa.types.is_nested, *binary)):
+            cells = pa.array(map(_as_text, table[i].to_pylist()), pa.string())
+            table = table.set_column(i, field.name, cells)
     return table.to_pandas(ignore_metadata=True, types_mapper=_exact_type, use_threads=False)
 
 

@@ -1,0 +1,141 @@
+"""How often a table is parsed, and which of its columns."""
+
+import os
+import subprocess
+import sys
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pyarrow.csv
+import pyarrow.parquet as pq
+import pytest
+
+import dratio
+from dratio import InputError
+from dratio._data import profiled, text
+from dratio._io import delimited, parquet
+from tests.data.decoded import QUICK, as_frame, learned
+from tests.data.people import people
+
+SOURCE, TARGET = people(120, 0, 0.3), people(5000, 1, 0.4)
+
+
+@pytest.fixture
+def large(monkeypatch):
+    """No table counts as small."""
+    monkeypatch.setattr(profiled, "KEPT_CELLS", 0)
+    monkeypatch.setattr(profiled, "KEPT_SOURCE_CELLS", 0)
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    """The shape of every table that Arrow parses."""
+    shapes = []
+
+    def counting(function):
+        def counted(*arguments, **options):
+            table = function(*arguments, **options)
+            shapes.append(table.shape)
+            return table
+
+        return counted
+
+    monkeypatch.setattr(pyarrow.csv, "read_csv", counting(pyarrow.csv.read_csv))
+    monkeypatch.setattr(pq.ParquetFile, "read_row_groups", counting(pq.ParquetFile.read_row_groups))
+    return shapes
+
+
+def write(ending, source=SOURCE, target=TARGET):
+    for name, frame in (("s", source), ("t", target)):
+        getattr(frame.assign(unused="x"), f"to_{ending}")(f"{name}.{ending}", index=False)
+    return f"s.{ending}", f"t.{ending}"
+
+
+@pytest.mark.parametrize("ending", ["csv", "parquet"])
+def test_a_default_job_parses_large_tables_twice_and_once_for_the_output(cli, reads, large, ending):
+    files = write(ending, target=TARGET.assign(w=np.linspace(1, 2, 5000)))
+    flags = "--exclude unused --target-weight w -o w.parquet"
+    assert cli("weights", *files, *flags.split())[0] == 0
+    assert sorted(reads) == [(120, 5), (120, 5), (120, 6), (5000, 6), (5000, 6)]
+
+
+@pytest.mark.parametrize("ending", ["csv", "parquet"])
+def test_small_tables_are_parsed_once(cli, reads, ending):
+    flags = "--columns age region -o w.csv"
+    assert cli("weights", *write(ending), *QUICK, *flags.split())[0] == 0
+    assert reads == [(120, 2), (5000, 2), (120, 6)]
+
+
+def test_a_dask_target_is_read_twice_and_only_its_columns_in_use(large):
+    calls = []
+
+    def load(part, columns=None):
+        calls.append(columns)
+        return TARGET.assign(unused=1)[part * 2500 : (part + 1) * 2500][columns]
+
+    target = dd.from_map(load, [0, 1], meta=TARGET.assign(unused=1)[:0])
+    dratio.KMM().fit(SOURCE, X_target=target)
+    assert calls == [list(TARGET)] * 4
+
+
+def test_text_is_parsed_once_and_only_its_distinct_values(monkeypatch):
+    sizes, parse = [], text.parse
+    monkeypatch.setattr(
+        text, "parse", lambda cells, how: sizes.append(len(cells)) or parse(cells, how)
+    )
+    (dataset,) = learned(pd.DataFrame({"x": ["$1", "$2", "$3"] * 1000}))
+    assert dataset.collect().rows.sum() == 6000 and sizes == [3]
+
+
+@pytest.mark.parametrize("ending", ["csv", "parquet"])
+def test_the_sample_of_the_first_read_is_the_one_that_a_scan_draws(
+    cli, ending, request, monkeypatch
+):
+    monkeypatch.setattr(delimited, "CHUNK_BYTES", 20_000)
+    monkeypatch.setattr(parquet, "CHUNK_CELLS", 16 * 700)
+    wanted = learned(TARGET)[0].sample()
+    request.getfixturevalue("large")
+    (dataset,) = learned(dratio.read(write(ending)[1], exclude=["unused"]))
+    assert len(dataset.known.blocks) > 5 and not dataset.in_memory
+    np.testing.assert_array_equal(dataset.known.drawn.block.numbers, wanted.numbers)
+    np.testing.assert_allclose(dataset.sample().rows, wanted.rows)
+
+
+def test_a_sample_of_unknown_partitions_has_true_row_numbers(large):
+    (dataset,) = learned(dd.from_pandas(TARGET, npartitions=7))
+    sample = dataset.known.drawn.block
+    assert sample.size == len(set(sample.numbers)) == 4096
+    np.testing.assert_array_equal(sample.rows, dataset.collect().rows[sample.numbers])
+
+
+def test_small_files_share_a_chunk_and_rows_are_still_found(tmp_path):
+    for i in range(40):
+        TARGET[10 * i : 10 * i + 10].to_parquet(tmp_path / f"{i}.parquet", index=False)
+    (dataset,) = learned(tmp_path)
+    assert len(dataset.known.blocks) == 1
+    pd.testing.assert_frame_equal(as_frame(dataset), as_frame(learned(TARGET[:400])[0]))
+    TARGET[:3].assign(income=[1, np.inf, 2]).to_parquet(tmp_path / "17.parquet", index=False)
+    with pytest.raises(InputError, match=r"data row 2 of .*17\.parquet"):
+        learned(tmp_path)
+
+
+def test_a_large_table_resumes_from_a_checkpoint(cli, large, reads):
+    job = "weights", *write("csv"), *QUICK, "--checkpoint", "saved", "--exclude", "unused", "-o"
+    assert cli(*job, "first.csv")[0] == 0
+    reads.clear()
+    code, _, err = cli(*job, "second.csv")
+    assert code == 0 and "warning" not in err and reads == [(120, 6)]
+    pd.testing.assert_frame_equal(pd.read_csv("first.csv"), pd.read_csv("second.csv"))
+
+
+def test_reading_a_csv_imports_nothing_heavy(tmp_path):
+    SOURCE.to_csv(tmp_path / "t.csv", index=False)
+    script = (
+        "import sys; from dratio._io.read import read; from dratio._data.encoder import learn;"
+        "import dratio._cli.context; learn([read(sys.argv[1])]); print(*sys.modules)"
+    )
+    command = [sys.executable, "-c", script, os.fspath(tmp_path / "t.csv")]
+    loaded = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+    heavy = {"xarray", "zarr", "dask.array", "dask.dataframe", "matplotlib", "distributed"}
+    assert "pyarrow" in loaded and not heavy.intersection(loaded)

@@ -1,0 +1,146 @@
+"""Folders as Dask, Spark and Delta write them, and files that change."""
+
+import datetime
+import os
+from pathlib import Path
+
+import dask.dataframe as dd
+import deltalake
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import dratio
+from dratio import DratioWarning, InputError
+from dratio._cli.context import Context
+from dratio._data import profiled
+from tests.data.decoded import QUICK, learned, seen
+
+FRAME = pd.DataFrame({"x": range(12), "k": list("ab") * 6})
+
+
+def test_no_writers_bookkeeping_is_a_feature(tmp_path):
+    dd.from_pandas(FRAME, npartitions=2).to_parquet(tmp_path / "dask")
+    sample = dratio.read(tmp_path / "dask")
+    assert list(seen(sample)) == ["x", "k"] and "__null_dask_index__" in sample.notes[0]
+    assert list(seen(pq.read_table(tmp_path / "dask"))) == ["x", "k"]
+    FRAME.rename_axis("person").assign(_hoodie_commit_time=7)[::-1].iloc[[0, 2, 1]].to_parquet(
+        tmp_path / "t.parquet"
+    )
+    (dataset,) = learned(tmp_path / "t.parquet")
+    assert dataset.encoding.names == ("x", "k") and "'person'" in dataset.encoding.notes[0]
+    assert list(seen(dratio.read(tmp_path / "t.parquet", columns=["person"]))) == ["person"]
+    pd.concat([FRAME, FRAME]).to_csv(tmp_path / "t.csv")
+    with pytest.warns(DratioWarning, match="Left out 'Unnamed: 0'"):
+        assert list(seen(tmp_path / "t.csv")) == ["x", "k"]
+
+
+@pytest.mark.parametrize(
+    "spec",
+    ["lake", "lake/", "lake/**", "lake/*", "lake/**/*.parquet", "lake/t.parquet/*", "l*/**/*"],
+)
+def test_each_data_file_is_read_once(cli, spec):
+    Path("lake").mkdir()
+    FRAME.to_parquet("lake/t.parquet", partition_cols=["k"])
+    Path("lake/t.parquet/_temporary").mkdir()
+    FRAME.to_parquet("lake/t.parquet/_temporary/part-0.parquet")
+    Path("lake/t.parquet/_SUCCESS").touch()
+    Path("lake/t.parquet/.part-0.parquet.crc").write_text("crc")
+    assert seen(spec).sort_values("x").values.tolist() == FRAME.values.tolist()
+
+
+def test_links_are_followed_once(cli):
+    Path("lake").mkdir()
+    Path("elsewhere").mkdir()
+    FRAME[:6].to_parquet("lake/a.parquet")
+    FRAME[6:].to_parquet("elsewhere/b.parquet")
+    Path("lake/latest.parquet").symlink_to("a.parquet")
+    Path("lake/more").symlink_to("../elsewhere")
+    Path("lake/loop").symlink_to(".")
+    assert list(seen("lake")["x"]) == list(range(12))
+
+
+@pytest.mark.parametrize("spec", ["d", "d/**", "d/*/*.parquet", "."])
+def test_a_delta_table_is_its_current_version(cli, spec):
+    frame = FRAME.assign(k=["a b", "c%d"] * 6)
+    deltalake.write_deltalake("d", frame.assign(x=-1), partition_by=["k"])
+    deltalake.write_deltalake("d", frame, partition_by=["k"], mode="overwrite")
+    sample = dratio.read(spec)
+    assert seen(sample).sort_values("x").values.tolist() == frame.values.tolist()
+    assert "version 1 of the Delta table" in sample.notes[0]
+
+
+def test_part_of_a_delta_table_and_a_column_that_was_added(cli):
+    deltalake.write_deltalake("d", FRAME, partition_by=["k"])
+    deltalake.DeltaTable("d").delete("x < 4")
+    assert sorted(seen("d/k=a")["x"]) == [4, 6, 8, 10]
+    more = FRAME.assign(y=1.0)
+    deltalake.write_deltalake("d", more, partition_by=["k"], mode="append", schema_mode="merge")
+    assert seen("d")["y"].isna().value_counts().to_dict() == {False: 12, True: 8}
+
+
+@pytest.mark.parametrize(
+    "name, mark", [("Iceberg", "metadata/00001-a.metadata.json"), ("Hudi", ".hoodie/1.commit")]
+)
+@pytest.mark.parametrize("spec", ["t", "t/data", "t/**/*.parquet"])
+def test_another_table_format_is_refused_by_name(cli, name, mark, spec):
+    for path in (Path("t/data/0.parquet"), Path("t", mark)):
+        path.parent.mkdir(parents=True)
+        FRAME.to_parquet(path)
+    with pytest.raises(InputError, match=f"in the {name} format"):
+        dratio.read(spec)
+
+
+def test_columns_that_pass_through_come_out_as_they_went_in(cli):
+    table = pa.table(
+        {
+            "x": range(12),
+            "until": pa.array([datetime.datetime(9999, 12, 31), None] * 6, pa.timestamp("us")),
+            "exact": pa.array(range(10**18, 10**18 + 12), pa.timestamp("ns")),
+            "tags": pa.array([[("a", 1)], []] * 6, pa.map_(pa.string(), pa.int8())),
+            "price": pa.array(["1.10", None] * 6).cast(pa.decimal128(5, 2)),
+            "blob": [b"\xff", b""] * 6,
+            "list": [[1, 2], [3]] * 6,
+        }
+    )
+    pq.write_table(table, "s.parquet", use_deprecated_int96_timestamps=True)
+    job = "weights", "s.parquet", "s.parquet", *QUICK, "--columns", "x", "-o"
+    assert cli(*job, "w.parquet")[0] == cli(*job, "w.csv")[0] == 0
+    assert pq.read_table("w.parquet").drop_columns("weight").equals(table)
+    first = pd.read_csv("w.csv").iloc[0]
+    assert first["until"].startswith("9999-12-31") and first["tags"] == '[["a", 1]]'
+
+
+CHANGES = {"reordered": FRAME[::-1], "shorter": FRAME[:5], "longer": pd.concat([FRAME] * 2)}
+
+
+@pytest.mark.parametrize("changed", CHANGES.values(), ids=CHANGES)
+@pytest.mark.parametrize("name", ["s.csv", "t.parquet"])
+def test_an_input_that_is_rewritten_stops_the_run(cli, monkeypatch, changed, name):
+    def save(frame, path):
+        (frame.to_csv if path == "s.csv" else frame.to_parquet)(path, index=False)
+
+    def rewrite_first(*arguments):
+        before = os.stat(name)
+        save(changed, name)
+        os.utime(name, ns=(before.st_atime_ns, before.st_mtime_ns))
+        write_rows(*arguments)
+
+    save(FRAME, "s.csv")
+    save(FRAME, "t.parquet")
+    write_rows = Context.write_rows
+    monkeypatch.setattr(Context, "write_rows", rewrite_first)
+    code, _, err = cli("weights", "s.csv", "t.parquet", *QUICK, "-o", "w.csv")
+    assert code == 2 and f"{name} changed" in err
+    assert sorted(os.listdir()) == ["s.csv", "t.parquet"]
+
+
+@pytest.mark.parametrize("changed", CHANGES.values(), ids=CHANGES)
+def test_a_file_that_changes_between_two_reads_is_named(tmp_path, monkeypatch, changed):
+    monkeypatch.setattr(profiled, "KEPT_SOURCE_CELLS", 0)
+    FRAME.to_csv(tmp_path / "t.csv", index=False)
+    (dataset,) = learned(tmp_path / "t.csv")
+    changed.to_csv(tmp_path / "t.csv", index=False)
+    with pytest.raises(InputError, match=r"t\.csv changed"):
+        dataset.collect()

@@ -1,0 +1,91 @@
+import netCDF4
+import numpy as np
+import pytest
+import xarray as xr
+
+import dratio
+from dratio import InputError
+from tests.data.decoded import days, seen
+
+FORMATS = ["NETCDF4", "NETCDF3_CLASSIC", "NETCDF3_64BIT_DATA"]
+
+
+def station(path, form, calendar="noleap", rows=4):
+    with netCDF4.Dataset(path, "w", format=form) as file:
+        file.createDimension("time", rows)
+        file.createDimension("nv", 2)
+
+        def add(name, kind, values, dims=("time",), **attributes):
+            variable = file.createVariable(name, kind, dims)
+            variable[: len(values)] = values
+            variable.setncatts(attributes)
+
+        since = {"units": "days since 2000-02-27", "calendar": calendar}
+        add("time", "f8", np.arange(rows), bounds="edges", **since)
+        add("edges", "f8", np.zeros((rows, 2)), ("time", "nv"))
+        add("unwritten", "f4", [1, 2, 3], grid_mapping="crs")
+        add("packed", "i2", [10, 20, 900], scale_factor=0.5, valid_max=np.int16(100))
+        add("sky", "i2", [0, 1, 1], flag_values=np.int16([0, 1]), flag_meanings="clear cloudy")
+        add("serviced", "f8", [0, 1, 2], **since)
+        file.createVariable("crs", "i4")
+    return path
+
+
+@pytest.mark.parametrize("form", FORMATS)
+def test_the_cf_conventions_hold(tmp_path, form):
+    sample = dratio.read(station(tmp_path / "t.nc", form))
+    frame = seen(sample)
+    assert list(frame) == ["unwritten", "packed", "sky", "serviced"]
+    assert "'edges', 'crs'" in sample.notes[0]
+    np.testing.assert_equal(frame["unwritten"].values, [1, 2, 3, np.nan])
+    np.testing.assert_equal(frame["packed"].values, [5, 10, np.nan, np.nan])
+    assert list(frame["sky"][:3]) == ["clear", "cloudy", "cloudy"] and frame.iloc[3].isna().all()
+    assert days(frame["serviced"][:3]) == ["2000-02-27", "2000-02-28", "2000-03-01"]
+    assert str(sample.index()[2].date()) == "2000-03-01"
+
+
+@pytest.mark.parametrize("calendar", ["standard", "360_day"])
+def test_other_calendars(tmp_path, calendar):
+    frame = seen(station(tmp_path / "t.nc", "NETCDF4", calendar))
+    assert days(frame["serviced"][:3]) == ["2000-02-27", "2000-02-28", "2000-02-29"]
+
+
+@pytest.mark.parametrize("form", FORMATS)
+@pytest.mark.parametrize("rows", [4, 2000])
+def test_a_file_that_is_cut_short_is_refused(tmp_path, form, rows):
+    path = station(tmp_path / "t.nc", form, rows=rows)
+    path.write_bytes(path.read_bytes()[:-40])
+    with pytest.raises(InputError, match="cut short"):
+        seen(path)
+
+
+@pytest.mark.parametrize(
+    "dims, shape",
+    [
+        (("var", "obs"), (5, 3)),
+        (("sample", "time"), (3, 5)),
+        (("time", "sample"), (5, 3)),
+        (("feature", "time"), (5, 3)),
+        (("time", "station"), (3, 5)),
+        (("dim_0", "dim_1"), (3, 5)),
+    ],
+)
+def test_the_rows_are_found_by_name(tmp_path, dims, shape):
+    xr.Dataset({"v": (dims, np.ones((3, 5)))}).to_netcdf(tmp_path / "t.nc", engine="scipy")
+    assert seen(tmp_path / "t.nc").shape == shape
+
+
+@pytest.mark.parametrize("dims", [("a", "b"), ("station", "time")])
+def test_an_unclear_orientation_is_asked_for(tmp_path, dims):
+    matrix = np.arange(15.0).reshape(3, 5)
+    xr.Dataset({"v": (dims, matrix)}).to_netcdf(tmp_path / "t.nc", engine="scipy")
+    with pytest.raises(InputError, match=f"--rows {dims[0]} or --rows {dims[1]}"):
+        dratio.read(tmp_path / "t.nc")
+    np.testing.assert_array_equal(seen(dratio.read(tmp_path / "t.nc", rows=dims[1])), matrix.T)
+
+
+def test_a_fill_value_in_a_matrix_is_no_number(tmp_path):
+    matrix = np.float32([[1, 2], [3, 9.969209968386869e36], [5, 6]])
+    xr.Dataset({"v": (("obs", "var"), matrix)}).to_netcdf(tmp_path / "t.nc", engine="h5netcdf")
+    with pytest.raises(InputError, match="row 1 of that chunk, has NaN in column 1"):
+        seen(tmp_path / "t.nc")

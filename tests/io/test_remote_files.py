@@ -1,0 +1,182 @@
+"""Files on servers that the tests start on loopback."""
+
+import http.server
+import os
+import re
+import threading
+from functools import partial
+from pathlib import Path
+
+import fsspec
+import numpy as np
+import pandas as pd
+import pytest
+import zarr
+
+import dratio
+from dratio import KMM, InputError
+from dratio._data import profiled
+from dratio._io import failures
+from tests.data.decoded import QUICK, seen
+
+FRAME = pd.DataFrame({"x": np.arange(40.0), "k": list("ab") * 20})
+
+
+class Handler(http.server.SimpleHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def list_directory(self, path):
+        return super().list_directory(path) if self.server.lists else self.send_error(404)
+
+    def send_header(self, name, value):
+        if name != "Last-Modified" or self.server.tells_time:
+            super().send_header(name, value)
+
+    def send_head(self):
+        self.server.requests += 1
+        if status := self.server.status(self.server.requests):
+            return self.send_error(status)
+        span = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+        if not (span and self.server.has_ranges):
+            return super().send_head()
+        data = Path(self.translate_path(self.path)).read_bytes()[int(span[1]) : int(span[2]) + 1]
+        self.send_response(206)
+        self.send_header("Content-Length", str(len(data)))
+        self.end_headers()
+        self.wfile.write(data)
+        return None
+
+
+@pytest.fixture
+def server(cli, monkeypatch):
+    """It serves the current folder."""
+    monkeypatch.setattr(failures, "PAUSES", (0, 0, 0))
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    handler = partial(Handler, directory=os.getcwd())
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as running:
+        running.url = f"http://127.0.0.1:{running.server_port}"
+        running.requests, running.status = 0, lambda _: None
+        running.has_ranges = running.lists = running.tells_time = True
+        threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
+        yield running
+        running.shutdown()
+
+
+def save(name):
+    (FRAME.to_parquet if name.endswith("parquet") else FRAME.to_csv)(name, index=False)
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.csv.gz", "t.parquet"])
+@pytest.mark.parametrize("has_ranges", [True, False])
+def test_a_signed_url_is_read_whichever_request_fails_once(server, name, has_ranges):
+    save(name)
+    server.has_ranges = has_ranges
+    url = f"{server.url}/{name}?sig=a*b.npy"
+    assert seen(url).values.tolist() == FRAME.values.tolist()
+    for failing in range(1, server.requests + 1):
+        server.requests = 0
+        server.status = lambda number, failing=failing: 503 if number == failing else None
+        assert seen(url).values.tolist() == FRAME.values.tolist()
+
+
+@pytest.mark.parametrize(
+    "status, message", [(503, "cannot be fetched.*503"), (403, "no permission.*403")]
+)
+@pytest.mark.parametrize("first", [1, 3, 5])
+def test_a_failing_server_is_not_called_damage(server, status, message, first):
+    save("t.parquet")
+    server.status = lambda number: status if number >= first else None
+    with pytest.raises(InputError, match=message) as caught:
+        seen(f"{server.url}/t.parquet?sig=secret")
+    assert "damaged" not in str(caught.value) and "secret" not in str(caught.value)
+
+
+def test_a_closed_connection_and_a_missing_file_are_told_apart(server):
+    with pytest.raises(InputError, match="No file matches"):
+        dratio.read(f"{server.url}/t.csv")
+    server.RequestHandlerClass = lambda connection, *_: connection.close()
+    with pytest.raises(InputError, match="cannot be fetched"):
+        dratio.read(f"{server.url}/t.csv")
+
+
+def test_a_listed_folder(server):
+    Path("parts").mkdir()
+    save("parts/1.csv")
+    save("parts/2.csv")
+    assert len(seen(f"{server.url}/parts/")) == len(seen(f"{server.url}/parts/*.csv")) == 80
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize("version", [2, 3])
+def test_zarr_on_a_server_without_listings(server, version):
+    server.lists = server.has_ranges = False
+    matrix, table = np.arange(20.0).reshape(10, 2), FRAME[["x"]].to_xarray()
+    zarr.create_array("a.zarr", data=matrix, zarr_format=version)
+    zarr.open_group("g.zarr", zarr_format=version).create_array("X", data=matrix)
+    table.to_zarr("t.zarr", consolidated=True, zarr_format=version)
+    table.to_zarr("u.zarr", consolidated=False, zarr_format=version)
+    np.testing.assert_array_equal(seen(f"{server.url}/a.zarr"), matrix)
+    np.testing.assert_array_equal(seen(f"{server.url}/g.zarr/"), matrix)
+    np.testing.assert_array_equal(seen(f"{server.url}/t.zarr"), FRAME[["x"]])
+    with pytest.raises(InputError, match="consolidated metadata"):
+        seen(f"{server.url}/u.zarr")
+
+
+@pytest.mark.parametrize("tells_time", [True, False])
+def test_a_checkpoint_is_refused_once_its_http_file_has_changed(server, cli, tells_time):
+    server.tells_time = tells_time
+    save("s.csv")
+    save("t.csv")
+    os.utime("t.csv", (1e9, 1e9))
+    flags = *QUICK, "--checkpoint", "saved", "-o", "w.csv"
+    assert cli("weights", "s.csv", f"{server.url}/t.csv?sig=1", *flags)[0] == 0
+    assert "Reused" in cli("weights", "s.csv", f"{server.url}/t.csv?sig=2", *flags)[2]
+    FRAME[::-1].to_csv("t.csv", index=False)
+    code, _, err = cli("weights", "s.csv", f"{server.url}/t.csv?sig=1", *flags)
+    assert code == 2 and "another job" in err
+
+
+@pytest.fixture
+def s3(monkeypatch, tmp_path):
+    """Every setting is in the environment before any client exists, so workers have it too."""
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    settings = {
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_ACCESS_KEY_ID": "dummy",
+        "AWS_SECRET_ACCESS_KEY": "dummy",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_CONFIG_FILE": str(tmp_path / "absent"),
+        "AWS_SHARED_CREDENTIALS_FILE": str(tmp_path / "absent"),
+        "NO_PROXY": "127.0.0.1",
+    }
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+    from moto.server import ThreadedMotoServer
+
+    running = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    running.start()
+    address = f"http://127.0.0.1:{running.get_host_and_port()[1]}"
+    monkeypatch.setenv("AWS_ENDPOINT_URL", address)
+    monkeypatch.setitem(fsspec.config.conf, "s3", {"endpoint_url": address})
+    files = fsspec.filesystem("s3")
+    yield files
+    files.clear_instance_cache()
+    running.stop()
+
+
+def test_a_cluster_reads_from_s3(s3, make_cluster, monkeypatch):
+    s3.mkdir("bucket")
+    s3.pipe("bucket/t/1.parquet", FRAME[:10].to_parquet())
+    s3.pipe("bucket/t/2.csv", FRAME[10:30].to_csv(index=False).encode())
+    s3.pipe("bucket/t/_SUCCESS", b"")
+    model = KMM(bandwidth="median", alpha=0.01, scale="std")
+    wanted = model.fit(FRAME[:32], X_target=FRAME[:30]).weights_
+    monkeypatch.setattr(profiled, "KEPT_CELLS", 0)
+    target = dratio.read("s3://bucket/t")
+    make_cluster(1)
+    np.testing.assert_allclose(model.fit(FRAME[:32], X_target=target).weights_, wanted, atol=1e-6)
+    s3.pipe("bucket/t/1.parquet", FRAME[:10][::-1].to_parquet())
+    with pytest.raises(InputError, match=r"1\.parquet changed"):
+        model.fit(FRAME[:32], X_target=target)
