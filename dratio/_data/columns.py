@@ -29,6 +29,8 @@ class Column:
     """A missing value gets a feature of its own."""
     spelling: str | None = None
     """How to read text that both spellings of its kind fit, if the fit showed that."""
+    is_firm: bool = False
+    """The user stated the spelling, or the fit relied on it, so no separator casts doubt on it."""
     missing: tuple[str, ...] = ()
     """The user's codes for a missing value."""
     vector: str | None = None

@@ -168,7 +168,8 @@ def _require_one_weight_a_row(request: Request, block: Block, count: int) -> Non
 
 def _on_block(request: Request, block: Block) -> Found:
     origin = request.origins[block.index] if request.origins else Origin(("",), (block.size,))
-    weights, spellings = block.weights, ()
+    weights = block.weights
+    spellings: tuple[tuple[str, str], ...] = ()
     if weights is None and request.weight_spellings is not None:
         weights, spellings = _weight_column(request, block, origin.files[0])
     if weights is not None:

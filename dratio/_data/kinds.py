@@ -54,9 +54,16 @@ def _number_or_date(
     spellings = spelling.for_fit(tables, column, kind)
     readings = [t.reading(column, kind, s) for t, s in zip(tables, spellings, strict=True)]
     fill, gaps = _sums(tables, readings)
-    kept = spelling.to_keep(tables, column, kind, spellings)
-    missing = tables[0].plan.columns[column].missing
-    return [Column(name, kind, (), float(fill), gaps, kept, missing)], spellings
+    decided = Column(
+        name,
+        kind,
+        fill=float(fill),
+        gaps=gaps,
+        spelling=spelling.to_keep(tables, column, kind, spellings),
+        is_firm=spelling.is_firm(tables, column, kind),
+        missing=tables[0].plan.columns[column].missing,
+    )
+    return [decided], spellings
 
 
 def _vector(name: str, tables: Sequence[Profiled], column: int) -> list[Column]:

@@ -109,8 +109,8 @@ def _typed(cells: Typed, missing: tuple[str, ...]) -> Profile:
         total = values.sum(axis=0, dtype=float)
         if not np.isfinite(total).all():
             given = values == values
-            count = np.count_nonzero(given, axis=0) if values.ndim == 2 else np.count_nonzero(given)
-            present = int(given.any(axis=1).sum() if values.ndim == 2 else count)
+            present = int(np.count_nonzero(given.any(axis=1) if values.ndim == 2 else given))
+            count = given.sum(axis=0) if values.ndim == 2 else present
             total = np.where(given, values, 0).sum(axis=0, dtype=float)
     # An infinite value is refused later, by a check that can say where it is.
     reading = Reading(present, count, np.nan_to_num(total).clip(-(_LARGEST**2), _LARGEST**2))
@@ -159,7 +159,8 @@ def _text(cells: Text, counts: Array, missing: tuple[str, ...], chunk: int) -> t
     given = np.asarray(labels.is_valid())
     if not given.any():
         return Profile(len(cells.codes), 0, {}), cells
-    readings, parsed, ambiguous = {}, {}, []
+    readings, ambiguous = {}, []
+    parsed: dict[str, Array] = {}
     for kind in text.RIVALS:
         found = _parsed(labels, kind)
         for spelling, values in found.items():

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from dratio._core.errors import InputError
+from dratio._data.columns import Column
 from dratio._data.profile import Profile
 from dratio._data.profiled import Profiled
 from dratio._data.text import RIVALS
@@ -79,7 +80,7 @@ def _plain(profile: Profile, kind: str) -> str | None:
 def for_fit(tables: Sequence[Profiled], column: int, kind: str) -> list[dict[str, str]]:
     """The column's spelling in each file of each table."""
     seen: list[_Evidence] = []
-    spellings = []
+    spellings: list[dict[str, str]] = []
     for number, table in enumerate(tables):
         spellings.append({})
         for file, profile in table.by_file(column).items():
@@ -113,38 +114,44 @@ def to_keep(
     return None
 
 
-def for_new_rows(
-    table: Profiled, column: int, kind: str, kept: Sequence[str | None]
-) -> dict[str, str]:
-    """A value is read in one way, or refused, whichever rows come with it.
+def is_firm(tables: Sequence[Profiled], column: int, kind: str) -> bool:
+    """The user stated the spelling, or the fit relied on it."""
+    return any(_stated(table, kind) or table.whole(column).ambiguous for table in tables)
 
-    `kept` has the model's spelling of each column.
+
+def _for_new_file(
+    profile: Profile, column: Column, dialect: str, stated: set[str], foreign: set[str]
+) -> set[str]:
+    """The spellings that the evidence points to. Unless that is one, the file is refused.
+
+    `foreign` has those that any column of the table shows, against the model's.
     """
+    fits = profile.fits(column.kind) or [RIVALS[column.kind][0]]
+    if not profile.ambiguous or stated.intersection(fits):
+        return stated.intersection(fits) or {fits[0]}
+    if stated:
+        return set(fits) if fits == [column.spelling] else set()
+    shown = set(fits) if len(fits) == 1 else foreign
+    has_commas = all("," in value for value in profile.ambiguous)
+    if column.spelling == "dot" and not column.is_firm and dialect == ";" and has_commas:
+        return shown - {"dot"}  # Semicolons usually come with decimal commas.
+    alone = [column.spelling or _usual(value, column.kind, dialect) for value in profile.ambiguous]
+    return shown.union(filter(None, alone))
+
+
+def for_new_rows(table: Profiled, place: int, columns: Sequence[Column]) -> dict[str, str]:
+    """A value is read in one way, or refused, whichever rows come with it."""
+    kind = columns[place].kind
     foreign: dict[str, set[str]] = {}
     for file, profiles in table.found.files.items():
-        shown = [_shown([p], kind) - {own} for p, own in zip(profiles, kept, strict=False)]
+        shown = [_shown([p], kind) - {c.spelling} for p, c in zip(profiles, columns, strict=False)]
         foreign.setdefault(table.dialects.get(file, ""), set()).update(*shown)
     spellings = {}
-    for file, profile in table.by_file(column).items():
-        fits, dialect = profile.fits(kind) or [RIVALS[kind][0]], table.dialects.get(file, "")
-        stated = _stated(table, kind)
-        if not profile.ambiguous or (stated and len(fits) > 1):
-            spellings[file] = min(stated.intersection(fits) or fits)
-            continue
-        alone = stated or {_alone(v, kind, dialect, kept[column]) for v in profile.ambiguous}
-        shown = set(fits) if len(fits) == 1 else foreign[dialect]
-        possible = {spelling for spelling in alone if spelling} | shown
-        if stated and set(fits) == {kept[column]}:
-            possible = set(fits)
+    for file, profile in table.by_file(place).items():
+        dialect, stated = table.dialects.get(file, ""), _stated(table, kind)
+        possible = _for_new_file(profile, columns[place], dialect, stated, foreign[dialect])
         if len(possible) != 1:
-            why = ", and the other values are not written as the model expects" if shown else ""
-            raise _ambiguous(table, column, file, kind, why)
+            why = ", and the other values are not written as in the fit" if possible else ""
+            raise _ambiguous(table, place, file, kind, why)
         spellings[file] = possible.pop()
     return spellings
-
-
-def _alone(value: str, kind: str, dialect: str, kept: str | None) -> str | None:
-    """How a model reads an ambiguous value that comes with no others."""
-    if kept == "dot" and dialect == ";" and "," in value:
-        return None  # Semicolons usually come with decimal commas.
-    return kept or _usual(value, kind, dialect)

@@ -159,8 +159,7 @@ def _checked_spellings(
             )
     elif column.kind != "category":
         _require_kind(table, place, column.name, column.kind)
-        kept = [group[0].spelling for group in groups]
-        return spelling.for_new_rows(table, place, column.kind, kept)
+        return spelling.for_new_rows(table, place, [group[0] for group in groups])
     else:
         found = table.levels(place)
         codes = {} if found is None else levels.coded(found, column.levels, column.missing)

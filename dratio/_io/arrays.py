@@ -112,7 +112,7 @@ def _unchanged(rows: Matrix) -> Matrix:
     return rows
 
 
-def _whole_sparse(rows: Matrix) -> Opened:
+def _whole_sparse(rows: sparse.csr_array) -> Opened:
     stored = 2 * rows.nnz // max(rows.shape[0], 1) + 1
     pieces = [
         replace(piece, load=partial(_unchanged, piece.load()))

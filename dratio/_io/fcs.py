@@ -73,7 +73,8 @@ class _Events:
 
 def _data_sets(file: Location) -> list[tuple[int, Any]]:
     """The offset and keywords of each."""
-    flowio, found, offset = optional("flowio", "fcs"), [], 0
+    flowio, offset = optional("flowio", "fcs"), 0
+    found: list[tuple[int, Any]] = []
     while len(found) < _MOST_DATA_SETS:
         with file.open() as stream, warnings.catch_warnings(action="ignore"):
             head = flowio.FlowData(
@@ -119,11 +120,12 @@ def _channels(file: Location, head: Any) -> list[_Channel]:
         if bits % 8 or bits > 64:
             raise _unsupported(file, f"packed integers of {bits} bits")
         stated = head.channels[number]
+        decades, start = stated["pne"]
         gain = stated["png"] or 1.0
         if number - 1 == head.time_index:
             gain = 1 / (float(head.text.get("timestep", "").strip() or 1) or 1)
         channels.append(
-            _Channel(offset, bits // 8, kind == "I", stated["pnr"], *stated["pne"], gain)
+            _Channel(offset, bits // 8, kind == "I", stated["pnr"], decades, start, gain)
         )
         offset += bits // 8
     return channels

@@ -114,7 +114,8 @@ def _as_arrow(chunk: pd.DataFrame | pa.Table) -> pa.Table:
 
 def _write_parquet(path: Path, tables: Iterable[pa.Table]) -> None:
     """A column's type can differ between files. Each run of one schema is then written apart."""
-    parts, schemas = [], []
+    parts: list[Path] = []
+    schemas = []
     for schema, run in itertools.groupby(tables, lambda table: table.schema):
         parts.append(path.with_name(f".{len(parts)}-{path.name}"))
         schemas.append(schema)

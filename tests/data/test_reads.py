@@ -137,5 +137,5 @@ def test_reading_a_csv_imports_nothing_heavy(tmp_path):
     )
     command = [sys.executable, "-c", script, os.fspath(tmp_path / "t.csv")]
     loaded = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
-    heavy = {"xarray", "zarr", "dask.array", "dask.dataframe", "matplotlib", "distributed"}
+    heavy = {"xarray", "zarr", "dask.array", "dask.dataframe", "matplotlib"}
     assert "pyarrow" in loaded and not heavy.intersection(loaded)

@@ -5,12 +5,10 @@ from dratio._data.columns import Column
 from dratio._data.encoding import Encoding
 from dratio._io.model_format.kinds import Kind
 
+_READING = "spelling", "is_firm", "missing", "vector", "channel"
+
 KINDS = (
     Kind("encoding", Encoding, ("width", "names", "columns", "feature_dim", "left_out", "notes")),
-    Kind(
-        "column",
-        Column,
-        ("name", "kind", "levels", "fill", "gaps", "spelling", "missing", "vector", "channel"),
-    ),
+    Kind("column", Column, ("name", "kind", "levels", "fill", "gaps", *_READING)),
     Kind("layout", Layout, ("levels", "gaps", "fills", "sparse")),
 )
