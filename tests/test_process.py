@@ -119,6 +119,17 @@ def test_overlapping_fits_leave_the_process_as_they_found_it():
         assert state() == before
 
 
+def test_a_fit_leaves_no_thread():
+    script = """
+import threading, numpy as np, dask.array as da, dratio
+rows = np.random.default_rng(0).normal(size=(400, 2))
+dratio.KMM(bandwidth=2, alpha=0.01).fit(rows[:80], X_target=da.from_array(rows, (100, 2)))
+print([thread.name for thread in threading.enumerate()])
+"""
+    done = completed(sys.executable, "-c", script)
+    assert done.stdout == "['MainThread']\n", done.stderr
+
+
 def test_a_command_with_local_workers_leaves_the_process_as_it_found_it(cli, tmp_path, monkeypatch):
     import distributed  # noqa: F401  It adds its defaults to Dask's settings.
 

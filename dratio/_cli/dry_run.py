@@ -36,7 +36,8 @@ def describe(command: Any, spec: ClusterSpec) -> tuple[str, dict[str, Any]]:
         with warnings.catch_warnings(action="ignore"):
             shared_names(samples)
     shared = _shared_bytes(command.model, samples[0])
-    memory = IDLE_WORKER_BYTES + shared + 2 * max(sample.blocks.chunk_bytes for sample in samples)
+    chunk_bytes = max(sample.blocks.chunk_bytes for sample in samples)
+    memory = IDLE_WORKER_BYTES + shared + 2 * spec.cores * chunk_bytes
     tasks = {
         s.side: {
             "files": len(set(s.files)),
@@ -59,7 +60,7 @@ def describe(command: Any, spec: ClusterSpec) -> tuple[str, dict[str, Any]]:
             "tasks for each pass over it"
             for side, t in tasks.items()
         ),
-        f"Memory per worker: about {format_bytes(memory)}, with one thread",
+        f"Memory per worker: about {format_bytes(memory)}, with {spec.cores} thread(s)",
         *([f"Batch script of each job:\n\n{script}"] if script else []),
     ]
     return "\n".join(lines), {

@@ -23,6 +23,21 @@ _FIGURES = (
     "mmd_after",
     "uncovered_share",
 )
+# Scripts may read these keys, from when KMM was the default.
+_KMM_SETTINGS = [
+    "alpha",
+    "bandwidth",
+    "dtype",
+    "kernel",
+    "match_means",
+    "max_iter",
+    "mean_tol",
+    "min_ess",
+    "penalty",
+    "rank",
+    "scale",
+    "solver",
+]
 
 
 class Weights:
@@ -51,9 +66,14 @@ class Weights:
 
     def _estimator(self) -> Any:
         args, settings = self.context.args, self.context.settings()
-        kind = registry.resolve(registry.METHODS[args.method])
+        if args.learners:
+            settings["learners"] = [name for text in args.learners for name in text.split(",")]
         if args.match_means is not None:
             settings["match_means"] = True
+        kind = registry.resolve(registry.METHODS[args.method])
+        only_of_kmm = settings.keys() - kind().get_params().keys()
+        if args.method == "auto" and (args.paper or only_of_kmm):
+            args.method, kind = "kmm", registry.resolve(registry.METHODS["kmm"])
         foreign = [name for name in settings if name not in kind().get_params()]
         if args.paper and not hasattr(kind, "paper"):
             foreign.append("paper")
@@ -97,6 +117,8 @@ class Weights:
             f"max_{name}": float(abs(diagnostics[name]).max())
             for name in ("smd_before", "smd_after")
         }
+        if args.method == "auto":
+            settings = dict.fromkeys(_KMM_SETTINGS, "None") | settings
         settings = {k: str(v) if v == np.inf else v for k, v in settings.items()}
         return str(summary), result | {
             "columns": list(map(str, getattr(model, "feature_names_in_", ()))),

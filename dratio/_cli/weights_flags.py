@@ -36,6 +36,7 @@ def add(commands: Commands) -> None:
         {
             "min-ess": "the best balance that keeps this share of effective sample size",
             "max-weight": "the cap on the ratio: a number, auto or none",
+            "max-rows": "of auto and classifier: the most rows a side to learn from",
             "members": "of ensemble-kmm (default: up to 20); 'none' for one a chunk",
             "bandwidth": "a number, auto or median",
             "alpha": "the penalty's strength, or auto",
@@ -56,7 +57,17 @@ def add(commands: Commands) -> None:
         help="make these columns' means exact, or with no names all",
     )
     method.add_argument(
-        "--method", choices=list(METHODS), default="kmm", help="the estimator (default kmm)"
+        "--method",
+        choices=list(METHODS),
+        default="auto",
+        help="the estimator (default auto: DensityRatio, or KMM with an option of KMM's)",
+    )
+    method.add_argument(
+        "--learners",
+        action="extend",
+        nargs="+",
+        metavar="NAME",
+        help="of auto: any of trees, additive, kernel, kmm and linear",
     )
     method.add_argument(
         "--paper", action="store_true", help="start from the ensemble paper's settings"

@@ -8,13 +8,13 @@ from numba import njit
 F = TypeVar("F", bound=Callable[..., object])
 
 
-def jit(fastmath: bool | set[str] = False) -> Callable[[F], F]:
+def jit(fastmath: bool | set[str] = False, inline: str = "never") -> Callable[[F], F]:
     """Compile on first use, without the GIL. The code is kept on disk where that is possible."""
 
     def decorate(function: F) -> F:
         try:
-            return cast(F, njit(cache=True, nogil=True, fastmath=fastmath)(function))
+            return cast(F, njit(cache=True, nogil=True, fastmath=fastmath, inline=inline)(function))
         except RuntimeError:  # Neither the install nor the home folder can be written.
-            return cast(F, njit(nogil=True, fastmath=fastmath)(function))
+            return cast(F, njit(nogil=True, fastmath=fastmath, inline=inline)(function))
 
     return decorate

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import Any
 
 METHODS = {
+    "auto": "dratio._estimators.density_ratio:DensityRatio",
     "kmm": "dratio._estimators.kmm:KMM",
     "ensemble-kmm": "dratio._estimators.kmm:EnsembleKMM",
     "ulsif": "dratio._estimators.direct:ULSIF",

@@ -28,7 +28,7 @@ from dratio._engine.reduction import (
     join,
     unchanged,
 )
-from dratio._engine.threads import INSIDE_TASK, single_blas
+from dratio._engine.threads import INSIDE_TASK, single_blas, threaded_get
 
 _QUIET_SECONDS = 3
 
@@ -58,9 +58,11 @@ def run_together(
 def _merged_parts(blocks: Blocks, passes: Sequence[AnyReduction], light: bool) -> Parts:
     graph = Graph(blocks, passes)
     get = dask.get if INSIDE_TASK.get() else get_scheduler() or dask.threaded.get
+    if get is dask.threaded.get:
+        get = threaded_get
     client = _client_of(get)
     if client is not None and light and blocks.chunks.in_memory:
-        client, get = None, dask.threaded.get
+        client, get = None, threaded_get
     stage, done = (None, {}) if INSIDE_TASK.get() else checkpoint.next_stage(passes)
 
     with (
@@ -85,12 +87,17 @@ def _client_of(get: Any) -> Any:
     return owner if hasattr(owner, "scheduler_info") else None
 
 
+class _Bar(tqdm):
+    monitor_interval = 0  # tqdm's monitor is a thread that never ends.
+
+
 def _progress(label: str, total: int, done: int) -> tqdm:
-    return tqdm(
+    return _Bar(
         desc=label,
         total=total,
         initial=done,
         unit="chunk",
+        miniters=1,
         delay=_QUIET_SECONDS,
         mininterval=0.2 if sys.stderr is not None and sys.stderr.isatty() else 10,
         disable=INSIDE_TASK.get() or not dask.config.get("dratio.progress", True),

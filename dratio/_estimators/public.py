@@ -5,6 +5,7 @@ from dratio._data.margins import Margins
 from dratio._engine.checkpoint import checkpoint
 from dratio._estimators.classifier import ClassifierRatio
 from dratio._estimators.compare import kl_divergence, pairwise_kl, plot_mds
+from dratio._estimators.density_ratio import DensityRatio
 from dratio._estimators.direct import KLIEP, ULSIF, KDERatio
 from dratio._estimators.ensemble import Ensemble
 from dratio._estimators.kernel_mean import kernel_mean
@@ -20,6 +21,7 @@ __all__ = [
     "ULSIF",
     "ClassifierRatio",
     "Counts",
+    "DensityRatio",
     "Ensemble",
     "EnsembleKMM",
     "ImportanceWeighted",

@@ -12,7 +12,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from dratio._core.errors import InputError
-from dratio._estimators.kmm import KMM
+from dratio._estimators.density_ratio import DensityRatio
 from dratio._methods.classifier import weight_argument
 
 
@@ -33,7 +33,7 @@ class ImportanceWeighted(MetaEstimatorMixin, BaseEstimator):
     Parameters
     ----------
     estimator : a model whose `fit` takes `sample_weight`, or a pipeline that ends in one
-    weighter : a density-ratio estimator, by default `KMM()`
+    weighter : a density-ratio estimator, by default `DensityRatio()`
 
     Attributes
     ----------
@@ -78,7 +78,7 @@ class ImportanceWeighted(MetaEstimatorMixin, BaseEstimator):
             for k, v in {"sample_weight": sample_weight, "target_weight": target_weight}.items()
             if v is not None
         }
-        weighter = (KMM() if self.weighter is None else clone(self.weighter)).fit(
+        weighter = (DensityRatio() if self.weighter is None else clone(self.weighter)).fit(
             X, X_target=X_target, **design
         )
         with config_context(enable_metadata_routing=False):
@@ -132,7 +132,8 @@ def weighted_scorer(scoring: Any, weighter: Any) -> _WeightedScorer:
     check_is_fitted(weighter)
     if getattr(weighter, "penalty_", "") is None:
         raise InputError(
-            "The weighter must be able to predict, and KMM with no penalty cannot. Use KMM()."
+            "The weighter must be able to predict, and KMM with no penalty cannot. Use "
+            "DensityRatio()."
         )
     if hasattr(weighter, "ratio_") and not np.allclose(weighter.weights_, weighter.ratio_):
         raise InputError(

@@ -43,7 +43,10 @@ def test_from_a_csv_to_weights_a_report_and_predictions(files):
         "m.dratio",
     )
     assert code == 0 and "can be trusted" in out and "Left out 'who'" in err
-    written, wanted = pd.read_csv("w.csv"), dratio.KMM().fit(SOURCE, X_target=TARGET).weights_
+    written, wanted = (
+        pd.read_csv("w.csv"),
+        dratio.DensityRatio().fit(SOURCE, X_target=TARGET).weights_,
+    )
     assert list(written) == [*SOURCE, "who", "weight"] and written["who"][3] == "'=cmd(3)"
     np.testing.assert_allclose(written["weight"], wanted, rtol=1e-6)
     assert "Left out &#x27;who&#x27;" in Path("r.html").read_text()
@@ -70,6 +73,10 @@ def test_from_a_csv_to_weights_a_report_and_predictions(files):
             dratio.KMM(min_ess=0.9, kernel="matern", rank=30),
         ),
         ("--method ulsif --alpha 0.1,1", dratio.ULSIF(alpha=[0.1, 1])),
+        (
+            "--learners trees,additive --max-rows 300",
+            dratio.DensityRatio(learners=["trees", "additive"], max_rows=300),
+        ),
         ("--method classifier", dratio.ClassifierRatio()),
     ],
 )
@@ -119,7 +126,7 @@ def test_identifiers_and_types_come_back_unchanged(files):
     )
     np.testing.assert_allclose(
         written["weight"].to_numpy(float),
-        dratio.KMM().fit(SOURCE, X_target=TARGET).weights_,
+        dratio.DensityRatio().fit(SOURCE, X_target=TARGET).weights_,
         rtol=1e-6,
     )
     SOURCE[["age"]].set_axis(pd.Index(np.arange(200) * 7, name="resp")).to_xarray().to_netcdf(
@@ -147,9 +154,9 @@ def test_arrays_in_and_labelled_weights_out(cli, name):
         "weight"
     ]
     np.testing.assert_allclose(
-        written, dratio.KMM().fit(source, X_target=target).weights_, rtol=1e-6
+        written, dratio.DensityRatio().fit(source, X_target=target).weights_, rtol=1e-6
     )
-    assert written.attrs["penalty"] == "entropy"
+    assert written.attrs["estimator"] == "DensityRatio"
 
 
 @pytest.mark.parametrize(
@@ -270,7 +277,7 @@ def test_a_dry_run_prints_the_plan_and_writes_nothing(files):
         "Memory per worker",
         "#SBATCH -p short",
         "--tls-key",
-        "--nworkers 4",
+        "--nthreads 4",
         "--lifetime 3240s",
     ):
         assert part in out

@@ -17,6 +17,7 @@ from dratio import KLIEP, KMM, ULSIF, ClassifierRatio, Ensemble, EnsembleKMM, In
 from tests import oracles
 
 DEFAULTS = {
+    "auto": dratio.DensityRatio(),
     "kmm": KMM(),
     "ensemble-kmm": EnsembleKMM(n_members=3),
     "ulsif": ULSIF(),
@@ -87,7 +88,7 @@ def test_types_and_layouts(model):
     )
 
 
-@over({name: DEFAULTS[name] for name in ("kmm", "ulsif", "kliep", "classifier")})
+@over({name: DEFAULTS[name] for name in ("auto", "kmm", "ulsif", "kliep", "classifier")})
 @pytest.mark.parametrize("n, m", [(500, 200_000), (200_000, 500)])
 def test_memory_does_not_follow_the_product(model, n, m):
     source, target, _ = oracles.shifted(n, m, 2)

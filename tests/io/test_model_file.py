@@ -29,6 +29,11 @@ KINDS = {
 }
 
 
+NEWER = {
+    "auto": dratio.DensityRatio(),
+    "auto-own": dratio.DensityRatio(learners=["linear", dratio.ULSIF(n_centers=9)]),
+}
+
 pytestmark = pytest.mark.filterwarnings("ignore:Categories and gaps", "ignore:The model is far")
 
 
@@ -36,7 +41,7 @@ def fitted(name):
     return (
         KINDS[name].fit(SOURCE)
         if name == "sparse-kde"
-        else KINDS[name].fit(SOURCE, X_target=TARGET)
+        else (KINDS | NEWER)[name].fit(SOURCE, X_target=TARGET)
     )
 
 
@@ -53,7 +58,7 @@ def outputs(model, rows):
     return np.r_[model.to_xarray(), ratio, model.diagnostics_["smd_after"], mean].tolist()
 
 
-@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize("name", KINDS | NEWER)
 def test_a_round_trip_loses_nothing(name, tmp_path):
     (model := fitted(name)).save(tmp_path / "m")
     loaded = dratio.load(tmp_path / "m")

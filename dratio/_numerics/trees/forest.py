@@ -1,7 +1,7 @@
 """A sum of trees, as plain arrays that need no library to be stored or evaluated."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -85,6 +85,51 @@ class Forest:
             raise ValueError("The trees split on a column that these rows lack.")
         return _sum_leaves(frozen(rows), *map(frozen, vars(self).values()))
 
+    def children(self, tree_count: int) -> Array:
+        """Every node of the first trees but their roots, parents before their children."""
+        found, level = [], self.roots[:tree_count]
+        while len(level):
+            lefts = self.lefts[level[self.columns[level] != LEAF]]
+            found.append(level := np.concatenate([lefts, lefts + 1]))
+        return np.concatenate([np.zeros(0, np.int32), *found])
+
+    def passes(self, rows: Array, tree_count: int, nodes: Array, out: Array) -> None:
+        """Set out[i, k] to 1 where row i passes through nodes[k]."""
+        places = np.full(len(self.columns), -1, np.int32)
+        places[nodes] = np.arange(len(nodes))
+        arrays = map(frozen, vars(replace(self, roots=self.roots[:tree_count])).values())
+        _mark_nodes(frozen(rows), *arrays, places, out)
+
+    def rescored(self, nodes: Array, scores: Array) -> "Forest":
+        """The forest that adds up these scores over the nodes that a row passes through."""
+        own = dict(zip(nodes[scores != 0].tolist(), scores[scores != 0], strict=True))
+
+        def rebuilt(node: int, above: float) -> Node:
+            total = above + own.get(node, 0.0)
+            if self.columns[node] == LEAF:
+                return Node(total)
+            left, right = (rebuilt(int(self.lefts[node]) + side, total) for side in (0, 1))
+            if left == right and left.left is None:
+                return left
+            flags = self.level_sets[self.level_starts[node] : self.level_starts[node + 1]]
+            levels = np.flatnonzero(flags).tolist() if len(flags) else None
+            split = self.values[node], self.columns[node]
+            return Node(*split, left, right, self.gaps_go_left[node], levels)
+
+        trees = [rebuilt(int(root), 0.0) for root in self.roots]
+        return Forest.of([tree for tree in trees if tree != Node()])
+
+
+@jit(inline="always")
+def _goes_left(
+    value: float, threshold: float, gaps: bool, flags: Array, start: int, stop: int
+) -> bool:
+    if np.isnan(value):
+        return gaps
+    if stop > start:
+        return 0 <= value < stop - start and flags[start + int(value)]
+    return value <= threshold
+
 
 @jit()
 def _sum_leaves(
@@ -93,24 +138,43 @@ def _sum_leaves(
     columns: Array,
     values: Array,
     lefts: Array,
-    gaps_go_left: Array,
-    level_starts: Array,
-    level_sets: Array,
+    gaps: Array,
+    starts: Array,
+    flags: Array,
 ) -> Array:
     out = np.zeros(len(rows))
     for first in range(0, len(rows), 256):  # A run of rows stays in cache for all the trees.
         for root in roots:
             for i in range(first, min(first + 256, len(rows))):
-                node = root
-                while columns[node] != LEAF:
-                    value = rows[i, columns[node]]
-                    start, count = level_starts[node], level_starts[node + 1] - level_starts[node]
-                    if np.isnan(value):
-                        goes_left = gaps_go_left[node]
-                    elif count:
-                        goes_left = 0 <= value < count and level_sets[start + int(value)]
-                    else:
-                        goes_left = value <= values[node]
-                    node = lefts[node] + (not goes_left)
-                out[i] += values[node]
+                at = root
+                while columns[at] != LEAF:
+                    value = rows[i, columns[at]]
+                    left = _goes_left(
+                        value, values[at], gaps[at], flags, starts[at], starts[at + 1]
+                    )
+                    at = lefts[at] + (not left)
+                out[i] += values[at]
     return out
+
+
+@jit()
+def _mark_nodes(
+    rows: Array,
+    roots: Array,
+    columns: Array,
+    values: Array,
+    lefts: Array,
+    gaps: Array,
+    starts: Array,
+    flags: Array,
+    places: Array,
+    out: Array,
+) -> None:
+    for i in range(len(rows)):
+        for at in roots:
+            while columns[at] != LEAF:
+                value = rows[i, columns[at]]
+                left = _goes_left(value, values[at], gaps[at], flags, starts[at], starts[at + 1])
+                at = lefts[at] + (not left)
+                if places[at] >= 0:
+                    out[i, places[at]] = 1.0

@@ -1,0 +1,105 @@
+"""The recommended estimator."""
+
+from collections import Counter
+from typing import Any
+
+from dratio._core.errors import InputError
+from dratio._estimators import options
+from dratio._estimators.base import RatioEstimator
+from dratio._methods.learner import Learner
+from dratio._methods.stack.learner import StackLearner
+from dratio._methods.stack.own import OwnLearner
+from dratio._methods.stack.tasks import LEARNERS
+
+
+def _own_model(learner: Any) -> Any:
+    from dratio._estimators.ensemble import takes_target
+    from dratio._methods.foreign import ForeignLearner
+
+    if isinstance(learner, RatioEstimator):
+        return learner._learner()
+    if hasattr(learner, "fit") and not isinstance(learner, type):
+        if hasattr(learner, "predict_proba") or hasattr(learner, "decision_function"):
+            return learner
+        if takes_target(learner):
+            return ForeignLearner(learner)
+    raise InputError(
+        f"{learner!r} is not a learner. Pass one of {', '.join(map(repr, LEARNERS))}, a "
+        "scikit-learn classifier, or an estimator with fit(X, X_target=...) and predict."
+    )
+
+
+def _learners(given: Any) -> tuple[str | OwnLearner, ...] | None:
+    if options.is_one_of(given, ("auto",)):
+        return None
+    given = list(given) if isinstance(given, list | tuple) else [given]
+    if not given:
+        raise InputError('learners is empty. Name at least one, or use "auto".')
+    found: list[str | OwnLearner] = []
+    seen: Counter[str] = Counter()
+    for learner in given:
+        if options.is_one_of(learner, LEARNERS):
+            found.append(learner)
+            continue
+        seen[name := type(learner).__name__] += 1
+        found.append(
+            OwnLearner(name if seen[name] == 1 else f"{name} {seen[name]}", _own_model(learner))
+        )
+    return tuple(found)
+
+
+class DensityRatio(RatioEstimator):
+    """The recommended weights: a stack of learners, balanced on every row of both samples.
+
+    Each learner estimates the log ratio from all folds but one. Non-negative logistic regression
+    on the held-out rows gives each its share, and the shares are 0 if no shift is found. A last,
+    entropy-penalised step then balances the columns over all rows.
+
+    Parameters
+    ----------
+    learners : "auto" or list
+        Of "trees", "additive", "kernel", "kmm" and "linear"; scikit-learn classifiers; and
+        density-ratio estimators that can predict. "auto" takes the five that suit the data.
+    max_weight : float or None
+        The cap on the ratio.
+    max_rows : "auto" or int
+        The learners see at most this many random rows of each sample, and no more of the target
+        than 8,000 or three times the source. "auto" is 300,000, or fewer beyond 55 columns.
+    random_state : int
+
+    Attributes
+    ----------
+    weights_, ratio_ : ndarray
+        The ratio times the design weights, and the ratio alone.
+    diagnostics_ : xarray.Dataset
+        With `learner_loss` and `learner_share`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> source, target = rng.normal(0, 1, 400), rng.normal(0.5, 1, 2000)
+    >>> weights = DensityRatio().fit(source, X_target=target).weights_
+    >>> bool(abs(np.average(source, weights=weights) - 0.5) < 0.1)
+    True
+    """
+
+    def __init__(
+        self,
+        *,
+        learners: Any = "auto",
+        max_weight: float | None = 1000.0,
+        max_rows: int | str = "auto",
+        random_state: Any = 0,
+    ) -> None:
+        self.learners = learners
+        self.max_weight = max_weight
+        self.max_rows = max_rows
+        self.random_state = random_state
+
+    def _learner(self) -> Learner[Any]:
+        options.count("max_rows", self.max_rows, "auto", low=20)
+        max_rows = None if isinstance(self.max_rows, str) else int(self.max_rows)
+        return StackLearner(
+            _learners(self.learners), max_rows, options.feasible_cap(self.max_weight)
+        )

@@ -1,0 +1,192 @@
+"""The last step: entropy balancing over every row of both samples, from the stack's weights.
+
+The features are each level, each gap, and tents at five quantiles of each number. The tilt along
+them has a Gaussian prior as wide as the learners' own sampling error. So it does little when the
+learners saw all the rows, and takes over as the samples outgrow what they saw.
+"""
+
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+
+from dratio._core.arrays import dense, frozen
+from dratio._core.hashing import row_numbers
+from dratio._core.jit import jit
+from dratio._core.records import Array, Block, Matrix, record
+from dratio._data.dataset import Dataset
+from dratio._data.target import Target, mean_of
+from dratio._methods.stack.additive import Additive, Effects, GapEffect, Term
+from dratio._methods.stack.coordinates import Coordinate, column_of
+from dratio._methods.stack.training import Training, likeliest_columns
+
+_QUANTILES = (0.02, 0.25, 0.5, 0.75, 0.98)
+_MOST_FEATURES = 1000
+_PRIOR_SCALE = 0.5
+_FEW_LEVELS = 8
+_TIGHT_SHARE = 0.025
+"""Of the samples' information, the most that is spent on meeting the shares of few levels."""
+
+
+@record
+class _Tents:
+    """Each column has a feature for each level or knot, and a last one for its gaps."""
+
+    columns: Array
+    is_category: Array
+    starts: Array
+    knots: Array
+    """For each feature of a number, where its tent peaks."""
+
+    def cells(self, rows: Matrix) -> tuple[Array, Array]:
+        values = frozen(
+            dense(rows[:, self.columns]) if len(self.columns) < rows.shape[1] else dense(rows)
+        )
+        return _cells(values, *map(frozen, (self.is_category, self.starts, self.knots)))
+
+    def terms(self, theta: Array) -> tuple[Term, ...]:
+        found: list[Term] = []
+        for k, column in enumerate(map(int, self.columns)):
+            own = slice(self.starts[k], self.starts[k + 1])
+            if self.is_category[k]:
+                found.append(Effects(column, theta[own]))
+            else:
+                found.append(Coordinate(column, self.knots[own][:-1], theta[own][:-1]))
+                found.append(GapEffect(column, float(theta[own][-1])))
+        return tuple(found)
+
+
+@jit(inline="always")
+def _place(
+    value: float, is_category: bool, start: int, gap: int, knots: Array
+) -> tuple[int, float]:
+    """The feature that a value falls on, and the part of it that goes to the next one."""
+    if is_category:
+        return (start + int(value) if 0 <= value < gap - start else gap), 0.0
+    if np.isnan(value):
+        return gap, 0.0
+    if gap - start == 1:
+        return start, 0.0
+    at = start
+    for inner in range(start + 1, gap - 1):
+        at += value >= knots[inner]
+    return at, min(max((value - knots[at]) / (knots[at + 1] - knots[at]), 0.0), 1.0)
+
+
+@jit()
+def _cells(rows: Array, is_category: Array, starts: Array, knots: Array) -> tuple[Array, Array]:
+    places, values = np.empty((2 * rows.size), np.int32), np.empty(2 * rows.size)
+    for i in range(len(rows)):
+        for k in range(rows.shape[1]):
+            at, part = _place(rows[i, k], is_category[k], starts[k], starts[k + 1] - 1, knots)
+            cell = 2 * (i * rows.shape[1] + k)
+            places[cell], places[cell + 1] = at, at + (part > 0)
+            values[cell], values[cell + 1] = 1 - part, part
+    return places, values
+
+
+@jit()
+def _tilted_sums(
+    rows: Array, weights: Array, theta: Array, is_category: Array, starts: Array, knots: Array
+) -> Array:
+    """The sums of weight * exp(theta @ features) * features. An empty theta stands for zeros."""
+    sums = np.zeros(starts[-1] + 1)
+    places, parts = np.empty(rows.shape[1], np.int64), np.empty(rows.shape[1])
+    for i in range(len(rows)):
+        weight = weights[i]
+        for k in range(rows.shape[1]):
+            places[k], parts[k] = _place(
+                rows[i, k], is_category[k], starts[k], starts[k + 1] - 1, knots
+            )
+        if len(theta):
+            score = 0.0
+            for k in range(rows.shape[1]):
+                score += theta[places[k]] * (1 - parts[k]) + theta[places[k] + 1] * parts[k]
+            weight *= np.exp(score)
+        for k in range(rows.shape[1]):
+            sums[places[k]] += weight * (1 - parts[k])
+            sums[places[k] + 1] += weight * parts[k]
+    return sums[:-1]
+
+
+def _sums(tents: _Tents, theta: Array, block: Block) -> Array:
+    rows = block.rows if len(tents.columns) == block.rows.shape[1] else block.rows[:, tents.columns]
+    padded = np.append(theta, 0.0) if theta.any() else np.zeros(0)
+    arrays = dense(rows), block.row_weights(), padded, tents.is_category, tents.starts, tents.knots
+    return _tilted_sums(*map(frozen, arrays))
+
+
+def _shares(data: Target, tents: _Tents, theta: Array) -> Array:
+    reduction = mean_of("balance", partial(_sums, tents, theta))
+    means = data.scan(reduction, light=True)
+    return np.asarray(means / means[: tents.starts[1]].sum())
+
+
+def _tents(training: Training) -> _Tents:
+    levels, columns = training.layout.levels, likeliest_columns(training)
+    by_size = columns[np.argsort(levels[columns], kind="stable")]
+    sizes = np.where(levels[by_size], levels[by_size], len(_QUANTILES)) + 1
+    columns = np.sort(by_size[np.cumsum(sizes) <= _MOST_FEATURES])
+    all_knots = []
+    for column in columns:
+        values = column_of(training.rows[:20_000], column)
+        values = values[~np.isnan(values)]
+        if levels[column] or not len(values):
+            all_knots.append(np.zeros(max(levels[column], 1) + 1))
+        else:
+            all_knots.append(
+                np.append(np.unique(np.quantile(values, _QUANTILES, method="lower")), 0)
+            )
+    starts = np.cumsum([0, *map(len, all_knots)])
+    return _Tents(columns, levels[columns] > 0, starts, np.concatenate([np.zeros(0), *all_knots]))
+
+
+def _prior_variances(tents: _Tents, training: Training, counts: Array, shifted: bool) -> Array:
+    """Once a shift is found, categories with few levels are met almost exactly.
+
+    Those are the shares that people check, and each costs only about one row of effective size.
+    """
+    information = training.labels.information
+    variances, sizes = np.full(tents.starts[-1], _PRIOR_SCALE / information), np.diff(tents.starts)
+    budget = _TIGHT_SHARE * information if shifted else 0.0
+    for k in np.argsort(sizes, kind="stable"):
+        own = slice(tents.starts[k], tents.starts[k + 1])
+        if tents.is_category[k] and sizes[k] <= _FEW_LEVELS + 1 and sizes[k] - 2 <= budget:
+            budget -= sizes[k] - 2
+            variances[own] = np.where(counts[own] >= 5, 1.0, variances[own])
+    return variances
+
+
+def tilt(
+    source: Dataset, target: Target, ratio: Array, training: Training, shifted: bool
+) -> Additive:
+    """The log of the factor by which to multiply `ratio`, the stack's at the source's rows."""
+    tents = _tents(training)
+    theta = np.zeros(tents.starts[-1])
+    if not len(theta):
+        return Additive(0.0, ())
+    wanted = _shares(target, tents, theta)
+    weighted = source.reweighted(ratio * source.design_weights())
+    weighted.known.drawn, weighted.known.moments = source.known.drawn, source.known.moments
+    sample = source.sample(
+        min(int(training.labels.is_target.size - training.labels.is_target.sum()), 20_000)
+    )
+    places, values = tents.cells(sample.rows)
+    starts = np.arange(sample.size + 1) * 2 * len(tents.columns)
+    features = sparse.csr_array((values, places, starts), shape=(sample.size, len(theta)))
+    base = sample.row_weights() * ratio[row_numbers(sample)]
+    information = 1 / (1 / source.effective_size() + 1 / target.effective_size())
+    ridge = 1 / (information * _prior_variances(tents, training, features.sum(axis=0), shifted))
+    for _ in range(8):
+        found = _shares(weighted, tents, theta)
+        gradient = found - wanted + ridge * theta
+        shares = base * np.exp(features @ theta)
+        shares /= shares.sum()
+        center = shares @ features
+        hessian = (features.T @ (features * shares[:, None])).toarray() - np.outer(center, center)
+        # The sample may lack a rare level, whose true curvature then keeps the step short.
+        step = np.linalg.solve(hessian + np.diag(ridge + np.maximum(found - center, 0)), -gradient)
+        theta += step / max(1.0, np.abs(features @ step).max())
+        if -(gradient @ step) * information < 0.05:
+            break
+    return Additive(0.0, tents.terms(theta))

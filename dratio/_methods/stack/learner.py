@@ -1,0 +1,116 @@
+"""The stack as a learner: draw samples, fit the learners by fold, share them out, and balance."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dratio._core.arrays import spans
+from dratio._core.errors import note
+from dratio._core.records import Array, Matrix, record
+from dratio._data.dataset import Dataset
+from dratio._data.target import SAMPLE_ROWS, Target
+from dratio._methods.fits import normalised
+from dratio._methods.folds import FOLDS, paired_folds
+from dratio._methods.learner import Learned, Learner, RatioFit, Variable
+from dratio._methods.stack import balance, shares, tasks
+from dratio._methods.stack.own import OwnLearner
+from dratio._methods.stack.training import Score, Training
+
+DEFAULT_ROWS = 300_000
+_DEFAULT_CELLS = 2**24
+_LEAST_TARGET_ROWS = 8000
+_TARGET_ROWS_A_SOURCE_ROW = 3
+_LEAST_FOLD_ROWS = 3
+
+
+@record
+class StackRatio(RatioFit):
+    """exp(sum of factor x score + shift), held to the largest value that the source has."""
+
+    scores: tuple[Score, ...]
+    factors: Array
+    shift: float = 0.0
+    highest: float = np.inf
+
+    def log(self, rows: Matrix) -> Array:
+        total = np.full(rows.shape[0], self.shift)
+        for span in spans(len(total), max(256, min(2**14, 2**22 // rows.shape[1]))):
+            for score, factor in zip(self.scores, self.factors, strict=True):
+                total[span] += factor * score(rows[span])
+        return total
+
+    def __call__(self, rows: Matrix) -> Array:
+        return np.exp(np.clip(self.log(rows), -200, min(self.highest, 200)))
+
+
+@record
+class StackLearner(Learner[None]):
+    learners: Sequence[str | OwnLearner] | None
+    """None picks those that suit the data."""
+    max_rows: int | None
+    """None is `DEFAULT_ROWS`, or fewer if the rows are wide."""
+    cap: float
+
+    reads_codes = True
+
+    def sample_size(self, source_rows: int | None) -> int:
+        most = self.max_rows or DEFAULT_ROWS
+        if source_rows is None:
+            return most
+        return min(most, max(_LEAST_TARGET_ROWS, _TARGET_ROWS_A_SOURCE_ROW * source_rows))
+
+    def worker_bytes(self, source_rows: int, width: int) -> int:
+        rows = min(source_rows, self.sample_size(None)) + self.sample_size(source_rows)
+        return rows * (1000 + 32 * min(width, 1000))
+
+    def tune(self, source: Dataset, target: Target) -> None:
+        """Each learner tunes itself within each fold."""
+
+    def _training(self, source: Dataset, target: Target) -> Training:
+        sizes = self.sample_size(None), self.sample_size(source.count_rows())
+        if self.max_rows is None and not source.layout.sparse:
+            most = max(SAMPLE_ROWS, _DEFAULT_CELLS // source.layout.columns)
+            sizes = min(sizes[0], most), min(sizes[1], most)
+        mine, theirs = source.sample(sizes[0]), target.sample(sizes[1])
+        folds = paired_folds(mine, theirs, FOLDS, source.seed)
+        return Training.of(mine, theirs, folds, source.layout, source.seed)
+
+    def _stack(self, training: Training, source: Dataset) -> tuple[StackRatio, dict[str, Variable]]:
+        counts = np.bincount(2 * training.folds + training.labels.is_target, minlength=2 * FOLDS)
+        if counts.min() < _LEAST_FOLD_ROWS:
+            note("There were too few rows to hold any out, so no learner was used.")
+            return StackRatio((), np.zeros(0)), {}
+        fits = tasks.fit_all(
+            training, source.encoding, self.learners or tasks.default_learners(training)
+        )
+        found = shares.of(list(fits.values()), training)
+        used = [
+            (fit.score, share / FOLDS)
+            for folds, share in zip(fits.values(), found.factors, strict=True)
+            for fit in folds
+            if share
+        ]
+        diagnostics: dict[str, Variable] = {
+            "learner": np.array(list(fits), object),
+            "learner_loss": ("learner", found.losses),
+            "learner_share": ("learner", found.factors),
+            "stack_loss": found.stack_loss,
+        }
+        return StackRatio(tuple(s for s, _ in used), np.array([f for _, f in used])), diagnostics
+
+    def fit(self, source: Dataset, target: Target, settings: None) -> Learned:
+        training = self._training(source, target)
+        stack, diagnostics = self._stack(training, source)
+        log_ratio = source.apply(stack.log)
+        ratio = np.exp(np.maximum(log_ratio - log_ratio.max(), -200))
+        tilt = balance.tilt(source, target, ratio, training, shifted=len(stack.scores) > 0)
+        log_ratio = log_ratio + source.apply(tilt)
+        shift = -float(log_ratio[source.design_weights() > 0].max())
+        fit = StackRatio((*stack.scores, tilt), np.append(stack.factors, 1.0), shift, highest=0.0)
+        target_rows = int(training.labels.is_target.sum())
+        diagnostics |= {
+            "learned_source_rows": training.size - target_rows,
+            "learned_target_rows": target_rows,
+        }
+        ratio = np.exp(np.clip(log_ratio + shift, -200, 0))
+        return normalised(source, fit, self.cap, {}, diagnostics, ratio)

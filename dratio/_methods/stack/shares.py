@@ -1,0 +1,79 @@
+"""Each learner's share of the stack, from the log ratios at rows that it did not see."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.optimize import nnls
+from scipy.special import expit
+
+from dratio._core.records import Array, record
+from dratio._methods.stack.tasks import PROBE_ROWS, FoldFit
+from dratio._methods.stack.training import Labels, Training
+
+_PRIOR_STRENGTH = 8.0
+_SMALLEST_SHARE = 0.02
+_CHANCE_GAIN, _CERTAIN_GAIN = 4.0, 10.0
+"""Between these falls in held-out deviance, a shift goes from ignored to fully believed."""
+
+
+@record
+class Shares:
+    factors: Array
+    losses: Array
+    """Each learner's held-out loss, over that of no weights."""
+    stack_loss: float
+    belief: float
+
+
+def _non_negative(hessian: Array, pull: Array) -> Array:
+    values, vectors = np.linalg.eigh(hessian)
+    roots = np.sqrt(np.maximum(values, 1.0))
+    return np.asarray(nnls((vectors * roots).T, vectors.T @ pull / roots)[0])
+
+
+def _fit(scores: Array, scatter: Array, labels: Labels, prior: Array) -> tuple[Array, float]:
+    """Non-negative logistic regression: the factors and the intercept.
+
+    The stack averages each learner's folds, which removes their `scatter`. So that part of the
+    scores' variance is not held against them. Rows count by the root of their ratio, since errors
+    in large weights cost most.
+    """
+    factors, intercept = prior, 0.0
+    probes = slice(len(scatter[0, 0]))
+    for _ in range(5):
+        score = scores @ factors + intercept
+        chance = expit(score + labels.prior)
+        weights = labels.weights * np.exp(np.clip(score / 2, -1.5, 1.5))
+        weights *= labels.masses[0] / weights[~labels.is_target].sum()
+        curvature = weights * (chance * (1 - chance) + 1e-4)
+        working = weights * (labels.is_target - chance) + curvature * score
+        center = curvature @ scores / curvature.sum()
+        centered = scores - center
+        at_probes = curvature[probes] * curvature.sum() / curvature[probes].sum()
+        noise = np.einsum("akn,bkn->ab", scatter * at_probes, scatter) / scatter.shape[1]
+        hessian = centered.T @ (centered * curvature[:, None]) - noise
+        hessian += _PRIOR_STRENGTH * np.eye(len(prior))
+        factors = _non_negative(hessian, working @ centered + _PRIOR_STRENGTH * prior)
+        factors *= min(1.0, 1.5 / max(factors.sum(), 1e-9))
+        intercept = float(working.sum() / curvature.sum() - center @ factors)
+    return factors, intercept
+
+
+def of(fits: Sequence[Sequence[FoldFit]], training: Training) -> Shares:
+    scores = np.empty((training.size, len(fits)))
+    for column, folds in enumerate(fits):
+        for fit in folds:
+            scores[training.folds == fit.fold, column] = fit.held_out
+    scores, labels = np.clip(scores, -12, 12), training.labels
+    at_probes = np.clip([[fit.at_probes[:PROBE_ROWS] for fit in folds] for folds in fits], -12, 12)
+    flat = labels.deviance(np.zeros(training.size))
+    deviances = np.array([labels.deviance(column) for column in scores.T])
+    prior = np.maximum(flat - deviances, 1e-3) ** 4
+    scatter = at_probes - at_probes.mean(axis=1, keepdims=True)
+    factors, intercept = _fit(scores, scatter, labels, prior / prior.sum())
+    stacked = labels.deviance(scores @ factors + intercept)
+    gain = flat - min(stacked, labels.deviance((scores @ factors + intercept) / 2))
+    belief = float(np.clip((gain - _CHANCE_GAIN) / (_CERTAIN_GAIN - _CHANCE_GAIN), 0, 1))
+    kept = np.where(factors >= _SMALLEST_SHARE * factors.sum(), factors, 0.0)
+    kept *= factors.sum() / max(kept.sum(), 1e-12)
+    return Shares(belief * kept, deviances / flat, stacked / flat, belief)
