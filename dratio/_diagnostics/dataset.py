@@ -10,30 +10,37 @@ from dratio._core.errors import OverlapWarning, warn
 from dratio._core.records import Array
 from dratio._data.columns import listed
 from dratio._data.encoding import Encoding
-from dratio._diagnostics import balance, overlap
-from dratio._diagnostics.evidence import Evidence
+from dratio._diagnostics import balance, margins, overlap
+from dratio._diagnostics.evidence import Evidence, MarginEvidence
 from dratio._methods.learner import Variable
 
 
-def build(
-    evidence: Evidence, encoding: Encoding, ratio: Array, cap: float, extra: Mapping[str, Variable]
-) -> xr.Dataset:
-    """`extra` holds the estimator's own variables, in the form that `xarray.Dataset` takes."""
-    weights, kernel = evidence.weights, evidence.kernel()
+def _of_weights(weights: Array, ratio: Array, cap: float) -> dict[str, Variable]:
     size, top = effective_size(weights), np.argsort(-weights, kind="stable")[:10]
-    discrepancy = balance.Discrepancy(evidence, kernel)
-    cover = overlap.measure(evidence, kernel.scale)
-    differences, ratios = balance.mean_differences(evidence), balance.variance_ratios(evidence)
-    origins = encoding.origins()
-    variables = {
+    return {
         "n_source": len(weights),
-        "n_target": evidence.target.moments.rows,
         "ess": size,
         "ess_share": size / len(weights),
         "design_effect": len(weights) / size,
         "largest_weights": ("largest_row", weights[top]),
         "share_at_zero": float((ratio <= 1e-8).mean()),
         "share_at_cap": float((ratio >= cap * (1 - 1e-8)).mean()),
+        "largest_row": top,
+    }
+
+
+def build(
+    evidence: Evidence, encoding: Encoding, ratio: Array, cap: float, extra: Mapping[str, Variable]
+) -> xr.Dataset:
+    """`extra` holds the estimator's own variables, in the form that `xarray.Dataset` takes."""
+    kernel = evidence.kernel()
+    discrepancy = balance.Discrepancy(evidence, kernel)
+    cover = overlap.measure(evidence, kernel.scale)
+    differences, ratios = balance.mean_differences(evidence), balance.variance_ratios(evidence)
+    origins = encoding.origins()
+    variables = {
+        **_of_weights(evidence.weights, ratio, cap),
+        "n_target": evidence.target.moments.rows,
         "mmd_before": discrepancy(discrepancy.source.shares()),
         "mmd_after": discrepancy(evidence.weighted_sample(discrepancy.source.size).shares()),
         "mean_before": ("feature", evidence.source.moments.mean),
@@ -49,10 +56,43 @@ def build(
     coordinates = {
         "feature": np.array(encoding.features(), object),
         "column": ("feature", np.array(origins, object)),
-        "largest_row": top,
         "uncovered_column": np.array(
             list(dict.fromkeys(origins[i] for i in cover.responsible)), object
         ),
+    }
+    return xr.Dataset({**variables, **extra}, coordinates)
+
+
+def of_margins(
+    evidence: MarginEvidence,
+    encoding: Encoding,
+    ratio: Array,
+    cap: float,
+    extra: Mapping[str, Variable],
+) -> xr.Dataset:
+    """As `build`, with a feature for each level and mean. What needs the target's rows is NaN."""
+    table, spreads = evidence.table, margins.spreads(evidence, encoding)
+    source, weighted, target = (table[s].to_numpy() for s in ("source", "weighted", "target"))
+    unreached, unknown = margins.unreached(evidence), ("feature", np.full(len(table), np.nan))
+    variables = {
+        **_of_weights(evidence.weights, ratio, cap),
+        "n_target": 0,
+        "mmd_before": np.nan,
+        "mmd_after": np.nan,
+        "mean_before": ("feature", source),
+        "mean_after": ("feature", weighted),
+        "mean_target": ("feature", target),
+        "smd_before": ("feature", (source - target) / spreads),
+        "smd_after": ("feature", (weighted - target) / spreads),
+        "variance_ratio_before": unknown,
+        "variance_ratio_after": unknown,
+        "uncovered_share": max(unreached, default=0.0),
+        "outside_share": unknown,
+    }
+    coordinates = {
+        "feature": np.array(margins.labels(table), object),
+        "column": ("feature", table["variable"].to_numpy(object)),
+        "uncovered_column": unreached.index.to_numpy(object),
     }
     return xr.Dataset({**variables, **extra}, coordinates)
 

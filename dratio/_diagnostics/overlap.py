@@ -9,7 +9,7 @@ row. The first finds one bad column among many; the second finds holes and missi
 import numpy as np
 from scipy import sparse
 
-from dratio._core.arrays import dense
+from dratio._core.arrays import dense, effective_size
 from dratio._core.records import Array, Block, Matrix, record
 from dratio._diagnostics.evidence import CHECK_ROWS, Evidence
 from dratio._numerics.kernels.scales import limits
@@ -78,16 +78,39 @@ def _by_neighbours(
     return stranded, order[blame[order] > blame.max() / 3]
 
 
+def _lacking_levels(evidence: Evidence) -> Array:
+    """For each feature, the target's exact share of it, if it is a level that the source lacks."""
+    layout = evidence.source.layout
+    is_level = np.repeat(layout.levels > 0, np.diff(layout.starts))
+    is_level[layout.starts[1:][layout.gaps] - 1] = True
+    return np.where(is_level & (evidence.source.moments.mean == 0), evidence.target.moments.mean, 0)
+
+
+def _share_of_levels(evidence: Evidence, levels: Array, in_sample: float) -> float:
+    """Exact where it can be, since a few heavy rows may not be in the sample."""
+    columns = np.searchsorted(evidence.source.layout.starts, levels, "right")
+    by_column = np.bincount(columns, evidence.target.moments.mean[levels], 1)
+    is_one_column = np.count_nonzero(by_column) == 1
+    return float(by_column.max() if is_one_column else max(by_column.max(), in_sample))
+
+
 def measure(evidence: Evidence, scale: Array | None) -> Overlap:
     source, target = evidence.source.features(), evidence.target.features()
     near_source, near_target = (block.take(slice(CHECK_ROWS)) for block in (source, target))
-    least = min(max(_EXPECTED_ROWS / near_source.size, 5 / near_target.size), 0.7)
+    n, m = (effective_size(block.shares()) for block in (near_source, near_target))
+    least = min(max(_EXPECTED_ROWS / n, 5 / m), 0.7)
     # Among very many columns, an ordinary shift pushes a few past any fixed limit.
     stricter = max(1.0, (1 + np.log10(source.rows.shape[1])) / 2)
     outside, guilty, off_range = _by_column(source, target, min(least * stricter, 0.7))
     stranded, apart = _by_neighbours(near_source, near_target, scale, least)
     probed = target.take(slice(len(stranded))).shares()
-    extra = float(probed @ (stranded & ~off_range[: len(stranded)]))
+
+    lacking = _lacking_levels(evidence)
+    levels = np.flatnonzero(lacking > min(_EXPECTED_ROWS / near_source.size * stricter, 0.7))
+    has_level = dense(target.rows[:, levels]).any(axis=1)
+    extra = float(probed @ (stranded & ~(off_range | has_level)[: len(stranded)]))
     named = apart if extra > WARNING_SHARE / 2 else apart[:0]
-    responsible = np.array(list(dict.fromkeys([*guilty, *named])), int)
-    return Overlap(min(float(target.shares() @ off_range) + extra, 1.0), outside, responsible)
+    uncovered = extra + float(target.shares() @ (off_range & ~has_level))
+    uncovered += _share_of_levels(evidence, levels, float(target.shares() @ has_level))
+    responsible = np.array(list(dict.fromkeys([*levels, *guilty, *named])), int)
+    return Overlap(min(uncovered, 1.0), np.where(lacking > 0, lacking, outside), responsible)

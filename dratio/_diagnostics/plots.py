@@ -5,15 +5,19 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
-from dratio._core.arrays import dense
+from dratio._core.errors import InputError
 from dratio._core.records import Array
 from dratio._diagnostics import balance
-from dratio._diagnostics.evidence import Evidence
+from dratio._diagnostics.evidence import AnyEvidence, Evidence
+from dratio._diagnostics.variables import Variable
 
 _BEFORE, _AFTER, _TARGET = "#d55e00", "#0072b2", "#bbbbbb"
+_OPEN = {"color": _BEFORE, "markerfacecolor": "white", "markersize": 7}
+_FILLED = {"color": _AFTER, "markersize": 5}
 
 
 class _Figure(Figure):
@@ -39,7 +43,7 @@ def _label(name: Any) -> str:
     return (text if len(text) <= 32 else text[:31] + "\u2026").replace("$", r"\$")
 
 
-def weights(evidence: Evidence, diagnostics: xr.Dataset) -> Figure:
+def weights(evidence: AnyEvidence, diagnostics: xr.Dataset) -> Figure:
     figure, (axes,) = _axes()
     axes.hist(
         evidence.weights,
@@ -57,15 +61,15 @@ def weights(evidence: Evidence, diagnostics: xr.Dataset) -> Figure:
     return figure
 
 
-def most_shifted(diagnostics: xr.Dataset, count: int) -> Array:
+def _most_shifted(diagnostics: xr.Dataset, count: int) -> Array:
     sizes = np.maximum(
         np.abs(diagnostics["smd_before"].values), np.abs(diagnostics["smd_after"].values)
     )
     return np.argsort(-sizes, kind="stable")[:count]
 
 
-def love(evidence: Evidence, diagnostics: xr.Dataset) -> Figure:
-    shown = diagnostics.isel(feature=most_shifted(diagnostics, 20)[::-1])
+def love(diagnostics: xr.Dataset) -> Figure:
+    shown = diagnostics.isel(feature=_most_shifted(diagnostics, 20)[::-1])
     places = np.arange(shown.sizes["feature"])
     figure, (axes,) = _axes(height=1.6 + 0.24 * len(places))
     axes.axvspan(-0.1, 0.1, color=_TARGET, alpha=0.3, linewidth=0, label="Within 0.1")
@@ -84,44 +88,62 @@ def love(evidence: Evidence, diagnostics: xr.Dataset) -> Figure:
     return figure
 
 
-def columns(
-    evidence: Evidence, diagnostics: xr.Dataset, chosen: Sequence[int] | None = None
-) -> Figure:
-    shown = most_shifted(diagnostics, 6) if chosen is None else chosen
-    across = min(len(shown), 3)
-    down = -(-len(shown) // across)
-    figure, panels = _axes(max(3.2 * across, 4.8), 2.4 * down + 0.5, down, across)
-    samples = evidence.target.features(), evidence.source.features(), evidence.weighted_sample()
-    styles: list[dict[str, Any]] = [
-        {"label": "Target", "color": _TARGET, "fill": True},
-        {"label": "Source", "color": _BEFORE, "linewidth": 1.3},
-        {"label": "Weighted source", "color": _AFTER, "linewidth": 1.8},
-    ]
-    for axes, feature in zip(panels, shown, strict=False):
-        values = [dense(block.rows[:, [feature]]).ravel() for block in samples]
-        pooled = np.concatenate(values[:2])
-        levels, (low, high) = np.unique(pooled), np.quantile(pooled, [0.005, 0.995])
-        if (levels == levels.round()).all() and np.ptp(levels) <= 40:
-            edges = np.arange(levels[0] - 0.5, levels[-1] + 1)
-            axes.xaxis.get_major_locator().set_params(integer=True)
-        else:
-            edges = np.linspace(low, high, 21) if high > low else np.array([low - 0.5, low + 0.5])
-        for column, block, style in zip(values, samples, styles, strict=True):
-            axes.stairs(
-                np.histogram(column.clip(edges[0], edges[-1]), edges, weights=block.shares())[0],
-                edges,
-                **style,
-            )
-        axes.set(title=_label(diagnostics["feature"].values[feature]), ylabel="Share")
-    for axes in panels[len(shown) :]:
+def shifts(table: pd.DataFrame) -> Figure:
+    shown = table.head(20)
+    before, after, places = 100 * shown["before"], 100 * shown["after"], np.arange(len(shown))
+    figure, (axes,) = _axes(height=1.6 + 0.24 * len(places))
+    axes.hlines(places, before, after, color=_TARGET)
+    axes.plot(before, places, "o", label="Before", clip_on=False, **_OPEN)
+    axes.plot(after, places, "o", label="After", clip_on=False, **_FILLED)
+    axes.set_yticks(places, list(map(_label, shown["column"])))
+    axes.set(
+        xlabel="Gap to the target, in percentage points",
+        title="Shifts by column",
+        xlim=(0, 1.05 * np.nanmax([5, *before, *after])),
+        ylim=(len(places) - 0.4, -0.6),
+    )
+    figure.legend(loc="outside lower center", ncols=2, frameon=False)
+    return figure
+
+
+def _draw(axes: Any, variable: Variable) -> None:
+    """A row for each level or group. A margin that is only a mean has one row, in its units."""
+    if variable.labels or variable.means is None:
+        labels, values, unit = variable.labels, 100 * variable.shares, "Share, %"
+    else:
+        labels, values, unit = ["Mean"], variable.means[None], "Mean"
+    places = np.arange(len(labels))
+    axes.barh(places, values[:, 2], 0.72, color=_TARGET, alpha=0.7, label="Target")
+    axes.plot(values[:, 0], places, "o", label="Source", clip_on=False, **_OPEN)
+    axes.plot(values[:, 1], places, "o", label="Weighted", clip_on=False, **_FILLED)
+    axes.set_yticks(places, list(map(_label, labels)), fontsize=9)
+    axes.set(xlabel=unit, ylim=(len(places) - 0.4, -0.6))
+
+
+def columns(variables: Sequence[Variable], titled: bool = True) -> Figure:
+    across = min(len(variables), 3)
+    down = -(-len(variables) // across)
+    lengths = [len(variable.labels) for variable in variables]
+    heights = [0.8 + 0.22 * max(2, *lengths[k * across : (k + 1) * across]) for k in range(down)]
+    figure, panels = _axes(max(3.8 * across, 4.8), sum(heights) + 0.3, down, across)
+    panels[0].get_gridspec().set_height_ratios(heights)
+    for axes, variable in zip(panels, variables, strict=False):
+        _draw(axes, variable)
+        axes.set_title(_label(variable.name) if titled else "")
+    for axes in panels[len(variables) :]:
         axes.set_visible(False)
     figure.legend(
-        *panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
+        *panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=3, frameon=False
     )
     return figure
 
 
-def tradeoff(evidence: Evidence, diagnostics: xr.Dataset) -> Figure:
+def tradeoff(evidence: AnyEvidence, diagnostics: xr.Dataset) -> Figure:
+    if not isinstance(evidence, Evidence):
+        raise InputError(
+            'The "tradeoff" plot needs rows of the target, and this model was given margins alone. '
+            'Plot "columns" or "weights".'
+        )
     figure, (axes,) = _axes()
     axes.plot(*balance.frontier(evidence), color=_TARGET, label="Best balance at each size")
     start = evidence.source.moments.effective_rows / evidence.source.moments.rows
@@ -157,6 +179,3 @@ def embedding(points: Array, names: Sequence[Any], groups: Sequence[Any] | None)
     if groups is not None:
         axes.legend(frameon=False)
     return figure
-
-
-KINDS = {"weights": weights, "balance": love, "columns": columns, "tradeoff": tradeoff}

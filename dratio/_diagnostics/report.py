@@ -1,111 +1,181 @@
-"""The report: one HTML file that needs nothing else, and runs no script."""
+"""The report: what was weighted to what, the verdict, and the evidence for it."""
 
-import base64
-import io
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from html import escape
-from typing import Any
 
-import xarray as xr
+import numpy as np
+import pandas as pd
 
-from dratio._diagnostics import plots
+from dratio._diagnostics import cuts, markup, plots, variables
+from dratio._diagnostics.concerns import Case
 from dratio._diagnostics.dataset import overlap_message
-from dratio._diagnostics.evidence import Evidence
+from dratio._diagnostics.evidence import Evidence, Side
+from dratio._diagnostics.markup import image, paragraph, table
 from dratio._diagnostics.summary import Summary
+from dratio._diagnostics.variables import Variable
 
-_TABLE_ROWS = 40
-_STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; color: #222 }
-body { max-width: 60em; margin: 2em auto; padding: 0 1em }
-h2 { margin-top: 1.8em; border-bottom: 1px solid #ddd }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: .15em .7em; text-align: right; border-bottom: 1px solid #eee }
-th:first-child, td:first-child { text-align: left; min-width: 17em; overflow-wrap: anywhere }
-img { max-width: 100% }
-.verdict { padding: .1em 1.2em; border-left: 6px solid #009e73; background: #f6f8f8 }
-.caution { border-color: #e69f00 } .unreliable { border-color: #d55e00 }
-"""
+_ALL_VARIABLES = 60
+"""Up to so many, every variable is shown. Of more, the most shifted are."""
+_SOME_VARIABLES = 12
+_SHIFT_ROWS = 20
 
 
-def _cell(value: Any) -> str:
-    if isinstance(value, float):
-        return (
-            ""
-            if value != value
-            else f"{value:,.0f}"
-            if abs(value) >= 1000
-            else f"{round(value, 9) + 0:.3g}"
-        )
-    return escape(str(value))
+def _share(value: float) -> str:
+    return "" if np.isnan(value) else f"{100 * value:.1f}"
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    lines = ["".join(f"<th>{name}</th>" for name in header)]
-    lines += ["".join(f"<td>{_cell(value)}</td>" for value in row) for row in rows]
-    return "<table>" + "".join(f"<tr>{line}</tr>" for line in lines) + "</table>"
+def _gap(value: float, wanted: float) -> str:
+    """The difference of the two figures as they are printed."""
+    gap = round(float(_share(value)) - float(_share(wanted)), 1)
+    return f"{gap:+.1f}".replace("-", "\u2212") if gap else "0.0"
 
 
-def _balance(diagnostics: xr.Dataset) -> str:
-    shown = diagnostics.isel(feature=plots.most_shifted(diagnostics, _TABLE_ROWS))
-    headers = {
-        "feature": "Column",
-        "mean_target": "Target mean",
-        "mean_before": "Source mean",
-        "mean_after": "Weighted mean",
-        "smd_before": "Gap before",
-        "smd_after": "Gap after",
-        "variance_ratio_before": "Variance ratio before",
-        "variance_ratio_after": "Variance ratio after",
+def _described(side: Side) -> str:
+    moments = side.moments
+    text = f"{moments.rows:,} rows"
+    if moments.effective_rows < 0.999 * moments.rows:
+        text += f", worth {moments.effective_rows:,.0f} under their design weights"
+    return f"{side.name}: {text}" if side.name else text
+
+
+def _inputs(case: Case) -> str:
+    evidence, diagnostics = case.evidence, case.diagnostics
+    if isinstance(evidence, Evidence):
+        target = _described(evidence.target)
+    else:
+        target = f"Margins of {', '.join(evidence.table['variable'].unique())}"
+    columns = list(dict.fromkeys(case.encoding.column_origins()))
+    more = f" and {len(columns) - 20:,} more" if len(columns) > 20 else ""
+    rows = {
+        "Source": _described(evidence.source),
+        "Target": target,
+        "Columns": ", ".join(columns[:20]) + more if case.encoding.names else f"{len(columns):,}",
+        "Method": case.estimator,
+        "Effective size": f"{float(diagnostics['ess']):,.0f} rows",
+        "Design effect": f"{float(diagnostics['design_effect']):.2f}",
     }
-    values = (shown[name].round(2) if name[0] in "sv" else shown[name] for name in headers)
-    rows = zip(*(column.values.tolist() for column in values), strict=True)
-    count = f"{shown.sizes['feature']} of {diagnostics.sizes['feature']}"
-    return f"<p>The {count} features with the largest gaps, in standard deviations.</p>" + _table(
-        list(headers.values()), rows
+    return markup.facts(rows)
+
+
+def _shifts(case: Case) -> str:
+    shifts = case.findings.shifts
+    shown = shifts if len(shifts) <= _ALL_VARIABLES else shifts.head(_SHIFT_ROWS)
+    text = "A gap is the share of rows that would have to move for a column to match the target."
+    if isinstance(case.evidence, Evidence):
+        text += " What chance would add is taken off, and a gap that chance could explain is 0."
+    if len(shown) < len(shifts):
+        text += f" These are the {len(shown)} most shifted of {len(shifts):,} columns."
+    rows = (
+        (row.column, _share(row.before), row.differs_in, _share(row.after), row.left_in)
+        for row in shown.itertuples()
     )
+    header = ["Column", "Gap before, points", "Differs in", "Gap after, points", "Still differs in"]
+    picture = image(plots.shifts(shifts), "Each column's gap before and after weighting")
+    return paragraph(text) + table(header, rows, (0, 2, 4)) + picture
 
 
-def _overlap(diagnostics: xr.Dataset) -> str:
-    share = float(diagnostics["uncovered_share"])
+def _segments(case: Case) -> str:
+    segments = case.findings.segments
+    if segments.empty:
+        return paragraph("No short rule picks out rows whose share clearly differs.")
+    header = ["Rows where", "Source, %", "Weighted, %", "Target, %", "Gap after, points"]
+    rows = [
+        [r.rule, *map(_share, (r.source, r.weighted, r.target)), _gap(r.weighted, r.target)]
+        for r in segments.itertuples()
+    ]
+    if not isinstance(case.evidence, Evidence):
+        return paragraph("The levels that were furthest from their margins.") + table(header, rows)
+    for row, margin in zip(rows, segments["margin"], strict=True):
+        row[-1] += f" \u00b1 {_share(margin)}"
     text = (
-        overlap_message(diagnostics)
-        or f"{share:.1%} of the target lies in regions that the source does not reach."
+        "Half of the rows picked these rules, and the other half measured them. "
+        "The margins of error are for 95%."
     )
+    return paragraph(text) + table(header, rows)
+
+
+def _means(variable: Variable) -> str:
+    if variable.means is None:
+        return ""
+    texts = [markup.cell(mean) or "none" for mean in variable.means]
+    if variable.is_date:
+        texts = [cuts.written(mean, True)[:10] for mean in variable.means]
+    text = "Mean: source {}, weighted {}, target {}.".format(*texts)
+    if variable.is_sampled:
+        text += " The means are of all rows, and the shares of a random sample."
+    return paragraph(text, "aside")
+
+
+def _variable(variable: Variable) -> str:
+    header = ["", "Source, %", "Weighted, %", "Target, %", "Gap before", "Gap after"]
+    rows = [
+        [label, *map(_share, shares), _gap(shares[0], shares[2]), _gap(shares[1], shares[2])]
+        for label, shares in zip(variable.labels, variable.shares, strict=True)
+    ]
+    body = ""
+    if rows:
+        picture = image(plots.columns([variable], titled=False), f"Shares of {variable.name}")
+        body = f'<div class="pair">{table(header, rows)}{picture}</div>'
+    return f"<section><h3>{escape(variable.name)}</h3>{_means(variable)}{body}</section>"
+
+
+def _variables(case: Case) -> str:
+    names = list(case.findings.shifts["column"])
+    text = "The most shifted come first. Gaps are to the target, in percentage points."
+    if len(names) > _ALL_VARIABLES:
+        text += f" These are the first {_SOME_VARIABLES} of {len(names):,}."
+        names = names[:_SOME_VARIABLES]
+    if len(case.encoding.column_origins()) > len(set(case.encoding.column_origins())):
+        text += " A vector is shown by its most shifted part."
+    shown = variables.of(case.evidence, case.encoding, names)
+    return paragraph(text) + "".join(map(_variable, shown))
+
+
+def _overlap(case: Case) -> str:
+    diagnostics = case.diagnostics
+    text = overlap_message(diagnostics)
+    if not isinstance(case.evidence, Evidence):
+        return paragraph(text or "Margins cannot show whether the source reaches all the target.")
+    share = float(diagnostics["uncovered_share"])
+    text = text or f"{share:.1%} of the target lies in regions that the source does not reach."
     outside = diagnostics["outside_share"].to_series().nlargest(8)
-    rows = [(name, f"{value:.1%}") for name, value in outside.items() if value >= 0.001]
-    return f"<p>{escape(text)}</p>" + (
-        _table(["Column", "Target beyond the source's range"], rows) if rows else ""
-    )
+    rows = [(name, _share(value)) for name, value in outside.items() if value >= 0.005]
+    header = ["Column", "Target beyond the source's range, %"]
+    return paragraph(text) + (table(header, rows) if rows else "")
+
+
+def _weights(case: Case) -> str:
+    evidence, diagnostics = case.evidence, case.diagnostics
+    quantiles = np.quantile(evidence.weights, [0, 0.05, 0.5, 0.95, 1])
+    header = ["Smallest", "5th percentile", "Median", "95th percentile", "Largest"]
+    body = table(header, [[f"{value:,.2f}" for value in quantiles]], ())
+    body += image(plots.weights(evidence, diagnostics), "A histogram of the weights")
+    if isinstance(evidence, Evidence):
+        body += image(plots.tradeoff(evidence, diagnostics), "Balance against effective size")
+    return body
 
 
 def render(
-    evidence: Evidence,
-    diagnostics: xr.Dataset,
+    case: Case,
     summary: Summary,
-    settings: Mapping[str, Any],
+    settings: Mapping[str, str | float],
     notes: Sequence[str],
+    extra_sections: Mapping[str, pd.DataFrame | str],
 ) -> str:
-    def image(kind: str) -> str:
-        figure = plots.KINDS[kind](evidence, diagnostics)
-        figure.savefig(buffer := io.BytesIO(), format="png", dpi=144)
-        data, width = (
-            base64.b64encode(buffer.getvalue()).decode(),
-            round(96 * figure.get_figwidth()),
-        )
-        return f'<p><img alt="Plot: {kind}" width="{width}" src="data:image/png;base64,{data}"></p>'
-
+    """The extra sections come before the verdict."""
+    extra = [
+        (title, paragraph(body) if isinstance(body, str) else markup.frame(body))
+        for title, body in extra_sections.items()
+    ]
+    verdict = f'<div class="verdict {summary.verdict}">{summary._repr_html_()}</div>'
     sections = {
-        "Notes": "".join(f"<p>{escape(note)}</p>" for note in notes),
-        "Balance": image("balance") + image("columns") + _balance(diagnostics),
-        "Overlap": _overlap(diagnostics),
-        "Weights": image("weights") + image("tradeoff"),
-        "Settings": _table(["Setting", "Value"], settings.items()),
+        "Verdict": verdict,
+        "Notes": "".join(paragraph(note) for note in notes if note not in summary.concerns),
+        "Shifts": _shifts(case),
+        "Segments": _segments(case),
+        "Variables": _variables(case),
+        "Overlap": _overlap(case),
+        "Weights": _weights(case),
+        "Settings": markup.facts(settings),
     }
-    return (
-        '<!doctype html><html lang="en"><meta charset="utf-8">'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"<title>dratio report</title><style>{_STYLE}</style><h1>Weighting report</h1>"
-        f'<div class="verdict {summary.verdict}">{summary._repr_html_()}</div>'
-        + "".join(f"<h2>{title}</h2>{body}" for title, body in sections.items() if body)
-        + "</html>\n"
-    )
+    return markup.page("Weighting report", _inputs(case), [*extra, *sections.items()])

@@ -1,4 +1,4 @@
-"""The diagnostics as a verdict in plain words."""
+"""The checks as a verdict in plain words."""
 
 from dataclasses import dataclass
 from html import escape
@@ -6,16 +6,24 @@ from html import escape
 import numpy as np
 import xarray as xr
 
+from dratio._diagnostics import concerns
+from dratio._diagnostics.concerns import Case, percent, points
 from dratio._diagnostics.dataset import overlap_message
-from dratio._diagnostics.evidence import CHECK_ROWS
-from dratio._diagnostics.shift_test import ShiftTest
+from dratio._diagnostics.evidence import Evidence
+from dratio._diagnostics.shift_test import LEVEL
 
 _HEADLINES = {
-    "good": "The weights can be trusted, for the columns that they were given.",
-    "no shift": "No shift was found, so the sample needs little or no weighting.",
+    "good": "Once weighted, the source resembles the target in all that was checked.",
+    "no shift": "No shift was found in these columns, so they call for little or no weighting.",
     "caution": "Use these weights with care.",
     "unreliable": "Do not trust these weights.",
 }
+_UNSEEN = (
+    "Weights cannot see a change in how an outcome depends on these columns, "
+    "nor a difference in any other column."
+)
+_NEARLY_FLAT = 0.9
+"""Weights that keep less of the effective size than this do not agree that there is no shift."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,65 +50,85 @@ class Summary:
         return f"<h3>{self.headline}</h3><ul>{''.join(items)}</ul>"
 
 
-def _worst(diagnostics: xr.Dataset, name: str) -> tuple[float, str]:
-    sizes = np.abs(diagnostics[name].values)
-    return float(sizes.max()), str(diagnostics["feature"].values[sizes.argmax()])
+def _test(case: Case) -> str:
+    p_value = case.findings.p_value
+    finding = "differ" if p_value <= LEVEL else "do not clearly differ"
+    if not isinstance(case.evidence, Evidence):
+        return f"The source and the margins {finding} (chi-squared tests, p = {p_value:.3g})."
+    return f"The samples {finding} as wholes (p = {p_value:.3g})."
 
 
-def summarise(diagnostics: xr.Dataset, test: ShiftTest) -> Summary:
-    n, m = int(diagnostics["n_source"]), int(diagnostics["n_target"])
-    size, largest = float(diagnostics["ess"]), float(diagnostics["largest_weights"][0])
-    (before, was), (after, worst) = (
-        _worst(diagnostics, "smd_before"),
-        _worst(diagnostics, "smd_after"),
+def _columns(case: Case) -> list[str]:
+    shifts = case.findings.shifts
+    clear = shifts[(shifts["p_before"] < LEVEL / len(shifts)) & (shifts["before"] > 0)]
+    if clear.empty or case.findings.p_value > LEVEL:
+        return []
+    parts = [
+        f"{row.column!r} ({100 * row.before:.0f} to {100 * row.after:.0f})"
+        for row in clear.head(3).itertuples()
+    ]
+    return [f"Largest shifts, in points before and after weighting: {', '.join(parts)}."]
+
+
+def _size(diagnostics: xr.Dataset) -> str:
+    n, size = int(diagnostics["n_source"]), float(diagnostics["ess"])
+    return (
+        f"The {n:,} weighted rows are worth {size:,.0f} equal ones, a design effect of "
+        f"{n / size:.2f}. The largest weight is {float(diagnostics['largest_weights'][0]):.1f} "
+        "times the average."
     )
-    distances = float(diagnostics["mmd_before"]), float(diagnostics["mmd_after"])
-    # The largest of many differences is not zero even between two samples of one population.
-    chance = np.sqrt(2 * np.log(40 * diagnostics.sizes["feature"]) * (1 / n + 1 / m))
-    uncovered = overlap_message(diagnostics)
-    concerns = [uncovered] if uncovered else []
-    if size < 30 or size < 0.1 * n:
-        advice = " With a penalty, KMM's min_ess trades some balance for more." * (size < 0.5 * n)
-        concerns.append(
-            f"The weighted sample is worth only {size:,.0f} rows, so estimates will be "
-            f"noisy.{advice}"
+
+
+def _of_rows(case: Case, evidence: Evidence) -> list[str]:
+    diagnostics, found = case.diagnostics, case.findings
+    before, was = concerns.worst_mean(diagnostics, "smd_before")
+    after, worst = concerns.worst_mean(diagnostics, "smd_after")
+    facts = []
+    if not np.isnan(found.p_values["trees"]):
+        facts.append(
+            f"Trees, judged on new rows, tell the samples apart by "
+            f"{points(max(found.trees_before, 0))} before weighting and "
+            f"{max(100 * found.trees_after, 0):.0f} after, give or take "
+            f"{max(200 * found.trees_error, 1):.0f}."
         )
-    if after > max(0.1, chance):
-        movable = (
-            diagnostics["outside_share"].values[np.abs(diagnostics["smd_after"].values).argmax()]
-            < 0.005
-        )
-        advice = " If its mean matters, use KMM's match_means (--match-means)." * bool(movable)
-        concerns.append(
-            f"Column {worst!r} still differs from the target by {after:.2f} standard "
-            f"deviations.{advice}"
-        )
-    noise = (1 / min(n, CHECK_ROWS) + 1 / min(m, CHECK_ROWS)) ** 0.5
-    if distances[1] > 1.1 * distances[0] + noise / 2:
-        concerns.append("The weights move the sample away from the target.")
-    elif distances[1] > max(distances[0] / 2, 1.5 * noise):
-        concerns.append(
-            "Most of the distance to the target remains. Try KMM's defaults, or its min_ess."
-        )
-    shifted = test.p_value <= 0.05 or before > chance
-    verdict = (
-        "unreliable"
-        if uncovered or size < 10
-        else "caution"
-        if concerns
-        else "good"
-        if shifted
-        else "no shift"
-    )
-    facts = (
-        f"The samples {'differ' if test.p_value <= 0.05 else 'do not clearly differ'} as wholes "
-        f"(permutation test, p = {test.p_value:.3g}).",
-        f"Distance to the target (MMD): {distances[0]:.3f} before, {distances[1]:.3f} after.",
+    return [
+        *facts,
+        f"Distance to the target (MMD): {float(diagnostics['mmd_before']):.3f} before, "
+        f"{float(diagnostics['mmd_after']):.3f} after.",
         f"Largest gap in a mean, in standard deviations: {before:.2f} before ({was!r}), "
         f"{after:.2f} after ({worst!r}).",
-        f"The {n:,} weighted rows are worth {size:,.0f} equal ones. The largest weight is "
-        f"{largest:.1f} times the average.",
-        f"{float(diagnostics['uncovered_share']):.0%} of the target's {m:,} rows are clearly "
-        "beyond the source's reach.",
-    )
-    return Summary(verdict, tuple(concerns), facts)
+        f"{percent(float(diagnostics['uncovered_share']))} of the target "
+        f"({evidence.target.moments.rows:,} rows) is clearly beyond the source's reach.",
+    ]
+
+
+def _facts(case: Case) -> tuple[str, ...]:
+    if isinstance(case.evidence, Evidence):
+        rest = _of_rows(case, case.evidence)
+    else:
+        rest = [
+            "The target is known by its margins alone. The shape of its numbers, how its columns "
+            "go together, and its overlap with the source could not be checked."
+        ]
+    return (_test(case), *_columns(case), _size(case.diagnostics), *rest, _UNSEEN)
+
+
+def summarise(case: Case) -> Summary:
+    """Sizes decide the verdict. A p-value only keeps chance from passing for a size."""
+    uncovered = overlap_message(case.diagnostics)
+    is_shifted = case.findings.p_value <= LEVEL or concerns.has_clear_mean_gap(case, "smd_before")
+    found = [uncovered] if uncovered else []
+    found += concerns.of_size(case, is_shifted) + concerns.of_balance(case)
+    left_out = concerns.of_columns_left_out(case.encoding)
+    outliers = concerns.outlier_messages(case.evidence, case.encoding)
+    if uncovered or float(case.diagnostics["ess"]) < 10:
+        verdict = "unreliable"
+    elif found:
+        verdict = "caution"
+    elif is_shifted or case.size_kept < _NEARLY_FLAT:
+        verdict = "good"
+    elif left_out:  # The shift may lie in what was not looked at.
+        verdict = "caution"
+    else:
+        verdict = "no shift"
+    return Summary(verdict, (*found, *left_out, *outliers), _facts(case))

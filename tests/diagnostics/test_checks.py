@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -125,7 +127,9 @@ def test_users_text_is_never_markup(tmp_path):
     model.report(tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
     assert "<script" not in page + model.summary()._repr_html_() and "&lt;script&gt;" in page
-    assert page.count("data:image/png") == 4 and "http" not in page.replace("base64", "")[:3000]
+    text, images = re.subn(r'src="data:image/png;base64,[\w+/=]+"', "", page)
+    assert images == 6
+    assert not re.search(r"https?:|//|src=|href=|url\(|@import", text)
 
 
 def test_plots_show_the_fit():

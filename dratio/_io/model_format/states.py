@@ -4,7 +4,7 @@ import pandas as pd
 
 from dratio._core.records import record
 from dratio._data.encoding import Encoding
-from dratio._diagnostics.evidence import Evidence, Side
+from dratio._diagnostics.evidence import AnyEvidence, Side
 from dratio._methods.kde.mixture import Density
 from dratio._methods.learner import RatioFit
 
@@ -13,7 +13,7 @@ from dratio._methods.learner import RatioFit
 class RatioState:
     encoding: Encoding
     fit: RatioFit | None
-    evidence: Evidence
+    evidence: AnyEvidence
     index: pd.Index
     seed: int
 

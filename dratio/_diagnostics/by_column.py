@@ -1,0 +1,109 @@
+"""How each column differs between the samples: by itself, and in how it goes with another."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import chdtrc
+
+from dratio._core.records import Array
+from dratio._diagnostics.contrast import Contrast, Gap, combined, z_score
+from dratio._diagnostics.pooled import Ranked
+
+_REPEATS = 3
+
+
+def own_gaps(column: Ranked, contrasts: Sequence[Contrast]) -> list[dict[str, Gap]]:
+    """For each contrast, the gap in each respect, with the plainest respect first."""
+    views = {}
+    if column.counts[-1]:
+        views["missing values"] = (column.codes == len(column.values)).astype(np.intp)
+    if column.is_category:
+        views["levels"] = column.codes
+    elif len(column.values) > 1:
+        views["location"] = column.cells(2)
+    is_number = not column.is_category and len(column.values) > 2
+    groups = int(np.clip(1 / (10 * contrasts[0].noise), 3, 16))
+    if is_number:
+        views["shape"] = column.cells(groups)
+    is_repeated = column.counts >= _REPEATS
+    if is_number and len(column.values) > groups and is_repeated[:-1].any():
+        views["exact values"] = (is_repeated * np.cumsum(is_repeated))[column.codes]
+    found = [{name: contrast.gap(cell) for name, cell in views.items()} for contrast in contrasts]
+    if is_number:
+        ranks = column.ranks()
+        for gaps, contrast in zip(found, contrasts, strict=True):
+            if not np.isnan(gaps["location"].p_value):
+                gaps["location"] = _by_ranks(contrast, ranks, views["location"])
+    return found
+
+
+def _by_ranks(contrast: Contrast, ranks: Array, half: Array) -> Gap:
+    """Ranks find a moved column sooner than its halves do."""
+    share = float(np.abs(np.bincount(half, contrast.difference)[:2]).sum() / 2)
+    return Gap.of(share, z_score(*contrast.mean_gap(ranks)) ** 2, 1)
+
+
+class Pairs:
+    """Whether two columns go together differently, whatever each does by itself.
+
+    Each column gives its ranks and a few cells. The covariances of those are compared.
+    """
+
+    def __init__(self, columns: Sequence[Ranked]) -> None:
+        features, owners, is_cell = [], [], []
+        for number, column in enumerate(columns):
+            cell = column.cells(5 if column.is_category else 3)
+            own = [cell == k for k in np.flatnonzero(np.bincount(cell))]
+            is_cell += [True] * len(own)
+            if not column.is_category and len(column.values) > 2:
+                own.append(column.ranks())
+                is_cell.append(False)
+            features += own
+            owners += [number] * len(own)
+        self._features = np.array(features, np.float32).T
+        self._is_cell = np.array(is_cell)
+        self._belongs = (np.array(owners)[:, None] == np.arange(len(columns))).astype(float)
+
+    def _covariance(self, shares: Array) -> Array:
+        used = np.flatnonzero(shares)
+        rows, shares = self._features[used], shares[used].astype(np.float32)
+        rows = (rows - shares @ rows) * np.sqrt(shares)[:, None]
+        return (rows.T @ rows).astype(float)
+
+    def _variance(self, contrast: Contrast) -> Array:
+        """Of each difference in a covariance. It is infinite where too few rows are expected."""
+        pooled = contrast.pooled.astype(np.float32)
+        squares = np.square(self._features - pooled @ self._features)
+        scaled = squares * np.abs(contrast.difference).astype(np.float32)[:, None]
+        spread, total = (pooled @ squares).astype(float), contrast.squares.sum()
+        independent = np.outer(spread, spread)
+        seen = scaled.T @ scaled - total * self._covariance(contrast.pooled) ** 2
+        # A rank is as good as a cell that holds half the rows.
+        common = np.where(self._is_cell, spread, 0.25)
+        is_tested = np.outer(common, common) > 3 * contrast.noise
+        return np.where(is_tested, np.maximum(seen, total * independent) + 1e-12, np.inf)
+
+    def _by_pair(self, values: Array) -> Array:
+        return self._belongs.T @ values @ self._belongs
+
+    def compare(self, contrast: Contrast) -> tuple[Array, Array]:
+        """For each two columns, the size of the gap and its p-value, or NaN if not tested."""
+        difference = self._covariance(contrast.source.values)
+        difference -= self._covariance(contrast.target.values)
+        variance = self._variance(contrast)
+        is_tested = np.isfinite(variance)
+        tails = chdtrc(1, difference**2 / variance).clip(1e-250, 0.98)
+        # Ranks carry half the weight of a pair, as in `combined`.
+        cells = np.outer(self._is_cell, self._is_cell)
+        weights = is_tested * np.where(np.outer(~self._is_cell, ~self._is_cell), 15.0, 1.0)
+        totals = self._by_pair(weights)
+        cauchy = self._by_pair(weights / np.tan(np.pi * tails)) / np.maximum(totals, 1.0)
+        p_values = np.where(totals > 0, np.arctan2(1, cauchy) / np.pi, np.nan)
+        np.fill_diagonal(p_values, np.nan)
+        beyond_chance = np.sqrt(np.maximum(difference**2 - variance, 0.0))
+        return self._by_pair(cells * beyond_chance) / 2, p_values
+
+
+def overall(gaps: dict[str, Gap]) -> float:
+    """One p-value for a column."""
+    return combined(np.array([gap.p_value for gap in gaps.values()]))

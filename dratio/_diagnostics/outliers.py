@@ -1,0 +1,64 @@
+"""Single values so far from the rest that they rule their column's mean and variance."""
+
+import numpy as np
+
+from dratio._core.arrays import dense
+from dratio._core.hashing import row_numbers
+from dratio._data.encoding import Encoding
+from dratio._diagnostics import cuts
+from dratio._diagnostics.evidence import Side
+
+_APART = 30
+"""An outlier is this many times as far from the median as any usual value."""
+_MOST_SUSPECTS = 20
+_MOST_NAMED = 3
+
+
+def _suspects(side: Side) -> list[int]:
+    """Numbers whose exact variance dwarfs that of the bulk of a few rows."""
+    layout, head = side.layout, side.sample.head(200).rows
+    if not isinstance(head, np.ndarray) or len(head) < 20:
+        return []
+    ordered = np.sort(np.where(np.isnan(head), layout.fills, head), axis=0)
+    bulk = ordered[-len(head) // 20 - 1] - ordered[len(head) // 20]
+    deviation = np.sqrt(side.moments.variance[layout.starts[:-1]])
+    ratios = deviation / np.where((bulk > 0) & (layout.levels == 0), bulk, np.inf)
+    order = np.argsort(-ratios, kind="stable")[:_MOST_SUSPECTS]
+    return order[ratios[order] > 0.45].tolist()
+
+
+def _message(side: Side, title: str, column: int, name: str, is_date: bool) -> str | None:
+    block = side.kept()
+    values = dense(block.rows[:, [column]]).ravel()
+    known = np.flatnonzero(~np.isnan(values))
+    if len(known) < 20:
+        return None
+    distances = np.abs(values[known] - np.median(values[known]))
+    order = np.argsort(-distances, kind="stable")[: 2 + len(known) // 100]
+    sizes = distances[order]
+    breaks = np.flatnonzero((sizes[:-1] > _APART * sizes[1:]) & (sizes[1:] > 0))
+    advice = "If that is a code for a missing value, or a slip, mend it."
+    if len(breaks):
+        first, count = known[order[0]], int(breaks[-1]) + 1
+        others = f", and at least {count - 1} more like it" if count > 1 else ""
+        return (
+            f"Column {name!r} of the {title} has an outlier: {cuts.written(values[first], is_date)}"
+            f" in row {row_numbers(block)[first]} (counting from 0){others}. {advice}"
+        )
+    deviation = np.sqrt(side.moments.variance[side.layout.starts[column]])
+    if block.size < side.moments.used_rows and deviation > 3 * sizes[0] > 0:
+        return (
+            f"Column {name!r} of the {title} has an outlier: its standard deviation is "
+            f"{deviation:.3g}, though {len(known):,} random rows all lie within {sizes[0]:.3g} "
+            f"of their median. {advice}"
+        )
+    return None
+
+
+def messages(side: Side, title: str, encoding: Encoding) -> list[str]:
+    suspects = _suspects(side)
+    if not suspects:
+        return []
+    names, kinds = encoding.column_names(), encoding.column_kinds()
+    found = (_message(side, title, k, names[k], kinds[k] == "date") for k in suspects)
+    return [message for message in found if message][:_MOST_NAMED]

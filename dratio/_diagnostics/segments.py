@@ -1,0 +1,133 @@
+"""A few readable segments: picked on half the rows, and measured on the other half."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from dratio._core.records import Array
+from dratio._data.encoding import Encoding
+from dratio._diagnostics import rules
+from dratio._diagnostics.contrast import Contrast
+from dratio._diagnostics.learned import Separation, Table
+from dratio._diagnostics.pooled import Pooled
+from dratio._diagnostics.rules import Rule
+
+TOO_FAR = 0.05
+"""A share that the weights leave further than this from the target's is a concern."""
+_EACH = 4
+_ALIKE = 0.6
+_PICKED_AT = 3.0
+_CONFIRMED_AT = 2.0
+_MISSED_AT = 2.6
+
+
+@dataclass(frozen=True, eq=False)
+class _Segment:
+    rule: Rule
+    inside: Array
+
+
+def as_table(rows: Sequence[tuple[str, float, float, float, float]]) -> pd.DataFrame:
+    table = pd.DataFrame(list(rows), columns=["rule", "source", "weighted", "target", "margin"])
+    return table.astype(dict.fromkeys(table.columns[1:], float))
+
+
+def _z(contrast: Contrast, inside: Array) -> float:
+    gap, error = contrast.share_gap(inside)
+    return gap / error if error > 1e-12 else 0.0
+
+
+def _are_alike(first: _Segment, second: _Segment) -> bool:
+    """They cut the same one column, are nearly the same rows, or one is the rest of the other."""
+    if len({condition.column for condition in first.rule + second.rule}) == 1:
+        return True
+    a, b = first.inside, second.inside
+    return any((a & other).sum() > _ALIKE * (a | other).sum() for other in (b, ~b))
+
+
+def _candidates(
+    data: Table, cells: Array, contrast: Contrast, picks: Array, trees: Separation
+) -> list[_Segment]:
+    """Those with a clear gap on the picking rows, the widest first."""
+    picking, own = contrast.take(picks), np.asfortranarray(cells[picks])
+    if not picking.is_usable:
+        return []
+    hinted = [k for k in np.argsort(-trees.gains, kind="stable")[:2].tolist() if trees.gains[k]]
+    found = []
+    for sign in (1, -1):
+        for rule in rules.Search(own, data.binned, picking, sign).rules(hinted):
+            inside = rules.meets(rule, cells)
+            gap, error = picking.share_gap(inside[picks])
+            if sign * gap > _PICKED_AT * error > 0:
+                # A longer rule fits more noise, and so must do better.
+                found.append((round(sign * gap - len(rule) * error / 2, 9), _Segment(rule, inside)))
+    return [segment for _, segment in sorted(found, key=lambda pair: -pair[0])]
+
+
+def _confirmed(
+    candidates: Sequence[_Segment], contrast: Contrast, picks: Array, least: float
+) -> list[_Segment]:
+    distinct: list[_Segment] = []
+    for segment in candidates:
+        if not any(_are_alike(segment, other) for other in distinct):
+            distinct.append(segment)
+    picking, judging = contrast.take(picks), contrast.take(~picks)
+    return [
+        segment
+        for segment in distinct[:_EACH]
+        if np.sign(_z(picking, segment.inside[picks])) * _z(judging, segment.inside[~picks]) > least
+    ]
+
+
+def _text(rule: Rule, data: Table, pooled: Pooled, encoding: Encoding) -> str:
+    names, levels, kinds = (
+        encoding.column_names(),
+        encoding.column_levels(),
+        encoding.column_kinds(),
+    )
+    parts = []
+    for condition in rule:
+        k = pooled.columns[data.columns[condition.column]]
+        name = names[k] if encoding.names else f"column {names[k]}"
+        edges = data.binned.edges[condition.column]
+        parts.append(condition.text(name, levels[k], edges, kinds[k] == "date"))
+    return " and ".join(parts)
+
+
+def find(
+    pooled: Pooled, data: Table, trees: Sequence[Separation], encoding: Encoding
+) -> tuple[pd.DataFrame, tuple[int, ...]]:
+    """The table, and the positions in it of the segments that the weights leave too far off.
+
+    `trees` is how they did before weighting and after.
+    """
+    picks, cells = pooled.first_half, rules.cells_of(data.binned)
+    before, after = pooled.before.take(~picks), pooled.after.take(~picks)
+    if not (before.is_usable and after.is_usable):
+        return as_table([]), ()
+    shifted = _candidates(data, cells, pooled.before, picks, trees[0])
+    shifted = _confirmed(shifted, pooled.before, picks, _CONFIRMED_AT)
+    left = _candidates(data, cells, pooled.after, picks, trees[1])
+    left = _confirmed(left, pooled.after, picks, _MISSED_AT)
+
+    def is_missed(segment: _Segment) -> bool:
+        if abs(after.share_gap(segment.inside[~picks])[0]) <= TOO_FAR:
+            return False
+        # The gap after weighting did not pick the other segments, so every row may judge them.
+        gap, error = pooled.after.share_gap(segment.inside)
+        return abs(gap) > TOO_FAR and (segment in left or abs(gap) > _MISSED_AT * error)
+
+    listed: list[_Segment] = []
+    for segment in sorted([*left, *shifted], key=lambda segment: not is_missed(segment)):
+        if not any(_are_alike(segment, other) for other in listed):
+            listed.append(segment)
+    rows = []
+    for segment in listed:
+        inside = segment.inside[~picks]
+        shares = (float(s.values @ inside) for s in (before.source, after.source, after.target))
+        source, weighted, target = shares
+        margin = 1.96 * after.share_gap(inside)[1]
+        rows.append((_text(segment.rule, data, pooled, encoding), source, weighted, target, margin))
+    return as_table(rows), tuple(k for k, segment in enumerate(listed) if is_missed(segment))
