@@ -3,7 +3,8 @@
 import numpy as np
 from scipy import sparse
 
-from dratio._core.arrays import dense
+from dratio._core.arrays import dense, frozen
+from dratio._core.jit import jit
 from dratio._core.records import Array, Matrix, record
 
 NONE = -1
@@ -24,10 +25,24 @@ class Cut:
 
     def __call__(self, values: Array) -> Array:
         """Each value's level, or NONE."""
-        band = np.searchsorted(self.lows, values, "right") - 1
-        is_inside = values <= np.append(self.highs, -np.inf)[band]
-        found = np.where(is_inside, np.append(self.levels, NONE)[band], NONE)
-        return np.where(np.isnan(values), self.missing, found)
+        bands = frozen(self.lows), frozen(self.highs), frozen(self.levels)
+        return _levels(frozen(values), *bands, self.missing)
+
+
+@jit()
+def _levels(values: Array, lows: Array, highs: Array, levels: Array, missing: int) -> Array:
+    out, count = np.full(len(values), NONE), min(len(lows), len(highs), len(levels))
+    for i, value in enumerate(values):
+        if np.isnan(value):
+            out[i] = missing
+            continue
+        # A category's code is mostly the number of its own band, which saves the search.
+        band = int(value) if 0 <= value < count else NONE
+        if band == NONE or lows[band] != value:
+            band = np.searchsorted(lows[:count], value, "right") - 1
+        if band >= 0 and value <= highs[band]:
+            out[i] = levels[band]
+    return out
 
 
 def column_of(column: int, rows: Matrix) -> Array:

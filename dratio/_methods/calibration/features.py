@@ -41,7 +41,7 @@ class Features:
     def distinct(self) -> "tuple[Features, Array] | None":
         """The distinct rows and each row's place among them, if there can be only a few."""
         shape = tuple(int(size) + 1 for size in np.diff(self.starts))
-        if self.numbers.shape[1] or not shape or np.prod(shape, dtype=float) > 4 * len(self.cells):
+        if self.numbers.shape[1] or not shape or np.prod(shape, dtype=float) > len(self.cells):
             return None
         keys = np.ravel_multi_index(tuple(self.cells.T + 1), shape)
         is_used = np.bincount(keys) > 0

@@ -36,20 +36,27 @@ class Link:
     stiffness: Array | float | None = None
     """Times the design weight."""
 
-    def _free_log(self, scores: Array) -> Array:
+    def ratio(self, scores: Array) -> Array:
         logs = scores + self.log_base
         if self.stiffness is not None:
             logs -= wrightomega(logs + np.log(np.maximum(self.stiffness, 1e-300)))
-        return logs
+        ratio = np.exp(logs.clip(-230, 100, out=logs), out=logs)
+        return np.asarray(ratio.clip(self.low, self.high, out=ratio))
 
-    def ratio(self, scores: Array) -> Array:
-        return np.clip(np.exp(np.clip(self._free_log(scores), -230, 100)), self.low, self.high)
+    def _is_exponential(self, ratio: Array) -> bool:
+        """No row is at a bound or held back, so each derivative of the conjugate is the ratio."""
+        is_inside = ratio.min() > np.max(self.low) and ratio.max() < min(np.min(self.high), 1e40)
+        return self.stiffness is None and bool(is_inside)
 
     def conjugate(self, scores: Array, ratio: Array) -> Array:
+        if self._is_exponential(ratio):
+            return ratio
         slope = scores + self.log_base - np.log(ratio) + 1
         return ratio * (slope if self.stiffness is None else slope - self.stiffness * ratio / 2)
 
     def curvature(self, ratio: Array) -> Array:
+        if self._is_exponential(ratio):
+            return ratio
         free = ratio if self.stiffness is None else ratio / (1 + self.stiffness * ratio)
         return free * ((ratio > self.low) & (ratio < self.high))
 
