@@ -19,7 +19,17 @@ _POSITIONAL = {
 _OUTPUT_KEYS = {"weights": "weights", "kde": "model", "estimate": "table", "effect": "table"}
 """What each command's main output is called under [outputs]."""
 _TABLES = ("inputs", "method", "outputs", "cluster")
-_PATHS = ("source", "target", "data", "output", "report", "model", "checkpoint", *PATH_KEYS)
+_PATHS = (
+    "source",
+    "target",
+    "margins",
+    "data",
+    "output",
+    "report",
+    "model",
+    "checkpoint",
+    *PATH_KEYS,
+)
 _RENAMED = {
     "name": "method",
     "n_members": "members",
@@ -70,12 +80,15 @@ def _arguments(path: Path) -> Namespace:
     renamed = _RENAMED | {_OUTPUT_KEYS[command]: "output"}
     keys = {renamed.get(k, k): v for name in _TABLES[:3] for k, v in job.get(name, {}).items()}
     keys = _placed(keys, path.parent)
-    for name in _POSITIONAL[command]:
+    positional = _POSITIONAL[command]
+    if "margins" in keys and "target" not in keys:
+        positional = positional[:1]
+    for name in positional:
         if not isinstance(keys.get(name), str):
             raise InputError(f'[inputs] needs {name} = "PATH".')
     if not isinstance(keys.get("output"), str):
         raise InputError(f'[outputs] needs {_OUTPUT_KEYS[command]} = "PATH".')
-    inputs = [keys.pop(name) for name in _POSITIONAL[command]]
+    inputs = [keys.pop(name) for name in positional]
     args, unknown = parser.build().parse_known_args(
         [command, *inputs, *(part for item in keys.items() for part in _flag(*item))]
     )

@@ -1,15 +1,19 @@
 """`dratio weights`. Like each command, it checks all it can on creation, and works in `run`."""
 
+from argparse import Namespace
 from typing import Any
 
 import numpy as np
 
-from dratio import SparseKDE, load
+from dratio import Counts, SparseKDE, load
 from dratio._cli.context import Context
 from dratio._core import registry
 from dratio._core.errors import InputError, warn
+from dratio._data.columns import finder
+from dratio._data.names import key
 from dratio._data.sample import Sample
 from dratio._io import writers
+from dratio._io.margins import read_margins
 from dratio._io.read import column_names
 
 _FORMATS = writers.TABLE_FORMATS + writers.ARRAY_FORMATS
@@ -23,16 +27,15 @@ _FIGURES = (
     "mmd_after",
     "uncovered_share",
 )
+_MARGIN_COLUMNS = {"variable", "level", "value"}
 # Scripts may read these keys, from when KMM was the default.
 _KMM_SETTINGS = [
     "alpha",
     "bandwidth",
     "dtype",
     "kernel",
-    "match_means",
     "max_iter",
     "mean_tol",
-    "min_ess",
     "penalty",
     "rank",
     "scale",
@@ -40,34 +43,84 @@ _KMM_SETTINGS = [
 ]
 
 
+def _check_flags(args: Namespace) -> None:
+    if args.target is None and args.margins is None:
+        raise InputError("There is no target. Name its file after the source's, or give --margins.")
+    if args.target is None and (args.target_weight or args.target_counts):
+        raise InputError("--target-weight and --target-counts need the target's file. Name it.")
+    if args.total is not None and not 0 < args.total < np.inf:
+        raise InputError(f"--total is {args.total:g}. Give the population's size, above 0.")
+
+
+def _bounds(written: list[str]) -> tuple[float | None, ...]:
+    parts = [part for text in written for part in text.split(",") if part]
+    try:
+        return tuple(None if part.lower() == "none" else float(part) for part in parts)
+    except ValueError as error:
+        raise InputError(
+            f"--weight-bounds is {' '.join(written)}. Give two numbers, such as 0.3 5."
+        ) from error
+
+
+def _figure(value: float) -> float | None:
+    """JSON has no NaN, which stands for what could not be checked."""
+    return None if np.isnan(value) else value
+
+
 class Weights:
     def __init__(self, context: Context) -> None:
         self.context, args = context, context.args
-        context.locate("source", args.source)
-        context.locate("target", args.target)
+        _check_flags(args)
+        for side in ("source", "target", "margins"):
+            if (path := getattr(args, side)) is not None:
+                context.locate(side, path)
         self.output = context.destination(args.output, _FORMATS)
         self.report = context.destination(args.report, endings=(".html", ".htm", ""))
         self.saved = context.destination(args.model)
         self.model = self._estimator()
         self.source = context.read("source", args.source)
         context.kept_columns(self.source, self.output)
-        self.target: Any = (
-            load(args.target)
-            if context.inputs["target"][0].kind == "model"
-            else context.read("target", args.target)
-        )
-        if not isinstance(self.target, Sample | SparseKDE):
-            raise InputError(
-                f"{args.target} is a model of weights. A target is data, or a model from 'dratio "
-                "kde'."
-            )
+        self.target = self._target()
+        self.population = self._population()
         if args.match_means:
             self.model.set_params(match_means=list(column_names(args.match_means, self.source)))
+
+    def _target(self) -> Sample | SparseKDE | None:
+        context, path = self.context, self.context.args.target
+        if path is None:
+            return None
+        if context.inputs["target"][0].kind != "model":
+            return context.read("target", path)
+        if not isinstance(model := load(path), SparseKDE):
+            raise InputError(
+                f"{path} is a model of weights. A target is data, or a model from 'dratio kde'."
+            )
+        return model
+
+    def _population(self) -> Any:
+        """The target as the estimator takes it."""
+        args, target = self.context.args, self.target
+        if isinstance(target, Sample) and set(map(key, target.names or ())) == _MARGIN_COLUMNS:
+            raise InputError(f"{args.target} is a table of margins. Put --margins before its name.")
+        rows: Any = target
+        if args.target_counts:
+            if not isinstance(target, Sample):
+                raise InputError(f"--target-counts needs a table, and {args.target} is a model.")
+            finder(target).require(args.target_counts)
+            rows = Counts(target, args.target_counts)
+        if args.margins is None:
+            return rows
+        margins = read_margins(args.margins, rows, args.decimal)
+        for name in margins.variables if self.source.names else ():
+            finder(self.source).require(name)
+        return margins
 
     def _estimator(self) -> Any:
         args, settings = self.context.args, self.context.settings()
         if args.learners:
             settings["learners"] = [name for text in args.learners for name in text.split(",")]
+        if args.weight_bounds:
+            settings["weight_bounds"] = _bounds(args.weight_bounds)
         if args.match_means is not None:
             settings["match_means"] = True
         kind = registry.resolve(registry.METHODS[args.method])
@@ -96,23 +149,26 @@ class Weights:
         return model
 
     def run(self) -> tuple[str, dict[str, Any]]:
-        context, args, model, target = self.context, self.context.args, self.model, self.target
-        context.say(f"Fitting {args.source} to {args.target} ...")
+        context, args, model = self.context, self.context.args, self.model
+        context.say(f"Fitting {args.source} to {args.target or args.margins} ...")
         model.fit(
             self.source,
-            X_target=target,
+            X_target=self.population,
             sample_weight=args.source_weight,
             target_weight=args.target_weight,
         )
         settings = model.to_xarray().attrs
-        context.write_rows(self.output, self.source, model.weights_, "weight", settings)
+        weights = model.weights_
+        if args.total is not None:
+            weights, settings["total"] = weights * args.total / weights.sum(), args.total
+        context.write_rows(self.output, self.source, weights, "weight", settings)
         if self.saved:
             model.save(context.draft(self.saved))
         if self.report:
             model.report(context.draft(self.report))
         summary, diagnostics = model.summary(), model.diagnostics_
         result = {"verdict": summary.verdict, "concerns": summary.concerns, "facts": summary.facts}
-        result |= {name: diagnostics[name].item() for name in _FIGURES}
+        result |= {name: _figure(diagnostics[name].item()) for name in _FIGURES}
         result |= {
             f"max_{name}": float(abs(diagnostics[name]).max())
             for name in ("smd_before", "smd_after")

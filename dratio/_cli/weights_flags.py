@@ -13,12 +13,23 @@ def add(commands: Commands) -> None:
         commands, "weights", "weight a source sample so that it stands for a target", example
     )
     parser.add_argument("source", help=f"the sample to weight: {DATA}")
-    parser.add_argument("target", help="the population, likewise; or a model from 'dratio kde'")
+    target = parser.add_argument(
+        "target",
+        metavar="[target]",
+        help="the population, likewise, or a model from 'dratio kde'; not needed with --margins",
+    )
+    target.required = False  # With nargs="?", a target that follows a flag would be refused.
+    parser.add_argument(
+        "--margins", metavar="FILE", help="margins to meet: a table of variable, level and value"
+    )
     parser.add_argument(
         "-o", "--output", required=True, metavar="OUT", help=f"the weights: {TABLE_OUT}"
     )
     parser.add_argument("--report", metavar="FILE", help="also write an HTML report")
     parser.add_argument("--model", metavar="FILE", help="also save the model, for 'dratio predict'")
+    parser.add_argument(
+        "--total", type=float, metavar="N", help="write weights that sum to N, not with a mean of 1"
+    )
     reading = reading_flags.add(parser)
     reading.add_argument(
         "--id",
@@ -30,11 +41,16 @@ def add(commands: Commands) -> None:
     reading.add_argument(
         "--source-weight", metavar="NAME", help="the source's column of design weights"
     )
-    reading.add_argument("--target-weight", metavar="NAME", help="the target's")
+    either = reading.add_mutually_exclusive_group()
+    either.add_argument("--target-weight", metavar="NAME", help="the target's")
+    either.add_argument(
+        "--target-counts", metavar="NAME", help="the target's rows are cells, with these counts"
+    )
     method = add_settings(
         parser,
         {
             "min-ess": "the best balance that keeps this share of effective sample size",
+            "balance-tol": "how many standard deviations a matched mean may be off",
             "max-weight": "the cap on the ratio: a number, auto or none",
             "max-rows": "of auto and classifier: the most rows a side to learn from",
             "members": "of ensemble-kmm (default: up to 20); 'none' for one a chunk",
@@ -55,6 +71,12 @@ def add(commands: Commands) -> None:
         nargs="*",
         metavar="NAME",
         help="make these columns' means exact, or with no names all",
+    )
+    method.add_argument(
+        "--weight-bounds",
+        nargs="+",
+        metavar="X",
+        help="the lowest and the highest weight, as multiples of the mean: 0.3 5",
     )
     method.add_argument(
         "--method",

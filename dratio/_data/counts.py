@@ -5,6 +5,7 @@ and a random sample is found from the rows' numbers alone.
 """
 
 import copy
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -17,6 +18,7 @@ from dratio._core.records import Array, Block
 from dratio._data import drawing, moments
 from dratio._data.dataset import Dataset, Known
 from dratio._data.drawing import Draw
+from dratio._data.names import key
 from dratio._data.sample import block_rows
 from dratio._data.target import SAMPLE_ROWS, bounded
 from dratio._engine.blocks import Blocks, Chunks
@@ -26,6 +28,7 @@ _HASHED_ROWS = 2**25
 _MOST_ROWS = 2**53
 _LARGE_POPULATION = 1e8
 _MOST_RECOGNISED_CELLS = 2**21
+_COUNT_NAMES = {"n", "count", "counts", "freq", "frequency", "pop", "population", "people", "total"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +50,7 @@ class Counts:
     >>> import pandas as pd, dratio
     >>> poll = pd.DataFrame({"age": ["young"] * 150 + ["old"] * 50})
     >>> census = pd.DataFrame({"age": ["young", "old"], "n": [40_000, 60_000]})
-    >>> model = dratio.KMM(match_means=True).fit(poll, X_target=Counts(census, "n"))
+    >>> model = dratio.DensityRatio(match_means=True).fit(poll, X_target=Counts(census, "n"))
     >>> model.weights_[[0, -1]].round(2)
     array([0.53, 2.4 ])
     """
@@ -248,3 +251,15 @@ def recognised(target: Dataset) -> Dataset:
         "To say how many people they were measured on, use dratio.Counts (--target-counts)."
     )
     return CountedRows(replace(block, weights=_LARGE_POPULATION * block.shares()), target)
+
+
+def warn_if_uncounted(target: Dataset, columns: Sequence[str]) -> None:
+    """For a target without weights. `columns` are all that it has, used or not."""
+    used = set(map(key, target.encoding.names or ()))
+    spare = [name for name in columns if key(name) in _COUNT_NAMES - used]
+    if spare and _look_like_cells(target.sample()):
+        warn(
+            f"Each row of the target is taken for one person, but they look like the cells of a "
+            f"table. If {spare[0]!r} holds their counts, "
+            f"use dratio.Counts(table, {spare[0]!r}) or --target-counts {spare[0]}."
+        )

@@ -1,6 +1,5 @@
 """Margins written as a table of variable, level and value."""
 
-import re
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from dratio._data.columns import MISSING
 from dratio._data.names import key, listed
 
 _HEADINGS = (
-    ("variable", "var", "column", "margin", "name"),
+    ("variable", "var", "column", "margin", "name", "question"),
     ("level", "category", "group", "band"),
     ("value", "share", "total", "count", "n", "proportion", "percent", "target", "freq"),
 )
@@ -28,10 +27,11 @@ def _three_columns(frame: pd.DataFrame) -> pd.DataFrame:
     places = [next((names.index(h) for h in known if h in names), None) for known in _HEADINGS]
     if None not in places:
         return frame.iloc[:, places]
-    if len(names) != 3 or re.fullmatch(r"[\d.,% ]+", names[2]):
+    if len(names) != 3 or places[:2] == [None, None]:
         raise InputError(
             f"A table of margins has the columns {listed(list(map(str, frame.columns)))}. "
-            "Head it with variable, level and value, and give one row for each level."
+            "Head it with variable, level and value, and give one row for each level. "
+            "For a table with a row for each cell, use dratio.Counts (--target-counts)."
         )
     return frame
 

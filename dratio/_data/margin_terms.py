@@ -30,6 +30,8 @@ class Matched:
     """`terms.cells` of the source's rows."""
     numbers: Array
     """`terms.numbers` of the source's rows."""
+    gaps: tuple[Array, ...]
+    """For each number, the rows where it is missing."""
     goals: Array
     variables: tuple[str, ...]
     """For each feature, its column, or its columns with " x " between."""
@@ -52,6 +54,16 @@ class Matched:
         """Means of the features, as shares and as means of the columns themselves."""
         first, terms = self.first, self.terms
         return np.append(means[:first], terms.centers + terms.scales * means[first:])
+
+    def under(self, weights: Array) -> Array:
+        """The source's shares and means, with these weights."""
+        shares, sizes = weights / weights.sum(), np.diff(self.terms.starts)
+        in_cells = [
+            np.bincount(cell + 1, shares, size + 1)[1:]
+            for cell, size in zip(self.cells.T, sizes, strict=True)
+        ]
+        known = np.array([1 - shares[rows].sum() for rows in self.gaps])
+        return self.in_own_units(np.concatenate([*in_cells, shares @ self.numbers / known]))
 
 
 def _plain(label: str) -> str:
@@ -216,6 +228,12 @@ def _numbers(means: Mapping[str, float], source: Dataset, own: _Columns) -> tupl
     return columns, np.where(deviations > 1e-12 * sizes, deviations, np.maximum(sizes, 1.0))
 
 
+def _gaps(column: int, source: Dataset) -> Array:
+    if not source.layout.gaps[column]:
+        return np.zeros(0, int)
+    return np.flatnonzero(np.isnan(source.apply(partial(column_of, column), "margins")))
+
+
 def _require_in_range(means: Mapping[str, float], numbers: Array, scales: Array) -> None:
     for (name, mean), column, scale in zip(means.items(), numbers.T, scales, strict=True):
         moved = column[np.abs(column) > 1e-9]
@@ -241,11 +259,13 @@ def matched(tables: Sequence[Table], means: Mapping[str, float], source: Dataset
             _refuse_omitted(table, crossing, source, cell)
         _check_rows(table, rows[1:])
     _require_in_range(means, numbers[counts], scales)
+    spelled = [own.finder.names[column] for column in columns]
     return Matched(
         terms=terms,
         cells=cells,
         numbers=numbers,
+        gaps=tuple(_gaps(column, source) for column in columns),
         goals=np.concatenate([*(table.values for table in tables), np.zeros(len(means))]),
-        variables=(*(" x ".join(t.variables) for t in tables for _ in t.cells), *means),
+        variables=(*(" x ".join(t.variables) for t in tables for _ in t.cells), *spelled),
         levels=(*(" x ".join(cell) for t in tables for cell in t.cells), *[""] * len(means)),
     )

@@ -37,7 +37,7 @@ class Margins:
     >>> import pandas as pd, dratio
     >>> poll = pd.DataFrame({"sex": list("fffm"), "age": [20, 50, 70, 40]})
     >>> census = Margins({"sex": {"f": 0.5, "m": 0.5}, "age": {"18-44": 6e6, "45+": 4e6}})
-    >>> dratio.KMM().fit(poll, X_target=census).weights_.round(2)
+    >>> dratio.DensityRatio().fit(poll, X_target=census).weights_.round(2)
     array([0.4, 0.8, 0.8, 2. ])
     """
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from inspect import signature
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import pandas as pd
 import xarray as xr
@@ -18,6 +18,7 @@ from dratio._data.names import listed
 from dratio._data.sample import Sample, feature_dimension, labelled
 from dratio._data.target import Target
 from dratio._diagnostics import dataset
+from dratio._diagnostics.evidence import AnyEvidence
 from dratio._engine.checkpoint import resumable
 from dratio._engine.threads import single_blas
 from dratio._estimators import options, targets
@@ -117,8 +118,12 @@ class RatioEstimator(Checked, Answering):
         if isinstance(target, WithMargins) and fit and target.encoding is not source.encoding:
             fit, learned = OnMoreColumns(target.encoding, fit), replace(learned, fit=None)
         weights = learned.ratio * source.design_weights()
-        rows = source.reweighted(weights) if rows is None else rows
-        evidence, diagnostics = self._check_fit(source, rows, learned, weights)
+        evidence: AnyEvidence
+        if rows is None:
+            table = cast(WithMargins, target).table(learned)
+            evidence, diagnostics = self._check_margins(source, learned, weights, table)
+        else:
+            evidence, diagnostics = self._check_fit(source, rows, learned, weights)
         index = pd.RangeIndex(len(weights)) if index is None else index
         results = {"weights": weights, "ratio": learned.ratio, "diagnostics": diagnostics}
         state = RatioState(source.encoding, fit, evidence, index, source.seed)
@@ -131,6 +136,8 @@ class RatioEstimator(Checked, Answering):
         if target.rows is not None:
             return learner.meet(source, self._as_read(target.rows), target.matched)
         self._warn_of_idle_settings()
+        if target.unchecked:
+            note(f"No margin speaks of {listed(target.unchecked)}: neither weighted nor checked.")
         return learner.meet(source, None, target.matched)
 
     def _warn_of_idle_settings(self) -> None:

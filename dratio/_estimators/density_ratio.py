@@ -6,6 +6,8 @@ from typing import Any
 from dratio._core.errors import InputError
 from dratio._estimators import options
 from dratio._estimators.base import RatioEstimator
+from dratio._methods.calibration.goals import Aims
+from dratio._methods.calibration.learner import calibrating
 from dratio._methods.learner import Learner
 from dratio._methods.stack.learner import StackLearner
 from dratio._methods.stack.own import OwnLearner
@@ -60,6 +62,16 @@ class DensityRatio(RatioEstimator):
     learners : "auto" or list
         Of "trees", "additive", "kernel", "kmm" and "linear"; scikit-learn classifiers; and
         density-ratio estimators that can predict. "auto" takes the five that suit the data.
+    match_means : bool or list of columns
+        Make these weighted means, and these levels' shares, equal the target's.
+    balance_tol : float, optional
+        Let each matched mean be this many standard deviations off. Without `match_means`, it
+        holds for every column.
+    weight_bounds : (low, high), optional
+        Bounds on `weights_`, whose mean is 1.
+    min_ess : float, optional
+        Keep at least this share of effective sample size. The stack's weights are moved as little
+        as possible, in entropy, to meet this and the three options above.
     max_weight : float or None
         The cap on the ratio.
     max_rows : "auto" or int
@@ -88,18 +100,28 @@ class DensityRatio(RatioEstimator):
         self,
         *,
         learners: Any = "auto",
+        match_means: Any = False,
+        balance_tol: float | None = None,
+        weight_bounds: Any = None,
+        min_ess: float | None = None,
         max_weight: float | None = 1000.0,
         max_rows: int | str = "auto",
         random_state: Any = 0,
     ) -> None:
         self.learners = learners
+        self.match_means = match_means
+        self.balance_tol = balance_tol
+        self.weight_bounds = weight_bounds
+        self.min_ess = min_ess
         self.max_weight = max_weight
         self.max_rows = max_rows
         self.random_state = random_state
 
+    def _aims(self) -> Aims:
+        return options.aims(self)
+
     def _learner(self) -> Learner[Any]:
         options.count("max_rows", self.max_rows, "auto", low=20)
         max_rows = None if isinstance(self.max_rows, str) else int(self.max_rows)
-        return StackLearner(
-            _learners(self.learners), max_rows, options.feasible_cap(self.max_weight)
-        )
+        cap = options.feasible_cap(self.max_weight)
+        return calibrating(StackLearner(_learners(self.learners), max_rows, cap), self._aims())

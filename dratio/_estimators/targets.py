@@ -6,8 +6,10 @@ from functools import partial
 from typing import Any, cast
 
 import numpy as np
+import pandas as pd
 
 from dratio._core.errors import InputError, note
+from dratio._core.records import Array
 from dratio._data import counts, encoder
 from dratio._data.counts import Counts
 from dratio._data.dataset import Dataset, SummarisedTarget
@@ -17,9 +19,11 @@ from dratio._data.margins import Margins
 from dratio._data.names import Finder, key
 from dratio._data.sample import Sample
 from dratio._data.target import Target
+from dratio._diagnostics.evidence import MEAN
 from dratio._engine.reduction import unchanged
 from dratio._estimators.sparse_kde import SparseKDE
 from dratio._estimators.stored import opened
+from dratio._methods.learner import Learned
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,21 @@ class WithMargins:
     unchecked: tuple[str, ...] = ()
     """The source's columns of which nothing is known in the target."""
 
+    def table(self, learned: Learned) -> pd.DataFrame:
+        """The margins before and after, as `MarginEvidence` holds them."""
+        variables, levels = self.matched.variables, self.matched.levels
+        with_means = set(map(key, variables[self.matched.first :]))
+        names = [
+            f"{name} (bands)" if level and key(name) in with_means else name
+            for name, level in zip(variables, levels, strict=True)
+        ]
+        sides = {"source": "margin_before", "weighted": "margin_after", "target": "margin_target"}
+        figures = {
+            side: cast(tuple[str, Array], learned.diagnostics[name])[1]
+            for side, name in sides.items()
+        }
+        return pd.DataFrame({"variable": names, "level": [x or MEAN for x in levels], **figures})
+
 
 def _from_density(density: SparseKDE, centers: Dataset) -> Target:
     """A few weighted centres are no random sample, so tuning and the checks use the data's own."""
@@ -62,6 +81,11 @@ def _from_density(density: SparseKDE, centers: Dataset) -> Target:
 
 
 def open_target(data: Any, weights: Any, feature_dim: str | None) -> OpenTarget:
+    if isinstance(data, dict):
+        raise InputError(
+            "The target is a dict. For shares, totals or means, pass dratio.Margins of it. "
+            "For columns of rows, pass a data frame."
+        )
     if isinstance(data, Margins) and data.rows is not None:
         return replace(open_target(data.rows, weights, feature_dim), margins=data)
     if not isinstance(data, SparseKDE | Counts | Margins):
@@ -135,4 +159,6 @@ def encoded(
         fitted_on = replace(source, without=(*source.without, *lacking))
     mine, encoded_rows = encoder.learn([fitted_on, rows], seed, feature_dim, sample_size)
     whole = target.complete(encoded_rows)
+    if rows.names and not encoded_rows.weighted:
+        counts.warn_if_uncounted(encoded_rows, rows.names)
     return mine, whole if margins is None else _beside_rows(source, mine, whole, margins)

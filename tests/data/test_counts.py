@@ -30,6 +30,7 @@ def old_share(poll, model):
 @pytest.mark.parametrize(
     "make",
     [
+        dratio.DensityRatio,
         dratio.KMM,
         dratio.KMM.paper,
         dratio.ULSIF,
@@ -71,6 +72,11 @@ def test_cells_given_as_design_weights_are_recognised(poll):
     assert old_share(poll, model) == pytest.approx(0.3, abs=0.03)
     with pytest.warns(DratioWarning, match="survey of 8 people.*Counts"):
         model.fit(poll[["age"]], X_target=CELLS, target_weight="n")
+
+
+def test_cells_given_without_their_counts_get_a_warning(poll):
+    with pytest.warns(DratioWarning, match="--target-counts n"):
+        dratio.KMM().fit(poll, X_target=CELLS)
 
 
 @pytest.mark.parametrize("measured", [False, True])

@@ -72,6 +72,9 @@ def test_gaps_are_a_level_and_do_not_count_in_a_mean(poll):
     with pytest.raises(InputError, match=r"'sex' omits '\(missing\)'.*20 rows"):
         KMM().fit(holed, X_target=Margins({"sex": SEX}))
     model = KMM().fit(holed, X_target=Margins({"sex": {"f": 0.5, "m": 0.4, None: 0.1}, "age": 45}))
+    assert model.diagnostics_["mean_before"].sel(feature="age") == pytest.approx(
+        holed["age"].mean()
+    )
     assert model.weights_[:20].sum() == pytest.approx(40)
     assert np.average(holed["age"][:381], weights=model.weights_[:381]) == pytest.approx(45)
 

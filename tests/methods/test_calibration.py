@@ -59,7 +59,7 @@ def test_bounds_that_are_too_tight_are_refused_with_some_that_work():
     assert weights @ SOURCE["x"] / len(SOURCE) == pytest.approx(0.3)
 
 
-@pytest.mark.parametrize("kind", [KMM])
+@pytest.mark.parametrize("kind", [KMM, dratio.DensityRatio])
 def test_every_aim_holds_at_once_and_the_model_is_saved(kind, tmp_path):
     model = kind(balance_tol=0.02, weight_bounds=(0.2, 4.5), min_ess=0.45)
     weights = model.fit(SOURCE, X_target=TARGET, sample_weight=DESIGN).weights_
@@ -73,7 +73,7 @@ def test_every_aim_holds_at_once_and_the_model_is_saved(kind, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::dratio.OverlapWarning")
-@pytest.mark.parametrize("kind", [KMM])
+@pytest.mark.parametrize("kind", [KMM, dratio.DensityRatio])
 def test_a_refusal_gives_the_smallest_tolerance_that_works(kind):
     with pytest.raises(InputError, match=r"match_means cannot be met for 'group=d'") as caught:
         kind(match_means=True).fit(SOURCE, X_target=WIDER)

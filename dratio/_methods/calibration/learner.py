@@ -38,13 +38,11 @@ def _require_room(task: Task) -> None:
 
 
 def _margin_table(margins: Matched, design: Array, ratio: Array) -> dict[str, Variable]:
-    features = goals.of_margins(margins, design / len(design)).features
-    before, after = (features.sums(w / w.sum())[:-1] for w in (design, design * ratio))
     return {
         "margin": np.array(margins.names(), object),
         "margin_target": ("margin", margins.in_own_units(margins.goals)),
-        "margin_before": ("margin", margins.in_own_units(before)),
-        "margin_after": ("margin", margins.in_own_units(after)),
+        "margin_before": ("margin", margins.under(design)),
+        "margin_after": ("margin", margins.under(design * ratio)),
     }
 
 
