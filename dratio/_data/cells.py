@@ -62,7 +62,7 @@ class Text:
 
     def given(self, missing: Sequence[str]) -> pa.Array:
         """The labels as candidates for numbers or dates: null where they mark a gap."""
-        labels = self.labels
+        labels = text.narrowed(self.labels)
         gaps = text.is_among(pc.ascii_lower(labels), text.MISSING_WORDS)
         if missing:
             gaps = gaps | text.is_among(labels, missing)

@@ -80,9 +80,26 @@ def _vector(name: str, tables: Sequence[Profiled], column: int) -> list[Column]:
     ]
 
 
+def _require_no_day_numbers(name: str, tables: Sequence[Profiled], column: int) -> None:
+    filled = [table for table in tables if table.whole(column).present]
+    titles = {
+        kind: table.sample.title
+        for table in filled
+        for kind in RIVALS
+        if table.reads_as(column, kind)
+    }
+    if len(titles) == 2:
+        raise InputError(
+            f"Column {name!r} holds dates in {titles['date']}, and numbers in {titles['number']}. "
+            "If those are a spreadsheet's day numbers, format them as dates and save it again."
+        )
+
+
 def _require_no_stray_value(name: str, tables: Sequence[Profiled], column: int) -> None:
     found = [table.levels(column) for table in tables]
     sizes = [_MANY_LEVELS if each is None else len(each.counts.keys() - {""}) for each in found]
+    if max(sizes) > _FEW_LEVELS:
+        _require_no_day_numbers(name, tables, column)
     for kind in RIVALS:
         misfits = [table.misfit(column, kind) for table in tables]
         if max(share for share, _ in misfits) < 0.8:

@@ -115,8 +115,9 @@ def to_keep(
 
 
 def is_firm(tables: Sequence[Profiled], column: int, kind: str) -> bool:
-    """The user stated the spelling, or the fit relied on it."""
-    return any(_stated(table, kind) or table.whole(column).ambiguous for table in tables)
+    """The user stated the spelling, or the fit relied on it to read a comma."""
+    values = [value for table in tables for value in table.whole(column).ambiguous]
+    return any(_stated(table, kind) for table in tables) or any("," in value for value in values)
 
 
 def _for_new_file(

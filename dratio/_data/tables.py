@@ -16,6 +16,7 @@ from dratio._data.profiled import Plan, Profiled
 from dratio._data.sample import Sample
 
 MAX_FEATURES = 100_000
+_ROWS_TO_CALL_EMPTY = 10
 
 
 def _declared(sample: Sample) -> set[int]:
@@ -150,6 +151,11 @@ def _checked_spellings(
 ) -> dict[str, str]:
     """Check a column of new rows against the model's."""
     column, length = groups[place][0], len(groups[place])
+    is_empty = sum(table.sizes) >= _ROWS_TO_CALL_EMPTY and not table.whole(place).present
+    if is_empty and not any(each.gaps for each in groups[place]):
+        warn(
+            f"Column {column.origin!r} of {table.sample.title} is empty. The fit had no gaps in it."
+        )
     if column.vector is not None:
         profile = table.whole(place)
         if profile.present and profile.fits("vector") != [str(length)]:

@@ -29,6 +29,7 @@ _TRUTHS = {"true": "1", "false": "0", "yes": "1", "no": "0", "t": "1", "f": "0",
 _GROUPS = {"dot": ",", "comma": r"\."}
 _SPACES = " '\u2019\u00a0\u202f"
 _INVISIBLE = " \u200b\ufeff"
+_NARROW = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)}
 _EPOCH = pd.Timestamp(0, unit="s", tz="UTC")
 _MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 _NUMERIC_DATE = r"^(\d{1,2})[./-](\d{1,2})[./-](\d{4}|\d{2})((?:[ T,].*)?)$"
@@ -48,6 +49,13 @@ def trimmed(text: pa.Array) -> pa.Array:
         values = [v and unicodedata.normalize("NFC", v.strip(_INVISIBLE)) for v in text.to_pylist()]
         text = pa.array(values, text.type)
     return text
+
+
+def narrowed(text: pa.Array) -> pa.Array:
+    """With ordinary digits and signs in place of full-width ones."""
+    if pc.all(pc.string_is_ascii(text)).as_py() is not False:
+        return text
+    return pa.array([value and value.translate(_NARROW) for value in text.to_pylist()], text.type)
 
 
 def is_among(text: pa.Array, words: Iterable[str]) -> Array:

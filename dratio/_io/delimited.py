@@ -209,7 +209,10 @@ def read(file: Location, _: Options) -> Opened:
     with file.open() as stream:
         head = stream.read(_HEAD_BYTES)
     if b"\0" in head[:4096]:
-        raise InputError(f"{file.name} is not a text file. Give it the ending of its own format.")
+        raise InputError(
+            f"{file.name} is not a text file: it holds NUL bytes. "
+            "Give it the ending of its own format, or export it again."
+        )
     mark = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
     lines = head[mark:].splitlines(keepends=True)
     if len(head) == _HEAD_BYTES and len(lines) > 1:

@@ -36,8 +36,10 @@ def _sheet(file: Location, variable: str | None) -> list[list[Any]]:
     sheets = {name: sheet for name in names if (sheet := book.get_sheet_by_name(name)).height}
     if not sheets:
         return []
-    first, *others = sheets
-    if others:
+    # A cover or a few notes may come before the data.
+    tallest = max(sheet.height for sheet in sheets.values())
+    first = next(name for name, sheet in sheets.items() if 5 * sheet.height >= min(tallest, 100))
+    if others := [name for name in sheets if name != first]:
         warn(
             f"Read the sheet {first!r} of {file.name}, and skipped {listed(others)}. "
             "To read another, name it with --variable."

@@ -4,7 +4,7 @@ import contextlib
 import json
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 
@@ -20,6 +20,7 @@ from dratio._io.opened import Opened, Options, Piece, Positions
 
 CHUNK_CELLS = 2**24
 _DICTIONARY_ROWS = 4096  # Fewer rows are not worth a dictionary of their own.
+_KEPT_FOOTER_BYTES = 2**14
 _NANOSECOND_RANGE = 2**63 // 1000 - 1
 
 
@@ -27,7 +28,7 @@ _NANOSECOND_RANGE = 2**63 // 1000 - 1
 def _parquet(file: Location, **options: object) -> Iterator[pq.ParquetFile]:
     # Arrow reads a path without the GIL.
     with pa.OSFile(file.path) if file.local else file.open() as stream:
-        yield pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False, **options)
+        yield pq.ParquetFile(stream, pre_buffer=False, **options)
 
 
 @dataclass(frozen=True)
@@ -74,9 +75,12 @@ class _Rows:
     count: int
     batch: tuple[int, int] | None = None
     """The size and number of a part of one very large group. Parquet cannot seek within one."""
+    footer: pq.FileMetaData | None = None
+    """Of a small file, for which parsing it again would be much of the work."""
 
     def read(self, names: Sequence[str], **options: object) -> pa.Table:
-        with _parquet(self.file, **options) as parquet:
+        buffer = 0 if self.batch is None else 2**20
+        with _parquet(self.file, metadata=self.footer, buffer_size=buffer, **options) as parquet:
             if self.batch is None:
                 return parquet.read_row_groups(self.groups, names, use_threads=False)
             size, number = self.batch
@@ -147,9 +151,12 @@ class Reader:
         with _parquet(file) as parquet:
             layout, metadata = self._layout(parquet, file), parquet.metadata
         counts = [metadata.row_group(g).num_rows for g in range(metadata.num_row_groups)]
+        cuts = _cuts(file, counts, max(1, CHUNK_CELLS // max(layout.cells, 16)))
+        if len(cuts) == 1 and metadata.serialized_size <= _KEPT_FOOTER_BYTES:
+            cuts = [replace(cuts[0], footer=metadata)]
         pieces = [
             Piece(partial(_load, layout, rows), rows.count, 8 * layout.cells * rows.count)
-            for rows in _cuts(file, counts, max(1, CHUNK_CELLS // max(layout.cells, 16)))
+            for rows in cuts
         ]
         return Opened(
             pieces,

@@ -110,3 +110,25 @@ def test_a_code_is_not_matched_under_the_other_spelling(tmp_path):
     np.testing.assert_equal(
         seen(dratio.read(path, missing=[999]))["x"].values, [999e3, 1.5, np.nan]
     )
+
+
+def test_a_model_reads_an_export_with_semicolons_and_decimal_commas(tmp_path):
+    encoding = fitted(tmp_path, "x,y\n1.125,1.5\n")
+    batch = csv(tmp_path / "new.csv", "x;y\n4,125;2,5\n")
+    assert predicted(encoding, batch).values.tolist() == [[4.125, 2.5]]
+
+
+def test_full_width_digits():
+    assert list(seen(pd.DataFrame({"x": ["\uff15\uff0e\uff15", "2"]}))["x"]) == [5.5, 2]
+
+
+def test_day_numbers_beside_dates_are_named():
+    dates = pd.DataFrame({"x": pd.date_range("2020", periods=30)})
+    with pytest.raises(InputError, match="dates in the target, and numbers in the source"):
+        learned(pd.DataFrame({"x": range(44000, 44030)}), dates)
+
+
+def test_an_empty_column_of_new_rows_is_warned_of(tmp_path):
+    with pytest.warns(dratio.DratioWarning, match="'x' of the input is empty"):
+        frame = predicted(fitted(tmp_path, "x\n1\n3\n"), pd.DataFrame({"x": [None] * 10}))
+    assert set(frame["x"]) == {2}

@@ -18,13 +18,14 @@ PEOPLE = people(300, 0, 0.3)
 
 def test_a_sheet_is_read_like_a_frame(tmp_path):
     with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+        pd.DataFrame({"About": ["A panel"]}).to_excel(book, sheet_name="cover", index=False)
         PEOPLE.to_excel(book, sheet_name="data", index=False, startrow=2, startcol=1, na_rep="n/a")
         book.sheets["data"]["B1"] = "Panel 2024"
         pd.DataFrame({"code": [1, 2]}).to_excel(book, sheet_name="codes", index=False)
-    with pytest.warns(DratioWarning, match="sheet 'data'.*skipped 'codes'"):
+    with pytest.warns(DratioWarning, match="sheet 'data'.*skipped 'cover', 'codes'"):
         pd.testing.assert_frame_equal(seen(tmp_path / "t.xlsx"), seen(PEOPLE))
     assert list(seen(dratio.read(tmp_path / "t.xlsx", variable="codes"))["code"]) == [1, 2]
-    with pytest.raises(InputError, match="has the sheets 'data', 'codes'"):
+    with pytest.raises(InputError, match="has the sheets 'cover', 'data', 'codes'"):
         dratio.read(tmp_path / "t.xlsx", variable="other")
 
 
