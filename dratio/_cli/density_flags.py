@@ -7,7 +7,7 @@ from dratio._cli.grammar import DATA, Commands, add_command, add_running, add_se
 def add(commands: Commands) -> None:
     size = {
         "components": "the most kernels (default 200)",
-        "bandwidth": "scott, silverman, cv, a number, or one a column",
+        "bandwidth": "scott, silverman, cv, auto (suits the size), a number, or one a column",
     }
     parser = add_command(
         commands,

@@ -4,10 +4,9 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import xarray as xr
 from sklearn.base import clone
 
 from dratio._core.arrays import dense
@@ -24,9 +23,16 @@ from dratio._estimators import options
 from dratio._estimators.rowwise import Rowwise
 from dratio._estimators.stored import Stored, opened
 from dratio._io.model_format.states import DensityState
-from dratio._methods.kde import fitting
+from dratio._methods.kde import bandwidths, fitting
 from dratio._methods.kde.mixture import Density
 from dratio._methods.kde.penalised import Poster
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_FAR_ERROR = 0.5
+_FAR_KL = 1.0
+_WIDEN = 'Use more components, or bandwidth="auto", which suits their number.'
 
 
 def _log_density(layout: Layout, density: Density, rows: Matrix) -> Array:
@@ -45,8 +51,10 @@ class SparseKDE(Stored[DensityState]):
     ----------
     n_components : int, optional
         The most kernels. It is 200 if no size and no error is given.
-    bandwidth : "scott", "silverman", "cv", float or one float for each column
-        Sigma, in the data's units. The rules give one for each column.
+    bandwidth : "scott", "silverman", "cv", "auto", float or one float for each column
+        Sigma, in the data's units. The words give one for each column. "auto" is the one at
+        which `n_components` kernels best predict held-out rows. The other three are rules for
+        the full estimate; past 2,000 rows they stop narrowing where that would harm the model.
     tol, max_kl : float, optional
         Take the smallest model whose `error_` and `kl_` are within these.
     centers : "auto", "free" or "rows"
@@ -111,7 +119,7 @@ class SparseKDE(Stored[DensityState]):
 
     def _check(self) -> None:
         options.count("n_components", self.n_components, None)
-        options.positives("bandwidth", self.bandwidth, "scott", "silverman", "cv")
+        options.positives("bandwidth", self.bandwidth, *bandwidths.RULES, "auto")
         options.number("tol", self.tol, None)
         options.number("max_kl", self.max_kl, None)
         options.number("alpha", self.alpha, None, closed=True)
@@ -133,6 +141,8 @@ class SparseKDE(Stored[DensityState]):
             rule = "alpha and max_kl need a penalty here"
         elif self.penalty and (self.alpha is not None) == searches:
             rule = "a penalty needs one of alpha and max_kl, and not both"
+        elif self._has_auto_bandwidth() and (not ours or searches or self.tol):
+            rule = 'bandwidth="auto" needs a fixed size, so method="auto" and no tol or max_kl'
         if rule:
             raise InputError(f"The settings do not go together: {rule}.")
 
@@ -175,6 +185,8 @@ class SparseKDE(Stored[DensityState]):
         """
         self._check()
         options.number("arcsinh", arcsinh, None)
+        if not isinstance(samples, list | tuple) or not samples:
+            raise InputError("fit_each takes a list of samples, such as [first, second].")
         inputs = [replace(opened(sample, "sample"), sparse=False) for sample in samples]
         # Levels that only some samples have are a difference to measure here, and no fault.
         with warnings.catch_warnings(action="ignore", category=OverlapWarning):
@@ -183,8 +195,9 @@ class SparseKDE(Stored[DensityState]):
             datasets = [data.mapped(partial(_arcsinh, arcsinh, data.layout)) for data in datasets]
         template = clone(self)
         with single_blas():
-            if isinstance(rule := self.bandwidth, str):
-                widths = [fitting.bandwidth_of(rule, data.as_features()) for data in datasets]
+            if isinstance(self.bandwidth, str):
+                checked = self._options(datasets[0])
+                widths = [fitting.bandwidth_of(checked, data.as_features()) for data in datasets]
                 template.set_params(bandwidth=np.mean(widths, axis=0))
             return [clone(template)._fit_encoded(data) for data in datasets]
 
@@ -224,11 +237,31 @@ class SparseKDE(Stored[DensityState]):
                 f"Categories and gaps in {listed(odd)} became extra dimensions of 0 and 1, so the "
                 "density is not one of those columns. Leave them out, or fill the gaps."
             )
-        if self.method == "auto" and fitted.error > 0.5:
+        if self.method == "auto" and fitted.error > _FAR_ERROR:
+            cure = "Use more components." if self._has_auto_bandwidth() else _WIDEN
             warn(
-                f"The model is far from the full estimate (error_ is {fitted.error:.2g}), as "
-                "happens in many dimensions. Use more components or a wider bandwidth."
+                f"The model is far from the full estimate (error_ is {fitted.error:.2g}): "
+                f"{len(self.weights_)} kernels of this width cannot cover the data. {cure}"
             )
+        elif self.method != "auto" and fitted.kl > max(_FAR_KL, self.max_kl or 0):
+            warn(self._collapse(fitted))
+
+    def _has_auto_bandwidth(self) -> bool:
+        return options.is_one_of(self.bandwidth, ("auto",))
+
+    def _collapse(self, fitted: fitting.Fitted) -> str:
+        count = len(self.weights_)
+        found = (
+            f'method="{self.method}" collapsed to {count} {"centre" if count == 1 else "centres"}, '
+            f"far from the full estimate (kl_ is {fitted.kl:.3g})."
+        )
+        if self.method == "kfs":
+            return f'{found} Use a smaller alpha, or method="auto".'
+        return (
+            f"{found} With repeated rows, many columns or a strong penalty, its objective puts "
+            'nearly all the weight on the densest rows. Use method="auto" or method="kfs", or a '
+            "much wider bandwidth."
+        )
 
     def score_samples(self, X: Any) -> Any:
         """The log density at each row. It is finite far into the tails, and lazy for Dask input."""
@@ -248,7 +281,7 @@ class SparseKDE(Stored[DensityState]):
         seed = options.seed(self.random_state if random_state is None else random_state)
         return density.draw(n_samples, np.random.default_rng(seed))
 
-    def _labelled(self, rows: Matrix) -> Matrix | xr.DataArray:
+    def _labelled(self, rows: Matrix) -> "Matrix | xr.DataArray":
         """Rows of this model's features, as an input that can be matched to another sample."""
         encoding = self._fitted().encoding
         if any(column.kind != "number" or column.gaps for column in encoding.columns):
@@ -256,8 +289,8 @@ class SparseKDE(Stored[DensityState]):
                 "A SparseKDE of categories, dates or gaps cannot stand as a target. Pass the "
                 "table itself."
             )
-        return (
-            xr.DataArray(rows, {"feature": list(encoding.names)}, ("row", "feature"))
-            if encoding.names
-            else rows
-        )
+        if not encoding.names:
+            return rows
+        import xarray as xr  # Importing it is slow.
+
+        return xr.DataArray(rows, {"feature": list(encoding.names)}, ("row", "feature"))

@@ -165,6 +165,7 @@ def test_bandwidth_rules():
     [
         {},
         {"bandwidth": "cv"},
+        {"bandwidth": "auto"},
         {"centers": "rows"},
         {"tol": 0.1},
         {"method": "ise"},
@@ -183,6 +184,7 @@ def test_bandwidth_rules():
     ids=["repeats", "constant", "one-row", "all-equal", "wide"],
 )
 @pytest.mark.filterwarnings("ignore:The model is far")
+@pytest.mark.filterwarnings("ignore:method=.ise. collapsed")
 def test_awkward_data_gives_a_valid_density(rows, settings):
     model = SparseKDE(
         **({} if "method" in settings or "tol" in settings else {"n_components": 20}), **settings
@@ -199,6 +201,7 @@ def test_awkward_data_gives_a_valid_density(rows, settings):
         {"method": "ise", "n_components": 5},
         {"method": "ise", "penalty": "l0"},
         {"reference": "loo"},
+        {"tol": 0.1, "bandwidth": "auto"},
         {"method": "kfs", "alpha": 1},
     ],
 )
@@ -230,3 +233,62 @@ def test_kl_matches_the_closed_form_for_gaussians():
     assert np.linalg.norm(points[0] - points[2]) > 3 * np.linalg.norm(points[0] - points[1])
     with pytest.raises(InputError, match="same columns"):
         dratio.kl_divergence(models["a"], SparseKDE(2, bandwidth=2).fit(DATA))
+
+
+@pytest.mark.parametrize("rule", ["scott", "auto"])
+def test_more_rows_give_no_worse_a_density(rule):
+    held_out, rows = np.split(np.random.default_rng(2).normal(size=(45_000, 2)), [5000])
+    few, many = (SparseKDE(30, bandwidth=rule).fit(rows[:n]) for n in (2000, 40_000))
+    assert many.score_samples(held_out).mean() > few.score_samples(held_out).mean() - 0.02
+    assert many.error_ < 0.05
+    assert any("too narrow for 30" in note for note in many.notes_) == (rule == "scott")
+
+
+def test_a_rule_stands_where_the_size_can_bear_it():
+    line = np.random.default_rng(2).normal(size=6000)
+    model = SparseKDE(100).fit(line)
+    assert model.bandwidth_[0] == pytest.approx(line.std() * 6000**-0.2) and not model.notes_
+
+
+def test_the_automatic_bandwidth_follows_the_size_and_the_data():
+    held_out, rows = np.split(np.random.default_rng(3).normal(size=(5000, 4)), [2000])
+    small, large = (SparseKDE(size, bandwidth="auto").fit(rows) for size in (8, 100))
+    assert (small.bandwidth_ > large.bandwidth_).all()
+    assert small.score(held_out) > SparseKDE(8, bandwidth=0.45).fit(rows).score(held_out)
+    apart = rows[:, 0] + 40 * (np.arange(3000) % 2)
+    assert SparseKDE(30, bandwidth="auto").fit(apart).bandwidth_[0] < 0.7
+
+
+def test_the_estimated_error_of_narrow_kernels_is_the_true_one(monkeypatch):
+    rows = np.random.default_rng(2).normal(size=(8000, 2))
+    with pytest.warns(dratio.DratioWarning, match='cannot cover the data.*bandwidth="auto"'):
+        exact = SparseKDE(20, bandwidth=0.14).fit(rows)
+        monkeypatch.setattr(kde, "EXACT_ROWS", 0)
+        estimated = SparseKDE(20, bandwidth=0.14).fit(rows)
+    assert estimated.error_ == pytest.approx(exact.error_, rel=0.15)
+
+
+def test_a_collapse_of_the_ise_is_told_with_a_cure_that_works():
+    levels = np.random.default_rng(0).random((200, 9)) < 0.15
+    rows = levels / levels.std(axis=0)
+    with pytest.warns(dratio.DratioWarning, match='collapsed to 1 centre.*method="auto"'):
+        SparseKDE(method="ise").fit(rows)
+    assert SparseKDE().fit(rows).kl_ < 0.01 and SparseKDE(method="kfs").fit(rows).kl_ < 0.01
+
+
+def test_fit_each_shares_one_bandwidth_and_one_order_of_columns():
+    first = pd.DataFrame(DATA[:300], columns=["a", "b"])
+    second = 2 * first[["b", "a"]]
+    template = SparseKDE(20)
+    models = template.fit_each([first, second])
+    alone = SparseKDE(20).fit(first).bandwidth_
+    for model, factor in zip(models, (1, 2), strict=True):
+        np.testing.assert_allclose(model.bandwidth_, 1.5 * alone)
+        np.testing.assert_allclose(model.weights_ @ model.centers_, factor * first.mean(), atol=0.1)
+    assert not hasattr(template, "centers_")
+    (squeezed,) = template.fit_each([100 * first], arcsinh=5)
+    direct = SparseKDE(20).fit(np.arcsinh(20 * first))
+    np.testing.assert_allclose(squeezed.bandwidth_, direct.bandwidth_)
+    assert dratio.kl_divergence(squeezed, direct) < 1e-3
+    with pytest.raises(InputError, match="list of samples"):
+        template.fit_each(first)

@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.spatial.distance import pdist
 
 import dratio
-from dratio._numerics.kernels import lowrank
+from dratio._numerics.kernels import fused, lowrank
 from dratio._numerics.kernels.scales import median_distance, moments
 from dratio._numerics.kernels.tiles import KERNELS, Kernel
 from tests import oracles
@@ -113,3 +113,19 @@ def test_a_low_rank_factor_reports_its_true_error():
     assert features.error(rows) < 0.01
     exact = lowrank.exact(kernel, rows).of(rows)
     np.testing.assert_allclose(exact.T @ exact, gram, atol=1e-8)
+
+
+@pytest.mark.parametrize("shape", [fused.AVX2, fused.AVX512], ids=["avx2", "avx512"])
+@pytest.mark.parametrize("dtype, tolerance", [("float32", 1e-5), ("float64", 1e-11)])
+def test_each_processors_shape_gives_the_naive_sums(shape, dtype, tolerance, monkeypatch):
+    monkeypatch.setattr(fused, "shape", lambda: shape)
+    for n, m, d in [(1, 1, 1), (43, 2101, 7), (16, 64, 64), (9, 50, 70)]:
+        points, data, _ = oracles.shifted(n, m, d)
+        weights = np.random.default_rng(1).random(m)
+        terms = oracles.kernel(points, data, d**0.5) * weights
+        basis = Kernel("gaussian", d**0.5).at(points)
+        np.testing.assert_allclose(basis.sums(data, weights, dtype), terms.sum(axis=1), tolerance)
+        sums, pulls = basis.pulls(data, weights, dtype)
+        np.testing.assert_allclose(sums, terms.sum(axis=1), tolerance)
+        wanted = terms @ data - terms.sum(axis=1, keepdims=True) * points
+        np.testing.assert_allclose(pulls, wanted, atol=tolerance * m)

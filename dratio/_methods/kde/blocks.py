@@ -7,14 +7,12 @@ import numpy as np
 from scipy.special import logsumexp
 
 from dratio._core.arrays import dense
-from dratio._core.hashing import row_numbers, spaced
+from dratio._core.hashing import row_numbers
 from dratio._core.records import Array, Block, record
-from dratio._data.moments import Moments
 from dratio._methods.kde import condense, mixture
 from dratio._methods.kde import penalised as poster
 from dratio._methods.kde.mixture import Mixture
 from dratio._methods.kde.penalised import Poster
-from dratio._numerics.kernels.tiles import squared_distances
 
 EXACT_ROWS = 20_000
 """Up to this many rows the L2 error is exact. Beyond it, it is estimated from the probes."""
@@ -33,9 +31,8 @@ class Plan:
     seed: int
 
     def whiten(self, block: Block, numbers: Array) -> Mixture:
-        rows = Mixture(
-            (dense(block.rows) - self.center) / self.bandwidth, block.row_weights(), numbers
-        )
+        points = (dense(block.rows) - self.center) / self.bandwidth
+        rows = Mixture(points, block.row_weights(), numbers)
         return rows if block.weights is None else rows.take(np.arange(block.size))
 
 
@@ -68,16 +65,15 @@ def merge(a: Condensed, b: Condensed) -> Condensed:
     rng = np.random.default_rng([plan.seed, model.size])
     if plan.size and plan.poster is not None:
         model, size = model.without_copies(), max(a.model.size, b.model.size)
-        small = size <= condense.GREEDY_SIZE
-        model = (
-            condense.condense(model, size, True, rng) if small else mixture.thin(model, size, rng)
-        )
+        if size <= condense.GREEDY_SIZE:
+            model = condense.condense(model, size, True, rng)
+        else:
+            model = mixture.thin(model, size, rng)
     elif plan.size and model.size > 8 * plan.size:
         model = condense.summarise(model, plan.size, plan.on_rows, rng)
     at_probes = np.logaddexp(a.log_sums, b.log_sums)
-    return Condensed(
-        model, at_probes, plan, max(a.strength, b.strength), a.converged and b.converged
-    )
+    strength = max(a.strength, b.strength)
+    return Condensed(model, at_probes, plan, strength, a.converged and b.converged)
 
 
 class Errors:
@@ -88,9 +84,8 @@ class Errors:
         self._norm = whole.norm() if whole else 0.0
 
     def kl(self, model: Mixture) -> float:
-        return mixture.divergence(
-            self._log_full, mixture.log_sums(model.points, model.shares, self._probes)
-        )
+        log_model = mixture.log_sums(model.points, model.shares, self._probes)
+        return mixture.divergence(self._log_full, log_model)
 
     def l2(self, model: Mixture) -> float:
         """The squared L2 distance over the full KDE's squared norm."""
@@ -116,34 +111,3 @@ def smallest(
         else:
             low = middle
     return best
-
-
-def rule_of_thumb(rule: str, found: Moments, sample: Block) -> Array:
-    """One bandwidth for each column. A constant column gets 1."""
-    width, deviation = len(found.mean), np.sqrt(found.variance)
-    rows = found.effective_rows * ((width + 2) / 4 if rule == "silverman" else 1)
-    varies = deviation > 1e-14 * np.abs(found.mean)
-    scott = np.where(varies, deviation * rows ** (-1 / (width + 4)), 1.0)
-    if rule != "cv" or not varies.any():
-        return scott
-    sample = spaced(sample.with_rows(dense(sample.rows)), 2000)
-    # The best factor for the sample carries over, as both bandwidths shrink by the same rule.
-    own = scott * (found.effective_rows * np.square(sample.shares()).sum()) ** (1 / (width + 4))
-    return np.where(varies, scott * _likeliest_factor(sample, own, int(varies.sum())), 1.0)
-
-
-def _likeliest_factor(sample: Block, bandwidth: Array, width: int) -> float:
-    """By leave-one-out likelihood. Copies are left out too, or the best bandwidth would be 0."""
-    squares, shares = squared_distances(sample.rows, sample.rows, bandwidth), sample.shares()
-    squares[squares == 0] = np.inf
-    nearest = squares.min(axis=1)
-    if not np.isfinite(nearest).all():
-        return 1.0
-    squares -= nearest[:, None]
-    factors = 2 ** np.arange(-4, 2.1, 0.25)
-    scores = [
-        shares @ (np.log(np.exp(squares / (-2 * f**2)) @ shares) - nearest / (2 * f**2))
-        - width * np.log(f)
-        for f in factors
-    ]
-    return float(factors[np.argmax(scores)])

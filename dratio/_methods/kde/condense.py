@@ -1,15 +1,15 @@
 """The mixture of a given size that is closest, in squared L2 distance, to a larger one."""
 
 import numpy as np
-from scipy.optimize import Bounds, minimize
-from scipy.spatial import cKDTree
 
 from dratio._core.records import Array
-from dratio._methods.kde.mixture import OVERLAP, Mixture, inner, thin
+from dratio._methods.kde.mixture import OVERLAP, Mixture, inner, nearest, thin
 from dratio._numerics.solvers import active_set
 from dratio._numerics.solvers.qp import BoxQP
 
 _PAIRS = 2**24  # Centres x points in one evaluation of the distance
+_SINGLE_REACH = 60  # In bandwidths from the origin. Farther centres need float64.
+_SMALL_ERROR = 1e-3  # Below this, the rounding of float32 would stop the search early.
 GREEDY_SIZE = 1000
 
 
@@ -25,11 +25,9 @@ def refit(model: Mixture, goal: Mixture) -> Mixture:
     shares, _ = active_set.solve(
         qp, basis.sums(goal.points, goal.shares, "float64"), model.shares, None
     )
-    return (
-        model.take(np.arange(model.size), shares / shares.sum())
-        if np.isfinite(shares).all()
-        else model
-    )
+    if not np.isfinite(shares).all():
+        return model
+    return model.take(np.arange(model.size), shares / shares.sum())
 
 
 def select(goal: Mixture, size: int, rng: np.random.Generator) -> Mixture:
@@ -42,10 +40,8 @@ def select(goal: Mixture, size: int, rng: np.random.Generator) -> Mixture:
         gains = np.where(left > 1e-4, wanted / np.sqrt(np.maximum(left, 1e-4)), -np.inf)
         if gains[pick := int(gains.argmax())] == -np.inf:
             break
-        column = (
-            OVERLAP.at(pool.points[[pick]]).matrix(pool.points)[0]
-            - factor[:step, pick] @ factor[:step]
-        )
+        overlaps = OVERLAP.at(pool.points[[pick]]).matrix(pool.points)[0]
+        column = overlaps - factor[:step, pick] @ factor[:step]
         factor[step] = column / np.sqrt(left[pick])
         wanted = wanted - factor[step] * gains[pick]
         left = left - factor[step] ** 2
@@ -53,69 +49,78 @@ def select(goal: Mixture, size: int, rng: np.random.Generator) -> Mixture:
     return pool.take(np.array(chosen), np.full(len(chosen), 1 / len(chosen)))
 
 
-def _moments(centers: Array, points: Array, shares: Array, dtype: type) -> Array:
-    """For each centre, the kernel-weighted sums of 1 and of (point - centre)."""
-    values = (np.column_stack([np.ones(len(points)), points]) * shares[:, None]).astype(dtype)
-    out = np.zeros((len(centers), values.shape[1]))
-    for down, across, tile in OVERLAP.at(centers).exponents(points, dtype):
-        if dtype is np.float32:
-            np.maximum(
-                tile, -60, out=tile
-            )  # Denormal products would slow the sums many times over.
-        out[down] += OVERLAP.apply(tile) @ values[across]
-    out[:, 1:] -= out[:, :1] * centers
-    return out
-
-
 def move(model: Mixture, goal: Mixture, steps: int, rough: bool) -> Mixture:
     """L-BFGS on centres and weights together.
 
     The curvature in a centre is its weight squared, so centres are scaled by their weights.
     """
+    from scipy.optimize import Bounds, minimize  # Importing it is slow.
+
     size, width = model.points.shape
     lever = np.maximum(model.shares * size, 0.5)[:, None] / 2
-    dtype = np.float32 if rough and np.abs(goal.points).max() < 30 else np.float64
+    goal_shares = goal.shares
+    is_compact = np.square(model.points).sum(axis=1).max() < _SINGLE_REACH**2
+    dtype = np.float32 if rough and is_compact else np.float64
 
     def unpack(x: Array) -> tuple[Array, Array]:
         return x[size:].reshape(size, width) / lever, x[:size] / max(x[:size].sum(), 1e-300)
 
     def objective(x: Array) -> tuple[float, Array]:
         centers, shares = unpack(x)
-        own = _moments(centers, centers, shares, dtype)
-        gap = own - _moments(centers, goal.points, goal.shares, dtype)
-        by_weight = 2 * (gap[:, 0] - shares @ gap[:, 0]) / max(x[:size].sum(), 1e-9)
-        by_center = shares[:, None] * gap[:, 1:] / lever
-        value = shares @ (2 * gap[:, 0] - own[:, 0])
+        basis = OVERLAP.at(centers)
+        own, own_pull = basis.pulls(centers, shares, dtype)
+        wanted, wanted_pull = basis.pulls(goal.points, goal_shares, dtype)
+        gap = own - wanted
+        by_weight = 2 * (gap - shares @ gap) / max(x[:size].sum(), 1e-9)
+        by_center = shares[:, None] * (own_pull - wanted_pull) / lever
+        value = shares @ (own - 2 * wanted)
         return size**2 * value, size**2 * np.concatenate([by_weight, by_center.ravel()])
 
     start = np.concatenate([model.shares * size, (model.points * lever).ravel()])
     bounds = Bounds(np.where(np.arange(len(start)) < size, 1e-9, -np.inf), np.inf)
     limits = {"maxiter": steps, "maxfun": 2 * steps, "ftol": 1e-13, "gtol": 1e-9}
-    centers, shares = unpack(
-        minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=limits).x
-    )
+    found = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=limits)
+    centers, shares = unpack(found.x)
     return Mixture(centers, shares * goal.weights.sum(), np.full(size, -1))
 
 
 def _starts(goal: Mixture, size: int, rng: np.random.Generator) -> list[Mixture]:
     """An even spread suits few dimensions, and the greedy choice suits many."""
-    return [thin(goal, size, rng), *([select(goal, size, rng)] if size <= GREEDY_SIZE else [])]
+    starts = [thin(goal, size, rng)]
+    if size <= GREEDY_SIZE:
+        starts.append(select(goal, size, rng))
+    return starts
+
+
+def _is_close(model: Mixture, goal: Mixture) -> bool:
+    """Whether the error is too small for float32, as the gap's values at the centres show."""
+    basis = OVERLAP.at(model.points)
+    own, wanted = (basis.sums(side.points, side.shares, "float64") for side in (model, goal))
+    return bool(model.shares @ np.abs(own - wanted) < _SMALL_ERROR * (model.shares @ wanted))
 
 
 def condense(goal: Mixture, size: int, on_rows: bool, rng: np.random.Generator) -> Mixture:
-    """At most `size` kernels. A very large goal is first thinned to a working set."""
+    """At most `size` kernels. A very large goal is first thinned to a working set.
+
+    The early steps, which move the centres far, see only a part of that set.
+    """
     goal = thin(goal, max(_PAIRS // size, 16 * size), rng).without_copies()
     if goal.size <= size:
         return goal
-    starts = _starts(goal, size, rng)
-    best = min((move(start, goal, 20, False) for start in starts), key=lambda m: _distance(m, goal))
+    part = thin(goal, max(goal.size // 4, 16 * size, 8192), rng)
+    starts = _starts(part, size, rng)
+    best = min((move(start, part, 20, True) for start in starts), key=lambda m: _distance(m, goal))
     if on_rows:
-        nearest = np.unique(cKDTree(goal.points).query(best.points)[1])
-        options = [*starts, goal.take(nearest, np.full(len(nearest), 1 / len(nearest)))]
+        rows = np.unique(nearest(goal.points, best.points))
+        options = [*starts, goal.take(rows, np.full(len(rows), 1 / len(rows)))]
         return min((refit(option, goal) for option in options), key=lambda m: _distance(m, goal))
-    for steps in (40, 100):
-        best = move(best, goal, steps, False)
-    return refit(best, goal)
+    best = move(best, part, 100, True)
+    return refit(move(best, goal, 60, not _is_close(best, goal)), goal)
+
+
+def sketch(goal: Mixture, size: int, rng: np.random.Generator) -> Mixture:
+    """A quick model, whose density shows about what `condense` would reach."""
+    return goal if goal.size <= size else move(thin(goal, size, rng), goal, 25, True)
 
 
 def summarise(goal: Mixture, size: int, on_rows: bool, rng: np.random.Generator) -> Mixture:

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from dratio._core.arrays import dense
-from dratio._core.errors import InputError, SolverError
+from dratio._core.errors import InputError, SolverError, note
 from dratio._core.hashing import row_numbers
 from dratio._core.records import Array, record
 from dratio._data.target import Target, bounded
 from dratio._engine.reduction import FAN_IN, Reduction, given, unchanged
-from dratio._methods.kde import blocks, condense, mixture, penalised
+from dratio._methods.kde import bandwidths, blocks, condense, mixture, penalised
 from dratio._methods.kde.mixture import Density, Mixture
 from dratio._methods.kde.penalised import Poster
 from dratio._methods.scaling import per_feature
@@ -31,6 +31,13 @@ class Options:
     poster: Poster | None = None
     """Its reference rows, if it has any, are in the data's units."""
 
+    @property
+    def fixed_size(self) -> int | None:
+        """The number of kernels, unless an error or a penalty decides it."""
+        if self.poster or self.tol or self.max_kl:
+            return None
+        return self.components or DEFAULT_SIZE
+
 
 @record
 class Fitted:
@@ -41,10 +48,21 @@ class Fitted:
     strength: float
 
 
-def bandwidth_of(rule: str | Array, data: Target) -> Array:
-    if isinstance(rule, str):
-        return blocks.rule_of_thumb(rule, data.moments(), data.sample())
-    return per_feature("bandwidth", rule, data.layout.columns)
+def bandwidth_of(options: Options, data: Target) -> Array:
+    rule, size = options.bandwidth, options.fixed_size
+    if not isinstance(rule, str):
+        return per_feature("bandwidth", rule, data.layout.columns)
+    if size is None:
+        return bandwidths.by_rule(rule, data)
+    if rule == "auto":
+        return bandwidths.for_size(data, size)
+    bandwidth, factor = bandwidths.within_size(rule, data, size)
+    if factor > 1:
+        note(
+            f'The bandwidth is {factor:.3g} times that of the "{rule}" rule, whose kernels are too '
+            f"narrow for {size} of them to cover the data. Give a number to set it yourself."
+        )
+    return bandwidth
 
 
 def _plan(options: Options, data: Target) -> tuple[blocks.Plan, Mixture | None]:
@@ -55,10 +73,11 @@ def _plan(options: Options, data: Target) -> tuple[blocks.Plan, Mixture | None]:
             f"{rows:,} x {width:,} dense values are too many to hold. Reduce the columns, or pass "
             "a Dask array."
         )
+    bandwidth = bandwidth_of(options, data)
     is_small = rows <= bounded(blocks.EXACT_ROWS, replace(data.layout, sparse=False))
     drawn = data.sample(max(rows, 1) if is_small else None)
     drawn = drawn.take(np.argsort(row_numbers(drawn)))
-    center, bandwidth = data.moments().mean, bandwidth_of(options.bandwidth, data)
+    center = data.moments().mean
     poster = options.poster
     if poster is not None and not isinstance(poster.reference, str):
         poster = replace(poster, reference=(dense(poster.reference) - center) / bandwidth)

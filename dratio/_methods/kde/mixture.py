@@ -5,8 +5,6 @@ integral of a product of two such kernels is a constant times `OVERLAP` at their
 """
 
 import numpy as np
-from scipy.spatial import cKDTree
-from scipy.spatial.distance import cdist
 from scipy.special import logsumexp
 
 from dratio._core.arrays import dense, spans
@@ -36,9 +34,8 @@ class Mixture:
     def take(self, which: Array, shares: Array | None = None) -> "Mixture":
         """Some of the points. With `shares`, they stand for the whole and keep its mass."""
         weights = self.weights[which] if shares is None else shares * self.weights.sum()
-        return Mixture(
-            self.points[which][weights > 0], weights[weights > 0], self.numbers[which][weights > 0]
-        )
+        kept = which[weights > 0]
+        return Mixture(self.points[kept], weights[weights > 0], self.numbers[kept])
 
     def without_copies(self) -> "Mixture":
         firsts, group = distinct(self.points)
@@ -54,11 +51,24 @@ def inner(a: Mixture, b: Mixture) -> float:
 
 def union(a: Mixture, b: Mixture) -> Mixture:
     """The size-weighted mixture (Eq. 7 of the ensemble paper), since weights carry their mass."""
-    return Mixture(*map(np.concatenate, zip(vars(a).values(), vars(b).values(), strict=True)))
+    return Mixture(
+        points=np.concatenate([a.points, b.points]),
+        weights=np.concatenate([a.weights, b.weights]),
+        numbers=np.concatenate([a.numbers, b.numbers]),
+    )
+
+
+def nearest(points: Array, queries: Array) -> Array:
+    """The position of the point that is closest to each query."""
+    from scipy.spatial import cKDTree  # Importing it is slow.
+
+    return np.asarray(cKDTree(points).query(queries)[1])
 
 
 def thin(mixture: Mixture, size: int, rng: np.random.Generator) -> Mixture:
     """An unbiased sample of at most `size` points, spread evenly along a k-d tree's order."""
+    from scipy.spatial import cKDTree  # Importing it is slow.
+
     if mixture.size <= size:
         return mixture
     order = cKDTree(mixture.points, leafsize=4).indices
@@ -69,17 +79,20 @@ def thin(mixture: Mixture, size: int, rng: np.random.Generator) -> Mixture:
 
 
 def draw(points: Array, shares: Array, count: int, rng: np.random.Generator) -> Array:
-    return points[rng.choice(len(shares), count, p=shares)] + rng.normal(
-        size=(count, points.shape[1])
-    )
+    centers = points[rng.choice(len(shares), count, p=shares)]
+    return centers + rng.normal(size=centers.shape)
 
 
 def log_sums(points: Array, weights: Array, queries: Array) -> Array:
     """The log of the sum of weight * exp(-|query - point|^2 / 2), finite however far the query."""
-    if len(points) <= len(queries):
+    from scipy.spatial.distance import cdist  # Importing it is slow.
+
+    if len(queries) == 0:
+        return np.zeros(0)
+    if 4 * len(points) <= len(queries):
         sums = UNIT.at(points).expand(queries, weights)
     else:
-        sums = UNIT.at(queries).sums(points, weights, "float64") if len(queries) else np.zeros(0)
+        sums = UNIT.at(queries).sums(points, weights, "float64")
     out = np.log(np.maximum(sums, 1e-280))
     far = np.flatnonzero(sums < 1e-250)
     for span in spans(len(far), max(1, 2**20 // len(points))):
@@ -111,9 +124,8 @@ class Density:
         return log_sums(self._whiten(self.centers), self.shares, self._whiten(rows)) - constant
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
-        return self.centers[0] + self.bandwidth * draw(
-            self._whiten(self.centers), self.shares, count, rng
-        )
+        whitened = draw(self._whiten(self.centers), self.shares, count, rng)
+        return self.centers[0] + self.bandwidth * whitened
 
 
 def kl(p: Density, q: Density, draws: int, seed: int) -> float:

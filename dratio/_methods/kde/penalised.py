@@ -43,9 +43,9 @@ def linear_term(poster: Poster, data: Mixture, rows: Mixture) -> Array:
         if poster.reference == "loo" and rows.size > 1:
             own = rows.shares[np.searchsorted(rows.numbers, data.numbers)]
             means = np.maximum(means - own, 0.0) / (1 - own)
-    return (
-        2 * means * (2.0 ** min(data.points.shape[1] / 2, 400) if poster.objective == "ise" else 1)
-    )
+    if poster.objective == "ise":
+        means = means * 2.0 ** min(data.points.shape[1] / 2, 400)
+    return 2 * means
 
 
 class _Path:
@@ -59,27 +59,25 @@ class _Path:
         self.converged = True
         # The data's own weights are the optimum of plain "kfs". They are also a stationary point of
         # the reweighted "l0", which would never leave them, so every other case starts at a vertex.
-        uniform = poster.objective == "kfs" and poster.penalty != "l0"
-        self.a = (
-            self.data.shares if uniform else 1.0 * (np.arange(self.data.size) == self.c.argmax())
-        )
+        if poster.objective == "kfs" and poster.penalty != "l0":
+            self.a = self.data.shares
+        else:
+            self.a = 1.0 * (np.arange(self.data.size) == self.c.argmax())
         self._solve(self.c, 0.0)
 
     def _solve(self, c: Array, shift: float) -> None:
         solution = self.smo.solve(c, self.a, shift, self.tolerance)
-        self.a, self.converged = (
-            solution.x,
-            self.converged and solution.residual <= 100 * self.tolerance,
-        )
+        self.a = solution.x
+        self.converged = self.converged and solution.residual <= 100 * self.tolerance
 
     def model(self, strength: float) -> Mixture:
         if strength > 0 and self.penalty == "l0":
             for _ in range(_REWEIGHTINGS):
                 self._solve(self.c - strength / (self.a + 1 / self.data.size), 0.0)
+        elif strength > 0 and self.penalty == "l1":
+            self._solve(self.c * (1 + strength), 0.0)
         elif strength > 0:
-            self._solve(
-                *((self.c * (1 + strength), 0.0) if self.penalty == "l1" else (self.c, strength))
-            )
+            self._solve(self.c, strength)
         return self.data.take(np.arange(self.data.size), self.a)
 
     def strengths(self) -> Iterator[float]:

@@ -14,12 +14,12 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
-from scipy.spatial.distance import cdist
 
 from dratio._core.arrays import dense, frozen, spans
 from dratio._core.records import Array, Matrix, record
 from dratio._numerics.kernels import compiled
 from dratio._numerics.kernels.compiled import LOG2E
+from dratio._numerics.kernels.fused import Fused
 from dratio._numerics.kernels.warp import Warp
 
 # Name: (2 nu, the coefficients of t and t^2 in the polynomial before exp(-t)).
@@ -136,10 +136,11 @@ class Basis:
         step = max(_TILE_BYTES // dtype.itemsize // height, min(8 * width, 1024))
         step = max(1, min(step // 32 * 32, 2048, rows.shape[0]))
         packed = self.packed.astype(dtype, copy=False)
+        affine = self._affine()
         right, buffer = np.empty((step, width), dtype), np.empty(height * step, dtype)
         for across in spans(rows.shape[0], step):
             count = across.stop - across.start
-            compiled.pack(frozen(dense(rows[across])), *self._affine(), right)
+            compiled.pack(frozen(dense(rows[across])), *affine, right)
             for down in spans(self.size, height):
                 tile = buffer[: (down.stop - down.start) * count].reshape(-1, count)
                 yield down, across, np.matmul(packed[down], right[:count].T, out=tile)
@@ -157,6 +158,8 @@ class Basis:
             yield slice(0, self.size), across, np.minimum(tile, 0.0, out=tile)
 
     def _direct_exponents(self, rows: Matrix) -> Iterator[tuple[slice, slice, Array]]:
+        from scipy.spatial.distance import cdist  # Importing it is slow.
+
         scaled = np.ascontiguousarray(self.packed[:, :-2])
         for across in spans(rows.shape[0], max(16, 2**16 // self.size)):
             tile = cdist(scaled, (dense(rows[across]) - self.center) * self.factor, "sqeuclidean")
@@ -170,8 +173,7 @@ class Basis:
         single = dtype == "float32" or (dtype == "auto" and self._single_is_safe())
         top = 1.0 if weights is None else float(np.abs(weights).max(initial=0.0)) or 1.0
         unit = None if weights is None else weights / top
-        fused = self.kernel.name == "gaussian" and self._by_product()
-        add = self._fused_sums if fused and rows.shape[1] <= _FUSED_WIDTH else self._tiled_sums
+        add = self._fused_sums if self._fuses() else self._tiled_sums
         totals = top * add(rows, unit, np.float32 if single else np.float64)
         if single and dtype == "auto":
             faint = totals < _FAINT * (rows.shape[0] if weights is None else weights.sum())
@@ -189,15 +191,32 @@ class Basis:
                 totals[down] += self.kernel.apply(tile) @ factors.astype(tile.dtype)
         return totals
 
+    def _fuses(self) -> bool:
+        narrow = len(self.center) <= _FUSED_WIDTH
+        return narrow and self.kernel.name == "gaussian" and self._by_product()
+
+    def _fused(self, dtype: DTypeLike) -> Fused:
+        return Fused(self.packed, *self._affine(), np.dtype(dtype))
+
     def _fused_sums(self, rows: Matrix, weights: Array | None, dtype: DTypeLike) -> Array:
-        points = np.zeros((self.size + -self.size % compiled.GROUP, self.packed.shape[1]), dtype)
-        points[: self.size] = self.packed
-        totals = np.zeros(len(points))
+        fused, totals = self._fused(dtype), np.zeros(self.size)
         for span in spans(rows.shape[0], 2**14):
             factors = frozen(np.empty(0) if weights is None else weights[span])
-            chunk = frozen(dense(self.kernel.warped(rows[span])))
-            compiled.add_gaussian_fused(points, chunk, factors, *self._affine(), totals)
-        return totals[: self.size]
+            totals += fused.sums(frozen(dense(self.kernel.warped(rows[span]))), factors)
+        return totals
+
+    def pulls(self, rows: Array, weights: Array, dtype: DTypeLike) -> tuple[Array, Array]:
+        """For each point, the sums over rows of weight * k, and of weight * k * (row - point)."""
+        if self._fuses():
+            found = self._fused(dtype).moments(frozen(rows), frozen(weights / weights.max()))
+            sums, firsts = found[:, -1], found[:, :-1]
+            pulls = (firsts - sums[:, None] * self.packed[:, :-2]) / self.factor
+            return weights.max() * sums, weights.max() * pulls
+        values = np.column_stack([rows, np.ones(len(rows))]) * weights[:, None]
+        found = np.zeros((self.size, values.shape[1]))
+        for down, across, tile in self.exponents(rows):
+            found[down] += self.kernel.apply(tile) @ values[across]
+        return found[:, -1], found[:, :-1] - found[:, -1:] * self.points
 
     def matrix(self, rows: Matrix) -> Array:
         """All of k(point, row), as points x rows."""
