@@ -4,10 +4,12 @@ from functools import partial
 
 import numpy as np
 
-from dratio._core.arrays import stack, stored_as
+from dratio._core.arrays import spans, stack, stored_as
 from dratio._core.hashing import row_numbers, uniforms
 from dratio._core.records import Array, Block, record
 from dratio._engine.reduction import Reduction, given
+
+_RUN_ROWS = 2**14
 
 
 @record
@@ -57,14 +59,24 @@ def positions(draw: Draw, numbers: Array, weights: Array | None) -> Array:
     return kept[_smallest(keys[kept], draw.size)]
 
 
+def _positions_in(draw: Draw, block: Block) -> tuple[Array, Array]:
+    """`positions`, and those rows' numbers. Short runs keep the keys in the cache."""
+    if block.numbers is not None or block.weights is not None or not draw.rows:
+        numbers = row_numbers(block)
+        kept = positions(draw, numbers, block.weights)
+        return kept, numbers[kept]
+    runs = (block.offset + np.arange(run.start, run.stop) for run in spans(block.size, _RUN_ROWS))
+    numbers = np.concatenate([run[positions(draw, run, None)] for run in runs])
+    return numbers - block.offset, numbers
+
+
 def _on_block(draw: Draw, block: Block) -> _Candidates | None:
     if block.mass == 0:
         return None
-    numbers = row_numbers(block)
-    kept = positions(draw, numbers, block.weights)
+    kept, numbers = _positions_in(draw, block)
     rows = stored_as(block.rows[kept], draw.sparse)
     weights = np.ones(len(kept)) if block.weights is None else block.weights[kept]
-    return _Candidates((Block(rows, weights, numbers=numbers[kept]),), draw)
+    return _Candidates((Block(rows, weights, numbers=numbers),), draw)
 
 
 def in_random_order(pieces: tuple[Block, ...], size: int, seed: int) -> Drawn:

@@ -29,15 +29,15 @@ class Moments:
 
 
 def of_block(layout: Layout, block: Block) -> Moments:
-    mass, weights = block.mass, block.row_weights()
+    mass, weights = block.mass, block.weights
     if mass == 0:
         zeros = np.zeros(layout.features)
         return Moments(block.size, 0, 0, 0.0, 0.0, zeros, zeros, zeros)
     if layout.is_plain:
-        mean, variance = scales.moments(block.rows, weights / mass)
+        mean, variance = scales.moments(block.rows, None if weights is None else weights / mass)
     else:
-        mean, variance = layout.moments(dense(block.rows), weights)
-    if block.weights is None:
+        mean, variance = layout.moments(dense(block.rows), block.row_weights())
+    if weights is None:
         used_rows, square_mass = block.size, mass
     else:
         used_rows, square_mass = int(np.count_nonzero(weights)), float(weights @ weights)

@@ -11,6 +11,7 @@ from dratio._methods.folds import Folds
 from dratio._numerics.kernels import scales
 
 SCALINGS = ("range", "std", "robust", "shift")
+_ALIKE = 0.35  # Of the logarithm: half a doubling, where bandwidths go by whole ones.
 
 Scale: TypeAlias = str | Array | None
 """One of `SCALINGS`, "auto", divisors, or None for the data's own units."""
@@ -57,6 +58,15 @@ def candidates(
             strength /= np.maximum(strength.max(axis=1, keepdims=True), 1e-9)
             found["shift"] = deviation / np.sqrt(np.sqrt(strength) + 0.1 / len(deviation))
     return found or {"std": np.tile(deviation, copies)}
+
+
+def stand_ins(scalings: dict[str, Array]) -> dict[str, str]:
+    """For each scaling, the first that is nearly a multiple of it, and so has the same kernels."""
+    found: dict[str, str] = {}
+    for name, divisors in scalings.items():
+        alike = (n for n in found.values() if np.ptp(np.log(divisors / scalings[n])) < _ALIKE)
+        found[name] = next(alike, name)
+    return found
 
 
 def _contrasts(folds: Folds) -> Array:

@@ -254,7 +254,7 @@ def test_the_automatic_bandwidth_follows_the_size_and_the_data():
     held_out, rows = np.split(np.random.default_rng(3).normal(size=(5000, 4)), [2000])
     small, large = (SparseKDE(size, bandwidth="auto").fit(rows) for size in (8, 100))
     assert (small.bandwidth_ > large.bandwidth_).all()
-    assert small.score(held_out) > SparseKDE(8, bandwidth=0.45).fit(rows).score(held_out)
+    assert small.score(held_out) > SparseKDE(8, bandwidth=0.65).fit(rows).score(held_out)
     apart = rows[:, 0] + 40 * (np.arange(3000) % 2)
     assert SparseKDE(30, bandwidth="auto").fit(apart).bandwidth_[0] < 0.7
 

@@ -1,7 +1,7 @@
 """Penalised fits that the client guides: exact means, a floor on effective size, large sources."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,15 +12,13 @@ from dratio._data.columns import listed
 from dratio._data.dataset import Dataset
 from dratio._data.encoding import Encoding
 from dratio._data.target import Target
-from dratio._engine.reduction import Reduction, given, unchanged
 from dratio._engine.threads import parallel_map
 from dratio._methods import members
-from dratio._methods.kmm import penalised, sums
+from dratio._methods.kmm import penalised, streamed, sums
 from dratio._methods.kmm.penalised import Design, Penalised, Prepared
 from dratio._methods.members import Fusion, Member
 from dratio._numerics.kernels.lowrank import Features
 from dratio._numerics.kernels.scales import limits
-from dratio._numerics.solvers import dual
 
 _MOST_MATCHED = 5000
 
@@ -46,37 +44,6 @@ def design(features: Features, matched: Array, source: Dataset, target: Target) 
     varies = spread > 1e-12 * np.abs(theirs.mean)
     spread = np.where(varies, spread, np.maximum(np.abs(theirs.mean), 1.0))
     return Design(features, matched, theirs.mean[matched], spread[matched])
-
-
-@dataclass(frozen=True)
-class _StreamedSource:
-    """A source whose features would not fit in memory. Each sum over its rows is a read."""
-
-    source: Dataset
-    design: Design
-    link: dual.Link
-    shares: Array
-
-    def sums(self, x: Array, hessian: bool) -> dual.Sums:
-        shared = given((self.design, self.link, self.design.coefficients(x), hessian))
-        memory = 80 * self.design.size**2
-        newton = Reduction("newton", shared, penalised.raw_sums, dual.add, unchanged, memory)
-        raw = self.source.scan(newton, light=True)
-        return penalised.whitened_sums(self.design, raw, self.source.moments().mass)
-
-    def scores(self, xs: Array) -> Array:
-        return self.source.apply(self.design.ratio(self.link, xs, np.ones(xs.shape[1])).scores)
-
-
-def _prepare(problem: Penalised, source: Dataset, means: Array, held: bool) -> Prepared:
-    if held:
-        return penalised.prepare(problem, source.collect(), None)
-    sample, rows = source.sample(), source.count_rows()
-    streamed = _StreamedSource(source, problem.design, problem.link, source.design_weights() / rows)
-    # A sample gives a start that saves several reads. It needs more penalty than the whole.
-    rough = replace(problem, alpha=problem.alpha * (rows / sample.size) ** 0.75, max_iter=50)
-    cold = Prepared(problem, streamed, np.zeros(problem.design.size))
-    return penalised.warmed(cold, penalised.prepare(rough, sample, None), means)
 
 
 def _refuse_unmet(shared: Prepared, source: Dataset, means: Array) -> None:
@@ -107,7 +74,10 @@ def solve(
 ) -> tuple[Penalised, Fusion[Array]]:
     """Every member matches the whole target's means, which its own rows might put out of reach."""
     whole = sums.pooled(parts)
-    shared = _prepare(problem, source, whole.data, held)
+    if held:
+        shared = penalised.prepare(problem, source.collect(), None)
+    else:
+        shared = streamed.prepare(problem, source, whole.data)
     found: dict[float, Fusion[Array]] = {}
 
     def solve_at(alpha: float) -> Fusion[Array]:

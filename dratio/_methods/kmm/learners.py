@@ -41,10 +41,8 @@ class PlainLearner(Learner[Choice]):
         options = self.options
         way_out = "KMM() with its default penalty takes a source of any size."
         require_dense(source.count_rows(), way_out)
-        name, scale = (
-            "fixed",
-            scaling.fixed(options.scale, options.bandwidth, source.layout.columns),
-        )
+        name = "fixed"
+        scale = scaling.fixed(options.scale, options.bandwidth, source.layout.columns)
         if scale is None:
             folds = Folds.of(source.sample(), target.sample(), source.seed)
             name, scales = scaling.candidates(options.scale, "auto", folds, ("std",)).popitem()
@@ -127,7 +125,7 @@ class PenalisedLearner(Learner[Tuned]):
         if rank is None or rows <= (_EXACT_ROWS if rank == "auto" else rank):
             whole = source.collect()
             features = lowrank.exact(kernel, whole.rows[whole.row_weights() > 0])
-            return features, features.error(source.sample().head(1000).rows)
+            return features, features.error(source.sample().head(100).rows)
         if rank == "auto":
             rank = int(np.clip(np.sqrt(9e9 / rows), 300, 1000))  # A Newton step costs n rank^2.
         sample = source.sample(bounded(max(SAMPLE_ROWS, 2 * rank), source.layout))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -13,10 +13,10 @@ from dratio._methods.learner import RatioFit
 from dratio._methods.members import Answer, Fusion
 from dratio._numerics.kernels.lowrank import Features
 from dratio._numerics.kernels.tiles import Basis
-from dratio._numerics.solvers import dual, osqp
-from dratio._numerics.solvers.qp import Solution, stationarity
+from dratio._numerics.solvers import dual, osqp, quasi
+from dratio._numerics.solvers.qp import TOLERANCE, Solution, stationarity
 
-_TILE_ROWS = 2048
+_QUASI_STEPS = 40
 
 
 def _exact_part(rows: Matrix, matched: Array, center: Array, spread: Array) -> Array:
@@ -42,8 +42,11 @@ class Design:
 
     def raw(self, rows: Matrix) -> Array:
         """Features x rows, before whitening."""
-        exact = _exact_part(rows, self.matched, self.center, self.spread)
-        return np.vstack([self.features.basis.matrix(rows), exact])
+        return np.vstack([self.features.basis.matrix(rows), self.exact(rows)])
+
+    def exact(self, rows: Matrix) -> Array:
+        """The matched columns and the constant, as features x rows."""
+        return _exact_part(rows, self.matched, self.center, self.spread)
 
     def whiten(self, raw: Array) -> Array:
         rank = self.features.rank
@@ -106,6 +109,12 @@ class Source(Protocol):
 
     @property
     def shares(self) -> Array: ...
+    @property
+    def curvature(self) -> quasi.Curvature: ...
+    @property
+    def decrement(self) -> float:
+        """The mean squared error of the scores at which a solve stops."""
+
     def sums(self, x: Array, hessian: bool) -> dual.Sums: ...
     def scores(self, xs: Array) -> Array: ...
 
@@ -117,6 +126,8 @@ class HeldSource:
     features: Array
     shares: Array
     link: dual.Link
+    curvature: quasi.Curvature
+    decrement: float = 1e-18
 
     def sums(self, x: Array, hessian: bool) -> dual.Sums:
         return dual.sums(self.features, self.shares, self.link, x, hessian)
@@ -126,25 +137,11 @@ class HeldSource:
 
 
 def hold(problem: Penalised, source: Block) -> HeldSource:
-    features = np.ascontiguousarray(problem.design.whiten(problem.design.raw(source.rows)))
+    design = problem.design
+    features = np.vstack([design.features.of(source.rows), design.exact(source.rows)])
     features.flags.writeable = False
-    return HeldSource(features, source.shares(), problem.link)
-
-
-def raw_sums(shared: tuple[Design, dual.Link, Array, bool], block: Block) -> dual.Sums:
-    """One block's Newton sums over raw features, which are made again on every pass."""
-    design, link, coefficients, hessian = shared
-    weights = block.row_weights()
-    tiles = (
-        dual.sums(design.raw(block.rows[span]), weights[span], link, coefficients, hessian)
-        for span in spans(block.size, _TILE_ROWS)
-    )
-    return reduce(dual.add, tiles)
-
-
-def whitened_sums(design: Design, raw: dual.Sums, mass: float) -> dual.Sums:
-    square = None if raw.hessian is None else design.whiten(design.whiten(raw.hessian).T) / mass
-    return dual.Sums(raw.value / mass, design.whiten(raw.gradient) / mass, square)
+    shares, link = source.shares(), problem.link
+    return HeldSource(features, shares, link, quasi.Curvature.of(features, shares, link))
 
 
 @dataclass(frozen=True)
@@ -154,15 +151,9 @@ class Prepared:
     problem: Penalised
     source: Source
     start: Array
-    at_start: dual.Sums | None = None
 
     def __sizeof__(self) -> int:
-        return self.source.__sizeof__() + self.problem.__sizeof__() + self.at_start.__sizeof__()
-
-    def sums(self, x: Array, hessian: bool) -> dual.Sums:
-        if self.at_start is not None and x is self.start:
-            return self.at_start
-        return self.source.sums(x, hessian)
+        return self.source.__sizeof__() + self.problem.__sizeof__()
 
     def summarise(self, block: Block) -> Array:
         basis = self.problem.design.features.basis
@@ -173,7 +164,7 @@ class Prepared:
         return Answer(ratio, solution.x, solution.residual, solution.iterations, solution.solver)
 
     def moved_to(self, x: Array) -> "Prepared":
-        return replace(self, start=x, at_start=self.source.sums(x, True))
+        return replace(self, start=x)
 
 
 def prepare(problem: Penalised, source: Block, pilot: Array | None) -> Prepared:
@@ -193,7 +184,16 @@ def _optimise(shared: Prepared, moments: Array, ridge: Array) -> tuple[Array, in
     if problem.solver == "osqp" and isinstance(source, HeldSource):
         data = source.features, source.shares, moments, ridge
         return osqp.solve_l2(*data, problem.link.cap, problem.max_iter)
-    return dual.newton(shared.sums, moments, ridge, shared.start, problem.max_iter)
+    if problem.max_iter is not None:
+        return dual.newton(source.sums, moments, ridge, shared.start, problem.max_iter)
+    limits = _QUASI_STEPS, source.decrement, TOLERANCE / 2
+    x, steps, is_solved = quasi.minimise(
+        source.sums, source.curvature, moments, ridge, shared.start, *limits
+    )
+    if is_solved:
+        return x, steps
+    x, more = dual.newton(source.sums, moments, ridge, x)
+    return x, steps + more
 
 
 def _check(shared: Prepared, moments: Array, x: Array) -> tuple[Array, float]:

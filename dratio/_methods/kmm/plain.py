@@ -9,6 +9,7 @@ from dratio._methods.members import Answer
 from dratio._numerics.kernels.tiles import Basis
 from dratio._numerics.solvers import box
 from dratio._numerics.solvers.qp import BoxQP
+from dratio._numerics.solvers.splitting import Splitting
 
 
 @record
@@ -31,13 +32,15 @@ class Prepared:
     problem: Plain
     qp: BoxQP
     start: Array | None
+    splitting: Splitting | None = None
 
     def summarise(self, block: Block) -> Array:
         return self.problem.basis.sums(block.rows, block.weights, self.problem.dtype) / block.mass
 
     def solve(self, kernel_means: Array) -> Answer[None]:
         problem = self.problem
-        solution = box.solve(self.qp, kernel_means, problem.solver, self.start, problem.max_iter)
+        start = self.start if self.splitting is None else self.splitting.guess(kernel_means)
+        solution = box.solve(self.qp, kernel_means, problem.solver, start, problem.max_iter)
         ratio = np.minimum(solution.x / problem.shares, problem.cap)
         return Answer(ratio, None, solution.residual, solution.iterations, solution.solver)
 
@@ -50,5 +53,7 @@ def prepare(problem: Plain) -> Prepared:
     prepared = Prepared(problem, qp, None)
     if problem.pilot is None or problem.solver == "osqp":
         return prepared
+    if (splitting := Splitting.of(qp, problem.pilot)) is not None:
+        return replace(prepared, splitting=splitting)
     pilot = box.solve(qp, problem.pilot, "active_set", None, problem.max_iter)
     return replace(prepared, start=pilot.x) if pilot.solved else prepared

@@ -1,6 +1,5 @@
 """Choosing penalised KMM's scaling, bandwidth and alpha on held-out rows of bounded samples."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -8,11 +7,10 @@ import numpy as np
 from dratio._core.arrays import stack
 from dratio._core.records import Array, Block
 from dratio._methods import scaling, tuner
-from dratio._methods.folds import NO_SHIFT, Folds, Split
-from dratio._methods.kmm import penalised
+from dratio._methods.folds import NO_SHIFT, Folds
 from dratio._methods.kmm.options import Options
+from dratio._methods.kmm.trials import Trials
 from dratio._methods.tuner import Candidate, Choice, Trial
-from dratio._numerics.kernels import lowrank
 from dratio._numerics.kernels.scales import median_distance
 from dratio._numerics.kernels.tiles import Kernel
 from dratio._numerics.kernels.warp import Warp, fit_warp
@@ -20,7 +18,6 @@ from dratio._numerics.solvers import dual
 
 _ALPHAS = 10 ** np.arange(-0.5, -7.1, -0.5)
 _DOUBLINGS = range(-4, 4)  # Bandwidths are the median distance times 2 to these powers.
-_EXACT_ROWS, _RANK = 600, 300
 _QUIET_ALPHA = 1.0  # With this the weights barely move.
 
 
@@ -39,20 +36,22 @@ class Tuning:
     """A bandwidth, a scale or an alpha that the options give is held fixed."""
 
     def __init__(self, options: Options, source: Block, target: Block, seed: int) -> None:
-        self.options, self.seed = options, seed
+        self.options = options
         self.link = dual.Link(str(options.penalty), max(options.cap, 1.01))
         self.warp: Warp | None = None
-        if isinstance(options.bandwidth, str) and isinstance(options.scale, str):
-            self.warp = (
-                fit_warp(stack([source.rows, target.rows])) if options.scale == "auto" else None
-            )
+        has_auto_scale = isinstance(options.scale, str) and options.scale == "auto"
+        if has_auto_scale and isinstance(options.bandwidth, str):
+            self.warp = fit_warp(stack([source.rows, target.rows]))
         if self.warp is not None:
             source = source.with_rows(self.warp(source.rows))
             target = target.with_rows(self.warp(target.rows))
         self.folds = Folds.of(source, target, seed)
-        self.scalings = scaling.candidates(
+        self.trials = Trials(self.folds, self.link, seed)
+        scalings = scaling.candidates(
             options.scale, options.bandwidth, self.folds, scaling.SCALINGS
         )
+        self.stand_ins = scaling.stand_ins(scalings)
+        self.scalings = {name: scalings[name] for name in self.stand_ins.values()}
         self.climbs = isinstance(options.bandwidth, str) and options.bandwidth == "auto"
         self.bar = NO_SHIFT - self.folds.noise
         """The loss to beat before a shift is believed."""
@@ -67,37 +66,12 @@ class Tuning:
     def _candidate(self, name: str, doublings: int) -> Candidate:
         return Candidate(name, self._kernel(self.scalings[name][-1], doublings), doublings)
 
-    def _ratios(
-        self, kernel: Kernel, alphas: Array, source: Block, target: Block, *queries: Block
-    ) -> Iterator[list[Array]]:
-        """Yield the ratio at the queries for each alpha."""
-        if source.size <= _EXACT_ROWS:
-            features = lowrank.exact(kernel, source.rows, 1e-7)
-        else:
-            pool = stack([source.rows[:1500], target.rows[:500]])
-            features = lowrank.random_pivots(kernel, pool, _RANK, np.random.default_rng(self.seed))
-        values = [features.basis.matrix(block.rows) for block in queries]
-        for x in penalised.path(features, self.link, alphas, source, target):
-            weights = features.coefficients(x[:-1])
-            yield [self.link.ratio(weights @ at + x[-1]) for at in values]
-
-    def _fold_losses(self, kernel: Kernel, alphas: Array, split: Split) -> Iterator[float]:
-        queries = split.source_out, split.target_out
-        for ratios in self._ratios(kernel, alphas, split.source, split.target, *queries):
-            yield split.loss(*ratios)
-
     def _evaluate(self, candidate: Candidate) -> Trial:
         alphas = _ALPHAS if self.options.alpha is None else np.array([self.options.alpha])
-        paths = []
-        for scale, split in zip(
-            self.scalings[candidate.scaling], self.folds.splits(), strict=False
-        ):
-            kernel = candidate.kernel
-            if candidate.scaling == "shift":
-                kernel = self._kernel(scale, candidate.doublings)
-            paths.append(self._fold_losses(kernel, alphas, split))
-        losses = (float(np.mean(values)) for values in zip(*paths, strict=True))
-        return Trial(candidate, alphas, tuner.walk(losses, self.folds.noise / 4))
+        kernels = [candidate.kernel]
+        if candidate.scaling == "shift":
+            kernels = [self._kernel(s, candidate.doublings) for s in self.scalings["shift"][:-1]]
+        return Trial(candidate, alphas, self.trials.losses(kernels, alphas))
 
     def _follow_up(self, trials: list[Trial]) -> list[Candidate]:
         """Climb in bandwidth from the two scalings that did best at the median distance."""
@@ -108,7 +82,8 @@ class Tuning:
             (t.candidate.scaling, t.candidate.doublings): t.best for t in trials if t.candidate
         }
         proposed = []
-        for name in sorted(self.scalings, key=lambda name: losses[name, 0])[:2]:
+        ranked = sorted(self.stand_ins.values(), key=lambda name: losses[name, 0])
+        for name in dict.fromkeys(ranked[:2]):
             top = min((d for d in _DOUBLINGS if (name, d) in losses), key=lambda d: losses[name, d])
             for doublings in (top - 1, top + 1):
                 if doublings in _DOUBLINGS and (name, doublings) not in losses:
@@ -136,9 +111,7 @@ class Tuning:
         Such a row has taken the mass of a whole region in which it is the only source row. Held-out
         rows cannot show this, and the weight is as uncertain as it is large.
         """
-        source, target = self.folds.source, self.folds.target
-        kernel, alphas = replace(choice.kernel, warp=None), np.array([choice.alpha])
-        ((ratio,),) = self._ratios(kernel, alphas, source, target, source)
+        ratio = self.trials.ratio(replace(choice.kernel, warp=None), choice.alpha or 0.0)
         second, first = np.sort(ratio)[-2:]
         cap = max(1.5 * float(second), 3.0)
         return float(f"{cap:.2g}") if first > cap else self.link.cap

@@ -116,3 +116,9 @@ def matern(flat: Array, constants: Array) -> None:
     for i in range(flat.size):
         s = np.sqrt(max(-flat[i], zero))
         flat[i] = (one + s * (a + s * b)) * exp2(-s)
+
+
+@jit(fastmath=True)
+def to_single(flat: Array, out: Array) -> None:
+    for i in range(flat.size):
+        out[i] = flat[i] if abs(flat[i]) > 1e-10 else 0.0

@@ -6,22 +6,21 @@ must be enough of them to hide the latency of a multiply-add, and few enough not
 `Shape` follows the processor.
 
 Numba keys its cache by the processor and by the numbers that a function closes over, so shapes
-never mix. It watches this file alone: touch it after a change to `compiled.emit_exp2`.
+never mix. It watches this file alone: touch it after a change to `panel` or `compiled`.
 """
 
 import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
 from numba.core.registry import cpu_target
 
+from dratio._core.arrays import frozen, spans
 from dratio._core.jit import jit
 from dratio._core.records import Array
-from dratio._numerics.kernels.compiled import FAR, call, emit_exp2, intrinsic
+from dratio._numerics.kernels.compiled import FAR
+from dratio._numerics.kernels.panel import add_moments, add_values, store_values
 
 _PANELS_BYTES = 20_000  # The panels in use stay in the first cache.
 
@@ -42,107 +41,6 @@ def shape() -> Shape:
     """For the processor that Numba compiles for."""
     features = cpu_target.target_context.codegen().magic_tuple()[2]
     return AVX512 if "+avx512f" in features.split(",") else AVX2
-
-
-class _Emitter:
-    """Instructions for the arguments (points, first point, panels, panel, out, group, bytes)."""
-
-    def __init__(self, context: Any, builder: Any, signature: Any, args: Any) -> None:
-        kinds = signature.args
-        self.builder, self.first, self.panel = builder, args[1], args[3]
-        self.points = context.make_array(kinds[0])(context, builder, args[0])
-        self.panels = context.make_array(kinds[2])(context, builder, args[2])
-        self.out = context.make_array(kinds[4])(context, builder, args[4])
-        self.group, self.bits = kinds[5].literal_value, kinds[0].dtype.bitwidth
-        lanes = 8 * kinds[6].literal_value // self.bits
-        self.vector = ir.VectorType(context.get_data_type(kinds[0].dtype), lanes)
-        self.width = builder.extract_value(self.points.shape, 1)
-        self.number = self.width.type
-        self.columns = builder.sub(self.width, self.number(2))
-
-    def _address(self, array: Any, index: Any) -> Any:
-        return self.builder.gep(self.builder.bitcast(array.data, self.vector.as_pointer()), [index])
-
-    def cell(self, row: Any, k: Any) -> Any:
-        return self.builder.add(self.builder.mul(row, self.width), k)
-
-    def line(self, k: Any) -> Any:
-        return self.builder.load(self._address(self.panels, self.cell(self.panel, k)), align=4)
-
-    def _spread(self, i: int, k: Any) -> Any:
-        builder = self.builder
-        index = self.cell(builder.add(self.first, self.number(i)), k)
-        value = builder.load(builder.gep(self.points.data, [index]))
-        single = builder.insert_element(self.vector(None), value, ir.IntType(32)(0))
-        mask = ir.VectorType(ir.IntType(32), self.vector.count)(None)
-        return builder.shuffle_vector(single, single, mask)
-
-    def exponents(self) -> list[Any]:
-        """A vector for each point of the group."""
-        builder = self.builder
-        norms = self.line(builder.add(self.columns, self.number(1)))
-        slots = [
-            cgutils.alloca_once_value(builder, builder.fadd(norms, self._spread(i, self.columns)))
-            for i in range(self.group)
-        ]
-        with cgutils.for_range(builder, self.columns) as loop:
-            values = self.line(loop.index)
-            for i, slot in enumerate(slots):
-                factors = self._spread(i, loop.index), values
-                builder.store(call(builder, "fmuladd", *factors, builder.load(slot)), slot)
-        return [builder.load(slot) for slot in slots]
-
-    def store(self, index: Any, value: Any) -> None:
-        self.builder.store(value, self._address(self.out, index), align=4)
-
-    def add_product(self, index: Any, a: Any, b: Any) -> None:
-        total = self.builder.load(self._address(self.out, index), align=4)
-        self.store(index, call(self.builder, "fmuladd", a, b, total))
-
-
-def _panel_step(emit: Callable[[_Emitter], None]) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        emit(_Emitter(context, builder, signature, args))
-        return context.get_dummy_value()
-
-    def step(
-        _: Any, points: Any, first: Any, panels: Any, panel: Any, out: Any, group: Any, size: Any
-    ) -> Any:
-        return types.void(points, types.intp, panels, types.intp, out, group, size), generate
-
-    step.__name__ = emit.__name__
-    return intrinsic(prefer_literal=True)(step)
-
-
-@_panel_step
-def _add_values(code: _Emitter) -> None:
-    """out[i] += weight * kernel, for each point i of the group."""
-    exponents, weights = code.exponents(), code.line(code.columns)
-    for i, exponent in enumerate(exponents):
-        code.add_product(code.number(i), emit_exp2(code.builder, exponent, code.bits), weights)
-
-
-@_panel_step
-def _add_moments(code: _Emitter) -> None:
-    """out[i, k] += weight * kernel * column k. The line after the columns takes weight * kernel."""
-    builder, exponents, weights = code.builder, code.exponents(), code.line(code.columns)
-    terms = []
-    for i, exponent in enumerate(exponents):
-        value = emit_exp2(builder, exponent, code.bits, normal=True)
-        code.add_product(code.cell(code.number(i), code.columns), value, weights)
-        terms.append(builder.fmul(value, weights))
-    with cgutils.for_range(builder, code.columns) as loop:
-        values = code.line(loop.index)
-        for i, term in enumerate(terms):
-            code.add_product(code.cell(code.number(i), loop.index), term, values)
-
-
-@_panel_step
-def _store_values(code: _Emitter) -> None:
-    """out[first + i] = kernel."""
-    for i, exponent in enumerate(code.exponents()):
-        value = emit_exp2(code.builder, exponent, code.bits, normal=True)
-        code.store(code.builder.add(code.first, code.number(i)), value)
 
 
 @jit()
@@ -201,13 +99,33 @@ def _summing(group: int, line_bytes: int) -> Callable[..., None]:
             for first in range(0, len(points), group):
                 if lines == 1:
                     for panel in range(used):
-                        _add_values(points, first, panels, panel, lanes, group, line_bytes)
+                        add_values(points, first, panels, panel, lanes, group, line_bytes)
                 else:
                     for panel in range(used):
-                        _add_moments(points, first, panels, panel, lanes, group, line_bytes)
+                        add_moments(points, first, panels, panel, lanes, group, line_bytes)
                 _flush(lanes, totals, first * lines)
 
     return add
+
+
+@functools.cache
+def _tiling(group: int, line_bytes: int) -> Callable[..., None]:
+    @jit()
+    def write(
+        points: Array,
+        rows: Array,
+        weights: Array,
+        center: Array,
+        factor: Array,
+        panels: Array,
+        tile: Array,
+    ) -> None:
+        used = _fill(panels, rows, weights, 0, center, factor)
+        for first in range(0, len(points), group):
+            for panel in range(used):
+                store_values(points, first, panels, panel, tile, group, line_bytes)
+
+    return write
 
 
 def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> Array:
@@ -242,3 +160,16 @@ class Fused:
     def moments(self, rows: Array, weights: Array) -> Array:
         """The sums of weight * kernel * z for each column, and then of weight * kernel."""
         return self._totals(rows, weights, self._points.shape[1])[:, :-1]
+
+    def tiles(self, rows: Array, step: int) -> Iterator[tuple[slice, Array]]:
+        """Yield (rows, kernel values as points x rows). A tile is valid until the next is made."""
+        _, width, lanes = self._panels.shape
+        depth = (
+            -(-min(step, len(rows)) // lanes) | 1
+        )  # An even stride would crowd the cache's sets.
+        panels = _aligned((depth, width, lanes), self._points.dtype)
+        tile = _aligned((len(self._points), depth, lanes), self._points.dtype)
+        write, no_weights = _tiling(*self._shape), frozen(np.empty(0))
+        for span in spans(len(rows), depth * lanes):
+            write(self._points, rows[span], no_weights, *self._affine, panels, tile)
+            yield span, tile.reshape(len(tile), -1)[: self._size, : span.stop - span.start]

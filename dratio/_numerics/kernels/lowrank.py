@@ -1,13 +1,19 @@
 """Finite features whose inner products reproduce a kernel: K is close to F'F."""
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import blas, lapack, solve_triangular
 
 from dratio._core.records import Array, Matrix, record
 from dratio._numerics.kernels.tiles import Basis, Kernel
 
 EXACT = 1e-10
 """A point whose unexplained variance is below this adds only rounding error."""
+
+
+def whitened(lower: Array, values: Array) -> Array:
+    """L^-1 values, written over the values if their rows are contiguous."""
+    solve = blas.get_blas_funcs("trsm", (values,))
+    return np.asarray(solve(1.0, lower.T, values.T, side=1, overwrite_b=True).T)
 
 
 @record
@@ -30,7 +36,7 @@ class Features:
 
     def of(self, rows: Matrix) -> Array:
         """Features x rows."""
-        return self.whiten(self.basis.matrix(rows))
+        return whitened(self.lower, self.basis.matrix(rows))
 
     def error(self, rows: Matrix) -> float:
         """The share of the trace of these rows' Gram matrix that the features miss."""
@@ -43,10 +49,15 @@ def greedy_pivots(gram: Array, tolerance: float) -> tuple[Array, Array]:
     return order[:rank] - 1, np.tril(factor[:rank, :rank])
 
 
-def exact(kernel: Kernel, points: Matrix, tolerance: float = EXACT) -> Features:
-    """Features that reproduce the kernel between these points and any other row."""
+def exact(
+    kernel: Kernel, points: Matrix, tolerance: float = EXACT, most: int | None = None
+) -> Features:
+    """Features that reproduce the kernel between these points and any other row.
+
+    With `most`, only so many are kept: those that explain the most.
+    """
     pivots, lower = greedy_pivots(kernel.at(points).gram(), tolerance)
-    return Features(kernel.at(points[pivots]), lower)
+    return Features(kernel.at(points[pivots[:most]]), np.ascontiguousarray(lower[:most, :most]))
 
 
 def random_pivots(

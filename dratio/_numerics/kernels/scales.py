@@ -36,8 +36,36 @@ def _dense_moments(rows: Array, shares: Array) -> tuple[Array, Array]:
     return first + offset, np.maximum(square - offset**2, 0.0)
 
 
-def moments(rows: Matrix, shares: Array) -> tuple[Array, Array]:
-    """Column means and variances. `shares` sums to 1."""
+@jit(fastmath={"contract"})
+def _even_moments(rows: Array) -> tuple[Array, Array]:
+    """Narrow rows are taken several at a time, as one run that fills the vector registers."""
+    count, width = rows.shape
+    flat, run = rows.reshape(-1), width * max(1, 256 // width)
+    first, offset, square = np.empty(run), np.zeros(run), np.zeros(run)
+    for k in range(run):
+        first[k] = flat[k % width]
+    for start in range(0, len(flat), run):
+        values = flat[start : start + run]
+        for k in range(len(values)):
+            gap = values[k] - first[k]
+            offset[k] += gap
+            square[k] += gap * gap
+    mean, variance = np.zeros(width), np.zeros(width)
+    for k in range(run):
+        mean[k % width] += offset[k] / count
+        variance[k % width] += square[k] / count
+    for k in range(width):
+        variance[k] = max(variance[k] - mean[k] ** 2, 0.0)
+        mean[k] += first[k]
+    return mean, variance
+
+
+def moments(rows: Matrix, shares: Array | None = None) -> tuple[Array, Array]:
+    """Column means and variances. `shares` sums to 1, and is even if it is left out."""
+    if shares is None:
+        if isinstance(rows, np.ndarray):
+            return _even_moments(frozen(rows))
+        shares = np.full(rows.shape[0], 1 / rows.shape[0])
     if not isinstance(rows, np.ndarray):
         mean = shares @ rows
         held = np.repeat(shares, np.diff(rows.indptr))
@@ -61,7 +89,7 @@ def spreads(pooled: Matrix) -> tuple[Array, Array]:
     low, high = limits(pooled)
     varies = high - low > 1e-14 * np.maximum(np.abs(low), np.abs(high))
     flat = np.maximum(np.abs(high), 1.0)
-    deviation = np.sqrt(moments(pooled, np.full(pooled.shape[0], 1 / pooled.shape[0]))[1])
+    deviation = np.sqrt(moments(pooled)[1])
     return np.where(varies, deviation, flat), np.where(varies, high - low, flat)
 
 

@@ -30,6 +30,7 @@ _REACH = {"float32": 12.0, "float64": 1e6, "laplacian": 1e3}
 _FAINT = 1e-6  # A float32 mean below this has lost relative accuracy, and is done again.
 _TILE_BYTES = 2**18
 _POINTS_PER_TILE = 512
+_WHOLE_TILE_CELLS = 2**17
 _FUSED_WIDTH = 64
 
 
@@ -76,6 +77,13 @@ class Kernel:
             constants = np.array([0, 1, a / LOG2E, b / LOG2E**2], exponents.dtype)
             compiled.matern(exponents.reshape(-1), constants)
         return exponents
+
+
+def single(values: Array) -> Array:
+    """In float32. Tiny values become 0, since denormal products are many times slower."""
+    out = np.empty(values.shape, np.float32)
+    compiled.to_single(frozen(values).reshape(-1), out.reshape(-1))
+    return out
 
 
 def _half_norms(rows: Matrix) -> Array:
@@ -170,12 +178,12 @@ class Basis:
 
         "auto" takes float32 tiles where the result stays within 1e-6. Totals are float64.
         """
-        single = dtype == "float32" or (dtype == "auto" and self._single_is_safe())
+        is_single = dtype == "float32" or (dtype == "auto" and self._single_is_safe())
         top = 1.0 if weights is None else float(np.abs(weights).max(initial=0.0)) or 1.0
         unit = None if weights is None else weights / top
         add = self._fused_sums if self._fuses() else self._tiled_sums
-        totals = top * add(rows, unit, np.float32 if single else np.float64)
-        if single and dtype == "auto":
+        totals = top * add(rows, unit, np.float32 if is_single else np.float64)
+        if is_single and dtype == "auto":
             faint = totals < _FAINT * (rows.shape[0] if weights is None else weights.sum())
             if faint.any():
                 totals[faint] = self.kernel.at(self.points[faint]).sums(rows, weights, "float64")
@@ -218,12 +226,25 @@ class Basis:
             found[down] += self.kernel.apply(tile) @ values[across]
         return found[:, -1], found[:, :-1] - found[:, -1:] * self.points
 
-    def matrix(self, rows: Matrix) -> Array:
-        """All of k(point, row), as points x rows."""
-        out = np.empty((self.size, rows.shape[0]))
-        for down, across, tile in self.exponents(rows):
-            out[down, across] = self.kernel.apply(tile)
-        return out
+    def tiles(self, rows: Matrix) -> Iterator[tuple[slice, Array]]:
+        """Yield (rows, their values at all points). A tile is valid until the next is made."""
+        step = max(64, _WHOLE_TILE_CELLS // self.size)
+        if self._fuses() and isinstance(rows, np.ndarray):
+            return self._fused(np.float64).tiles(frozen(dense(self.kernel.warped(rows))), step)
+        return ((span, self.matrix(rows[span])) for span in spans(rows.shape[0], max(step, 1024)))
+
+    def _values(self, rows: Matrix) -> Iterator[tuple[slice, slice, Array]]:
+        """Yield (points, rows, tile of values)."""
+        if self._fuses() and isinstance(rows, np.ndarray):
+            return ((slice(None), across, tile) for across, tile in self.tiles(rows))
+        return ((down, across, self.kernel.apply(t)) for down, across, t in self.exponents(rows))
+
+    def matrix(self, rows: Matrix, dtype: DTypeLike = np.float64) -> Array:
+        """All of k(point, row), as points x rows. It is computed in float64 in any case."""
+        out = np.empty((self.size, rows.shape[0]), dtype)
+        for down, across, tile in self._values(rows):
+            out[down, across] = tile
+        return single(out) if out.dtype == np.float32 else out
 
     def gram(self) -> Array:
         """The points' own kernel matrix."""
@@ -234,8 +255,8 @@ class Basis:
     def expand(self, rows: Matrix, coefficients: Array) -> Array:
         """The sum over points of coefficient * k(point, row), for each row and each column."""
         out = np.zeros((rows.shape[0], *coefficients.shape[1:]))
-        for down, across, tile in self.exponents(rows):
-            out[across] += self.kernel.apply(tile).T @ coefficients[down]
+        for down, across, tile in self._values(rows):
+            out[across] += (coefficients[down].T @ tile).T
         return out
 
 

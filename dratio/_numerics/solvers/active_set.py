@@ -12,7 +12,7 @@ gradient by no more than its own size, far below the tolerance.
 from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import cho_solve
+from scipy.linalg import lapack
 
 from dratio._core.jit import jit
 from dratio._core.records import Array
@@ -29,10 +29,11 @@ class _OutOfSteps(Exception):
 
 @jit()
 def _submatrix(gram: Array, index: Array) -> Array:
+    """The upper triangle alone is written."""
     out = np.empty((len(index), len(index)))
     for i in range(len(index)):
         row = gram[index[i]]
-        for j in range(len(index)):
+        for j in range(i, len(index)):
             out[i, j] = row[index[j]]
         out[i, i] += _RIDGE
     return out
@@ -55,10 +56,12 @@ class _Search:
         if len(free) == 0:
             return v
         right = (self.kappa - self.qp.gram @ v if v.any() else self.kappa)[free]
-        factor = np.linalg.cholesky(_submatrix(self.qp.gram, free).T).T, False
-        x = cho_solve(factor, right, check_finite=False)
+        matrix = _submatrix(self.qp.gram, free).T
+        factor, x, failed = lapack.dposv(matrix, right, lower=True, overwrite_a=True)
+        if failed:
+            raise np.linalg.LinAlgError
         if self.total is not None:
-            unit = cho_solve(factor, np.ones(len(free)), check_finite=False)
+            unit = lapack.dpotrs(factor, np.ones(len(free)), lower=True)[0]
             x += unit * ((self.total - v.sum() - x.sum()) / unit.sum())
         v[free] = x
         return v
@@ -159,9 +162,8 @@ def solve(qp: BoxQP, kappa: Array, start: Array | None, max_iter: int | None) ->
     # Caps that add up to exactly the total would leave no free variable to carry the sum.
     loose = replace(qp, upper=qp.upper * (1 + 1e-9))
     v = np.where(v >= qp.upper, loose.upper, v)
-    search = _Search(
-        loose, kappa, qp.low if qp.low == qp.high else None, max_iter or 50 * len(v) + 200
-    )
+    total = qp.low if qp.low == qp.high else None
+    search = _Search(loose, kappa, total, max_iter or 50 * len(v) + 200)
     try:
         v = search.run(v)
         if search.total is None and not qp.low <= v.sum() <= qp.high:

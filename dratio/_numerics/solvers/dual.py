@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
-from scipy.linalg import cho_solve
+from scipy.linalg import cho_solve, lapack
 
 from dratio._core.records import Array, record
 
@@ -43,6 +43,8 @@ class Link:
         inside = (w > 0) & (w < self.cap)
         if self.penalty == "l2":
             return w * score - 0.5 * (w - 1) ** 2, w, inside.astype(float)
+        if inside.all():
+            return w, w, w
         return w * (np.where(inside, 0.0, score - np.log(w)) + 1), w, w * inside
 
 
@@ -77,14 +79,20 @@ def add(a: Sums, b: Sums) -> Sums:
     return Sums(a.value + b.value, a.gradient + b.gradient, square)
 
 
-def _factor(hessian: Array, ridge: Array, damping: float) -> tuple[Array, bool]:
+def enough(value: float, gain: float) -> float:
+    """What a step must bring the objective down to, allowing for rounding."""
+    return value - 1e-4 * gain + 1e-11 * (1 + abs(value))
+
+
+def factor(hessian: Array, ridge: Array, damping: float) -> tuple[Array, bool]:
+    """The upper Cholesky factor, as `cho_solve` takes it. The damping grows until there is one."""
     while True:
         matrix = hessian.astype(np.float64)
         matrix.flat[:: len(ridge) + 1] += ridge + damping
-        try:
-            return np.linalg.cholesky(matrix.T).T, False
-        except np.linalg.LinAlgError:
-            damping *= 100
+        upper, failed = lapack.dpotrf(matrix.T, overwrite_a=True, clean=False)
+        if not failed or damping > 1e200:
+            return upper, False
+        damping *= 100
 
 
 def newton(
@@ -112,21 +120,19 @@ def newton(
     limit = max_iter or 200
     for steps in range(limit):
         if hessian is not None:
-            factor = _factor(hessian, ridge, damping)
-        step = -cho_solve(factor, gradient, check_finite=False)
+            cholesky = factor(hessian, ridge, damping)
+        step = -cho_solve(cholesky, gradient, check_finite=False)
         gain = -float(gradient @ step)
         if hessian is None and gain > max(0.05 * previous, decrement):
             if 0.7 * previous < gain < 1e-13 and previous > 0:
                 return x, steps  # Only rounding is left.
-            factor = _factor(evaluate(x, True)[2], ridge, damping)  # type: ignore[arg-type]
-            step = -cho_solve(factor, gradient, check_finite=False)
+            cholesky = factor(evaluate(x, True)[2], ridge, damping)  # type: ignore[arg-type]
+            step = -cho_solve(cholesky, gradient, check_finite=False)
             gain = -float(gradient @ step)
         if gain <= decrement or np.abs(x[ridge == 0]).max(initial=0.0) > 1e12:
             return x, steps
         length = 1.0
-        while (trial := evaluate(x + length * step, False))[0] > (
-            value - 1e-4 * length * gain + 1e-11 * (1 + abs(value))
-        ):
+        while (trial := evaluate(x + length * step, False))[0] > enough(value, length * gain):
             length /= 4
             if length < 1e-20:
                 return x, steps

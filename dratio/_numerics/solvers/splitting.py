@@ -1,0 +1,58 @@
+"""A cheap guess at which variables of a `BoxQP` end at a bound, for many values of kappa.
+
+Douglas-Rachford splitting alternates between the quadratic and the box. Its matrix does not
+depend on kappa, so it is inverted once, and a step is one product. A few dozen steps spare the
+active-set solver most of its factorisations. The guess affects only the speed.
+"""
+
+import numpy as np
+from scipy.linalg import blas, lapack
+
+from dratio._core.records import Array, record
+from dratio._numerics.kernels.tiles import single
+from dratio._numerics.solvers.qp import BoxQP
+
+_MOST_ROWS = 4000
+_SINGULAR = 3e-6
+"""With a typical eigenvalue below this, few variables are free and factorising is cheap."""
+_STEPS = 50
+_RELAXATION = 1.8
+
+
+@record
+class Splitting:
+    damped: Array
+    """rho (K + rho I)^-1 in float32. The lower triangle alone is read."""
+    gram: Array
+    rho: float
+    upper: Array
+    state: Array
+
+    @classmethod
+    def of(cls, qp: BoxQP, typical_kappa: Array) -> "Splitting | None":
+        size = len(qp.upper)
+        if size > _MOST_ROWS:
+            return None
+        factor, failed = lapack.dpotrf(qp.gram + 1e-10 * np.eye(size), lower=True)
+        if failed or (eigenvalue := np.exp(2 * np.log(np.diag(factor)).mean())) < _SINGULAR:
+            return None
+        rho = 8 * float(eigenvalue)
+        factor, _ = lapack.dpotrf(qp.gram + rho * np.eye(size), lower=True)
+        damped = single(rho * lapack.dpotri(factor, lower=True)[0].T).T
+        cold = cls(damped, qp.gram, rho, qp.upper, np.minimum(qp.upper, 1 / size))
+        return cls(damped, qp.gram, rho, qp.upper, cold._run(typical_kappa))
+
+    def _run(self, kappa: Array) -> Array:
+        # Measured from a point near the answer, the numbers are small enough for float32.
+        origin = self.state.clip(0.0, self.upper)
+        pull = single((kappa - self.gram @ origin) / self.rho)
+        low, high, state = single(-origin), single(self.upper - origin), single(self.state - origin)
+        for _ in range(_STEPS):
+            inside = np.minimum(np.maximum(state, low), high)
+            reflected = 2 * inside - state + pull
+            free = blas.ssymv(1.0, self.damped, reflected, lower=True)
+            state += _RELAXATION * (free - inside)
+        return np.asarray(origin + state)
+
+    def guess(self, kappa: Array) -> Array:
+        return self._run(kappa).clip(0.0, self.upper)
