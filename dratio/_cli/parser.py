@@ -3,7 +3,7 @@
 import argparse
 
 from dratio import __version__
-from dratio._cli import density_flags, reading_flags, weights_flags
+from dratio._cli import answer_flags, density_flags, reading_flags, weights_flags
 from dratio._cli.grammar import (
     DATA,
     EXIT_CODES,
@@ -34,6 +34,7 @@ def build() -> argparse.ArgumentParser:
         )
     )
     weights_flags.add(commands)
+    answer_flags.add(commands)
 
     predict = add_command(
         commands,
@@ -57,7 +58,7 @@ def build() -> argparse.ArgumentParser:
     run = add_command(
         commands,
         "run",
-        "run the weights or kde job that a TOML file describes",
+        "run the job that a TOML file describes",
         "dratio run job.toml --dry-run",
     )
     run.add_argument("job", help="the job file; docs/clusters.md gives its keys")

@@ -7,6 +7,7 @@ from dask.base import is_dask_collection
 
 from dratio._core.errors import InputError
 from dratio._core.records import Array
+from dratio._data.encoding import Encoding
 from dratio._data.sample import aligned
 from dratio._estimators import options
 from dratio._estimators.rowwise import Rowwise
@@ -14,6 +15,7 @@ from dratio._estimators.stored import Stored
 from dratio._inference.conformal import Thresholds, warn_of_infinite
 from dratio._inference.weighted_mean import WeightedMean, weighted_mean
 from dratio._io.model_format.states import RatioState
+from dratio._methods.calibration.fit import OnMoreColumns
 from dratio._methods.learner import RatioFit
 
 
@@ -21,7 +23,8 @@ class Answering(Stored[RatioState]):
     weights_: Array
     ratio_: Array
 
-    def _ratio_function(self) -> RatioFit:
+    def _ratio_function(self) -> tuple[Encoding, RatioFit]:
+        """The ratio, and how the rows that it takes are read."""
         state = self._fitted()
         if state.fit is None:
             raise InputError(
@@ -29,11 +32,13 @@ class Answering(Stored[RatioState]):
                 "ones. That is so for KMM with no penalty, as in paper(), and for an ensemble with "
                 "a member that cannot predict. Use KMM(), or set a penalty."
             )
-        return state.fit
+        if isinstance(state.fit, OnMoreColumns):
+            return state.fit.encoding, state.fit.fit
+        return state.encoding, state.fit
 
     def predict(self, X: Any) -> Any:
         """The ratio at new rows, on the scale of `ratio_`. Lazy for Dask input; labels are kept."""
-        return Rowwise(self._fitted().encoding, self._ratio_function(), "ratio")(X)
+        return Rowwise(*self._ratio_function(), "ratio")(X)
 
     def _for_each_source_row(self, values: Any, what: str) -> Array:
         if hasattr(values, "compute"):
@@ -83,7 +88,8 @@ class Answering(Stored[RatioState]):
         A threshold is infinite where the source has too few rows to keep the promise, and a
         warning says how many are.
         """
-        state, ratio = self._fitted(), self._ratio_function()
+        state = self._fitted()
+        encoding, ratio = self._ratio_function()
         options.number("level", level, high=1)
         scores = self._for_each_source_row(scores, "list of scores")
         if (gaps := np.isnan(scores)).any():
@@ -92,10 +98,10 @@ class Answering(Stored[RatioState]):
             )
         is_lazy = is_dask_collection(X)
         thresholds = Thresholds.of(ratio, scores, self.weights_, self.ratio_, level, is_lazy)
-        result = Rowwise(state.encoding, thresholds, "threshold")(X)
-        if is_lazy:  # A worker's warning may reach only its log.
+        result = Rowwise(encoding, thresholds, "threshold")(X)
+        if not is_lazy:
+            warn_of_infinite(np.asarray(result), level, "rows")
+        elif encoding is state.encoding:  # A worker's own warning may reach only its log.
             sampled = thresholds.values(state.evidence.target.sample.rows)
             warn_of_infinite(sampled, level, "rows sampled from the fit's target")
-        else:
-            warn_of_infinite(np.asarray(result), level, "rows")
         return result

@@ -7,7 +7,9 @@ from dratio._estimators.classifier import ClassifierRatio
 from dratio._estimators.compare import kl_divergence, pairwise_kl, plot_mds
 from dratio._estimators.density_ratio import DensityRatio
 from dratio._estimators.direct import KLIEP, ULSIF, KDERatio
+from dratio._estimators.effect import effect
 from dratio._estimators.ensemble import Ensemble
+from dratio._estimators.estimate import estimate
 from dratio._estimators.kernel_mean import kernel_mean
 from dratio._estimators.kmm import KMM, EnsembleKMM
 from dratio._estimators.sparse_kde import SparseKDE
@@ -29,6 +31,8 @@ __all__ = [
     "Margins",
     "SparseKDE",
     "checkpoint",
+    "effect",
+    "estimate",
     "kernel_mean",
     "kl_divergence",
     "load",

@@ -1,0 +1,279 @@
+"""Estimates, effects and prediction intervals, against known truths and their peers.
+
+ANSWER_RUNS sets the runs behind each figure of coverage (default 300).
+"""
+
+import os
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from lightgbm import LGBMClassifier, LGBMRegressor
+from scipy.special import expit
+
+import dratio
+from benchmarks import harness
+from benchmarks.datasets import file
+
+RUNS = int(os.environ.get("ANSWER_RUNS", 300))
+_QUIET = {"verbose": -1, "n_jobs": 1, "random_state": 0}
+
+
+def _double_ml(table: pd.DataFrame, treatment: str, outcome: str, estimand: str) -> pd.Series:
+    import doubleml
+
+    np.random.seed(0)  # noqa: NPY002  Its folds come from the global state.
+    data = doubleml.DoubleMLData(pd.get_dummies(table, dtype=float), outcome, treatment)
+    learners = LGBMRegressor(**_QUIET), LGBMClassifier(**_QUIET)
+    fit = doubleml.DoubleMLIRM(data, *learners, score={"ATT": "ATTE", "ATE": "ATE"}[estimand]).fit()
+    return pd.Series([fit.coef[0], *fit.confint().iloc[0]], ["estimate", "low", "high"])
+
+
+def _dratio(table: pd.DataFrame, treatment: str, outcome: str, estimand: str) -> pd.Series:
+    return dratio.effect(table, treatment, outcome, estimand).iloc[0]
+
+
+_EFFECTS = {"dratio": _dratio, "DoubleML with LightGBM": _double_ml}
+
+
+def _acic(folder: Path | None, method: str, estimand: str) -> list[object]:
+    covariates = pd.read_parquet(file(folder, "acic2016_covariates.parquet"))
+    instances = pd.read_parquet(file(folder, "acic2016_outcomes.parquet")).groupby("instance")
+    errors, covered, seconds = [], 0, []
+    for _, rows in instances:
+        table = covariates.assign(z=rows["z"].to_numpy(), y=rows["y"].to_numpy())
+        truth = rows["effect"][(rows["z"] == 1) | (estimand == "ATE")].mean()
+        taken, found = harness.timed(lambda t=table: _EFFECTS[method](t, "z", "y", estimand))
+        errors.append(found["estimate"] - truth)
+        covered += found["low"] <= truth <= found["high"]
+        seconds.append(taken)
+    rmse = float(np.sqrt(np.mean(np.square(errors))))
+    return [estimand, method, rmse, f"{covered} of {len(errors)}", float(np.median(seconds))]
+
+
+def acic(folder: Path | None) -> None:
+    """ACIC 2016, each method on one thread."""
+    cases = [(method, estimand) for estimand in ("ATT", "ATE") for method in _EFFECTS]
+    rows = (harness.apart(_acic, folder, *case) for case in cases)
+    harness.table(["Estimand", "Method", "RMSE", "Covered", "Median seconds"], rows)
+
+
+def schools(folder: Path | None) -> None:
+    """R's errors are its intervals' half-widths over 1.96. Two have finite-population factors."""
+    margins = dratio.Margins({"stype": {"E": 4421, "H": 755, "M": 1018}})
+    cases = [
+        ("apiclus1", {"cluster": "dnum"}, 642.3108, 595.43, 689.19),
+        ("apiclus1", {}, 642.3108, 626.94, 657.68),
+        ("apistrat", {"strata": "stype"}, 662.2874, 643.85, 680.73),
+    ]
+    rows = []
+    for name, design, estimate, low, high in cases:
+        sample = file(folder, f"{name}.csv.gz")
+        found = dratio.estimate(sample, margins, "api00", sample_weight="pw", **design).iloc[0]
+        figures = f"{found['estimate']:.4f}", f"{estimate:.4f}", found["standard_error"]
+        rows.append([name, ", ".join(design) or "none", *figures, (high - low) / 2 / 1.96])
+    harness.table(["Sample", "Design", "Estimate", "R's", "Standard error", "R's"], rows)
+
+
+def studies(folder: Path | None) -> None:
+    """LaLonde's experiment gives the known figure. For NHEFS it is Hernan and Robins' estimate."""
+    jobs = pd.read_csv(file(folder, "lalonde_nsw_cps.csv"))
+    in_trial = jobs.pop("data_id") == "Dehejia-Wahba Sample"
+    means = jobs[in_trial].groupby("treat")["re78"].mean()
+    trial = f"{means[1] - means[0]:,.0f}"
+    smokers = pd.read_csv(file(folder, "nhefs.csv.gz"))
+    cases = [
+        (
+            "LaLonde, CPS controls",
+            jobs[~in_trial | (jobs["treat"] == 1)],
+            "treat",
+            "re78",
+            "ATT",
+            trial,
+        ),
+        ("LaLonde, the experiment", jobs[in_trial], "treat", "re78", "ATT", trial),
+        ("NHEFS", smokers, "qsmk", "wt82_71", "ATE", "3.4"),
+    ]
+    rows = []
+    for title, *question, known in cases:
+        for method, function in _EFFECTS.items():
+            found = function(*question)
+            figures = found[["estimate", "low", "high"]]
+            rows.append([title, known, method, *figures, found.get("verdict", "")])
+    harness.table(["Study", "Known", "Method", "Estimate", "Low", "High", "Verdict"], rows)
+
+
+def _people(count: int, rng: np.random.Generator) -> pd.DataFrame:
+    people = pd.DataFrame(rng.normal(size=(count, 3)), columns=["a", "b", "c"])
+    return people.assign(group=rng.choice(["p", "q", "r"], count, p=[0.5, 0.3, 0.2]))
+
+
+def _signal(people: pd.DataFrame) -> pd.Series:
+    return people["a"] + np.sin(2 * people["b"]) + people["a"] * (people["group"] == "q") / 2
+
+
+def _chance(people: pd.DataFrame) -> pd.Series:
+    return 0.1 + 0.8 * expit(people["a"] - people["b"] / 2 - (people["group"] == "r") / 2)
+
+
+def _coverage_run(case: str, seed: int) -> list[bool]:
+    """Whether each interval holds the population's figure. The signal's mean is 0 in each group."""
+    rng = np.random.default_rng(seed)
+    people = _people(800, rng)
+    chosen = rng.random(800) < _chance(people)
+    people["y"] = _signal(people) + rng.normal(size=800) * (1 + (people["c"] > 0)) / 1.5
+    options: dict[str, str] = {}
+    if case.startswith("effect"):
+        people["y"] += chosen * (1 + people["c"])
+        table = dratio.effect(people.assign(z=chosen), "z", "y", case[-3:])
+        return list((table["low"] <= 1) & (table["high"] >= 1))
+    if case == "clusters":
+        people["school"] = rng.integers(30, size=800)
+        people["y"] += rng.normal(0, 0.6, 30)[people["school"]]
+        options = {"cluster": "school"}
+    if case == "groups":
+        options = {"by": "group"}
+    if case == "shares":
+        people["y"] = people["y"] > 0
+    table = dratio.estimate(people[chosen], _people(1500, rng), "y", **options)
+    truth = 0.5 if case == "shares" else 0.0
+    return list((table["low"] <= truth) & (table["high"] >= truth))
+
+
+def coverage(_: Path | None) -> None:
+    """About 400 selected rows against 1,500; for effects, 800 rows."""
+    rows = []
+    for case in ("means", "shares", "groups", "clusters", "effect, ATT", "effect, ATE"):
+        covered = harness.spread(_coverage_run, [(case, seed) for seed in range(RUNS)])
+        rows.append([case, RUNS, ", ".join(f"{share:.1%}" for share in np.mean(covered, axis=0))])
+    harness.table(["Case", "Runs", "95% intervals that cover"], rows)
+
+
+def _classifier_ratio(source: pd.DataFrame, target: pd.DataFrame) -> np.ndarray:
+    """LightGBM's out-of-fold odds, at the source's rows and then the target's."""
+    from sklearn.model_selection import KFold, cross_val_predict
+
+    rows = pd.get_dummies(pd.concat([source, target]), dtype=float).to_numpy()
+    sides = np.arange(len(rows)) >= len(source)
+    trees = LGBMClassifier(num_leaves=8, reg_lambda=5, min_child_weight=5, **_QUIET)
+    folds = KFold(4, shuffle=True, random_state=0)
+    chance = cross_val_predict(trees, rows, sides, cv=folds, method="predict_proba")[:, 1]
+    return chance / (1 - chance)
+
+
+def _covered(old: pd.DataFrame, new: pd.DataFrame, outcome: str, seed: int) -> list[float]:
+    """Coverage at 90% with no weights, LightGBM's and ours; and our share of infinite intervals."""
+    old = old.sample(frac=1, random_state=seed)
+    training, scored = old.iloc[: len(old) // 2], old.iloc[len(old) // 2 :]
+    columns = old.columns.drop(outcome)
+    predictor = LGBMRegressor(**_QUIET).fit(training[columns], training[outcome])
+    scores, new_scores = (
+        np.abs(rows[outcome] - predictor.predict(rows[columns])).to_numpy()
+        for rows in (scored, new)
+    )
+    order, found = np.argsort(scores), []
+    for ratio in np.ones(len(scored) + len(new)), _classifier_ratio(scored[columns], new[columns]):
+        cumulative = np.cumsum(ratio[order])
+        places = np.searchsorted(cumulative, 0.9 * (cumulative[-1] + ratio[len(scored) :]))
+        found.append(np.append(scores[order], np.inf)[places])
+    model = dratio.DensityRatio().fit(scored[columns], X_target=new[columns])
+    found.append(model.conformal(scores, new[columns]).to_numpy())
+    return [*(np.mean(new_scores <= limits) for limits in found), np.isinf(found[-1]).mean()]
+
+
+def _airfoil_run(folder: Path | None, seed: int) -> list[float]:
+    """The tilt of Tibshirani and others (2019): exp(log thickness - log frequency)."""
+    rows = pd.read_parquet(file(folder, "airfoil.parquet")).sample(frac=1, random_state=seed)
+    old, rest = rows.iloc[:752], rows.iloc[752:]
+    chance = (rest["thickness"] / rest["frequency"]).to_numpy()
+    drawn = np.random.default_rng(seed).choice(len(rest), 376, p=chance / chance.sum())
+    return _covered(old, rest.iloc[drawn], "sound", seed)
+
+
+def _natural_shifts(folder: Path | None) -> dict[str, tuple[pd.DataFrame, pd.DataFrame, str]]:
+    bikes = pd.read_parquet(file(folder, "bike_hourly.parquet"))
+    year, season = bikes["yr"], bikes["season"]
+    bikes = bikes[["hr", "workingday", "weathersit", "temp", "hum", "windspeed", "cnt"]]
+    flights = pd.read_parquet(file(folder, "nyc_flights_2013.parquet"))
+    flights = flights.dropna(subset="arr_delay").sample(60_000, random_state=0)
+    month, origin = flights["month"], flights["origin"]
+    flights = flights[["hour", "dep_delay", "distance", "arr_delay"]]
+    homes = pd.read_csv(file(folder, "california_housing.csv")).dropna()
+    inland = homes.pop("ocean_proximity") == "INLAND"
+    homes = homes.drop(columns=["longitude", "latitude"])
+    in_2011 = year == 0
+    return {
+        "Bikes, spring to summer": (
+            bikes[in_2011 & (season == 2)],
+            bikes[in_2011 & (season == 3)],
+            "cnt",
+        ),
+        "Bikes, autumn to winter": (
+            bikes[in_2011 & (season == 4)],
+            bikes[in_2011 & (season == 1)],
+            "cnt",
+        ),
+        "Bikes, 2011 to 2012": (bikes[in_2011], bikes[~in_2011], "cnt"),
+        "Flights, May to July": (flights[month == 5], flights[month == 7], "arr_delay"),
+        "Flights, LGA to JFK": (flights[origin == "LGA"], flights[origin == "JFK"], "arr_delay"),
+        "Homes, coast to inland": (homes[~inland], homes[inland], "median_house_value"),
+    }
+
+
+def conformal(folder: Path | None) -> None:
+    runs = max(RUNS // 5, 2)
+    airfoil = harness.spread(_airfoil_run, [(folder, seed) for seed in range(runs)])
+    found = {f"Airfoil, known tilt, {runs} splits": np.mean(airfoil, axis=0)}
+    found |= {name: _covered(*shift, 0) for name, shift in _natural_shifts(folder).items()}
+    rows = ([name, *(f"{share:.1%}" for share in shares)] for name, shares in found.items())
+    harness.table(["Shift", "No weights", "LightGBM's", "dratio", "dratio: infinite"], rows)
+
+
+def losses(folder: Path | None) -> None:
+    """A model's mean absolute error on the target, estimated without the target's labels."""
+    rows = []
+    for name, (old, new, outcome) in _natural_shifts(folder).items():
+        old, columns = old.sample(frac=1, random_state=0), old.columns.drop(outcome)
+        training, held_out = old.iloc[: len(old) // 2], old.iloc[len(old) // 2 :]
+        predictor = LGBMRegressor(**_QUIET).fit(training[columns], training[outcome])
+        loss, truth = (abs(t[outcome] - predictor.predict(t[columns])) for t in (held_out, new))
+        found = dratio.estimate(held_out[columns], new[columns], loss).iloc[0]
+        rows.append(
+            [name, loss.mean(), *found[["estimate", "low", "high", "verdict"]], truth.mean()]
+        )
+    harness.table(["Shift", "Held out", "Estimate", "Low", "High", "Verdict", "True"], rows)
+
+
+def _at_scale(folder: Path) -> tuple[float, float, float]:
+    sides = folder / "source", folder / "target"
+    seconds, table = harness.timed(lambda: dratio.estimate(*sides, "y"))
+    error = table["estimate"].iloc[0] / table["standard_error"].iloc[0]
+    return seconds, harness.peak_bytes() / 1e9, error
+
+
+def _write_sides(folder: Path, rows: int) -> None:
+    rng = np.random.default_rng(0)
+    for side, parts in ("source", 2), ("target", 20):
+        (folder / side).mkdir()
+        for number in range(parts):
+            people = _people(rows if side == "source" else rows // 2, rng)
+            if side == "source":
+                people = people[rng.random(rows) < _chance(people)]
+                people = people.assign(y=_signal(people) + rng.normal(size=len(people)))
+            people.to_parquet(folder / side / f"{number}.parquet", index=False)
+
+
+def scale(_: Path | None, sizes: tuple[int, ...] = (250_000, 500_000, 1_000_000)) -> None:
+    """From Parquet files, on two threads."""
+    rows = []
+    for size in sizes:
+        with tempfile.TemporaryDirectory() as name:
+            _write_sides(Path(name), size)
+            rows.append([size, 10 * size, *harness.apart(_at_scale, Path(name), threads=2)])
+    header = ["Source rows, about", "Target rows", "Seconds", "Peak GB", "Error in standard errors"]
+    harness.table(header, rows)
+
+
+if __name__ == "__main__":
+    harness.main(acic, schools, studies, coverage, conformal, losses, scale)
