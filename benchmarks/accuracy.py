@@ -15,7 +15,7 @@ from benchmarks import datasets, peers
 from benchmarks.datasets import PAPER_SETS, Split
 from benchmarks.harness import main, spread, table
 
-OURS = ("KMM", "EnsembleKMM")
+OURS = ("DensityRatio", "KMM", "EnsembleKMM")
 OTHERS = ("ULSIF", "KLIEP", "ClassifierRatio", "KDERatio")
 
 # Name: (dimensions, how rows are drawn, the chance that a row joins the source).
@@ -85,7 +85,7 @@ def protocol(folder: Path | None) -> None:
 
 
 def other_shifts(_: Path | None) -> None:
-    methods = ["KMM", *peers.ALL]
+    methods = ["DensityRatio", "KMM", *peers.ALL]
     scores = _scores(methods, list(SHIFTS), None, 5)
     ranks = rankdata(scores, axis=0).mean(axis=(1, 2))
     table(
@@ -117,7 +117,7 @@ def _housing(method: str, folder: Path | None, seed: int) -> tuple[float, float]
 
 
 def downstream(folder: Path | None) -> None:
-    methods = ["no weights", "KMM", *peers.ALL]
+    methods = ["no weights", "DensityRatio", "KMM", *peers.ALL]
     rows = [
         [m, *np.mean(spread(_housing, [(m, folder, seed) for seed in range(10)]), axis=0)]
         for m in methods

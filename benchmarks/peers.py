@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 TARGET_ROWS = 3000
-"""The peers other than skada get this many target rows, as they are slow on more."""
+"""The peers other than skada and LightGBM get this many target rows, as they are slow on more."""
 
 
 def _dense(rows: Any) -> np.ndarray:
@@ -65,9 +65,6 @@ def boosting(source: Any, target: Any) -> np.ndarray:
     )
 
 
-ALL = {"skada": skada, "densratio": densratio, "logistic": logistic, "boosting": boosting}
-
-
 def lightgbm(source: Any, target: Any, threads: int = 1) -> np.ndarray:
     """Out-of-fold odds from four folds, with native categories and early stopping."""
     import lightgbm as lgb
@@ -101,3 +98,12 @@ def lightgbm(source: Any, target: Any, threads: int = 1) -> np.ndarray:
         model = lgb.train(settings, training, 2000, [held_out], callbacks=[stop])
         scores[out] = model.predict(rows[out], raw_score=True, num_threads=threads)
     return np.exp(scores[:n])
+
+
+ALL = {
+    "skada": skada,
+    "densratio": densratio,
+    "logistic": logistic,
+    "boosting": boosting,
+    "LightGBM": lightgbm,
+}

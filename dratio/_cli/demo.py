@@ -6,8 +6,15 @@ import dask.array as da
 import numpy as np
 from sklearn.datasets import load_digits
 
+from dratio import DensityRatio, EnsembleKMM
 from dratio._cli.context import Context
-from dratio._estimators.kmm import EnsembleKMM
+from dratio._core.records import Array
+
+_ERRORS = (
+    "Distance to the target (MMD)",
+    "Error in the mean ink on the left",
+    "Error in the mix of digits (labels unseen)",
+)
 
 
 class Demo:
@@ -22,34 +29,30 @@ class Demo:
         taken = rng.choice(len(images), 400, replace=False, p=chance / chance.sum())
         target = da.from_array(rng.permutation(images), chunks=(225, -1))
         self.context.say(
-            "Weighting 400 digits with an ensemble, one task for each chunk of the target ..."
+            "Weighting 400 digits with the stack, a task for each learner and fold ..."
         )
-        model = EnsembleKMM().fit(images[taken], X_target=target)
+        stack = DensityRatio().fit(images[taken], X_target=target)
+        self.context.say("And with the paper's ensemble, a task for each chunk of the target ...")
+        ensemble = EnsembleKMM().fit(images[taken], X_target=target)
 
-        def misplaced(weights: Any) -> float:
-            shares = np.bincount(digits[taken], weights, 10) / len(taken)
-            return float(np.abs(shares - np.bincount(digits) / len(digits)).sum() / 2)
+        def errors(weights: Array, distance: float) -> list[float]:
+            ink = abs(np.average(left[taken], weights=weights) - left.mean())
+            shares = np.bincount(digits[taken], weights, 10) / weights.sum()
+            mix = np.abs(shares - np.bincount(digits) / len(digits)).sum() / 2
+            return [float(distance), float(ink), float(mix)]
 
-        found = model.diagnostics_
-        gaps = {
-            "Distance to the target (MMD)": (float(found["mmd_before"]), float(found["mmd_after"])),
-            "Error in the mean ink on the left": tuple(
-                abs(float(np.average(left[taken], weights=w) - left.mean()))
-                for w in (None, model.weights_)
-            ),
-            "Error in the mix of digits (labels unseen)": (
-                misplaced(None),
-                misplaced(model.weights_),
-            ),
+        columns = {
+            "before": errors(np.ones(len(taken)), stack.diagnostics_["mmd_before"].item()),
+            "after": errors(stack.weights_, stack.diagnostics_["mmd_after"].item()),
+            "ensemble": errors(ensemble.weights_, ensemble.diagnostics_["mmd_after"].item()),
         }
+        rows = {name: {k: v[i] for k, v in columns.items()} for i, name in enumerate(_ERRORS)}
+        sizes = len(taken), stack.diagnostics_["ess"].item(), ensemble.diagnostics_["ess"].item()
         lines = [
             f"The target is {len(images):,} handwritten digits. The source is 400, biased to "
             "little ink on the left.",
-            f"{'':44}{'before':>8}{'after':>8}",
-            *(f"{name:44}{before:8.3f}{after:8.3f}" for name, (before, after) in gaps.items()),
-            f"{found.sizes['member']} members were fused. The weighted sample is worth "
-            f"{float(found['ess']):.0f} equal rows.",
+            f"{'':44}{'no weights':>14}{'DensityRatio':>14}{'EnsembleKMM':>14}",
+            *(f"{n:44}" + "".join(f"{v:14.3f}" for v in row.values()) for n, row in rows.items()),
+            f"{'Effective rows':44}" + "".join(f"{size:14.0f}" for size in sizes),
         ]
-        return "\n".join(lines), {
-            name: {"before": before, "after": after} for name, (before, after) in gaps.items()
-        }
+        return "\n".join(lines), rows

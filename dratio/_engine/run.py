@@ -138,7 +138,7 @@ def run_each(
 ) -> Part:
     """A task for each of `count` jobs that need only the shared node and their own number."""
     reduction = Reduction(name, prepare, partial(_on_number, work), merge, unchanged, memory)
-    return cast(Part, run(Blocks.numbered("tasks", count), reduction, light))
+    return cast(Part, run(Blocks.numbered("fit", count), reduction, light))
 
 
 def _size(_: None, block: Block) -> list[tuple[int, int]]:

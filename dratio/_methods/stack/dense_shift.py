@@ -12,20 +12,20 @@ from scipy.special import expit
 
 from dratio._core.arrays import stored_as
 from dratio._core.layout import Layout
-from dratio._core.records import Array, Block, Matrix, record
+from dratio._core.records import Array, Matrix, record
 from dratio._methods import tuner
-from dratio._methods.fits import standardise
+from dratio._methods.fits import KernelSum, standardise
 from dratio._methods.kmm import penalised
 from dratio._methods.stack import logistic
 from dratio._methods.stack.additive import Additive
 from dratio._methods.stack.kernel import KernelScore, whitened
 from dratio._methods.stack.training import Labels, Score, Training
 from dratio._numerics.kernels import lowrank, scales
-from dratio._numerics.kernels.tiles import Basis, Kernel
+from dratio._numerics.kernels.tiles import Kernel
 from dratio._numerics.kernels.warp import Warp, fit_warp
 from dratio._numerics.solvers.dual import Link
 
-_SCALING_ROWS = 8000
+_SCALING_ROWS = 3000
 _LANDMARKS = 400
 _RIDGES = 10 ** np.arange(3, -2.1, -0.5)
 _KMM_ALPHAS = 10 ** np.arange(-1, -7, -1 / 3)
@@ -49,7 +49,9 @@ class Scaled:
         warp = fit_warp(rows)
         rows = rows if warp is None else warp(rows)
         mean, variance = scales.moments(rows, np.full(rows.shape[0], 1 / rows.shape[0]))
-        extent = scales.spreads(rows)[1]
+        deviation, extent = scales.spreads(rows)
+        if layout.expanded().sparse:  # Most sparse features are very rare, and would add up.
+            extent = extent * np.sqrt(extent / deviation)
         spread = max(float(np.sqrt((variance / extent**2).sum())), 1e-6)
         return cls(layout, warp, None if layout.expanded().sparse else mean, extent * spread)
 
@@ -62,26 +64,24 @@ class Scaled:
 
 
 @record
-class LinearScore(Score):
-    features: Scaled
+class Linear:
     coefficients: Array
-    intercept: float
 
-    def __call__(self, rows: Matrix) -> Array:
-        return self.features(rows) @ self.coefficients + self.intercept
+    def __call__(self, features: Matrix) -> Array:
+        return features @ self.coefficients
 
 
 @record
-class RoundScore(Score):
-    """A sum of kernels that are as wide in every feature."""
-
+class DenseScore(Score):
     features: Scaled
-    basis: Basis
-    coefficients: Array
+    model: Linear | KernelSum
     intercept: float
 
+    def at_features(self, features: Matrix) -> Array:
+        return self.model(features) + self.intercept
+
     def __call__(self, rows: Matrix) -> Array:
-        return self.basis.expand(self.features(rows), self.coefficients) + self.intercept
+        return self.at_features(self.features(rows))
 
 
 def _best_on_path(path: Iterator[Array], held_out: Matrix, labels: Labels) -> Array:
@@ -113,41 +113,40 @@ def _ridge_path(features: Matrix, labels: Labels) -> Iterator[Array]:
         yield np.append(10 * theta[:-1], theta[-1])
 
 
-def fit_linear(training: Training, held_out: Training, scaled: Scaled) -> LinearScore:
-    path = _ridge_path(scaled(training.rows), training.labels)
-    theta = _best_on_path(path, scaled(held_out.rows), held_out.labels)
-    return LinearScore(scaled, theta[:-1], float(theta[-1]))
+def fit_linear(training: Training, held_out: Training) -> tuple[Linear, float]:
+    """Here and below, the rows are scaled features, and the result is a model and an intercept."""
+    path = _ridge_path(training.rows, training.labels)
+    theta = _best_on_path(path, held_out.rows, held_out.labels)
+    return Linear(theta[:-1]), float(theta[-1])
 
 
 def _median_kernel(points: Matrix) -> Kernel:
     return Kernel("gaussian", scales.median_distance(points[:256]))
 
 
-def fit_round_kernel(training: Training, scaled: Scaled) -> RoundScore:
-    points = scaled(training.rows)
-    part = lowrank.exact(_median_kernel(points), points[:_LANDMARKS], 1e-4)
-    fitted = logistic.fit(*whitened([part], points), training.labels)
-    return RoundScore(scaled, part.basis, part.coefficients(fitted.coefficients), fitted.intercept)
+def fit_round_kernel(training: Training, _: Training) -> tuple[KernelSum, float]:
+    """Logistic regression on kernels that are as wide in every feature."""
+    part = lowrank.exact(_median_kernel(training.rows), training.rows[:_LANDMARKS], 1e-4)
+    fitted = logistic.fit(*whitened([part], training.rows), training.labels)
+    return KernelSum(part.basis, part.coefficients(fitted.coefficients)), fitted.intercept
 
 
-def _match_kernel_means(
-    source: Block, target: Block, held_out: Matrix, labels: Labels
-) -> tuple[Basis, Array]:
-    """Entropy-penalised KMM: the landmarks, and their coefficients with the intercept last."""
+def fit_kmm(training: Training, held_out: Training) -> tuple[KernelSum, float]:
+    """Kernel mean matching with the entropy penalty."""
+    source, target = training.side(False).head(_KMM_ROWS), training.side(True).head(4 * _KMM_ROWS)
+    held_out = held_out.take(slice(_KMM_ROWS))
     part = lowrank.exact(_median_kernel(source.rows), source.rows[:_LANDMARKS], 1e-5)
     solutions = penalised.path(part, Link("entropy", 1000.0), _KMM_ALPHAS, source, target)
     path = (np.append(part.coefficients(x[:-1]), x[-1]) for x in solutions)
-    return part.basis, _best_on_path(path, part.basis.matrix(held_out).T, labels)
+    theta = _best_on_path(path, part.basis.matrix(held_out.rows).T, held_out.labels)
+    return KernelSum(part.basis, theta[:-1]), float(theta[-1])
 
 
-def fit_kmm(training: Training, held_out: Training, space: Scaled | KernelScore) -> Score:
-    """Kernel mean matching, on scaled features or in the coordinates that a kernel learned."""
-    place = space.points if isinstance(space, KernelScore) else space
-    source, target = training.side(False).head(_KMM_ROWS), training.side(True).head(4 * _KMM_ROWS)
-    held_out = held_out.take(slice(2 * _KMM_ROWS))
-    sides = (block.with_rows(place(block.rows)) for block in (source, target))
-    basis, theta = _match_kernel_means(*sides, place(held_out.rows), held_out.labels)
-    if isinstance(space, Scaled):
-        return RoundScore(space, basis, theta[:-1], float(theta[-1]))
-    rest = Additive(float(theta[-1]), ())
-    return replace(space, bases=(basis,), coefficients=(theta[:-1],), rest=rest)
+def fit_kmm_like(learned: KernelScore, training: Training, held_out: Training) -> KernelScore:
+    """Kernel mean matching in the coordinates that the kernel learner found."""
+    model, intercept = fit_kmm(training.mapped(learned.points), held_out.mapped(learned.points))
+    rest = Additive(intercept, ())
+    return replace(learned, bases=(model.basis,), coefficients=(model.theta,), rest=rest)
+
+
+FITS = {"linear": fit_linear, "round kernel": fit_round_kernel, "kmm": fit_kmm}

@@ -24,23 +24,36 @@ _LEAST_FOLD_ROWS = 3
 
 
 @record
-class StackRatio(RatioFit):
-    """exp(sum of factor x score + shift), held to the largest value that the source has."""
+class Stack(Score):
+    """A weighted sum of the learners' log ratios, with a cap."""
 
-    scores: tuple[Score, ...]
-    factors: Array
-    shift: float = 0.0
-    highest: float = np.inf
-
-    def log(self, rows: Matrix) -> Array:
-        total = np.full(rows.shape[0], self.shift)
-        for span in spans(len(total), max(256, min(2**14, 2**22 // rows.shape[1]))):
-            for score, factor in zip(self.scores, self.factors, strict=True):
-                total[span] += factor * score(rows[span])
-        return total
+    scores: tuple[Score, ...] = ()
+    factors: tuple[float, ...] = ()
+    highest: float = 0.0
 
     def __call__(self, rows: Matrix) -> Array:
-        return np.exp(np.clip(self.log(rows), -200, min(self.highest, 200)))
+        total = np.zeros(rows.shape[0])
+        step = (
+            2**14
+            if not isinstance(rows, np.ndarray)
+            else max(256, min(2**14, 2**22 // rows.shape[1]))
+        )
+        for span in spans(len(total), step):
+            for score, factor in zip(self.scores, self.factors, strict=True):
+                total[span] += factor * score(rows[span])
+        return np.minimum(total, self.highest)
+
+
+@record
+class StackRatio(RatioFit):
+    """The stack's ratio times the balancing step's factor, at most 1 as at the source's rows."""
+
+    stack: Stack
+    tilt: Score
+    shift: float
+
+    def __call__(self, rows: Matrix) -> Array:
+        return np.exp(np.clip(self.stack(rows) + self.tilt(rows) + self.shift, -200, 0))
 
 
 @record
@@ -75,38 +88,37 @@ class StackLearner(Learner[None]):
         folds = paired_folds(mine, theirs, FOLDS, source.seed)
         return Training.of(mine, theirs, folds, source.layout, source.seed)
 
-    def _stack(self, training: Training, source: Dataset) -> tuple[StackRatio, dict[str, Variable]]:
+    def _stack(self, training: Training, source: Dataset) -> tuple[Stack, dict[str, Variable]]:
         counts = np.bincount(2 * training.folds + training.labels.is_target, minlength=2 * FOLDS)
         if counts.min() < _LEAST_FOLD_ROWS:
             note("There were too few rows to hold any out, so no learner was used.")
-            return StackRatio((), np.zeros(0)), {}
+            return Stack(), {}
         fits = tasks.fit_all(
             training, source.encoding, self.learners or tasks.default_learners(training)
         )
         found = shares.of(list(fits.values()), training)
-        used = [
-            (fit.score, share / FOLDS)
-            for folds, share in zip(fits.values(), found.factors, strict=True)
-            for fit in folds
-            if share
-        ]
+        scores, factors = [], []
+        for folds, factor in zip(fits.values(), found.factors, strict=True):
+            if factor > 0:
+                scores += [fit.score for fit in folds]
+                factors += [float(factor) / FOLDS] * FOLDS
         diagnostics: dict[str, Variable] = {
             "learner": np.array(list(fits), object),
             "learner_loss": ("learner", found.losses),
             "learner_share": ("learner", found.factors),
             "stack_loss": found.stack_loss,
         }
-        return StackRatio(tuple(s for s, _ in used), np.array([f for _, f in used])), diagnostics
+        return Stack(tuple(scores), tuple(factors), found.highest), diagnostics
 
     def fit(self, source: Dataset, target: Target, settings: None) -> Learned:
         training = self._training(source, target)
         stack, diagnostics = self._stack(training, source)
-        log_ratio = source.apply(stack.log)
+        log_ratio = source.apply(stack)
         ratio = np.exp(np.maximum(log_ratio - log_ratio.max(), -200))
         tilt = balance.tilt(source, target, ratio, training, shifted=len(stack.scores) > 0)
         log_ratio = log_ratio + source.apply(tilt)
         shift = -float(log_ratio[source.design_weights() > 0].max())
-        fit = StackRatio((*stack.scores, tilt), np.append(stack.factors, 1.0), shift, highest=0.0)
+        fit = StackRatio(stack, tilt, shift)
         target_rows = int(training.labels.is_target.sum())
         diagnostics |= {
             "learned_source_rows": training.size - target_rows,

@@ -7,10 +7,11 @@ from scipy.optimize import nnls
 from scipy.special import expit
 
 from dratio._core.records import Array, record
-from dratio._methods.stack.tasks import PROBE_ROWS, FoldFit
+from dratio._methods.stack.tasks import FoldFit
 from dratio._methods.stack.training import Labels, Training
 
-_PRIOR_STRENGTH = 8.0
+_PRIOR_STRENGTH = 30.0
+"""The factors are drawn towards the learners that do best alone, as if by this many rows."""
 _SMALLEST_SHARE = 0.02
 _CHANCE_GAIN, _CERTAIN_GAIN = 4.0, 10.0
 """Between these falls in held-out deviance, a shift goes from ignored to fully believed."""
@@ -22,7 +23,8 @@ class Shares:
     losses: Array
     """Each learner's held-out loss, over that of no weights."""
     stack_loss: float
-    belief: float
+    highest: float
+    """The largest log ratio, before any intercept, that the target's rows bear out."""
 
 
 def _non_negative(hessian: Array, pull: Array) -> Array:
@@ -59,16 +61,27 @@ def _fit(scores: Array, scatter: Array, labels: Labels, prior: Array) -> tuple[A
     return factors, intercept
 
 
+def _highest(score: Array, labels: Labels) -> float:
+    """A source row with ratio r stands for r / n of the target, which should then be as high.
+
+    The cap is where a tenth of that is left, so that no lone spike survives.
+    """
+    order = np.argsort(-score[labels.is_target])
+    ordered = score[labels.is_target][order]
+    shares = np.cumsum(labels.weights[labels.is_target][order]) / labels.masses[1]
+    return float(np.minimum(ordered, np.log(10 * labels.masses[0] * shares)).max())
+
+
 def of(fits: Sequence[Sequence[FoldFit]], training: Training) -> Shares:
     scores = np.empty((training.size, len(fits)))
     for column, folds in enumerate(fits):
         for fit in folds:
             scores[training.folds == fit.fold, column] = fit.held_out
     scores, labels = np.clip(scores, -12, 12), training.labels
-    at_probes = np.clip([[fit.at_probes[:PROBE_ROWS] for fit in folds] for folds in fits], -12, 12)
+    at_probes = np.clip([[fit.at_probes for fit in folds] for folds in fits], -12, 12)
     flat = labels.deviance(np.zeros(training.size))
     deviances = np.array([labels.deviance(column) for column in scores.T])
-    prior = np.maximum(flat - deviances, 1e-3) ** 4
+    prior = (np.maximum(flat - deviances, 1e-3) / max(flat - deviances.min(), 1e-3)) ** 10
     scatter = at_probes - at_probes.mean(axis=1, keepdims=True)
     factors, intercept = _fit(scores, scatter, labels, prior / prior.sum())
     stacked = labels.deviance(scores @ factors + intercept)
@@ -76,4 +89,5 @@ def of(fits: Sequence[Sequence[FoldFit]], training: Training) -> Shares:
     belief = float(np.clip((gain - _CHANCE_GAIN) / (_CERTAIN_GAIN - _CHANCE_GAIN), 0, 1))
     kept = np.where(factors >= _SMALLEST_SHARE * factors.sum(), factors, 0.0)
     kept *= factors.sum() / max(kept.sum(), 1e-12)
-    return Shares(belief * kept, deviances / flat, stacked / flat, belief)
+    highest = _highest(scores @ kept + intercept, labels) - intercept
+    return Shares(belief * kept, deviances / flat, stacked / flat, belief * highest)

@@ -15,14 +15,15 @@ from dratio._engine.run import run_each
 from dratio._methods.folds import FOLDS
 from dratio._methods.stack import additive, dense_shift, kernel, trees
 from dratio._methods.stack.additive import Additive
+from dratio._methods.stack.dense_shift import DenseScore
 from dratio._methods.stack.own import OwnLearner
 from dratio._methods.stack.training import Score, Training, likeliest_columns
 from dratio._methods.stack.trees import TreeScore
 
 LEARNERS = ("trees", "additive", "kernel", "kmm", "linear")
-PROBE_ROWS = 8000
+_PROBE_ROWS = 2000
 _TRIAL_ROWS = 8000
-_DENSE_CELLS = 2**25
+_DENSE_CELLS = 2**26
 _KMM_INFORMATION = 3000
 _NOTHING = Additive(0.0, ())
 
@@ -55,12 +56,16 @@ class _Fold:
         self.shared, self.number, whole = shared, number, shared.training
         self.training = whole.take(whole.folds != number)
         self.held_out = whole.take(whole.folds == number)
+        self.probes = whole.rows[:_PROBE_ROWS]
+
+    def _scored(self, name: str, score: Score, held_out: Array, at_probes: Array) -> FoldFit:
+        labels = self.held_out.labels
+        gain = labels.deviance(0 * held_out) - labels.deviance(held_out)
+        return FoldFit(name, self.number, score, held_out, at_probes, gain)
 
     def judged(self, name: str, score: Score, importance: Array | None = None) -> FoldFit:
-        labels, held_out = self.held_out.labels, score(self.held_out.rows)
-        gain = labels.deviance(0 * held_out) - labels.deviance(held_out)
-        at_probes = score(self.shared.training.rows[:PROBE_ROWS])
-        return FoldFit(name, self.number, score, held_out, at_probes, gain, importance)
+        fit = self._scored(name, score, score(self.held_out.rows), score(self.probes))
+        return replace(fit, importance=importance)
 
     def earlier(self, name: str) -> FoldFit | None:
         return self.shared.earlier.get((name, self.number))
@@ -95,27 +100,38 @@ class _Fold:
         score = kernel.fit(self.training, importance, self._additive_model())
         fits = [self.judged("kernel", score or _NOTHING)]
         if "kmm" in self.shared.asked and not is_wide(self.training):
-            matched = dense_shift.fit_kmm(self.training, self.held_out, score) if score else None
+            matched = (
+                dense_shift.fit_kmm_like(score, self.training, self.held_out) if score else None
+            )
             fits.append(self.judged("kmm", matched or _NOTHING))
         return fits
 
-    def _dense(self, name: str, training: Training) -> FoldFit:
-        scaled = dense_shift.Scaled.of(training)
-        if name == "linear":
-            held_out = self.held_out.take(slice(training.size))
-            return self.judged(name, dense_shift.fit_linear(training, held_out, scaled))
-        if name == "kmm":
-            return self.judged(name, dense_shift.fit_kmm(training, self.held_out, scaled))
-        return self.judged(name, dense_shift.fit_round_kernel(training, scaled))
-
-    def dense(self, name: str) -> list[FoldFit]:
+    def dense(self) -> list[FoldFit]:
         """These cost most on many rows, and get them only if they do well on a few."""
-        trial = self._dense(name, self.training.take(slice(_TRIAL_ROWS)))
+        scaled, layout = dense_shift.Scaled.of(self.training), self.training.layout
+        held_out, probes = self.held_out.mapped(scaled), scaled(self.probes)
+
+        def fit(name: str, training: Training) -> FoldFit:
+            judges = held_out.take(slice(training.size))
+            score = DenseScore(scaled, *dense_shift.FITS[name](training, judges))
+            return self._scored(name, score, *map(score.at_features, (held_out.rows, probes)))
+
+        few = self.training.take(slice(_TRIAL_ROWS)).mapped(scaled)
+        fits = {name: fit(name, few) for name in _dense_learners(self.shared.asked, self.training)}
         rivals = [fit.gain for (_, fold), fit in self.shared.earlier.items() if fold == self.number]
-        if self.training.size <= _TRIAL_ROWS or name == "kmm" or trial.gain < 0.7 * max(rivals):
-            return [trial]
-        width = 400 if self.training.layout.expanded().sparse else self.training.layout.features
-        return [self._dense(name, self.training.take(slice(_DENSE_CELLS * 2 // max(width, 400))))]
+        promising = [name for name in fits if name != "kmm" and fits[name].gain > 0.7 * max(rivals)]
+        if promising and self.training.size > _TRIAL_ROWS:
+            width = 400 if layout.expanded().sparse else max(layout.features, 400)
+            many = self.training.take(slice(_DENSE_CELLS // width)).mapped(scaled)
+            fits |= {name: fit(name, many) for name in promising}
+        return list(fits.values())
+
+
+def _dense_learners(asked: Sequence[str], training: Training) -> list[str]:
+    names = ["linear"] if "linear" in asked else []
+    if is_wide(training):
+        names += [name for name in ("round kernel", "kmm") if name.split()[-1] in asked]
+    return names
 
 
 def is_wide(training: Training) -> bool:
@@ -127,14 +143,8 @@ def _work(shared: _Round, number: int) -> list[FoldFit]:
     fold = _Fold(shared, fold_number)
     if isinstance(job, OwnLearner):
         return [fold.judged(job.name, job.fit(fold.training, shared.encoding))]
-    if job in ("linear", "round kernel", "kmm"):
-        return fold.dense(job)
-    return {
-        "trees": fold.trees,
-        "additive": fold.additive,
-        "rules": fold.rules,
-        "kernel": fold.kernel,
-    }[job]()
+    steps = fold.trees, fold.additive, fold.rules, fold.kernel, fold.dense
+    return {step.__name__: step for step in steps}[job]()
 
 
 def default_learners(training: Training) -> tuple[str, ...]:
@@ -155,11 +165,9 @@ def fit_all(
     needed = {
         "trees": "trees" in asked,
         "additive": bool(asked),  # The others start from it, or are measured against it.
+        "dense": bool(_dense_learners(asked, training)),
         "kernel": "kernel" in asked or ("kmm" in asked and not wide),
         "rules": "trees" in asked,
-        "round kernel": "kernel" in asked and wide,
-        "kmm": "kmm" in asked and wide,
-        "linear": "linear" in asked,
     }
     names = [name for name, is_needed in needed.items() if is_needed]
     first: list[str | OwnLearner] = [*own, *(n for n in names if n in ("trees", "additive"))]

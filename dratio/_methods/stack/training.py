@@ -1,6 +1,7 @@
 """Both samples as one set of labelled rows, which every learner of the stack shares."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -95,6 +96,9 @@ class Training:
             folds=self.folds[which],
             positions=self.positions[which],
         )
+
+    def mapped(self, function: Callable[[Matrix], Matrix]) -> "Training":
+        return replace(self, rows=function(self.rows))
 
     def side(self, is_target: bool) -> Block:
         own = self.labels.is_target == is_target

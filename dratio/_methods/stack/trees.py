@@ -113,25 +113,36 @@ def _stepwise(hessian: Array, pull: Array, chosen: list[int]) -> list[int]:
     return chosen
 
 
+def _quadratic(features: Array, labels: Labels, score: Array) -> tuple[Array, Array]:
+    """The Hessian and the linear term of the loss about this score, with a weak ridge."""
+    chance = expit(score + labels.prior)
+    curvature = labels.weights * (chance * (1 - chance) + 1e-4)
+    working = curvature * score + labels.weights * (labels.is_target - chance)
+    hessian = hessian_of(features, curvature, len(score))
+    hessian += np.diag(1e-5 * hessian.diagonal() + 1.0)
+    return hessian, working.astype(np.float32) @ features
+
+
+def _refined(features: Array, labels: Labels, theta: Array) -> Array:
+    """A few damped Newton steps from theta."""
+    for _ in range(3):
+        score = features @ theta
+        step = np.linalg.solve(*_quadratic(features, labels, score)) - theta
+        theta = theta + step / max(1.0, float(np.abs(features @ step).max()))
+    return theta
+
+
 def _sparse_fit(features: Array, labels: Labels, start: Array) -> Array:
     """Logistic coefficients, most of them 0. The last feature is the constant."""
     chosen, score = [features.shape[1] - 1], start
-    for step in range(4):
-        chance = expit(score + labels.prior)
-        curvature = labels.weights * (chance * (1 - chance) + 1e-4)
-        working = labels.weights * (labels.is_target - chance) + curvature * score
-        offered = np.arange(features.shape[1]) if step < 2 else np.array(chosen)
-        own = features if step < 2 else features[:, offered]
-        hessian, pull = hessian_of(own, curvature, len(score)), working.astype(np.float32) @ own
-        hessian[np.diag_indices(len(pull))] *= 1 + 1e-5
-        hessian[np.diag_indices(len(pull))] += np.where(offered == features.shape[1] - 1, 0, 1.0)
-        if step < 2:
-            chosen = _stepwise(hessian, pull, chosen)
-            hessian, pull = hessian[np.ix_(chosen, chosen)], pull[chosen]
-        theta = np.zeros(features.shape[1])
-        theta[chosen] = np.linalg.solve(hessian, pull)
-        score = features[:, chosen] @ theta[chosen]
-    return theta
+    for _ in range(2):
+        hessian, pull = _quadratic(features, labels, score)
+        chosen = _stepwise(hessian, pull, chosen)
+        own = features[:, chosen]
+        nearest = np.linalg.lstsq(own[:5000], start[:5000], rcond=1e-4)[0]
+        theta = _refined(own, labels, nearest)
+        score = own @ theta
+    return np.bincount(chosen, theta, features.shape[1])
 
 
 def refit(training: Training, trees: TreeScore, additive: Additive) -> TreeScore:

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from dratio._core.arrays import frozen
+from dratio._core.jit import jit
 from dratio._core.records import Array, record
 
 
@@ -33,20 +35,33 @@ def _edges(ordered: Array, count: int) -> Array:
     return ordered[steps] + (ordered[steps + 1] - ordered[steps]) / 2
 
 
+@jit()
+def _bins(values: Array, edges: Array) -> Array:
+    """One more than the number of edges below each value, by a search without branches."""
+    size = 1
+    while size <= len(edges):
+        size *= 2
+    padded = np.full(size, np.inf)
+    padded[: len(edges)] = edges
+    out = np.empty(len(values), np.float32)
+    for i in range(len(values)):
+        below, step = 0, size // 2
+        while step:
+            below += step * (padded[below + step - 1] < values[i])
+            step //= 2
+        out[i] = np.nan if np.isnan(values[i]) else below + 1
+    return out
+
+
 def cut(rows: Array, levels: Array, count: int = 250) -> Binned:
     """`levels` is 0 for a number, as in a `Layout`."""
-    out, all_edges = np.empty(rows.shape, np.float32), list[Array | None]()
-    for column, values in enumerate(rows.T):
+    out, all_edges = np.empty(rows.shape[::-1], np.float32), list[Array | None]()
+    for column, values in enumerate(np.ascontiguousarray(rows.T, float)):
         if levels[column]:
-            out[:, column] = np.where(values < 0, np.nan, values)
+            out[column] = np.where(values < 0, np.nan, values)
             all_edges.append(None)
-            continue
-        order = np.argsort(values)
-        order = order[: len(values) - np.isnan(values).sum()]
-        edges = _edges(values[order], count)
-        sizes = np.diff([0, *np.searchsorted(values[order], edges, "right"), len(order)])
-        bins = np.full(len(values), np.nan, np.float32)
-        bins[order] = np.repeat(np.arange(1, len(edges) + 2), sizes)
-        out[:, column] = bins
-        all_edges.append(edges)
-    return Binned(out, tuple(all_edges))
+        else:
+            edges = _edges(np.sort(values[~np.isnan(values)]), count)
+            out[column] = _bins(frozen(values), edges)
+            all_edges.append(edges)
+    return Binned(np.ascontiguousarray(out.T), tuple(all_edges))

@@ -1,0 +1,157 @@
+"""`DensityRatio()` on tables with a known ratio, beside LightGBM and `KMM()`."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+from scipy.stats import gmean
+
+import dratio
+from benchmarks import peers, shifts
+from benchmarks.datasets import score
+from benchmarks.harness import apart, main, peak_bytes, spread, table, timed
+from benchmarks.shifts import level_effects, z
+
+SEEDS = 3
+CASES = [
+    (name, rows)
+    for name in shifts.STANDARD
+    for rows in (1000, 10_000, 50_000)
+    if (name, rows) != ("CovType, rules", 50_000)
+]
+METHODS = {
+    "DensityRatio()": lambda s, t: dratio.DensityRatio().fit(s, X_target=t).weights_,
+    "LightGBM": peers.lightgbm,
+    "KMM()": lambda s, t: dratio.KMM().fit(s, X_target=t).weights_,
+}
+# These tables played no part in the design, and each shift was written down once.
+UNSEEN: dict[str, shifts.Chance] = {
+    "Housing, smooth": lambda t, _: (
+        0.05
+        + 0.9
+        * expit(
+            -z(np.log(t["median_income"])) + 0.6 * z(t["housing_median_age"]) * z(t["latitude"])
+        )
+    ),
+    "Housing, rules": lambda t, _: (
+        0.1 + 0.5 * (t["ocean_proximity"] == "INLAND") + 0.35 * (t["population"] > 1500)
+    ),
+    "Bikes, smooth": lambda t, _: (
+        0.08 + 0.9 * expit(z(t["temp"]) - 0.7 * z(t["hum"]) + 0.8 * np.sin(t["hr"] / 4))
+    ),
+    "Bikes, mixed": lambda t, _: (
+        (0.15 + 0.85 * expit(-z(t["windspeed"]) + 0.5)) * np.where(t["hr"].between(7, 18), 1, 0.35)
+    ),
+    "Poll, levels": lambda t, rng: (
+        0.05 + 0.9 * expit(0.5 * sum(level_effects(t[c], rng) for c in ("state", "age", "educ")))
+    ),
+}
+
+
+def _case(name: str, rows: int, folder: Path | None, seed: int) -> list[list[float]]:
+    """The error and the seconds of each method, on one thread."""
+    chance = (shifts.STANDARD | UNSEEN)[name]
+    source, target, ratio = shifts.split(name, chance, rows, folder, seed)
+    results = [timed(partial(method, source, target)) for method in METHODS.values()]
+    return [[score(weights, ratio) for _, weights in results], [seconds for seconds, _ in results]]
+
+
+def _compare(cases: list[tuple[str, int]], folder: Path | None) -> None:
+    warm_up = [(cases[0][0], 300, folder, 0)] * 2
+    runs = [(*case, folder, seed) for case in cases for seed in range(SEEDS)]
+    found = np.reshape(spread(_case, warm_up + runs)[2:], (len(cases), SEEDS, 2, len(METHODS)))
+    errors, seconds = found[:, :, 0].mean(axis=1), np.median(found[:, :, 1], axis=1)
+    table(
+        ["Shift", "Source rows", *METHODS, *(f"{name}, s" for name in METHODS)],
+        [[*case, *e, *s] for case, e, s in zip(cases, errors, seconds, strict=True)],
+    )
+    ours, slower = errors[:, 0], seconds[:, 0] / seconds[:, 1]
+    largest = np.array([rows for _, rows in cases]) == max(rows for _, rows in cases)
+    figures = {
+        "Error over LightGBM's, geometric mean": gmean(ours / errors[:, 1]),
+        "Error over KMM()'s, geometric mean": gmean(ours / errors[:, 2]),
+        "Error over the better of them, worst case": (ours / errors[:, 1:].min(axis=1)).max(),
+        "Time over LightGBM's, median": np.median(slower),
+        "The same at the largest size, median": np.median(slower[largest]),
+        "The same at the largest size, worst": slower[largest].max(),
+    }
+    table(["Figure", "Value"], figures.items())
+
+
+def standard(folder: Path | None) -> None:
+    _compare(CASES, folder)
+
+
+def unseen(folder: Path | None) -> None:
+    _compare([(name, rows) for name in UNSEEN for rows in (1000, 4000)], folder)
+
+
+def _people(rows: int, seed: int) -> pd.DataFrame:
+    rng = np.random.default_rng(seed)
+    age = rng.uniform(18, 80, rows)
+    income = np.exp(9 + age / 60 + 0.6 * rng.normal(size=rows))
+    return pd.DataFrame(
+        {
+            "age": age,
+            "income": np.where(rng.random(rows) < 0.05, np.nan, income),
+            "visits": rng.poisson(3, rows),
+            "score": rng.normal(size=rows),
+            "region": pd.Categorical.from_codes(
+                rng.integers(30, size=rows), [f"r{i}" for i in range(30)]
+            ),
+            "plan": pd.Categorical.from_codes(rng.integers(3, size=rows), ["basic", "plus", "top"]),
+        }
+    )
+
+
+def _chance(t: pd.DataFrame) -> np.ndarray:
+    regions = np.random.default_rng(0).normal(size=30)[t["region"].cat.codes]
+    wealthy_young = (t["income"] > 20_000) & (t["age"] < 45)
+    odds = (
+        (t["age"] - 50) / 20
+        + 0.5 * regions
+        + wealthy_young
+        + 0.5 * t["score"] * (t["plan"] == "top")
+    )
+    return np.asarray(0.1 + 0.9 * expit(odds))
+
+
+def _grown(rows: int, seeds: int) -> list[Any]:
+    target = dd.from_map(partial(_people, 500_000), range(1000, 1020), meta=_people(2, 0)[:0])
+    runs = []
+    for seed in range(seeds):
+        pool = _people(3 * rows, seed)
+        source = pool[np.random.default_rng(seed + 99).random(len(pool)) < _chance(pool)][:rows]
+        seconds, weights = timed(partial(METHODS["DensityRatio()"], source, target))
+        runs.append([score(weights, 1 / _chance(source)), seconds])
+    return [rows, *np.mean(runs, axis=0), peak_bytes() / 1e9]
+
+
+def growth(_: Path | None) -> None:
+    """Ten million target rows, made in their tasks, on two threads."""
+    rows = [apart(_grown, size, SEEDS, threads=2) for size in (10**3, 10**4, 10**5, 10**6)]
+    table(["Source rows", "Error", "s", "GB"], rows)
+
+
+def _unshifted(folder: Path | None, seed: int) -> float:
+    whole = shifts.load(("Flights", "Cells", "Housing", "Poll")[seed % 4], folder)
+    rows = whole.sample(2000, random_state=seed)
+    return float(
+        dratio.DensityRatio().fit(rows[:500], X_target=rows[500:]).diagnostics_["ess_share"]
+    )
+
+
+def no_shift(folder: Path | None) -> None:
+    shares = np.array(spread(_unshifted, [(folder, seed) for seed in range(100)]))
+    table(
+        ["Runs of 100 above 95% effective size", "Lowest"],
+        [[int((shares > 0.95).sum()), shares.min()]],
+    )
+
+
+if __name__ == "__main__":
+    main(standard, unseen, growth, no_shift)

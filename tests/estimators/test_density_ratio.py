@@ -1,0 +1,179 @@
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
+
+import dratio
+from dratio import DensityRatio
+from dratio._numerics.trees import boosting
+from tests import oracles
+
+SOURCE, TARGET, RATIO = oracles.shifted(600, 4000, 3, 0.7)
+CHANCES = {
+    "rules": lambda t: 0.1 + 0.5 * ((t["a"] > 0.3) & (t["kind"] == "x")) + 0.4 * t["c"].isna(),
+    "difference": lambda t: 0.1 + 0.9 * expit(2 * (t["a"] - t["b"])),
+    "product": lambda t: 0.15 + 0.85 * expit(2.5 * t["a"] * t["b"]),
+    "levels": lambda t: 0.1 + 0.9 * expit(2 * np.sin(7 * t["town"].str[1:].astype(int))),
+}
+
+
+def mixed(rows, seed):
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(rng.normal(size=(rows, 4)), columns=list("abcd"))
+    return table.assign(
+        c=table["c"].mask(rng.random(rows) < 0.2),
+        kind=rng.choice(list("xyz"), rows),
+        town=[f"t{i}" for i in rng.integers(30, size=rows)],
+    )
+
+
+def selected(shift, rows):
+    pool = mixed(6 * rows, 0)
+    source = pool[np.random.default_rng(1).random(len(pool)) < CHANCES[shift](pool)][:rows]
+    ratio = 1 / CHANCES[shift](source).to_numpy()
+    return source, mixed(3 * rows, 2), ratio / ratio.mean()
+
+
+@pytest.mark.parametrize(
+    "shift, error, learners",
+    [
+        ("rules", 0.06, {"trees", "rules"}),
+        ("difference", 0.15, {"kernel", "kmm", "additive"}),
+        ("product", 0.25, {"kernel", "kmm"}),
+        ("levels", 0.2, {"additive", "kernel"}),
+    ],
+)
+def test_each_kind_of_shift_goes_to_its_learner(shift, error, learners):
+    source, target, ratio = selected(shift, 2000)
+    model = DensityRatio().fit(source, X_target=target)
+    shares, losses = (model.diagnostics_[f"learner_{f}"].to_series() for f in ("share", "loss"))
+    assert oracles.relative_error(model.weights_, ratio) < error
+    assert shares.idxmax() in learners and losses.min() < 0.98
+    np.testing.assert_allclose(model.predict(source), model.weights_, rtol=1e-9)
+    found = model.weights_ @ pd.get_dummies(source["kind"]) / 2000
+    np.testing.assert_allclose(found, pd.get_dummies(target["kind"]).mean(), atol=1e-3)
+
+
+def test_more_rows_give_better_weights():
+    errors = []
+    for rows in (400, 4000):
+        source, target, ratio = selected("rules", rows)
+        weights = DensityRatio(learners="trees").fit(source, X_target=target).weights_
+        errors.append(oracles.relative_error(weights, ratio))
+    assert errors[1] < errors[0] / 3
+
+
+def test_no_shift_leaves_the_rows_alone():
+    fits = [DensityRatio().fit(mixed(300, s), X_target=mixed(600, s + 9)) for s in range(4)]
+    assert min(fit.diagnostics_["ess_share"] for fit in fits) > 0.95
+
+
+def test_rows_that_the_learners_never_saw_still_count():
+    source, target, _ = oracles.shifted(20_000, 40_000, 2, 0.1)
+    model = DensityRatio(max_rows=50).fit(source, X_target=da.from_array(target, (7000, 2)))
+    assert model.diagnostics_["learned_source_rows"] == 50
+    assert np.abs(model.diagnostics_["smd_after"]).max() < 0.015
+
+
+def test_a_source_that_is_part_of_the_target():
+    inside = np.random.default_rng(0).random(4000) < expit(-1.5 - TARGET[:, 1])
+    ratio = 1 / expit(-1.5 - TARGET[inside, 1])
+    weights = DensityRatio().fit(TARGET[inside], X_target=TARGET).weights_
+    assert oracles.relative_error(weights, ratio / ratio.mean()) < 0.25
+
+
+@pytest.mark.parametrize("harm", ["source cell", "target cell", "tails"])
+def test_outliers_and_heavy_tails_do_not_matter(harm):
+    source, target = SOURCE.copy(), TARGET.copy()
+    if harm == "tails":
+        source[:, 0], target[:, 0] = np.exp(3 * source[:, 0]), np.exp(3 * target[:, 0])
+    else:
+        (source if harm == "source cell" else target)[5, 0] = 99999
+    clean, weights = (
+        np.delete(DensityRatio().fit(mine, X_target=theirs).weights_, 5)
+        for mine, theirs in ((SOURCE, TARGET), (source, target))
+    )
+    assert oracles.relative_error(weights, clean) < 0.05
+
+
+@pytest.mark.filterwarnings("ignore::dratio.DratioWarning")
+def test_predictions_far_from_the_source_stay_within_its_weights():
+    model = DensityRatio().fit(SOURCE, X_target=TARGET)
+    far = model.predict(np.array([[1e3, 0, 0], [-1e30, 5, 5], [40, -40, 40]]))
+    assert far.max() <= model.weights_.max() * (1 + 1e-9) and np.isfinite(np.log(far)).all()
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_a_shift_spread_over_many_columns(form, tmp_path):
+    rng = np.random.default_rng(0)
+    source, target = 1.0 * (rng.random((500, 80)) < 0.2), 1.0 * (rng.random((1500, 80)) < 0.235)
+    ratio = np.exp(source.sum(axis=1) * np.log(0.235 * 0.8 / 0.765 / 0.2))
+    model = DensityRatio().fit(form(source), X_target=form(target))
+    assert oracles.relative_error(model.weights_, ratio / ratio.mean()) < 0.55
+    assert model.diagnostics_["learner_share"].to_series().idxmax() in (
+        "linear",
+        "kmm",
+        "round kernel",
+    )
+    model.save(tmp_path / "m")
+    np.testing.assert_allclose(dratio.load(tmp_path / "m").predict(form(source)), model.weights_)
+
+
+class Slope:
+    def fit(self, X, X_target):
+        self.slope = X_target[:, 0].mean() - X[:, 0].mean()
+
+    def predict(self, X):
+        return np.exp(self.slope * X[:, 0] - self.slope**2 / 2)
+
+
+@pytest.mark.parametrize(
+    "learner",
+    [
+        "trees",
+        "additive",
+        "kernel",
+        "kmm",
+        "linear",
+        LogisticRegression(),
+        Slope(),
+        dratio.ClassifierRatio(),
+    ],
+    ids=lambda learner: learner if isinstance(learner, str) else type(learner).__name__,
+)
+def test_each_learner_works_alone(learner):
+    model = DensityRatio(learners=[learner]).fit(SOURCE, X_target=TARGET[:1500])
+    name = learner if isinstance(learner, str) else type(learner).__name__
+    assert set(model.diagnostics_["learner"].values) - {"rules"} == {name}
+    assert oracles.relative_error(model.weights_, RATIO) < 0.4
+
+
+@pytest.mark.parametrize(
+    "settings, message",
+    [
+        ({"learners": ["forest"]}, "'forest' is not a learner"),
+        ({"learners": []}, "learners is empty"),
+        ({"learners": [dratio.KMM.paper()]}, "KMM cannot predict"),
+        ({"max_rows": 3}, "max_rows=3 is not allowed"),
+    ],
+)
+def test_bad_settings(settings, message):
+    with pytest.raises(dratio.InputError, match=message):
+        DensityRatio(**settings).fit(SOURCE[:60], X_target=TARGET[:90])
+
+
+def test_a_machine_without_openmp_and_a_model_without_its_library(monkeypatch, tmp_path):
+    source, target, ratio = selected("rules", 1000)
+    DensityRatio(learners="trees").fit(source, X_target=target).save(tmp_path / "m")
+    monkeypatch.setattr(boosting, "_lightgbm", lambda: None)
+    assert oracles.relative_error(dratio.load(tmp_path / "m").predict(source), ratio) < 0.15
+    weights = DensityRatio(learners="trees").fit(source, X_target=target).weights_
+    assert oracles.relative_error(weights, ratio) < 0.15
+
+
+def test_it_works_in_an_ensemble():
+    model = dratio.Ensemble(DensityRatio(learners="additive"), n_members=2)
+    assert oracles.relative_error(model.fit(SOURCE, X_target=TARGET).weights_, RATIO) < 0.2
