@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dratio import SparseKDE, load, pairwise_kl, plot_mds
+from dratio import Counts, SparseKDE, load, pairwise_kl, plot_mds
 from dratio._cli.context import Context
 from dratio._core.errors import InputError
 from dratio._estimators import options
@@ -22,22 +22,22 @@ class Kde:
         self.output = context.destination(
             args.output, writers.TABLE_FORMATS if self.as_table else ()
         )
-        if not self.as_table and Path(args.output).suffix.lower() in (
-            ".json",
-            ".xlsx",
-            ".html",
-            ".pkl",
-        ):
+        suffix = Path(args.output).suffix
+        if not self.as_table and suffix.lower() in (".json", ".xlsx", ".html", ".pkl"):
+            raise InputError(f"A model is not a {suffix} file. End its name in .dratio.")
+        if args.counts and args.weight:
             raise InputError(
-                f"A model is not a {Path(args.output).suffix} file. End its name in .dratio."
+                "Counts are their own weights. Give only one of --counts and --weight."
             )
         self.model = SparseKDE(**context.settings())
         self.model._check()
         self.target = context.read("data", args.data)
 
     def run(self) -> tuple[str, dict[str, Any]]:
-        self.context.say(f"Condensing {self.context.args.data} ...")
-        model: Any = self.model.fit(self.target, sample_weight=self.context.args.weight)
+        args = self.context.args
+        self.context.say(f"Condensing {args.data} ...")
+        data = Counts(self.target, args.counts) if args.counts else self.target
+        model: Any = self.model.fit(data, sample_weight=args.weight)
         draft, features = self.context.draft(self.output), model._fitted().encoding.features()
         if self.as_table:
             table = pd.DataFrame(np.column_stack([model.centers_, model.weights_]))
@@ -48,8 +48,7 @@ class Kde:
         rows = model._fitted().data.moments.rows
         text = (
             f"{model.n_components_} kernels stand for {rows:,} rows. Against the full estimate, "
-            "the "
-            f"relative squared L2 error is {model.error_:.3g} and the KL divergence is "
+            f"the relative squared L2 error is {model.error_:.3g} and the KL divergence is "
             f"{model.kl_:.3g}."
         )
         bandwidth = np.asarray(model.bandwidth_).tolist()
@@ -87,12 +86,8 @@ class Compare:
             )
 
     def _fitted(self) -> list[SparseKDE]:
-        samples = [
-            self.context.read(
-                "sample", file.name if file.local else file.fs.unstrip_protocol(file.path)
-            )
-            for file in self.files
-        ]
+        paths = [f.name if f.local else f.fs.unstrip_protocol(f.path) for f in self.files]
+        samples = [self.context.read("sample", path) for path in paths]
         return self.template.fit_each(samples, arcsinh=self.context.args.arcsinh)
 
     def run(self) -> tuple[str, dict[str, Any]]:
@@ -113,11 +108,9 @@ class Compare:
             for i in range(len(labels))
             for j in range(i)
         )
-        ends = (
-            {"Closest": pairs[0], "Farthest": pairs[-1]}
-            if len(pairs) > 1
-            else {"Between": pairs[0]}
-        )
+        ends = {"Closest": pairs[0], "Farthest": pairs[-1]}
+        if len(pairs) == 1:
+            ends = {"Between": pairs[0]}
         text = "\n".join(
             f"{word}: {a} and {b}, with a symmetric KL divergence of {value:.3g}."
             for word, (value, a, b) in ends.items()

@@ -23,24 +23,18 @@ def add(commands: Commands) -> None:
         metavar="OUT",
         help="the model; or .csv, .tsv or .parquet for its centres",
     )
-    reading_flags.add(parser).add_argument(
-        "--weight", metavar="NAME", help="the column of design weights"
-    )
-    poster = {
+    reading = reading_flags.add(parser)
+    reading.add_argument("--weight", metavar="NAME", help="the column of design weights")
+    reading.add_argument("--counts", metavar="NAME", help="the rows are cells, with these counts")
+    others = {
+        "tol": "the relative L2 error to reach",
+        "max-kl": "the KL divergence to reach",
+        "centers": "free or rows",
         "method": "auto, or the poster's ise or kfs",
         "penalty": "l1, l2 or l0, for ise and kfs",
         "alpha": "the penalty's strength",
     }
-    add_settings(
-        parser,
-        size
-        | {
-            "tol": "the relative L2 error to reach",
-            "max-kl": "the KL divergence to reach",
-            "centers": "free or rows",
-        }
-        | poster,
-    )
+    add_settings(parser, size | others)
     add_running(parser, long=True)
 
     parser = add_command(

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import xarray as xr
 
 from dratio._core.errors import InputError
 from dratio._core.records import Array
@@ -16,6 +15,7 @@ from dratio._estimators.sparse_kde import SparseKDE
 from dratio._methods.kde.mixture import Density, kl
 
 if TYPE_CHECKING:
+    import xarray as xr
     from matplotlib.figure import Figure
 
 
@@ -60,9 +60,8 @@ def kl_divergence(
     """KL(p, q), estimated from draws of p. The symmetric form is KL(p, q) + KL(q, p)."""
     options.count("n_samples", n_samples, low=2)
     (first, second), seed = _aligned({"p": p, "q": q}), options.seed(random_state)
-    return kl(first, second, n_samples, seed) + (
-        kl(second, first, n_samples, seed) if symmetric else 0.0
-    )
+    forward = kl(first, second, n_samples, seed)
+    return forward + kl(second, first, n_samples, seed) if symmetric else forward
 
 
 def pairwise_kl(
@@ -71,8 +70,10 @@ def pairwise_kl(
     symmetric: bool = True,
     n_samples: int = 10_000,
     random_state: Any = 0,
-) -> xr.DataArray:
+) -> "xr.DataArray":
     """`kl_divergence` between every two models, a task for each row, with dimensions p and q."""
+    import xarray as xr  # Importing it is slow.
+
     options.count("n_samples", n_samples, low=2)
     named = dict(models) if isinstance(models, Mapping) else dict(enumerate(models))
     if len(named) < 2:
@@ -80,19 +81,18 @@ def pairwise_kl(
     shared = given((_aligned(named), n_samples, options.seed(random_state)))
     matrix = np.array(run_each("kl", shared, _row, join, len(named)))
     coordinates = {"p": list(named), "q": list(named)}
-    return xr.DataArray(
-        matrix + matrix.T if symmetric else matrix,
-        coordinates,
-        ("p", "q"),
-        "symmetric_kl" if symmetric else "kl",
-    )
+    if symmetric:
+        return xr.DataArray(matrix + matrix.T, coordinates, ("p", "q"), "symmetric_kl")
+    return xr.DataArray(matrix, coordinates, ("p", "q"), "kl")
 
 
-def plot_mds(divergences: xr.DataArray, groups: Sequence[Any] | None = None) -> "Figure":
+def plot_mds(divergences: "xr.DataArray", groups: Sequence[Any] | None = None) -> "Figure":
     """Place the samples of `pairwise_kl` in a plane by classical scaling, coloured by group.
 
     A symmetric KL divergence acts as a squared distance, so it is used as one.
     """
+    import xarray as xr
+
     from dratio._diagnostics import plots  # Importing matplotlib is slow.
 
     divergences = xr.DataArray(divergences)

@@ -13,9 +13,11 @@ from dratio._core.arrays import dense
 from dratio._core.errors import InputError, OverlapWarning, collected_notes, warn
 from dratio._core.layout import Layout
 from dratio._core.records import Array, Matrix
-from dratio._data import encoder
+from dratio._data import counts, encoder
 from dratio._data.columns import listed
+from dratio._data.counts import Counts
 from dratio._data.dataset import Dataset
+from dratio._data.sample import Sample
 from dratio._diagnostics.evidence import Side
 from dratio._engine.checkpoint import resumable
 from dratio._engine.threads import single_blas
@@ -42,6 +44,18 @@ def _log_density(layout: Layout, density: Density, rows: Matrix) -> Array:
 def _arcsinh(cofactor: float, layout: Layout, rows: Matrix) -> Matrix:
     """Of the numbers alone. Codes and gaps stay as they are."""
     return np.where(layout.levels > 0, dense(rows), np.arcsinh(dense(rows) / cofactor))
+
+
+def _opened(data: Any, side: str, weights: Any = None) -> Sample:
+    if not isinstance(data, Counts):
+        return replace(opened(data, side, weights), sparse=False)
+    if weights is not None:
+        raise InputError("Counts carry their own weights. Leave sample_weight (--weight) out.")
+    return _opened(data.table, side, data.count)
+
+
+def _as_rows(given: Any, encoded: Dataset) -> Dataset:
+    return counts.expanded(encoded) if isinstance(given, Counts) else encoded
 
 
 class SparseKDE(Stored[DensityState]):
@@ -165,14 +179,15 @@ class SparseKDE(Stored[DensityState]):
         )
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Condense X: NumPy, pandas, Dask, xarray or files. Each chunk is one task."""
+        """Condense X: NumPy, pandas, Dask, xarray, files or `Counts`. Each chunk is one task."""
         self._check()
         seed = options.seed(self.random_state)
         with collected_notes() as notes, single_blas():
-            sample = opened(X, "data", sample_weight)
-            with resumable(lambda: self._job({"data": (sample, sample_weight)})):
-                (data,) = encoder.learn([replace(sample, sparse=False)], seed)
-                self._fit_encoded(data)
+            sample = _opened(X, "data", sample_weight)
+            job = {"the counts": X.count} if isinstance(X, Counts) else {}
+            with resumable(lambda: self._job({"data": (sample, sample_weight)}) | job):
+                (data,) = encoder.learn([sample], seed)
+                self._fit_encoded(_as_rows(X, data))
         self.notes_ = tuple(dict.fromkeys([*sample.notes, *data.encoding.notes, *notes]))
         return self
 
@@ -187,12 +202,13 @@ class SparseKDE(Stored[DensityState]):
         options.number("arcsinh", arcsinh, None)
         if not isinstance(samples, list | tuple) or not samples:
             raise InputError("fit_each takes a list of samples, such as [first, second].")
-        inputs = [replace(opened(sample, "sample"), sparse=False) for sample in samples]
+        inputs = [_opened(sample, "sample") for sample in samples]
         # Levels that only some samples have are a difference to measure here, and no fault.
         with warnings.catch_warnings(action="ignore", category=OverlapWarning):
             datasets = encoder.learn(inputs, options.seed(self.random_state))
         if arcsinh:
             datasets = [data.mapped(partial(_arcsinh, arcsinh, data.layout)) for data in datasets]
+        datasets = list(map(_as_rows, samples, datasets))
         template = clone(self)
         with single_blas():
             if isinstance(self.bandwidth, str):

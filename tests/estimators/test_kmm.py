@@ -1,3 +1,5 @@
+import warnings
+
 import dask
 import dask.array as da
 import numpy as np
@@ -6,7 +8,7 @@ from scipy import sparse
 
 import dratio
 from dratio import KMM, EnsembleKMM
-from dratio._methods.kmm import learners
+from dratio._methods.kmm import learners, streamed
 from tests import oracles
 
 SOURCE, TARGET, RATIO = oracles.shifted(300, 2000)
@@ -200,3 +202,62 @@ def test_a_sparse_kde_stands_as_the_target():
 def test_settings_that_cannot_be_honoured_are_refused(settings):
     with pytest.raises(dratio.InputError, match=next(iter(settings))):
         fit(KMM(**settings))
+
+
+@pytest.fixture(scope="module")
+def clean():
+    rng = np.random.default_rng(0)
+    source, target = rng.normal(size=(600, 4)), rng.normal([0.7, 0, 0, 0], size=(4000, 4))
+    return source, target, fit(KMM(), source, target).weights_
+
+
+@pytest.mark.parametrize("side, column", [(0, 0), (0, 2), (1, 0), (1, 2)])
+def test_one_wild_cell_leaves_nearly_the_clean_weights(clean, side, column):
+    samples = [clean[0].copy(), clean[1].copy()]
+    samples[side][5, column] = 99999
+    with warnings.catch_warnings(action="ignore", category=dratio.DratioWarning):
+        model = fit(KMM(), *samples)
+    assert oracles.relative_error(model.weights_, clean[2]) < 0.15
+    assert list(model.diagnostics_["ranked_feature"].values) == [str(column)]
+
+
+def test_a_heavy_tailed_column_leaves_nearly_the_clean_weights(clean, tmp_path):
+    source, target = clean[0].copy(), clean[1].copy()
+    for rows in (source, target):
+        rows[:, 0] = np.exp(3 * rows[:, 0])
+    with warnings.catch_warnings(action="ignore", category=dratio.DratioWarning):
+        model = fit(KMM(), source, target)
+    assert oracles.relative_error(model.weights_, clean[2]) < 0.05
+    model.save(tmp_path / "m.dratio")
+    predicted = dratio.load(tmp_path / "m.dratio").predict(source)
+    np.testing.assert_allclose(predicted, model.weights_, rtol=1e-6)
+
+
+@pytest.mark.parametrize("penalty", ["entropy", "l2"])
+def test_logs_of_predictions_are_finite(penalty):
+    model = fit(KMM(penalty=penalty, bandwidth=1.5, alpha=1e-5), target=TARGET + 0.5)
+    far = np.concatenate([SOURCE * factor for factor in (1, 3, 1e3, 1e50)])
+    with warnings.catch_warnings(action="ignore", category=dratio.DratioWarning):
+        assert np.isfinite(np.log(model.predict(far))).all()
+
+
+def test_a_large_source_takes_its_hessians_from_a_sample(monkeypatch):
+    source, target, _ = oracles.shifted(12_000, 3000)
+    model = KMM(rank=30, bandwidth=1.5, alpha=1e-4)
+    held = fit(model, source, target).weights_
+    reads, raw_sums = [], streamed._raw_sums
+
+    def counting(shared, block):
+        reads.extend([shared[-1]] if block.index == 0 else [])
+        return raw_sums(shared, block)
+
+    monkeypatch.setattr(learners, "_HELD_CELLS", 0)
+    monkeypatch.setattr(streamed, "_SAMPLE_CELLS", 0)
+    monkeypatch.setattr(streamed, "_raw_sums", counting)
+    np.testing.assert_allclose(fit(model, source, target).weights_, held, rtol=1e-3)
+    assert 0 < len(reads) <= 12 and not any(reads)
+
+
+def test_shared_landmarks_find_no_shift_where_there_is_none():
+    source, target, _ = oracles.shifted(900, 3000, 150, 0)
+    assert fit(KMM(rank=50), source, target).weights_.std() < 0.05

@@ -292,3 +292,41 @@ def test_fit_each_shares_one_bandwidth_and_one_order_of_columns():
     assert dratio.kl_divergence(squeezed, direct) < 1e-3
     with pytest.raises(InputError, match="list of samples"):
         template.fit_each(first)
+
+
+CELLS = pd.DataFrame(DATA[:150].round(2), columns=["a", "b"]).drop_duplicates()
+CELLS["n"] = np.random.default_rng(0).integers(0, 9, len(CELLS))
+PEOPLE = CELLS.loc[CELLS.index.repeat(CELLS["n"]), ["a", "b"]]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"n_components": 15},
+        {"n_components": 15, "bandwidth": "auto"},
+        {"n_components": 15, "bandwidth": "cv", "centers": "rows"},
+        {"method": "ise", "reference": "loo"},
+    ],
+)
+@pytest.mark.filterwarnings("ignore:The model is far")
+def test_counts_give_the_model_of_the_expanded_rows(settings):
+    counted, expanded = (SparseKDE(**settings).fit(x) for x in (dratio.Counts(CELLS, "n"), PEOPLE))
+    np.testing.assert_allclose(counted.bandwidth_, expanded.bandwidth_)
+    np.testing.assert_allclose(
+        counted.score_samples(PEOPLE), expanded.score_samples(PEOPLE), atol=0.1
+    )
+    assert counted.error_ == pytest.approx(expanded.error_, rel=0.02)
+    if hasattr(counted, "indices_"):
+        np.testing.assert_allclose(PEOPLE.iloc[counted.indices_], counted.centers_, atol=1e-12)
+
+
+def test_counts_of_billions_cost_only_their_cells(cli):
+    CELLS.assign(n=CELLS["n"] * 10**7).to_csv("cells.csv", index=False)
+    code, out, _ = cli("kde", "cells.csv", "-o", "m.dratio", "--counts", "n", "--bandwidth", 0.5)
+    assert code == 0 and f"stand for {10**7 * len(PEOPLE):,} rows" in out
+    wanted = KernelDensity(bandwidth=0.5).fit(PEOPLE).score_samples(PEOPLE)
+    np.testing.assert_allclose(dratio.load("m.dratio").score_samples(PEOPLE), wanted)
+    code, _, errors = cli("kde", "cells.csv", "-o", "k.dratio", "--counts", "n", "--weight", "n")
+    assert code != 0 and "only one of" in errors
+    with pytest.raises(InputError, match="Leave sample_weight"):
+        SparseKDE().fit(dratio.Counts(CELLS, "n"), sample_weight="n")

@@ -8,6 +8,7 @@ from dratio._core.arrays import dense
 from dratio._core.errors import InputError, SolverError, note
 from dratio._core.hashing import row_numbers
 from dratio._core.records import Array, record
+from dratio._data.counts import CountedRows
 from dratio._data.target import Target, bounded
 from dratio._engine.reduction import FAN_IN, Reduction, given, unchanged
 from dratio._methods.kde import bandwidths, blocks, condense, mixture, penalised
@@ -68,9 +69,10 @@ def bandwidth_of(options: Options, data: Target) -> Array:
 def _plan(options: Options, data: Target) -> tuple[blocks.Plan, Mixture | None]:
     """The plan, and the whole data if it is small enough for exact errors."""
     rows, width = data.count_rows(), data.layout.columns
-    if not data.in_chunks and rows * width > _MOST_CELLS:
+    held = data.cells.size if isinstance(data, CountedRows) else rows
+    if not data.in_chunks and held * width > _MOST_CELLS:
         raise InputError(
-            f"{rows:,} x {width:,} dense values are too many to hold. Reduce the columns, or pass "
+            f"{held:,} x {width:,} dense values are too many to hold. Reduce the columns, or pass "
             "a Dask array."
         )
     bandwidth = bandwidth_of(options, data)
@@ -81,6 +83,8 @@ def _plan(options: Options, data: Target) -> tuple[blocks.Plan, Mixture | None]:
     poster = options.poster
     if poster is not None and not isinstance(poster.reference, str):
         poster = replace(poster, reference=(dense(poster.reference) - center) / bandwidth)
+    if poster is not None and isinstance(data, CountedRows):
+        poster = replace(poster, row_share=1 / rows)
     searches = options.tol or options.max_kl
     size = options.components or (_LARGEST // 4 if searches else DEFAULT_SIZE)
     chunk_size = max(512, min(4 * size, 2048), 2 * size) if data.in_chunks else 0
@@ -90,7 +94,11 @@ def _plan(options: Options, data: Target) -> tuple[blocks.Plan, Mixture | None]:
     sample = plan.whiten(drawn, row_numbers(drawn))
     count = 1024 if rows > 200_000 else 4096
     probes = mixture.draw(sample.points, sample.shares, count, np.random.default_rng(data.seed))
-    return replace(plan, probes=probes), sample if is_small else None
+    whole = sample if is_small else None
+    if isinstance(data, CountedRows) and held <= blocks.EXACT_ROWS:
+        cells = data.collect()
+        whole = plan.whiten(cells, row_numbers(cells))
+    return replace(plan, probes=probes), whole
 
 
 def _final(options: Options, goal: Mixture, plan: blocks.Plan, errors: blocks.Errors) -> Mixture:
@@ -109,6 +117,7 @@ def _final(options: Options, goal: Mixture, plan: blocks.Plan, errors: blocks.Er
 
 def fit(options: Options, data: Target) -> Fitted:
     plan, whole = _plan(options, data)
+    counts = data.cells.row_weights() if isinstance(data, CountedRows) else None
     fan_in = 2 if plan.poster else FAN_IN  # Merging the poster's models is slow.
     steps = blocks.on_block, blocks.merge, unchanged
     part = data.scan(Reduction("condense", given(plan), *steps, WORKER_BYTES, fan_in))
@@ -121,4 +130,7 @@ def fit(options: Options, data: Target) -> Fitted:
     if not converged:
         raise SolverError('SMO ran out of iterations. Use a smaller bandwidth, or method="auto".')
     density = Density(plan.center + model.points * plan.bandwidth, model.shares, plan.bandwidth)
-    return Fitted(density, errors.l2(model), errors.kl(model), model.numbers, strength)
+    numbers = model.numbers
+    if counts is not None and options.on_rows:  # A cell is its first row among the expanded ones.
+        numbers = np.rint(np.cumsum(counts) - counts).astype(np.int64)[numbers]
+    return Fitted(density, errors.l2(model), errors.kl(model), numbers, strength)

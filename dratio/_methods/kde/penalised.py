@@ -31,6 +31,8 @@ class Poster:
     max_kl: float | None
     reference: Array | str
     """For "ise": "self", "loo" (leave one out), or the points of a separate sample."""
+    row_share: float | None = None
+    """What "loo" leaves out, if each point is a cell that stands for many rows."""
 
 
 def linear_term(poster: Poster, data: Mixture, rows: Mixture) -> Array:
@@ -41,7 +43,7 @@ def linear_term(poster: Poster, data: Mixture, rows: Mixture) -> Array:
     else:
         means = basis.sums(data.points, data.shares, "float64")
         if poster.reference == "loo" and rows.size > 1:
-            own = rows.shares[np.searchsorted(rows.numbers, data.numbers)]
+            own = poster.row_share or rows.shares[np.searchsorted(rows.numbers, data.numbers)]
             means = np.maximum(means - own, 0.0) / (1 - own)
     if poster.objective == "ise":
         means = means * 2.0 ** min(data.points.shape[1] / 2, 400)

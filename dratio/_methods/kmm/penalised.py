@@ -9,6 +9,7 @@ import numpy as np
 
 from dratio._core.arrays import dense, spans
 from dratio._core.records import Array, Block, Matrix, record
+from dratio._methods.fits import SMALLEST_RATIO
 from dratio._methods.learner import RatioFit
 from dratio._methods.members import Answer, Fusion
 from dratio._numerics.kernels.lowrank import Features
@@ -87,7 +88,7 @@ class KmmRatio(RatioFit):
         out = np.empty(rows.shape[0])
         for span in spans(len(out), max(64, 2**20 // len(self.shares))):
             out[span] = self.link.ratio(self.scores(rows[span])) @ self.shares
-        return np.minimum(out, self.link.cap)
+        return np.clip(out, SMALLEST_RATIO, self.link.cap)
 
 
 @record

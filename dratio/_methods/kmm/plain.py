@@ -53,7 +53,7 @@ def prepare(problem: Plain) -> Prepared:
     prepared = Prepared(problem, qp, None)
     if problem.pilot is None or problem.solver == "osqp":
         return prepared
-    if (splitting := Splitting.of(qp, problem.pilot)) is not None:
+    if (splitting := Splitting.of(qp)) is not None:
         return replace(prepared, splitting=splitting)
     pilot = box.solve(qp, problem.pilot, "active_set", None, problem.max_iter)
     return replace(prepared, start=pilot.x) if pilot.solved else prepared

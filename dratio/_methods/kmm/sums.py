@@ -48,13 +48,19 @@ def _on_block(how: Summing, block: Block) -> _Sums:
 def _merge(a: _Sums, b: _Sums) -> _Sums:
     if np.array_equal(a.members, b.members):
         return _Sums(a.members, a.rows + b.rows, a.mass + b.mass, a.sums + b.sums)
-    return _Sums(*map(np.concatenate, zip(vars(a).values(), vars(b).values(), strict=True)))
+    return _Sums(
+        members=np.concatenate([a.members, b.members]),
+        rows=np.concatenate([a.rows, b.rows]),
+        mass=np.concatenate([a.mass, b.mass]),
+        sums=np.concatenate([a.sums, b.sums]),
+    )
 
 
 def _finish(found: _Sums) -> list[Member[Array]]:
+    members = zip(found.members, found.rows, found.mass, found.sums, strict=True)
     return [
         Member(int(number), int(rows), float(mass), sums / mass)
-        for number, rows, mass, sums in zip(*vars(found).values(), strict=True)
+        for number, rows, mass, sums in members
         if mass > 0
     ]
 

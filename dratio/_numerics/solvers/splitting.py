@@ -23,36 +23,29 @@ _RELAXATION = 1.8
 class Splitting:
     damped: Array
     """rho (K + rho I)^-1 in float32. The lower triangle alone is read."""
-    gram: Array
-    rho: float
+    factor: Array
+    """The lower Cholesky factor of K + rho I."""
     upper: Array
-    state: Array
 
     @classmethod
-    def of(cls, qp: BoxQP, typical_kappa: Array) -> "Splitting | None":
+    def of(cls, qp: BoxQP) -> "Splitting | None":
         size = len(qp.upper)
         if size > _MOST_ROWS:
             return None
         factor, failed = lapack.dpotrf(qp.gram + 1e-10 * np.eye(size), lower=True)
         if failed or (eigenvalue := np.exp(2 * np.log(np.diag(factor)).mean())) < _SINGULAR:
             return None
-        rho = 8 * float(eigenvalue)
+        rho = 3 * float(eigenvalue)
         factor, _ = lapack.dpotrf(qp.gram + rho * np.eye(size), lower=True)
         damped = single(rho * lapack.dpotri(factor, lower=True)[0].T).T
-        cold = cls(damped, qp.gram, rho, qp.upper, np.minimum(qp.upper, 1 / size))
-        return cls(damped, qp.gram, rho, qp.upper, cold._run(typical_kappa))
-
-    def _run(self, kappa: Array) -> Array:
-        # Measured from a point near the answer, the numbers are small enough for float32.
-        origin = self.state.clip(0.0, self.upper)
-        pull = single((kappa - self.gram @ origin) / self.rho)
-        low, high, state = single(-origin), single(self.upper - origin), single(self.state - origin)
-        for _ in range(_STEPS):
-            inside = np.minimum(np.maximum(state, low), high)
-            reflected = 2 * inside - state + pull
-            free = blas.ssymv(1.0, self.damped, reflected, lower=True)
-            state += _RELAXATION * (free - inside)
-        return np.asarray(origin + state)
+        return cls(damped, factor, qp.upper)
 
     def guess(self, kappa: Array) -> Array:
-        return self._run(kappa).clip(0.0, self.upper)
+        pull = lapack.dpotrs(self.factor, kappa, lower=True)[0].astype(np.float32)
+        upper = self.upper.astype(np.float32)
+        state = np.minimum(upper, 1 / len(upper))
+        for _ in range(_STEPS):
+            inside = np.minimum(np.maximum(state, 0), upper)
+            free = blas.ssymv(1.0, self.damped, 2 * inside - state, 1.0, pull, lower=True)
+            state += _RELAXATION * (free - inside)
+        return np.where(state >= upper, self.upper, np.maximum(state, 0))
