@@ -5,6 +5,7 @@ from typing import Any
 from dratio import SparseKDE, load
 from dratio._cli.context import Context
 from dratio._core.errors import InputError
+from dratio._data.tables import as_in_fit
 from dratio._io import listing, writers
 
 
@@ -17,7 +18,8 @@ class Predict:
         self.output = context.destination(
             args.output, writers.TABLE_FORMATS + writers.ARRAY_FORMATS
         )
-        self.data = context.read("input", args.data)
+        columns = self.model._fitted().encoding.columns
+        self.data = as_in_fit(columns, context.read("input", args.data))
         context.kept_columns(self.data, self.output)
 
     def run(self) -> tuple[str, dict[str, Any]]:

@@ -30,13 +30,15 @@ class Column:
     spelling: str | None = None
     """How to read text that both spellings of its kind fit, if the fit showed that."""
     is_firm: bool = False
-    """The user stated the spelling, or the fit relied on it, so no separator casts doubt on it."""
+    """The user stated the spelling, or the fit read a comma by it. No separator overrides it."""
     missing: tuple[str, ...] = ()
     """The user's codes for a missing value."""
     vector: str | None = None
     """The column of lists that this is an element of. The elements follow one another."""
     channel: str | None = None
     """Its cytometer channel, by which a file without markers names it."""
+    compensate: bool = False
+    """Whether to undo an FCS file's spillover. Models of format 1 did not."""
 
     @property
     def origin(self) -> str:

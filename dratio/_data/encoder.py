@@ -150,7 +150,7 @@ def _applied(encoding: Encoding, sample: Sample, seed: int) -> Known:
         return _array(encoding, sample, _MODEL)
     if not encoding.columns:
         return tables.apply(_columns_of_array(encoding, sample), sample, seed)
-    names = encoding.names or ()
+    names, sample = encoding.names or (), tables.as_in_fit(encoding.columns, sample)
     are_numbers = sample.files and sample.names is None and all(map(str.isdigit, names))
     if are_numbers and sample.width > max(map(int, names)):
         sample = replace(sample, names=tuple(map(str, range(sample.width))))

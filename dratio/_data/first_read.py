@@ -15,21 +15,9 @@ from dratio._data import drawing
 from dratio._data.cells import Cells, Text, cells_of, values_of
 from dratio._data.drawing import Draw
 from dratio._data.origin import Origin
-from dratio._data.profile import MAX_LEVELS, Levels, Profile, examine
+from dratio._data.profile import MAX_LEVELS, Levels, Profile, Wanted, examine
 from dratio._data.weights import usable
 from dratio._engine.reduction import Reduction, given, unchanged
-
-
-@record
-class Wanted:
-    """How to read one column."""
-
-    missing: tuple[str, ...] = ()
-    as_text: bool = False
-    """Its levels are needed, even if it is stored as numbers."""
-    is_category: bool = False
-    """It is not worth parsing."""
-    may_be_serial: bool = False
 
 
 @record
@@ -97,8 +85,8 @@ class Found:
     files: dict[str, tuple[Profile, ...]]
     """The columns' profiles in each file. A table that is not in files has one entry."""
     levels: tuple[Levels | None, ...]
-    typed: tuple[bool, ...]
-    """The columns whose levels are unknown only because they were not read as text."""
+    uncounted: tuple[bool, ...]
+    """The columns whose levels are unknown only because they seemed to be numbers or dates."""
     serial: tuple[bool, ...]
     """The columns of whole numbers, none repeated within a chunk or a file."""
     weights: WeightSums
@@ -127,7 +115,7 @@ def _weight_column(
 ) -> tuple[Array, tuple[tuple[str, str], ...]]:
     missing, first = request.columns[-1].missing, (request.weight_spellings or {}).get(file, "dot")
     cells = cells_of(block.rows, len(request.columns) - 1)
-    profile, _, cells = examine(cells, missing, block.index, None, False)
+    profile, *_, cells = examine(cells, Wanted(missing), block.index, None)
     fits = profile.fits("number")
     if not fits:
         return np.zeros(block.size), ()
@@ -175,12 +163,11 @@ def _on_block(request: Request, block: Block) -> Found:
     if weights is not None:
         _require_one_weight_a_row(request, block, len(weights))
         weights = usable(weights)
-    profiles, levels, cells, serial = [], [], [], []
+    profiles, levels, uncounted, cells, serial = [], [], [], [], []
     for position, wanted in enumerate(request.columns):
         column = cells_of(block.rows, position, wanted.as_text)
-        profile, found, column = examine(
-            column, wanted.missing, block.index, weights, wanted.is_category
-        )
+        profile, found, is_counted, column = examine(column, wanted, block.index, weights)
+        uncounted.append(not is_counted)
         profiles.append(profile)
         levels.append(found)
         cells.append(column)
@@ -190,7 +177,7 @@ def _on_block(request: Request, block: Block) -> Found:
         sizes={block.index: block.size},
         files={origin.files[0]: tuple(profiles)},
         levels=tuple(levels),
-        typed=tuple(not isinstance(column, Text) for column in cells),
+        uncounted=tuple(uncounted),
         serial=tuple(serial),
         weights=WeightSums() if weights is None else WeightSums.of(weights),
         weight_spellings=spellings,
@@ -230,7 +217,7 @@ def _merge(a: Found, b: Found) -> Found:
         sizes=a.sizes | b.sizes,
         files=files,
         levels=tuple(map(_joined_levels, a.levels, b.levels)),
-        typed=tuple(map(max, a.typed, b.typed)),
+        uncounted=tuple(map(max, a.uncounted, b.uncounted)),
         serial=tuple(map(min, a.serial, b.serial)),
         weights=a.weights + b.weights,
         weight_spellings=tuple(dict.fromkeys(a.weight_spellings + b.weight_spellings)),

@@ -12,8 +12,21 @@ from dratio._data import text
 from dratio._data.cells import Cells, Text, Typed, without_codes
 
 MAX_LEVELS = 20_000
+_NUMBERS_WORTH_COUNTING = 200
 _HEAD = 64
 _LARGEST = 1e100
+
+
+@record
+class Wanted:
+    """How to read one column."""
+
+    missing: tuple[str, ...] = ()
+    as_text: bool = False
+    """Its levels are needed, even if it holds numbers."""
+    is_category: bool = False
+    """It is not worth parsing."""
+    may_be_serial: bool = False
 
 
 @record
@@ -188,14 +201,19 @@ def _text(cells: Text, counts: Array, missing: tuple[str, ...], chunk: int) -> t
 
 
 def examine(
-    cells: Cells, missing: tuple[str, ...], chunk: int, weights: Array | None, is_category: bool
-) -> tuple[Profile, Levels | None, Cells]:
-    """Also the cells with what was parsed. Levels are None for typed cells, or if too many."""
+    cells: Cells, wanted: Wanted, chunk: int, weights: Array | None
+) -> tuple[Profile, Levels | None, bool, Cells]:
+    """The profile, the levels, whether those were looked for, and the cells with what was parsed.
+
+    Levels that were looked for are None if there are too many.
+    """
     if isinstance(cells, Typed):
-        return _typed(cells, missing), None, cells
+        return _typed(cells, wanted.missing), None, False, cells
     counts = cells.totals()
-    levels = _levels(cells, counts, weights)
-    if is_category:
-        return Profile(len(cells.codes), int(counts[:-1].sum()), {}), levels, cells
-    profile, cells = _text(cells, counts[:-1], missing, chunk)
-    return profile, levels, cells
+    profile = Profile(len(cells.codes), int(counts[:-1].sum()), {})
+    if not wanted.is_category:
+        profile, cells = _text(cells, counts[:-1], wanted.missing, chunk)
+    is_plain = any(map(profile.fits, text.RIVALS))
+    if is_plain and not wanted.as_text and len(counts) > _NUMBERS_WORTH_COUNTING:
+        return profile, None, False, cells
+    return profile, _levels(cells, counts, weights), True, cells

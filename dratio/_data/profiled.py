@@ -2,17 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 
 from dratio._core.errors import InputError
 from dratio._data import first_read
 from dratio._data.drawing import Draw
-from dratio._data.first_read import Found, Request, Wanted, WeightSums
+from dratio._data.first_read import Found, Request, WeightSums
 from dratio._data.origin import locate
-from dratio._data.profile import NOTHING, Levels, Profile, Reading
+from dratio._data.profile import NOTHING, Levels, Profile, Reading, Wanted
 from dratio._data.sample import Sample
+from dratio._data.text import RIVALS
 from dratio._engine.blocks import Blocks
 from dratio._engine.run import run
 
@@ -90,6 +91,14 @@ class Profiled:
 
     def whole(self, column: int) -> Profile:
         return reduce(Profile.__add__, self.by_file(column).values(), NOTHING)
+
+    @cached_property
+    def shown(self) -> dict[str, set[str]]:
+        """For each file, the spellings that some column leaves no doubt of."""
+        return {
+            file: {fits[0] for p in profiles for k in RIVALS if len(fits := p.fits(k)) == 1}
+            for file, profiles in self.found.files.items()
+        }
 
     def levels(self, column: int) -> Levels | None:
         return self.found.levels[column]

@@ -54,6 +54,9 @@ class Sample:
     """Where each chunk comes from, if from files."""
     channels: Mapping[str, str] = field(default_factory=dict)
     """A cytometer's channels, each with the name of its column."""
+    compensate: bool = True
+    uncompensated: Callable[[], "Sample"] | None = None
+    """If a spillover matrix is applied, it opens the same files without."""
     bookkeeping: tuple[str, ...] = ()
     """Columns that are no features unless the user names them."""
     categorical: tuple[str, ...] = ()

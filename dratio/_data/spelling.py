@@ -16,6 +16,10 @@ def _shown(profiles: Iterable[Profile], kind: str) -> set[str]:
     return {fits[0] for profile in profiles if len(fits := profile.fits(kind)) == 1}
 
 
+def _in_file(table: Profiled, file: str, kind: str) -> set[str]:
+    return table.shown[file].intersection(RIVALS[kind])
+
+
 def _stated(table: Profiled, kind: str) -> set[str]:
     return set(table.sample.spellings).intersection(RIVALS[kind])
 
@@ -47,7 +51,7 @@ class _Evidence:
         for file, profiles in table.found.files.items():
             dialect = table.dialects.get(file, "")
             self.in_column.setdefault(dialect, set()).update(_shown([profiles[column]], kind))
-            self.anywhere.setdefault(dialect, set()).update(_shown(profiles, kind))
+            self.anywhere.setdefault(dialect, set()).update(_in_file(table, file, kind))
 
 
 def _in_fit(table: Profiled, column: int, kind: str, file: str, seen: Sequence[_Evidence]) -> str:
@@ -55,7 +59,7 @@ def _in_fit(table: Profiled, column: int, kind: str, file: str, seen: Sequence[_
     profiles, dialect = table.found.files[file], table.dialects.get(file, "")
     if stated := _stated(table, kind):
         return stated.pop()
-    in_file = _shown(profiles, kind)
+    in_file = _in_file(table, file, kind)
     in_siblings = seen[0].in_column[dialect]
     if len(in_file) == 1 and len(in_siblings) != 1:
         return in_file.pop()
@@ -108,8 +112,7 @@ def to_keep(
         if used:
             return None
     for table in tables:
-        every = [profile for profiles in table.found.files.values() for profile in profiles]
-        if len(used := _shown(every, kind)) == 1:
+        if len(used := set().union(*table.shown.values()).intersection(RIVALS[kind])) == 1:
             return used.pop()
     return None
 
@@ -123,10 +126,7 @@ def is_firm(tables: Sequence[Profiled], column: int, kind: str) -> bool:
 def _for_new_file(
     profile: Profile, column: Column, dialect: str, stated: set[str], foreign: set[str]
 ) -> set[str]:
-    """The spellings that the evidence points to. Unless that is one, the file is refused.
-
-    `foreign` has those that any column of the table shows, against the model's.
-    """
+    """The spellings that the evidence points to. Unless that is one, the file is refused."""
     fits = profile.fits(column.kind) or [RIVALS[column.kind][0]]
     if not profile.ambiguous or stated.intersection(fits):
         return stated.intersection(fits) or {fits[0]}
@@ -140,17 +140,26 @@ def _for_new_file(
     return shown.union(filter(None, alone))
 
 
-def for_new_rows(table: Profiled, place: int, columns: Sequence[Column]) -> dict[str, str]:
-    """A value is read in one way, or refused, whichever rows come with it."""
-    kind = columns[place].kind
+def against_model(table: Profiled, columns: Sequence[Column]) -> dict[str, set[str]]:
+    """By separator, the spellings that some column shows and the model does not have for it."""
     foreign: dict[str, set[str]] = {}
     for file, profiles in table.found.files.items():
-        shown = [_shown([p], kind) - {c.spelling} for p, c in zip(profiles, columns, strict=False)]
+        pairs = zip(profiles, columns, strict=False)
+        shown = [_shown([profile], column.kind) - {column.spelling} for profile, column in pairs]
         foreign.setdefault(table.dialects.get(file, ""), set()).update(*shown)
+    return foreign
+
+
+def for_new_rows(
+    table: Profiled, place: int, column: Column, foreign: dict[str, set[str]]
+) -> dict[str, str]:
+    """A value is read in one way, or refused, whichever rows come with it."""
+    kind = column.kind
     spellings = {}
     for file, profile in table.by_file(place).items():
         dialect, stated = table.dialects.get(file, ""), _stated(table, kind)
-        possible = _for_new_file(profile, columns[place], dialect, stated, foreign[dialect])
+        others = foreign[dialect].intersection(RIVALS[kind])
+        possible = _for_new_file(profile, column, dialect, stated, others)
         if len(possible) != 1:
             why = ", and the other values are not written as in the fit" if possible else ""
             raise _ambiguous(table, place, file, kind, why)

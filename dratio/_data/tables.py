@@ -3,15 +3,15 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from dratio._core.errors import InputError, warn
+from dratio._core.errors import InputError, note, warn
 from dratio._data import columns as choosing
 from dratio._data import kinds, levels, spelling
 from dratio._data.columns import Column, finder
 from dratio._data.converting import Field, by_origin, known
 from dratio._data.dataset import Known
 from dratio._data.encoding import Encoding
-from dratio._data.first_read import Wanted
 from dratio._data.names import listed
+from dratio._data.profile import Wanted
 from dratio._data.profiled import Plan, Profiled
 from dratio._data.sample import Sample
 
@@ -24,6 +24,8 @@ def _declared(sample: Sample) -> set[int]:
 
 
 def _profiled(sample: Sample, plan: Plan) -> Profiled:
+    if sample.uncompensated is not None:
+        note("Compensated the events by the spillover matrix of their file.")
     if sample.weight_column is not None:
         plan = replace(
             plan,
@@ -56,7 +58,7 @@ def _needs_levels(tables: Sequence[Profiled], place: int) -> bool:
     """It holds text that is neither numbers nor dates, and not so much that it is left out."""
     if kinds.plain_kind(tables, place) or any(t.whole(place).is_nested for t in tables):
         return False
-    return all(t.found.typed[place] or t.levels(place) is not None for t in tables)
+    return all(t.found.uncounted[place] or t.levels(place) is not None for t in tables)
 
 
 def _read(
@@ -86,7 +88,7 @@ def _read(
     # Numbers in one table, such as 1 and 2, prove to be levels when another has 1, 2 and "3+".
     worded = {place for place in range(len(places)) if _needs_levels(tables, place)}
     for number, table in enumerate(tables):
-        if any(table.found.typed[place] for place in worded):
+        if any(table.found.uncounted[place] for place in worded):
             columns = [
                 replace(wanted, as_text=wanted.as_text or place in worded)
                 for place, wanted in enumerate(table.plan.columns)
@@ -134,8 +136,8 @@ def learn(
         except kinds.LeftOut as reason:
             reasons[name] = str(reason)
             continue
-        if channel := choosing.channel_of(samples[0], name):
-            columns = [replace(column, channel=channel) for column in columns]
+        channel, compensate = choosing.channel_of(samples[0], name), samples[0].compensate
+        columns = [replace(c, channel=channel, compensate=compensate) for c in columns]
         for own, spelled in zip(fields, spellings, strict=True):
             own.append(Field(place, columns, spelled))
     _report(reasons, samples[0], bool(fields[0]))
@@ -147,12 +149,12 @@ def learn(
 
 
 def _checked_spellings(
-    table: Profiled, place: int, groups: Sequence[Sequence[Column]]
+    table: Profiled, place: int, group: Sequence[Column], foreign: dict[str, set[str]]
 ) -> dict[str, str]:
     """Check a column of new rows against the model's."""
-    column, length = groups[place][0], len(groups[place])
+    column, length = group[0], len(group)
     is_empty = sum(table.sizes) >= _ROWS_TO_CALL_EMPTY and not table.whole(place).present
-    if is_empty and not any(each.gaps for each in groups[place]):
+    if is_empty and not any(each.gaps for each in group):
         warn(
             f"Column {column.origin!r} of {table.sample.title} is empty. The fit had no gaps in it."
         )
@@ -165,7 +167,7 @@ def _checked_spellings(
             )
     elif column.kind != "category":
         _require_kind(table, place, column.name, column.kind)
-        return spelling.for_new_rows(table, place, [group[0] for group in groups])
+        return spelling.for_new_rows(table, place, column, foreign)
     else:
         found = table.levels(place)
         codes = {} if found is None else levels.coded(found, column.levels, column.missing)
@@ -173,6 +175,15 @@ def _checked_spellings(
         new = [label for label, code in codes.items() if code == levels.UNSEEN]
         levels.warn_of_new(column.name, found, new, table.sample.side)
     return {}
+
+
+def as_in_fit(columns: Sequence[Column], sample: Sample) -> Sample:
+    """Events are compensated only for a model of compensated events."""
+    if sample.uncompensated is None or not columns or columns[0].compensate:
+        return sample
+    raw = sample.uncompensated()
+    blocks = replace(sample.blocks, chunks=raw.blocks.chunks)
+    return replace(sample, blocks=blocks, select=raw.select, uncompensated=None)
 
 
 def apply(columns: Sequence[Column], sample: Sample, seed: int) -> Known:
@@ -185,8 +196,9 @@ def apply(columns: Sequence[Column], sample: Sample, seed: int) -> Known:
         is_category = column.kind == "category"
         wanted.append(Wanted(column.missing, as_text=is_category, is_category=is_category))
     table = _profiled(sample, Plan(positions, wanted, 0, seed))
+    foreign = spelling.against_model(table, [group[0] for group in groups])
     fields = [
-        Field(place, group, _checked_spellings(table, place, groups))
+        Field(place, group, _checked_spellings(table, place, group, foreign))
         for place, group in enumerate(groups)
     ]
     return known(table, fields, _weights(table))

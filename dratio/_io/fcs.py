@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from dratio._core.errors import InputError, note, warn
+from dratio._core.errors import InputError, warn
 from dratio._core.records import Array
 from dratio._io.arrays import row_pieces
 from dratio._io.formats import optional
@@ -197,8 +197,6 @@ def read(file: Location, options: Options) -> Opened:
     offset, head = _data_set(file, options.variable)
     channels, names = _channels(file, head), _names(head)
     spilling, unmixing = _spillover(file, head) if options.compensate else ((), None)
-    if spilling:
-        note("Compensated the events by the spillover matrix of their file.")
     start = _start(file, offset, head, head.event_count * sum(c.size for c in channels))
     order = _byte_order(file, head)
     events = _Events(file, start, order, tuple(channels), names, spilling, unmixing)
@@ -215,6 +213,7 @@ def read(file: Location, options: Options) -> Opened:
         len(names),
         names,
         table=True,
+        is_compensated=bool(spilling),
         bookkeeping=tuple(clocks),
         channels=dict(zip(labels, names, strict=True)),
     )

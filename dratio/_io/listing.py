@@ -92,8 +92,24 @@ def _rank(path: str) -> int:
     return {"excel": 2, "stata": 1, "spss": 1}.get(format_of(path) or "", 0)
 
 
+def _visible(entries: Entries, root: str, spec: str) -> list[str]:
+    """A glob that gives the files' ending also takes those named like _old.csv."""
+    shown, hidden = [], []
+    has_ending = _WILDCARD.search(spec) and format_of(spec)
+    for path in entries:
+        folder, _, name = path[len(root) :].rpartition("/")
+        is_asked = has_ending and name.startswith("_") and format_of(name)
+        if not _is_hidden(folder) and (is_asked or not _is_hidden(name)):
+            shown.append(path)
+        elif format_of(name) and "/_delta_log" not in folder:
+            hidden.append(f"{folder}/{name}".lstrip("/"))
+    if hidden:
+        note(f"Skipped the hidden files {listed(hidden, 3)} in {spec}.")
+    return shown
+
+
 def _data_files(entries: Entries, root: str, spec: str) -> list[str]:
-    shown = [path for path in entries if not _is_hidden(path[len(root) :])]
+    shown = _visible(entries, root, spec)
     known = [path for path in shown if entries[path]["type"] == "zarr" or format_of(path)]
     best = min(map(_rank, known), default=0)
     kept = [path for path in known if _rank(path) == best]

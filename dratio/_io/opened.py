@@ -46,5 +46,6 @@ class Opened:
     """Columns that the file declares to be categories."""
     bookkeeping: tuple[str, ...] = ()
     """Columns that are no features unless the user names them."""
+    is_compensated: bool = False
     channels: Mapping[str, str] = field(default_factory=dict)
     """A cytometer's channels, each with the name of its column."""

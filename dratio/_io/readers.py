@@ -189,11 +189,15 @@ def _sample(files: Sequence[Location], opened: Sequence[Opened], side: str) -> S
     )
 
 
-def read(files: Sequence[Location], side: str, options: Options | None = None) -> Sample:
+def read(files: Sequence[Location], side: str, options: Options) -> Sample:
     readers = _readers()
     with collected_notes() as notes:
-        opened = [f.guarded(_open, readers[f.kind], f, options or Options()) for f in files]
+        opened = [f.guarded(_open, readers[f.kind], f, options) for f in files]
         sample = _sample(files, opened, side)
+    sample = replace(sample, compensate=options.compensate)
+    if any(found.is_compensated for found in opened):
+        raw = replace(options, compensate=False)
+        sample = replace(sample, uncompensated=partial(read, files, side, raw))
     if len(notes) > _MOST_NOTES:
         notes[_MOST_NOTES:] = [f"There are {len(notes) - _MOST_NOTES} more notes on such files."]
     return replace(sample, notes=(*(line for file in files for line in file.notes), *notes))

@@ -13,9 +13,9 @@ import pytest
 
 import dratio
 from dratio import InputError
-from dratio._data import profiled, text
+from dratio._data import counts, profiled, text
 from dratio._io import delimited, parquet
-from tests.data.decoded import QUICK, as_frame, learned
+from tests.data.decoded import QUICK, as_frame, learned, seen
 from tests.data.people import people
 
 SOURCE, TARGET = people(120, 0, 0.3), people(5000, 1, 0.4)
@@ -26,6 +26,7 @@ def large(monkeypatch):
     """No table counts as small."""
     monkeypatch.setattr(profiled, "KEPT_CELLS", 0)
     monkeypatch.setattr(profiled, "KEPT_SOURCE_CELLS", 0)
+    monkeypatch.setattr(counts, "_MOST_RECOGNISED_CELLS", 0)
 
 
 @pytest.fixture
@@ -139,3 +140,16 @@ def test_reading_a_csv_imports_nothing_heavy(tmp_path):
     loaded = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
     heavy = {"xarray", "zarr", "dask.array", "dask.dataframe", "matplotlib"}
     assert "pyarrow" in loaded and not heavy.intersection(loaded)
+
+
+def test_row_groups_with_dictionaries_of_their_own(tmp_path):
+    frame = TARGET.sort_values("region", ignore_index=True)
+    frame.loc[4000:, "region"] = None
+    frame.to_parquet(tmp_path / "t.parquet", row_group_size=900)
+    pd.testing.assert_frame_equal(seen(tmp_path / "t.parquet"), seen(frame))
+
+
+def test_codes_that_are_numbers_in_their_first_chunks_are_still_levels():
+    codes = [*map(str, range(300)), *map("A{}".format, range(300))]
+    frame = pd.DataFrame({"code": np.repeat(codes, 3)})
+    assert list(seen(dd.from_pandas(frame, npartitions=2))["code"]) == list(frame["code"])

@@ -110,3 +110,11 @@ def test_one_of_several_data_sets(fcs):
 def test_what_cannot_be_read_is_refused_with_its_cause(fcs, data, message):
     with pytest.raises(InputError, match=message):
         dratio.read(fcs(data=data))
+
+
+def test_a_model_keeps_its_choice_of_compensation(fcs):
+    path = fcs(SPILLOVER="2,FL1-A,FL2-A,1,0.5,0,1")
+    for compensate in (True, False):
+        (dataset,) = learned(dratio.read(path, compensate=compensate))
+        assert any("Compensated" in line for line in dataset.encoding.notes) == compensate
+        np.testing.assert_array_equal(predicted(dataset.encoding, path), as_frame(dataset))

@@ -144,3 +144,10 @@ def test_a_file_that_changes_between_two_reads_is_named(tmp_path, monkeypatch, c
     changed.to_csv(tmp_path / "t.csv", index=False)
     with pytest.raises(InputError, match=r"t\.csv changed"):
         dataset.collect()
+
+
+def test_a_hidden_data_file_is_noted_unless_a_glob_asks_for_it(tmp_path):
+    FRAME.to_csv(tmp_path / "a.csv", index=False)
+    FRAME.to_csv(tmp_path / "_b.csv", index=False)
+    assert len(seen(tmp_path)) == 12 and "'_b.csv'" in dratio.read(tmp_path).notes[0]
+    assert len(seen(tmp_path / "*.csv")) == 24

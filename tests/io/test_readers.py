@@ -9,8 +9,9 @@ import xarray as xr
 import zarr
 from scipy import sparse
 
+import dratio
 from dratio import KMM, InputError
-from dratio._io import delimited, listing, parquet, readers
+from dratio._io import delimited, parquet, readers
 from tests import oracles
 from tests.data.people import people
 
@@ -20,7 +21,7 @@ CLEAN = TARGET.to_csv(index=False)
 
 
 def read(path):
-    return readers.read(listing.find(str(path)), "target")
+    return dratio.read(path)
 
 
 def weights(source, target):

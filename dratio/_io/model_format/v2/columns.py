@@ -5,7 +5,7 @@ from dratio._data.columns import Column
 from dratio._data.encoding import Encoding
 from dratio._io.model_format.kinds import Kind
 
-_READING = "spelling", "is_firm", "missing", "vector", "channel"
+_READING = "spelling", "is_firm", "missing", "vector", "channel", "compensate"
 
 KINDS = (
     Kind("encoding", Encoding, ("width", "names", "columns", "feature_dim", "left_out", "notes")),
