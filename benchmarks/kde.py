@@ -1,5 +1,7 @@
 """Sparse KDEs against the poster's figures, k-means, Compress++ and scikit-learn."""
 
+import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,7 @@ from sklearn.neighbors import KernelDensity
 from sklearn.preprocessing import scale
 
 import dratio
-from benchmarks import datasets
+from benchmarks import datasets, released
 from benchmarks.harness import OUT, apart, main, table, timed
 
 METHODS = {
@@ -111,17 +113,82 @@ def poster(folder: Path | None) -> None:
     table(["Data", "Method", "Poster, % kept", "Poster, KL", "Ours, % kept", "Ours, KL"], lines)
 
 
-def _l2_error(rows: np.ndarray, centers: np.ndarray, weights: Any, bandwidth: float) -> float:
-    def mean(points: np.ndarray, data: np.ndarray, weights: Any = None) -> np.ndarray:
-        return dratio.kernel_mean(
-            points, data, 2**0.5 * bandwidth, weights=weights, dtype="float64"
-        )
+def poster_readings(folder: Path | None) -> None:
+    """Plain ISE from even weights with copies kept apart, with and without its constant 2^(d/2)."""
+    from dratio._methods.kde.mixture import Mixture
+    from dratio._methods.kde.penalised import kl_from
+    from dratio._numerics.solvers.smo import Smo
 
-    return (
-        1
-        + np.average(mean(centers, centers, weights) - 2 * mean(centers, rows), weights=weights)
-        / mean(rows, rows).mean()
-    )
+    lines = []
+    for name, theirs in POSTER.items():
+        rows, bandwidth = _rows(folder, name, 200)
+        full = Mixture(rows / bandwidth, np.full(200, 1 / 200), np.arange(200))
+        means, kl = (
+            dratio.kernel_mean(rows, rows, bandwidth),
+            kl_from(full, np.random.default_rng(0)),
+        )
+        line = [name, *map(float, theirs[0])]
+        for constant in (2 ** (rows.shape[1] / 2), 1):
+            shares = Smo(full.points / 2).solve(2 * constant * means, full.shares, 0.0, 1e-6).x
+            model = full.take(full.numbers, shares)
+            line += [model.size / 2, kl(model)]
+        lines.append(line)
+    readings = ["Poster", "With the constant", "Without"]
+    table(["Data", *(f"{r}: {what}" for r in readings for what in ("% kept", "KL"))], lines)
+
+
+def more_rows(_: Path | None) -> None:
+    """50 kernels for a normal sample in two dimensions. The true mean log density is -2.838."""
+    held_out, rows = np.split(np.random.default_rng(0).normal(size=(2_100_000, 2)), [100_000])
+    lines = []
+    for count in (2000, 20_000, 200_000, 2_000_000):
+        for bandwidth in ("scott", "auto"):
+            model = dratio.SparseKDE(50, bandwidth=bandwidth).fit(rows[:count])
+            score = f"{model.score_samples(held_out).mean():.3f}"
+            lines.append([count, bandwidth, float(model.bandwidth_[0]), model.error_, score])
+    table(["Rows", "Rule", "Bandwidth", "error_", "Held-out log density"], lines)
+
+
+_CONDENSE = """
+rows = np.load({path!r})
+dratio.SparseKDE(20).fit(rows[:5000])
+seconds, model = timed(lambda: dratio.SparseKDE(200).fit(rows))
+result = [seconds, model.centers_.tolist(), model.weights_.tolist(), model.bandwidth_[0]]
+"""
+_K_MEANS = """
+from sklearn.cluster import KMeans
+rows = np.load({path!r})
+seconds, model = timed(lambda: KMeans(200, random_state=0).fit(rows))
+result = [seconds, model.cluster_centers_.tolist(), np.bincount(model.labels_).tolist(), {width}]
+"""
+
+
+def fitting(folder: Path | None) -> None:
+    """200 kernels for all the lymphoma cells. The errors are exact, at Scott's bandwidth."""
+    rows, bandwidth = _rows(folder, "flow_lymphoma", 10**6)
+    norm, lines = dratio.kernel_mean(rows, rows, 2**0.5 * bandwidth, dtype="float32").mean(), []
+    with released.checkout() as release, tempfile.TemporaryDirectory() as scratch:
+        np.save(path := f"{scratch}/rows.npy", rows)
+        for label, code, script, threads in (
+            ("SparseKDE", released.ROOT, _CONDENSE, 1),
+            ("k-means", released.ROOT, _K_MEANS, 1),
+            ("SparseKDE", released.ROOT, _CONDENSE, 2),
+            ("k-means", released.ROOT, _K_MEANS, 2),
+            (f"SparseKDE at {released.COMMIT}", release, _CONDENSE, 2),
+        ):
+            filled = script.format(path=path, width=bandwidth)
+            seconds, centers, weights, width = released.run(code, filled, threads)
+            error = _l2_error(rows, np.array(centers), np.array(weights), bandwidth, norm)
+            lines.append([label, threads, seconds, width, error])
+    table(["Model", "Threads", "s", "Bandwidth", "L2 error"], lines)
+
+
+def _l2_error(
+    rows: np.ndarray, centers: np.ndarray, weights: Any, bandwidth: float, norm: float | None = None
+) -> float:
+    mean = partial(dratio.kernel_mean, bandwidth=2**0.5 * bandwidth, dtype="float64")
+    gaps = mean(centers, centers, weights=weights) - 2 * mean(centers, rows)
+    return float(1 + np.average(gaps, weights=weights) / (norm or mean(rows, rows).mean()))
 
 
 def l2_error(folder: Path | None) -> None:
@@ -202,4 +269,4 @@ def cytometry(folder: Path | None) -> None:
 
 
 if __name__ == "__main__":
-    main(poster, l2_error, scoring, cytometry)
+    main(poster, poster_readings, more_rows, fitting, l2_error, scoring, cytometry)

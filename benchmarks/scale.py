@@ -100,7 +100,7 @@ def target_rows(_: Path | None) -> None:
     print(f"Two workers are {rows[1][2] / rows[3][2]:.2f} times as fast as one.")
 
 
-def billion(_: Path | None) -> None:
+def _two_workers(rows: int) -> None:
     """The kernel's own rate drifts, so it is taken before and after, alone and on both cores."""
 
     def references() -> list[Any]:
@@ -108,9 +108,9 @@ def billion(_: Path | None) -> None:
 
     before = references()
     with workers(2) as client:
-        target = generated(10**9, 2 * CHUNK_ROWS)
+        target = generated(rows, 2 * CHUNK_ROWS)
         seconds, memory = measured(client, lambda: dratio.KMM.paper().fit(SOURCE, X_target=target))
-    (alone, _), (busy, making) = np.mean([before, references()], axis=0) * 1e9 / 2
+    (alone, _), (busy, making) = np.mean([before, references()], axis=0) * rows / 2
     shares = [f"{kernel / (seconds - making):.0%}" for kernel in (alone, busy)]
     header = [
         "s",
@@ -120,6 +120,15 @@ def billion(_: Path | None) -> None:
         "Of two busy cores' rate",
     ]
     table(header, [[seconds, making, memory, *shares]])
+
+
+def billion(_: Path | None) -> None:
+    _two_workers(10**9)
+
+
+def fifth_of_a_billion(_: Path | None) -> None:
+    """A quick form of `billion`, in which the fit's fixed costs weigh five times as much."""
+    _two_workers(2 * 10**8)
 
 
 def _totals(client: Client) -> np.ndarray:
@@ -222,4 +231,4 @@ def files(folder: Path | None) -> None:
 
 
 if __name__ == "__main__":
-    main(target_rows, billion, many_chunks, kde_rows, files)
+    main(target_rows, billion, fifth_of_a_billion, many_chunks, kde_rows, files)

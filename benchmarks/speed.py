@@ -1,5 +1,6 @@
 """Kernel sums, QPs and whole fits, each beside its peer with the same number of threads."""
 
+import itertools
 import subprocess
 import sys
 from collections.abc import Callable
@@ -7,26 +8,28 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import dask.array as da
 import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import pdist
 from sklearn.metrics.pairwise import rbf_kernel
 
 import dratio
-from benchmarks import datasets, peers
+from benchmarks import datasets, peers, released
 from benchmarks.harness import apart, main, peak_bytes, table, timed
 
 
 def _kernel_rows() -> list[list[Any]]:
-    from dratio._numerics.kernels import compiled
+    from dratio._numerics.kernels import compiled, fused
 
     square = np.ones((2000, 2000), "float32")
     flops = 2 * 2000**3 / timed(lambda: square @ square, 5)[0]
     tile, ones, totals = -np.ones((256, 256), "float32"), np.ones(256, "float32"), np.zeros(256)
     exps = tile.size / timed(lambda: compiled.add_gaussian(tile, ones, totals), 500)[0]
+    shape = "AVX-512" if fused.shape() == fused.AVX512 else "AVX2"
     print(
         f"This core: {flops / 1e9:.0f} GFLOP/s of float32 GEMM, and {exps / 1e9:.1f} billion exp2 "
-        "a second.\n"
+        f"a second. The fused kernel has its {shape} shape.\n"
     )
     rows = []
     for d, m in ((10, 200_000), (54, 200_000), (784, 50_000)):
@@ -131,22 +134,21 @@ def _loosest(solve: Callable[[float], np.ndarray], exact: np.ndarray) -> float:
     )
 
 
-def _qp_rows(folder: Path | None) -> tuple[list[Any], list[Any]]:
+def _qp_rows(folder: Path | None, peer_names: tuple[str, ...]) -> tuple[list[Any], list[Any]]:
     from dratio._numerics.solvers import box
     from dratio._numerics.solvers.qp import BoxQP
+    from dratio._numerics.solvers.splitting import Splitting
 
     source, target, _ = datasets.paper_split("CovType", folder, 0)
     gamma = 0.5 / np.median(pdist(source)) ** 2
     gram, parts = rbf_kernel(source, gamma=gamma), np.split(target, 20)
     means = [rbf_kernel(source, part, gamma).mean(axis=1) for part in parts]
     qp = BoxQP(gram, np.full(500, 2.0), 500**-0.5, 2 - 500**-0.5)
-    start = box.solve(qp, np.mean(means, axis=0)).x
-    ours, solved = timed(lambda: [box.solve(qp, kappa, start=start) for kappa in means[:8]], 5)
-    rows, solvers, tolerances = (
-        [["dratio", ours * 125, 1.0, f"residual {max(s.residual for s in solved):.0e}"]],
-        _qp_peers(gram),
-        {},
-    )
+    guess = Splitting.of(qp).guess
+    ours, solved = timed(lambda: [box.solve(qp, k, start=guess(k)) for k in means[:8]], 5)
+    rows = [["dratio", ours * 125, 1.0, f"residual {max(s.residual for s in solved):.0e}"]]
+    solvers = {name: _qp_peers(gram)[name] for name in peer_names}
+    tolerances = {}
     for name, solve in solvers.items():
         tolerances[name] = _loosest(partial(solve, 500 * means[0]), 500 * solved[0].x)
         theirs, found = timed(
@@ -167,14 +169,63 @@ def _qp_rows(folder: Path | None) -> tuple[list[Any], list[Any]]:
         return np.mean([solvers["PIQP"](kappa, tolerances["PIQP"]) for kappa in kappas], axis=0)
 
     theirs = timed(by_hand, 3)[0]
-    ours = timed(lambda: dratio.EnsembleKMM.paper().fit(source, X_target=target), 7)[0]
-    return rows, [[ours, theirs, theirs / ours]]
+    chunked = da.from_array(target, (len(parts[0]), -1))
+    wholes = []
+    for label, data in (("Dask chunks", chunked), ("n_members, in memory", target)):
+        ours = timed(partial(dratio.EnsembleKMM.paper().fit, source, X_target=data), 7)[0]
+        wholes.append([label, ours, theirs, theirs / ours])
+    return rows, wholes
 
 
 def qp(folder: Path | None) -> None:
-    one, whole = apart(_qp_rows, folder)
+    one, _ = apart(_qp_rows, folder, ("PIQP", "OSQP", "cvxopt"))
     table(["Solver", "ms a QP", "Times dratio's", "Largest difference in a weight"], one)
-    table(["20-member ensemble, s", "scikit-learn kernels and PIQP, s", "Speed-up"], whole)
+
+
+def ensemble(folder: Path | None) -> None:
+    """The paper's 20 members on CovType, on one core."""
+    _, wholes = apart(_qp_rows, folder, ("PIQP",))
+    table(["Members from", "dratio, s", "scikit-learn kernels and PIQP, s", "Speed-up"], wholes)
+
+
+_DEFAULT_FIT = """
+rng = np.random.default_rng(0)
+source, target = rng.standard_normal((2, {rows}, {width}))
+target = {spread} * target + {shift}
+for rows in {warm_up}:
+    dratio.KMM().fit(source[:rows], X_target=target[: 200 * rows])
+fits = [timed(lambda: dratio.KMM().fit(source, X_target=target)) for _ in range({repeats})]
+seconds, model = min(fits, key=lambda fit: fit[0])
+ratio = np.exp((source**2 - ((source - {shift}) / {spread}) ** 2).sum(axis=1) / 2)
+ratio /= ratio.mean()
+error = np.mean((model.weights_ - ratio) ** 2) / ratio.var()
+result = [seconds, error, int(model.diagnostics_["member_iterations"].sum())]
+"""
+
+
+def _against_release(cases: list[dict[str, Any]], threads: tuple[int, ...]) -> None:
+    """`KMM()` on a normal source, against a target with this spread and shift in each column."""
+    lines = []
+    with released.checkout() as release:
+        for case, count in itertools.product(cases, threads):
+            script = _DEFAULT_FIT.format(**case)
+            now, then = (released.run(code, script, count) for code in (released.ROOT, release))
+            label = "{rows:,} a side, d = {width}: {spread} N(0, 1) + {shift}".format(**case)
+            lines.append([label, count, *now, *then, then[0] / now[0]])
+    measures = ["s", "Error", "Steps"]
+    before = [f"{released.COMMIT}: {measure}" for measure in measures]
+    table(["Problem", "Threads", *measures, *before, "Speed-up"], lines)
+
+
+def tuning(_: Path | None) -> None:
+    case = {"rows": 1000, "width": 8, "spread": 1, "shift": 0.2, "warm_up": [1000], "repeats": 3}
+    _against_release([case], (1, 2))
+
+
+def half_a_million(_: Path | None) -> None:
+    size = {"rows": 500_000, "width": 10, "warm_up": [900], "repeats": 1}
+    shifts = [{"spread": 0.9, "shift": 0.25}, {"spread": 1, "shift": 0.2}]
+    _against_release([size | shift for shift in shifts], (2,))
 
 
 def _fit(name: str, n: int, m: int, d: int, repeats: int) -> tuple[float, float]:
@@ -287,4 +338,14 @@ def start_up(_: Path | None) -> None:
 
 
 if __name__ == "__main__":
-    main(kernel_mean, qp, against_skada, large_source, ulsif, start_up)
+    main(
+        kernel_mean,
+        qp,
+        ensemble,
+        tuning,
+        half_a_million,
+        against_skada,
+        large_source,
+        ulsif,
+        start_up,
+    )
