@@ -25,6 +25,8 @@ from dratio._inference.means import Source
 from dratio._inference.variables import Outcome
 
 _ARMS = ("the untreated", "the treated")
+_LEARNERS = ("trees", "additive")
+"""The others would double the weights' cost, for detail that the outcome model mends anyway."""
 _POPULATIONS = {"ATT": "the treated", "ATE": "everyone"}
 
 
@@ -60,7 +62,7 @@ class _Table:
         others = population & ~own
         if not others.any():
             return _Weighting(self.shares(own))
-        model = DensityRatio()
+        model = DensityRatio(learners=_LEARNERS)
         learner = model._learner()
         if (own & population).any():
             rest = asking.part(self.whole, self.rows, others, "target")

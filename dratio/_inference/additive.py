@@ -1,5 +1,8 @@
 """Ridge regression on a smooth curve for each column, and on products of the leading columns."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 
 from dratio._core.arrays import spans
@@ -7,7 +10,7 @@ from dratio._core.records import Array, record
 
 _KNOTS = 33
 _COSINES = 6
-_CURVED_COLUMNS = 30
+_CURVED_COLUMNS = 25
 _CROSSED_COLUMNS = 8
 _LEVELS = 1000
 """Over all columns. Rarer levels get no term."""
@@ -22,6 +25,8 @@ class Terms:
     """None for a category."""
     table: Array
     """A row for each knot, or for each level and then an unknown one. The last is for a gap."""
+    linear: int
+    """How many of the functions, from the first, belong in a linear model."""
 
     def __call__(self, rows: Array) -> Array:
         values = rows[:, self.column]
@@ -32,8 +37,11 @@ class Terms:
         out[gaps] = self.table[-1]
         return out
 
-    def times(self, coefficients: Array) -> "Terms":
-        return Terms(self.column, self.knots, self.table @ coefficients)
+    def first(self, count: int | None, scale: float) -> "Terms":
+        return replace(self, table=scale * self.table[:, :count])
+
+    def summed(self, coefficients: Array) -> "Terms":
+        return replace(self, table=self.table @ coefficients[:, None])
 
 
 @record
@@ -58,28 +66,38 @@ def _level_terms(column: int, values: Array, levels: int, most: int) -> Terms:
     counts = np.bincount(values[values >= 0].astype(int), minlength=levels)
     counts = np.append(counts, [0, np.isnan(values).sum()])
     kept = np.argsort(-counts, kind="stable")[: min(most, np.count_nonzero(counts))]
-    return Terms(column, None, 1.5 * (np.arange(levels + 2)[:, None] == kept))
+    return Terms(column, None, 1.5 * (np.arange(levels + 2)[:, None] == kept), len(kept))
 
 
-def _number_terms(column: int, values: Array, curved: bool) -> Terms | None:
-    """The standardised value comes first. It levels off far outside the data."""
+def _number_terms(column: int, values: Array) -> Terms | None:
+    """The standardised value, any gap, and cosines of the rank. It levels off far from the data."""
     known = np.sort(values[~np.isnan(values)])
-    knots = np.unique(known) if len(known) else np.zeros(1)
+    knots = known[np.flatnonzero(np.diff(known, prepend=-np.inf))] if len(known) else np.zeros(1)
     if len(knots) > _KNOTS:
-        knots = np.unique(np.quantile(known, np.linspace(0.005, 0.995, _KNOTS)))
+        knots = np.unique(known[(np.linspace(0.005, 0.995, _KNOTS) * len(known)).astype(int)])
     has_gaps = len(known) < len(values)
     if len(knots) < 2:
-        return Terms(column, knots, np.array([[0.0], [1.5]])) if has_gaps else None
-    cosines = min(_COSINES, len(knots) - 2) if curved else 0
+        return Terms(column, knots, np.array([[0.0], [1.5]]), 1) if has_gaps else None
+    waves = np.arange(1, min(_COSINES, len(knots) - 2) + 1)
     knots = np.concatenate([[2 * knots[0] - knots[-1]], knots, [2 * knots[-1] - knots[0]]])
     clipped = known.clip(knots[0], knots[-1])
     ranks = (np.searchsorted(known, knots) + np.searchsorted(known, knots, "right")) / 2
-    terms = [(knots - clipped.mean()) / clipped.std()]
-    terms += [np.cos(np.pi * k * ranks / len(known)) / k for k in range(1, cosines + 1)]
-    table = np.vstack([np.stack(terms, axis=1), np.zeros(len(terms))])
-    if has_gaps:
-        table = np.column_stack([table, 1.5 * (np.arange(len(table)) == len(knots))])
-    return Terms(column, knots, table)
+    linear = 1 + has_gaps
+    table = np.zeros((len(knots) + 1, linear + len(waves)))
+    table[:-1, 0] = (knots - clipped.mean()) / clipped.std()
+    table[-1, 1:linear] = 1.5
+    table[:-1, linear:] = np.cos(np.pi * np.outer(ranks / len(known), waves)) / waves
+    return Terms(column, knots, table, linear)
+
+
+def terms_of(rows: Array, levels: Array) -> list[Terms]:
+    """For each column that varies."""
+    most = max(_LEVELS // max(np.count_nonzero(levels), 1), 2)
+    found = (
+        _level_terms(k, values, levels[k], most) if levels[k] else _number_terms(k, values)
+        for k, values in enumerate(rows.T)
+    )
+    return [terms for terms in found if terms is not None]
 
 
 def _ridge(gram: Array, moment: Array, square: float, count: int) -> Array:
@@ -95,27 +113,23 @@ def _ridge(gram: Array, moment: Array, square: float, count: int) -> Array:
     return np.asarray(vectors @ (turned / (values + penalties[best])))
 
 
-def fit(rows: Array, outcome: Array, levels: Array, importance: Array | None = None) -> Additive:
+def fit(
+    rows: Array, outcome: Array, columns: Sequence[Terms], importance: Array | None = None
+) -> Additive:
     """Without `importance` it is a linear model. With it, minor columns are shrunk more."""
-    scales, order = np.ones(len(levels)), np.zeros(0, int)
+    if not columns:
+        return Additive(float(outcome.mean()), (), (), np.zeros((0, 0)))
+    scales, ranked = np.ones(rows.shape[1]), []
     if importance is not None:
         scales = np.sqrt(importance / max(importance.max(), 1e-300)) + 0.03
-        order = np.argsort(-importance, kind="stable")
-    most = max(_LEVELS // max(np.count_nonzero(levels), 1), 2)
-    found: dict[int, Terms] = {}
-    for column, values in enumerate(rows.T):
-        if levels[column]:
-            found[column] = _level_terms(column, values, levels[column], most)
-        elif terms := _number_terms(column, values, column in order[:_CURVED_COLUMNS]):
-            found[column] = terms
-    if not found:
-        return Additive(float(outcome.mean()), (), (), np.zeros((0, 0)))
-    curves = [terms.times(scales[k] * np.eye(terms.table.shape[1])) for k, terms in found.items()]
-    leading = [found[k] for k in order if k in found and levels[k] <= 2][:_CROSSED_COLUMNS]
-    crossed = [
-        Terms(terms.column, terms.knots, 0.7 * scales[terms.column] ** 0.75 * terms.table[:, :1])
-        for terms in leading
+        ranked = sorted(columns, key=lambda terms: -scales[terms.column])
+    curved = {terms.column for terms in ranked[:_CURVED_COLUMNS]}
+    curves = [
+        terms.first(None if terms.column in curved else terms.linear, scales[terms.column])
+        for terms in columns
     ]
+    leading = [terms for terms in ranked if terms.linear <= 2][:_CROSSED_COLUMNS]
+    crossed = [terms.first(1, 0.7 * scales[terms.column] ** 0.75) for terms in leading]
     pairs = np.triu_indices(len(crossed))
 
     def features(part: Array) -> Array:
@@ -137,6 +151,6 @@ def fit(rows: Array, outcome: Array, levels: Array, importance: Array | None = N
     beta = _ridge(gram, moment, float(centered @ centered), len(rows))
     products = np.zeros((len(crossed), len(crossed)))
     products[pairs] = beta[starts[-1] :]
-    own = np.split(beta[: starts[-1], None], starts[1:-1])
-    summed = tuple(terms.times(part) for terms, part in zip(curves, own, strict=True))
+    own = np.split(beta[: starts[-1]], starts[1:-1])
+    summed = tuple(terms.summed(part) for terms, part in zip(curves, own, strict=True))
     return Additive(float(outcome.mean() - means @ beta), summed, tuple(crossed), products)

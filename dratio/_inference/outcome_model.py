@@ -21,8 +21,8 @@ _TRAINING_ROWS = 100_000
 _TRAINING_CELLS = 2**23
 _COLUMNS = 500
 _ROWS_FOR_TREES = 40
-_FIRST_TREES = Growth("squared", rounds=200, rate=0.15, leaves=8, patience=10, column_share=0.5)
-_SECOND_TREES = Growth("squared", rounds=300, rate=0.1, leaves=8, patience=15, column_share=0.5)
+_FIRST_TREES = Growth("squared", rounds=80, rate=0.25, leaves=8, patience=8, column_share=0.5)
+_SECOND_TREES = Growth("squared", rounds=150, rate=0.15, leaves=8, patience=10, column_share=0.5)
 MEMBERS = 5
 
 
@@ -115,14 +115,16 @@ def _fit_fold(training: Training, number: int) -> list[FoldModel]:
     columns = _screened(training.rows[np.flatnonzero(used)], outcome[used], training.levels)
     rows = dense(training.rows if columns is None else training.rows[:, columns])
     levels = training.levels if columns is None else training.levels[columns]
-    linear, none = additive.fit(rows[used], outcome[used], levels), Forest.of([])
+    own = np.asfortranarray(rows[used])
+    terms = additive.terms_of(own, levels)
+    linear, none = additive.fit(own, outcome[used], terms), Forest.of([])
     if not training.with_trees or used.sum() < _ROWS_FOR_TREES or not out.any():
         return [FoldModel(center, scale, columns, linear, linear, none, none)]
 
     binned, ones = bins.cut(rows, levels, 100), np.ones(len(rows))
     examples = Examples(binned, outcome, ones, 0 * ones)
     trees = boost(examples.take(used), _FIRST_TREES, examples.take(out))
-    smooth = additive.fit(rows[used], outcome[used], levels, trees.gains)
+    smooth = additive.fit(own, outcome[used], terms, trees.gains)
     examples = Examples(binned, outcome, ones, smooth(rows))
     corrections = boost(examples.take(used), _SECOND_TREES, examples.take(out))
     return [FoldModel(center, scale, columns, linear, smooth, trees.forest, corrections.forest)]

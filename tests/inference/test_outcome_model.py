@@ -20,7 +20,7 @@ def test_the_linear_model_is_least_squares_when_noise_is_small():
     outcome = rows @ [1, 2e-6, -3e6] + RNG.normal(0, 0.01, 500)
     design = np.column_stack([np.ones(500), (rows - rows.mean(axis=0)) / rows.std(axis=0)])
     expected = design @ np.linalg.lstsq(design, outcome)[0]
-    found = additive.fit(rows, outcome, np.zeros(3, int))(rows)
+    found = additive.fit(rows, outcome, additive.terms_of(rows, np.zeros(3, int)))(rows)
     np.testing.assert_allclose(found, expected, rtol=0, atol=0.01)
 
 
