@@ -36,7 +36,7 @@ class Case:
     @property
     def advice(self) -> str:
         if self.estimator == "DensityRatio" or not isinstance(self.evidence, Evidence):
-            return "Loosen any limit on the weights, or collect more source rows there."
+            return "If that matters, loosen any limit on the weights, or collect more source rows."
         return "Try dratio.DensityRatio()."
 
 
@@ -95,6 +95,9 @@ def _of_columns(case: Case) -> tuple[list[str], list[str]]:
     if isinstance(case.evidence, Evidence):
         is_off &= shifts["p_after"] < 0.02 / len(shifts)
     off = shifts[is_off].sort_values("after", ascending=False, kind="stable")
+    covered = list(off["column"])
+    # Both columns of a pair have its gap, and one message serves.
+    off = off[~(off["left_in"].str.startswith("how it goes") & off["after"].round(9).duplicated())]
     messages = [
         f"Column {row.column!r} still differs from the target by {points(row.after)}, "
         f"in {row.left_in}."
@@ -102,7 +105,7 @@ def _of_columns(case: Case) -> tuple[list[str], list[str]]:
     ]
     if len(off) > _MOST_NAMED:
         messages.append(f"Also still off: {listed(list(off['column'][_MOST_NAMED:]), 5)}.")
-    return messages, list(off["column"])
+    return messages, covered
 
 
 def _of_means(case: Case, covered: list[str]) -> list[str]:

@@ -14,8 +14,9 @@ Shares are fractions of 1. A mean has the level `MEAN`, and its column's name fo
 the shifts, the segments, the plots and the report then work, and say what they could not check.
 """
 
-from dataclasses import dataclass, field
-from pathlib import PurePosixPath
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -58,15 +59,6 @@ def _at_hand(data: Target, size: int) -> int:
     return min(size, data.known.drawn.block.size)
 
 
-def _name(data: Target) -> str:
-    """Only a dataset that was read from files has them. A URL's query may hold a secret."""
-    files = list(dict.fromkeys(getattr(getattr(data, "raw", None), "files", ())))
-    if not files:
-        return ""
-    first = PurePosixPath(files[0].partition("?")[0].replace("\\", "/")).name
-    return first if len(files) == 1 else f"{first} and {len(files) - 1:,} more"
-
-
 @record
 class Side:
     layout: Layout
@@ -85,7 +77,15 @@ class Side:
         most = min(bounded(rows, data.layout), _MOST_CELLS // data.layout.columns)
         size = _at_hand(data, min(most, moments.used_rows))
         more = data.sample(size).take(slice(sample.size, None)) if size > sample.size else None
-        return cls(data.layout, moments, sample, more, _name(data))
+        return cls(data.layout, moments, sample, more)
+
+    def named(self, files: Sequence[str]) -> "Side":
+        """Only the last part of a path is kept, since reports and models get passed on."""
+        if not files:
+            return self
+        name = re.split(r"[/\\]", files[0].partition("?")[0].rstrip("/"))[-1]
+        others = len(set(files)) - 1
+        return replace(self, name=f"{name} and {others:,} more" if others else name)
 
     def kept(self) -> Block:
         """Every row that is kept."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -15,9 +14,10 @@ from dratio._diagnostics.evidence import AnyEvidence, Evidence, Findings, Margin
 from dratio._diagnostics.pooled import Pooled, pool
 from dratio._engine.threads import parallel_map, single_blas
 
+_FALSE_SHARE = 0.02
 _PAIRED_COLUMNS = 20
-_AS_TELLING = 0.7
-"""A plainer account of a difference is preferred if it explains this much of it."""
+_AS_TELLING = 0.5
+"""Of the respects that explain this much of a column's gap, the clearest is named."""
 
 
 @dataclass(frozen=True)
@@ -37,10 +37,19 @@ def _paired(data: learned.Table, trees: Sequence[learned.Separation]) -> Array:
     return np.sort(data.columns[np.argsort(-gains, kind="stable")[:_PAIRED_COLUMNS]])
 
 
+def _clear(p_values: Array) -> Array:
+    """Benjamini and Hochberg's rule, since among many columns some differ by chance."""
+    ordered = np.sort(np.nan_to_num(p_values, nan=1.0))
+    passed = ordered[ordered <= _FALSE_SHARE * np.arange(1, len(ordered) + 1) / len(ordered)]
+    return p_values <= passed.max(initial=-1.0)
+
+
 def _differences(
     own: Sequence[dict[str, Gap]], paired: Array, pairs: tuple[Array, Array], names: Sequence[str]
 ) -> _Differences:
-    (sizes, p_values), gaps = pairs, [dict(column) for column in own]
+    own_p = np.array([by_column.overall(column) for column in own])
+    gaps = [dict(column) if clear else {} for column, clear in zip(own, _clear(own_p), strict=True)]
+    sizes, p_values = pairs
     # The pairs were picked by a look at the data, so every pair that might have been counts.
     partners, upper = max(len(names) - 1, 1), p_values[np.triu_indices(len(paired), 1)]
     sizes = np.where(p_values < 0.02 / partners, sizes, 0.0)
@@ -53,15 +62,15 @@ def _differences(
             partner = names[paired[sizes[k].argmax()]]
             gaps[column][f"how it goes with {partner}"] = Gap(sizes[k].max(), pair_p[column])
     together = combined(upper, np.full(len(upper), 2 / (partners * (partners + 1))))
-    own_p = np.array([by_column.overall(column) for column in own])
     return _Differences(gaps, own_p, pair_p, totals, together)
 
 
 def _of_origin(found: _Differences, parts: Sequence[int]) -> tuple[float, str, float]:
     """The gap, its respect and its p-value. A vector is as far off as its furthest part."""
-    gaps = [(respect, gap.size) for k in parts for respect, gap in found.gaps[k].items()]
-    size = max((size for _, size in gaps), default=0.0)
-    respect = next((name for name, own in gaps if own >= _AS_TELLING * size > 0), "")
+    gaps = [pair for k in parts for pair in found.gaps[k].items() if pair[1].size]
+    size = max((gap.size for _, gap in gaps), default=0.0)
+    telling = [pair for pair in gaps if pair[1].size >= _AS_TELLING * size]
+    respect = min(telling, key=lambda pair: pair[1].p_value)[0] if telling else ""
     both = np.array([combined(found.own_p[parts]), combined(found.pair_p[parts])])
     return size, respect, combined(both, np.array([0.75, 0.25]))
 
@@ -82,10 +91,8 @@ def _shifts(
         (was, how, p_before), (now, still, p_after) = (_of_origin(d, own) for d in (before, after))
         rows.append((origin, was, now, how, still, p_before, p_after, before.pair_total[own].sum()))
     table = pd.DataFrame(rows, columns=[*margins.SHIFT_COLUMNS, "pairs"])
-    # A column with many levels has a large gap whenever it has one at all, even by chance.
-    table["clear"] = table["p_before"] < shift_test.LEVEL / len(table)
     table["size"] = table["before"].round(9)
-    order = {"clear": False, "size": False, "pairs": False, "p_before": True}
+    order = {"size": False, "pairs": False, "p_before": True}
     table = table.sort_values(list(order), ascending=list(order.values()), ignore_index=True)
     return table[margins.SHIFT_COLUMNS]
 
@@ -94,7 +101,9 @@ def _from_rows(evidence: Evidence, encoding: Encoding, seed: int) -> Findings:
     pooled = pool(evidence, seed)
     contrasts = pooled.before, pooled.after
     data = learned.table(pooled, np.array(encoding.column_kinds())[pooled.columns] == "date")
-    trees = parallel_map(partial(learned.separation, data, quarter=pooled.quarter), contrasts)
+    trees = parallel_map(
+        lambda one: learned.separation(data, one, pooled.quarter, one is pooled.before), contrasts
+    )
     own = [by_column.own_gaps(column, contrasts) for column in pooled.ranked]
     paired = _paired(data, trees)
     pairs = parallel_map(by_column.Pairs([pooled.ranked[k] for k in paired]).compare, contrasts)

@@ -20,6 +20,8 @@ _COLUMNS = 32
 _BINS = 64
 _FEWEST_ROWS = 40
 """Effective rows, below which trees learn nothing that the other tests would miss."""
+_BEYOND_DOUBT = 6.0
+_SMALL_GAP = 0.05
 _GROWTHS = {
     2: Growth(rounds=12, rate=0.3, leaves=12, least_hessian=2.0, least_gain=1.0),
     3: Growth(rounds=6, rate=0.2, leaves=12, least_hessian=2.0, least_gain=4.0),
@@ -89,7 +91,9 @@ def _examples(binned: Binned, contrast: Contrast, score: Array) -> Examples:
     return examples.take(np.flatnonzero(weights))
 
 
-def separation(data: Table, contrast: Contrast, quarter: Array) -> Separation:
+def separation(data: Table, contrast: Contrast, quarter: Array, tests: bool = True) -> Separation:
+    """The second round is saved if the first leaves no doubt. With `tests` off, it is also saved
+    if the gap is plainly small, and there is then no p-value."""
     gains, score = np.zeros(len(data.columns)), np.zeros(len(quarter))
     parts = [contrast.take(quarter == k) for k in range(4)]
     if contrast.noise > 1 / _FEWEST_ROWS or not all(part.is_usable for part in parts):
@@ -106,7 +110,10 @@ def separation(data: Table, contrast: Contrast, quarter: Array) -> Separation:
             gains = boosted.gains
         means.append(parts[judge].mean_gap(np.tanh(score[judged] / 2)))
         shares.append(parts[judge].share_gap(score[judged] > 0))
-    z = -sum(z_score(*mean) for mean in means) / len(means) ** 0.5
+        gap, error = shares[-1]
+        if -z_score(*means[-1]) > _BEYOND_DOUBT or (not tests and error - gap < _SMALL_GAP):
+            break
+    z = -z_score(*np.sum(means, axis=0))
     gaps, errors = np.array(shares).T
     error = float(np.linalg.norm(errors)) / len(errors)
-    return Separation(gains, upper_tail(z), -float(gaps.mean()), error)
+    return Separation(gains, upper_tail(z) if tests else np.nan, -float(gaps.mean()), error)

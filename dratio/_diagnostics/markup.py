@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #222 }
-body { max-width: 64em; margin: 2em auto; padding: 0 1em }
+body { max-width: 67em; margin: 2em auto; padding: 0 1em }
 h2 { margin-top: 1.8em; border-bottom: 1px solid #ddd }
 h3 { margin-bottom: .2em; overflow-wrap: anywhere }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; margin: .6em 0 }
@@ -23,7 +23,9 @@ td { white-space: nowrap; vertical-align: top }
 img { max-width: 100% }
 .aside { color: #666; font-size: 13px; margin: .2em 0 }
 .pair { display: flex; flex-wrap: wrap; gap: 0 1.5em; align-items: flex-start }
-.pair table { font-size: 13px; line-height: 16px; flex: 0 1 34em }
+.pair table { font-size: 13px; line-height: 16px; flex: 0 1 38em; margin-top: 0 }
+.pair td, .pair th { padding: 2px .4em }
+.pair td.text { min-width: 10em }
 section { break-inside: avoid }
 .verdict { padding: .1em 1.2em; border-left: 6px solid #009e73; background: #f6f8f8 }
 .caution { border-color: #e69f00 } .unreliable { border-color: #d55e00 }

@@ -107,7 +107,7 @@ def _means(variable: Variable) -> str:
 
 
 def _variable(variable: Variable) -> str:
-    header = ["", "Source, %", "Weighted, %", "Target, %", "Gap before", "Gap after"]
+    header = ["", "Source %", "Weighted %", "Target %", "Gap before", "Gap after"]
     rows = [
         [label, *map(_share, shares), _gap(shares[0], shares[2]), _gap(shares[1], shares[2])]
         for label, shares in zip(variable.labels, variable.shares, strict=True)

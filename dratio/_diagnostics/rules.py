@@ -15,8 +15,8 @@ from dratio._numerics.trees.bins import Binned
 _LONGEST = 3
 _MOST_LEVELS = 5
 _STARTS = 3
-_WORTH_A_CONDITION = 2.5
-"""Standard errors, by which the rows that a further condition drops must lean the other way."""
+_WORTH_A_CONDITION = 3.5
+"""Standard errors, by which the rows that a further condition drops must differ from the rest."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,10 @@ class Condition:
             return (own > 0) & (own <= self.cells[0])
         if self.relation == ">":
             return own > self.cells[0]
-        return np.isin(own, self.cells, invert=self.relation == "not in")
+        listed = np.zeros(len(own), bool)
+        for cell in self.cells:
+            listed |= own == cell
+        return listed if self.relation == "in" else ~listed
 
     def text(self, name: str, levels: Sequence[str], edges: Array | None, is_date: bool) -> str:
         if edges is not None and self.relation in ("<=", ">"):
@@ -62,17 +65,24 @@ def meets(rule: Rule, cells: Array) -> Array:
     return inside
 
 
+@dataclass(frozen=True)
+class _Rows:
+    positions: Array
+    excess: Array
+    squares: Array
+
+
 class Search:
     """Greedy search for rules under which one side's share most exceeds the other's."""
 
     def __init__(self, cells: Array, binned: Binned, contrast: Contrast, sign: int) -> None:
         self._cells, self._edges = cells, binned.edges
         self._excess = sign * contrast.difference
-        self._squares = contrast.squares
+        self._squares, self._pooled = contrast.squares, contrast.pooled
 
-    def _on_levels(self, column: int, inside: Array) -> tuple[float, Condition]:
-        own = self._cells[inside, column]
-        sums, variances = (np.bincount(own, v[inside], 1) for v in (self._excess, self._squares))
+    def _on_levels(self, column: int, inside: _Rows) -> tuple[float, Condition]:
+        own = self._cells[:, column][inside.positions]
+        sums, variances = (np.bincount(own, v, 1) for v in (inside.excess, inside.squares))
         total, choices = sums.sum(), []
         for sign in (1, -1):
             clear = np.where(sign * sums > 2 * np.sqrt(variances), sign * sums, 0.0)
@@ -84,12 +94,12 @@ class Search:
         # "a = x" reads better than "a != y" when they are the same rows.
         return choices[int(choices[1][0] > choices[0][0] + 1e-9)]
 
-    def _best(self, column: int, inside: Array) -> tuple[float, Condition]:
+    def _best(self, column: int, inside: _Rows) -> tuple[float, Condition]:
         """The condition on a column that leaves the largest excess among some rows."""
         edges = self._edges[column]
         if edges is None:
             return self._on_levels(column, inside)
-        sums = np.bincount(self._cells[inside, column], self._excess[inside], len(edges) + 2)
+        sums = np.bincount(self._cells[:, column][inside.positions], inside.excess, len(edges) + 2)
         below, present = np.cumsum(sums[1:])[:-1], sums[1:].sum()
         choices = [
             (sums[0], Condition(column, "in", (0,))),
@@ -101,8 +111,9 @@ class Search:
             choices.append((present - below[high], Condition(column, ">", (high + 1,))))
         return max(choices, key=lambda choice: choice[0])
 
-    def _rows(self, rule: Rule) -> Array:
-        return np.flatnonzero(meets(rule, self._cells))
+    def _rows(self, rule: Rule) -> _Rows:
+        positions = np.flatnonzero(meets(rule, self._cells))
+        return _Rows(positions, self._excess[positions], self._squares[positions])
 
     def _extended(self, rule: Rule) -> Rule:
         inside = self._rows(rule)
@@ -112,8 +123,12 @@ class Search:
     def _is_better(self, longer: Rule, shorter: Rule) -> bool:
         kept = meets(longer, self._cells)
         dropped = meets(shorter, self._cells) & ~kept
-        chance = _WORTH_A_CONDITION * np.sqrt(self._squares[dropped].sum())
-        return bool(-self._excess[dropped].sum() > max(chance, self._excess[kept].sum() / 10))
+        excess, lost = self._excess[kept].sum(), self._excess[dropped].sum()
+        if -lost <= excess / 20 or not self._pooled[kept].any():
+            return False
+        ratio = self._pooled[dropped].sum() / self._pooled[kept].sum()
+        variance = self._squares[dropped].sum() + ratio**2 * self._squares[kept].sum()
+        return bool(ratio * excess - lost > _WORTH_A_CONDITION * np.sqrt(variance))
 
     def _grown(self, start: Condition) -> Rule:
         rule: Rule = (start,)
@@ -129,10 +144,14 @@ class Search:
 
     def rules(self, hinted: Sequence[int]) -> list[Rule]:
         """`hinted` columns may matter only together with others, so their halves are tried too."""
-        everything = np.arange(len(self._cells))
+        everything = self._rows(())
         singles = [self._best(column, everything) for column in range(len(self._edges))]
         singles.sort(key=lambda choice: -choice[0])
-        starts = [condition for value, condition in singles[:_STARTS] if value > 0]
+        starts = [
+            condition
+            for excess, condition in singles[:_STARTS]
+            if excess > 0 and excess**2 > self._squares[condition.holds(self._cells)].sum()
+        ]
         for column in hinted:
             edges = self._edges[column]
             if edges is None:

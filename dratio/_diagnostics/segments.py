@@ -55,6 +55,8 @@ def _candidates(
     if not picking.is_usable:
         return []
     hinted = [k for k in np.argsort(-trees.gains, kind="stable")[:2].tolist() if trees.gains[k]]
+    if trees.gap <= trees.error:  # They found nothing, so their columns are not worth a search.
+        hinted = []
     found = []
     for sign in (1, -1):
         for rule in rules.Search(own, data.binned, picking, sign).rules(hinted):

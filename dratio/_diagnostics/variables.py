@@ -70,6 +70,15 @@ def _groups(pooled: Array, is_date: bool) -> tuple[Array, list[str]]:
     return edges, [f"up to {texts[0]}", *middle, f"over {texts[-1]}"]
 
 
+def _has_two_values(evidence: Evidence, column: int, low: float, high: float) -> bool:
+    """Only then is the variance as large as a mean between the two allows."""
+    feature = evidence.source.layout.starts[column]
+    moments = evidence.source.moments, evidence.target.moments
+    largest = [(m.mean[feature] - low) * (high - m.mean[feature]) for m in moments]
+    variances = [m.variance[feature] for m in moments]
+    return np.allclose(variances, largest, rtol=1e-6, atol=1e-12 * (high - low) ** 2)
+
+
 def _of_number(evidence: Evidence, column: int, name: str, is_date: bool, exact: Array) -> Variable:
     source, target, layout = evidence.source.kept(), evidence.target.kept(), evidence.source.layout
     mine, theirs = (dense(block.rows[:, [column]]).ravel() for block in (source, target))
@@ -86,8 +95,11 @@ def _of_number(evidence: Evidence, column: int, name: str, is_date: bool, exact:
     is_whole = source.size + target.size >= sum(
         side.moments.used_rows for side in (evidence.source, evidence.target)
     )
-    if labels == ["0", "1"] and ((means >= 0) & (means <= 1)).all():
-        shares, is_whole = np.array([1 - means, means]), True
+    if len(labels) == 2 and not is_whole:  # The exact means give the shares of two values.
+        low, high = np.unique(np.concatenate([mine, theirs]))[:2]
+        upper = (means - low) / (high - low)
+        if _has_two_values(evidence, column, low, high):
+            shares, is_whole = np.nan_to_num([1 - upper, upper]).clip(0, 1), True
     shares *= (1 - missing) / np.maximum(shares.sum(axis=0), 1e-300)
     if layout.gaps[column]:
         labels, shares = [*labels, MISSING], np.vstack([shares, missing])

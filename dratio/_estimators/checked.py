@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ import xarray as xr
 from dratio._core.errors import InputError, note
 from dratio._core.records import Array
 from dratio._data.dataset import Dataset
+from dratio._data.sample import Sample
 from dratio._data.target import Target
 from dratio._diagnostics import concerns, dataset, findings, shift_test, variables
 from dratio._diagnostics.evidence import Evidence, Findings, MarginEvidence, Side, wanted_rows
@@ -55,6 +57,14 @@ class Checked(Stored[RatioState]):
         evidence = MarginEvidence(Side.of(source), weights, table.reset_index(drop=True))
         own = learned.ratio, learned.cap, learned.diagnostics
         return evidence, dataset.of_margins(evidence, source.encoding, *own)
+
+    def _name_inputs(self, source: Sample, target: Sample | None) -> None:
+        """Keep the names of their files for the report. It is called once the fit is stored."""
+        evidence = self._state.evidence
+        evidence = replace(evidence, source=evidence.source.named(source.files))
+        if isinstance(evidence, Evidence) and target is not None:
+            evidence = replace(evidence, target=evidence.target.named(target.files))
+        self._state = replace(self._state, evidence=evidence)
 
     def _findings(self) -> Findings:
         state = self._fitted()

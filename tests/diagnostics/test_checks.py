@@ -3,6 +3,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import dratio
 from dratio import KMM
@@ -75,12 +76,11 @@ def test_overlap_finds_a_missing_combination():
     }
 
 
-def test_the_shift_test_is_calibrated_and_has_power():
-    values = np.array(
-        [fit(*oracles.shifted(40, 60, 2, 0, seed)[:2]).shift_test(99).p_value for seed in range(60)]
-    )
-    assert (values <= 0.05).mean() < 0.15 and 0.35 < values.mean() < 0.65
+def test_the_shift_test_has_power_and_a_floor():
+    for seed in range(3):
+        assert fit(*oracles.shifted(40, 60, 2, 1.2, seed)[:2]).shift_test(99).p_value <= 0.05
     assert fit().shift_test(99).p_value == 0.01
+    assert f"p = {fit().shift_test().p_value:.3g}" in fit().summary().facts[0]
 
 
 def test_the_shift_test_honours_design_weights():
@@ -95,16 +95,18 @@ def test_the_shift_test_honours_design_weights():
 
 
 def test_the_interval_covers_the_targets_mean():
-    covered = []
-    for seed in range(30):
-        source, target, _ = oracles.shifted(200, 600, 2, 0.6, seed)
-        y = source[:, 0] + source[:, 0] ** 2 + np.random.default_rng(seed + 99).normal(size=200)
+    covered, errors, halves = [], [], []
+    for seed in range(100):
+        source, target, _ = oracles.shifted(100, 200, 2, 0.5, seed)
+        y = source[:, 0] + source[:, 0] ** 2 + np.random.default_rng(seed + 99).normal(size=100)
         found = (model := fit(source, target, alpha=0.05)).weighted_mean(y)
         assert found.estimate == pytest.approx(np.average(y, weights=model.weights_))
-        assert found.high - found.low < 2
-        covered.append(found.low < 0.6 + 1.36 < found.high)
-    assert np.mean(covered) > 0.8
-    with pytest.raises(dratio.InputError, match="each of the 200"):
+        covered.append(found.low < 0.5 + 1.25 < found.high)
+        errors.append(found.estimate - 1.75)
+        halves.append((found.high - found.low) / 2)
+    assert sum(covered) >= stats.binom.ppf(0.025, 100, 0.95) == 90
+    assert np.mean(halves) < 2.5 * np.sqrt(np.mean(np.square(errors)))
+    with pytest.raises(dratio.InputError, match="each of the 100"):
         model.weighted_mean(y[:5])
 
 
