@@ -141,13 +141,35 @@ def _coverage_run(case: str, seed: int) -> list[bool]:
     return list((table["low"] <= truth) & (table["high"] >= truth))
 
 
-def coverage(_: Path | None) -> None:
+def _coverage(case: str) -> None:
     """About 400 selected rows against 1,500; for effects, 800 rows."""
-    rows = []
-    for case in ("means", "shares", "groups", "clusters", "effect, ATT", "effect, ATE"):
-        covered = harness.spread(_coverage_run, [(case, seed) for seed in range(RUNS)])
-        rows.append([case, RUNS, ", ".join(f"{share:.1%}" for share in np.mean(covered, axis=0))])
-    harness.table(["Case", "Runs", "95% intervals that cover"], rows)
+    covered = harness.spread(_coverage_run, [(case, seed) for seed in range(RUNS)])
+    shares = ", ".join(f"{share:.1%}" for share in np.mean(covered, axis=0))
+    harness.table(["Case", "Runs", "95% intervals that cover"], [[case, RUNS, shares]])
+
+
+def means(_: Path | None) -> None:
+    _coverage("means")
+
+
+def shares(_: Path | None) -> None:
+    _coverage("shares")
+
+
+def groups(_: Path | None) -> None:
+    _coverage("groups")
+
+
+def clusters(_: Path | None) -> None:
+    _coverage("clusters")
+
+
+def att(_: Path | None) -> None:
+    _coverage("effect, ATT")
+
+
+def ate(_: Path | None) -> None:
+    _coverage("effect, ATE")
 
 
 def _classifier_ratio(source: pd.DataFrame, target: pd.DataFrame) -> np.ndarray:
@@ -276,4 +298,5 @@ def scale(_: Path | None, sizes: tuple[int, ...] = (250_000, 500_000, 1_000_000)
 
 
 if __name__ == "__main__":
-    harness.main(acic, schools, studies, coverage, conformal, losses, scale)
+    coverage = means, shares, groups, clusters, att, ate
+    harness.main(acic, schools, studies, *coverage, conformal, losses, scale)

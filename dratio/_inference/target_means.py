@@ -8,6 +8,7 @@ from dratio._core.arrays import dense
 from dratio._core.hashing import assign, row_numbers
 from dratio._core.records import Array, Block, record
 from dratio._data.counts import CountedRows
+from dratio._data.dataset import SummarisedTarget, held
 from dratio._data.target import Target
 from dratio._engine.reduction import Reduction, given, unchanged
 from dratio._inference.groups import keys_of
@@ -78,14 +79,16 @@ def _merge(a: Sums, b: Sums) -> Sums:
 
 
 def scan(target: Target, models: Sequence[OutcomeModel], positions: Sequence[int]) -> TargetMeans:
+    if isinstance(target, SummarisedTarget):  # Its few rows match smooth functions, and not trees.
+        target = held(target.sample(), target.side, target.encoding, target.layout, target.seed)
     are_counts = isinstance(target, CountedRows)
     averages = are_counts or target.count_rows() <= _AVERAGED_ROWS
     shared = _Shared(tuple(models), tuple(positions), are_counts, averages)
     sums = target.scan(Reduction("predictions", given(shared), _on_block, _merge, unchanged))
-    held = sums.mass > 0
-    mass, powers = sums.mass[held, None], sums.powers[held]
-    means = sums.predicted[held] / mass
+    occupied = sums.mass > 0
+    mass, powers = sums.mass[occupied, None], sums.powers[occupied]
+    means = sums.predicted[occupied] / mass
     squares = powers[..., 2] - 2 * means * powers[..., 1] + means**2 * powers[..., 0]
     centers = np.array([model.center for model in models])
     variances = np.maximum(squares, 0.0) / mass**2
-    return TargetMeans(sums.keys[held], mass[:, 0] / mass.sum(), means + centers, variances)
+    return TargetMeans(sums.keys[occupied], mass[:, 0] / mass.sum(), means + centers, variances)
