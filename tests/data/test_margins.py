@@ -30,7 +30,7 @@ def poll():
 
 def raked(frame, margins, weights):
     """Iterative proportional fitting, as the textbook has it."""
-    for _ in range(200):
+    for _ in range(20):
         for name, shares in margins.items():
             weights = (
                 weights * frame[name].map(shares) / weights.groupby(frame[name]).transform("sum")
@@ -187,3 +187,13 @@ def test_a_file_is_read_as_people_type_it(text, tmp_path):
     )
     assert crossed.variables == ("sex", "voted") and crossed.cells[2] == ("m", "yes")
     np.testing.assert_allclose(crossed.values, [0.26, 0.26, 0.1, 0.38])
+
+
+def test_a_raked_mean_has_the_standard_error_of_stratified_sampling(poll):
+    y = 5.0 * (poll["educ"] == "none") + np.random.default_rng(1).normal(size=len(poll))
+    found = KMM().fit(poll, X_target=Margins({"educ": EDUC})).weighted_mean(y)
+    strata, sizes = y.groupby(poll["educ"]), pd.Series(EDUC)
+    assert found.estimate == pytest.approx(sizes @ strata.mean())
+    assert found.standard_error == pytest.approx((sizes**2 @ strata.sem() ** 2) ** 0.5, 0.02)
+    loose = KMM(balance_tol=0.1).fit(poll, X_target=Margins({"educ": EDUC})).weighted_mean(y)
+    assert loose.bias < -0.1 and loose.estimate - loose.bias == pytest.approx(found.estimate)

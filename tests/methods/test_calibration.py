@@ -125,3 +125,10 @@ def test_min_ess_reaches_the_most_that_the_margins_allow():
 def test_bad_settings_are_refused(settings):
     with pytest.raises(InputError, match=next(iter(settings))):
         KMM(**settings).fit(SOURCE, X_target=TARGET)
+
+
+def test_a_margin_overrides_the_matched_mean_of_its_column():
+    margins = Margins({"group": {"a": 0.3, "b": 0.3, "c": 0.4}}, rows=TARGET)
+    weights = KMM(match_means=["group", "x"]).fit(SOURCE, X_target=margins).weights_
+    assert np.average(SOURCE["group"] == "a", weights=weights) == pytest.approx(0.3)
+    assert np.average(SOURCE["x"], weights=weights) == pytest.approx(TARGET["x"].mean())

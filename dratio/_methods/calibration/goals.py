@@ -50,14 +50,17 @@ def _category(column: int, levels: int, has_gaps: bool) -> Crossing:
 
 
 def of_means(
-    match_means: bool | tuple[str | int, ...], source: Dataset, target: Target | None
+    match_means: bool | tuple[str | int, ...],
+    source: Dataset,
+    target: Target | None,
+    without: list[int],
 ) -> Goals:
     """The target's means of some columns. Gaps are measured as the diagnostics measure them."""
     layout, starts = source.layout, source.layout.starts
     wanted = matched_features(match_means, source.encoding)
-    if target is None or not len(wanted):
+    columns = np.setdiff1d(np.searchsorted(starts, wanted, "right") - 1, without)
+    if target is None or not len(columns):
         return _nothing(source.count_rows())
-    columns = np.unique(np.searchsorted(starts, wanted, "right") - 1)
     mine, theirs = source.moments(), target.moments()
     spreads = np.sqrt((mine.variance + theirs.variance) / 2)
     sizes = np.maximum(np.abs(mine.mean), np.abs(theirs.mean))

@@ -17,11 +17,22 @@ from dratio._methods.calibration.task import Task
 from dratio._methods.learner import Learned, Learner, Variable
 
 
+def _settled_columns(margins: Matched, source: Dataset) -> list[int]:
+    """Bands of a number leave its mean free."""
+    levels, terms = source.layout.levels, margins.terms
+    cuts = (cut for crossing in terms.crossings for cut in crossing.cuts)
+    shared = (cut for cut in cuts if cut.column < len(levels))
+    by_value = (c for c in shared if levels[c.column] or np.allclose(c.lows, c.highs))
+    return [*(cut.column for cut in by_value), *terms.columns]
+
+
 def _task(
     aims: Aims, source: Dataset, target: Target | None, margins: Matched | None = None
 ) -> Task:
+    """Where a margin and the target's rows both speak of a column's mean, the margin holds."""
     design = source.design_weights()
-    wanted = goals.of_means(aims.match_means, source, target)
+    settled = [] if margins is None else _settled_columns(margins, source)
+    wanted = goals.of_means(aims.match_means, source, target, settled)
     if margins is not None:
         wanted = goals.together(wanted, goals.of_margins(margins, design / len(design)))
     return Task(wanted, design, 0.0, aims)
