@@ -185,6 +185,8 @@ def _from_pandas(series: pd.Series) -> pa.Array | pa.ChunkedArray:
                 return array
         except (pa.ArrowException, OverflowError, TypeError, ValueError):
             pass  # Cells of several types are read as the text that they print as.
+        if any(map(pd.api.types.is_list_like, series.dropna().iloc[:100])):
+            return pa.array([None if gap else [""] for gap in series.isna()], pa.list_(pa.string()))
         codes, values = pd.factorize(series.map(text.label, na_action="ignore"))
     labels = pa.array(list(map(text.label, values)), pa.string())
     return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), labels)

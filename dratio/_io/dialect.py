@@ -15,6 +15,7 @@ _SEPARATORS = "\t;|,"  # A tie goes to the first, since commas also occur inside
 _NUMBER = re.compile(r"\s*[+-]?[\d.,]*\d([eE][+-]?\d+)?\s*")
 _NUMBER_OR_DATE = re.compile(rf"{_NUMBER.pattern}|\s*\d{{1,4}}[./-]\d\d?[./-]\d{{1,4}}([ T].*)?")
 _IMPORT_ID = re.compile(r"""\s*\{\s*["']ImportId["']\s*:""")
+_QUESTION = re.compile(r"(?s)(\S+\s+){2,}\S+\?|(Open-Ended )?Response")
 _EXTRA_HEADERS = 3
 
 Row = tuple[int, list[str]]
@@ -118,7 +119,9 @@ def _describing_cell(row: list[str], below: list[list[str]]) -> str | None:
         elif cell.rstrip().endswith("?") and " " in cell:
             questions.append(cell)
     signs = questions + over_numbers
-    return signs[0] if len(signs) >= 2 and not repeated else None
+    # One is enough if it is a whole question, or a survey tool's name for an answer box.
+    is_plain = any(_QUESTION.fullmatch(cell.strip()) for cell in over_numbers)
+    return signs[0] if is_plain or (len(signs) >= 2 and not repeated) else None
 
 
 def _with_extra_rows(header: Header, body: list[Row]) -> Header:

@@ -20,17 +20,22 @@ _FORMATS = {
     "stata": (".dta",),
     "spss": (".sav", ".zsav"),
 }
+_KINDS = {ending: kind for kind, endings in _FORMATS.items() for ending in endings}
+
+
+def _ending(name: str) -> str:
+    return name[name.rfind(".") :].lower()
 
 
 def compression_of(name: str) -> str | None:
-    return next((ending for ending in COMPRESSIONS if name.lower().endswith(ending)), None)
+    return ending if (ending := _ending(name)) in COMPRESSIONS else None
 
 
 def format_of(name: str) -> str | None:
     """Only text is read compressed, and a compressed file with no other ending is taken for CSV."""
     packed = compression_of(name)
     name = name.lower().rstrip("/").removesuffix(packed or "")
-    kind = next((kind for kind, endings in _FORMATS.items() if name.endswith(endings)), None)
+    kind = _KINDS.get(_ending(name))
     if not packed or kind in ("csv", "tsv"):
         return kind
     return None if kind else "csv"

@@ -1,12 +1,12 @@
 """Parquet files, a row group or a few at a time."""
 
-import contextlib
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,16 +19,20 @@ from dratio._io.location import Location
 from dratio._io.opened import Opened, Options, Piece, Positions
 
 CHUNK_CELLS = 2**24
-_DICTIONARY_ROWS = 4096  # Fewer rows are not worth a dictionary of their own.
+DICTIONARY_ROWS = 4096  # Fewer rows are not worth a dictionary of their own.
 _KEPT_FOOTER_BYTES = 2**14
 _NANOSECOND_RANGE = 2**63 // 1000 - 1
 
 
-@contextlib.contextmanager
-def _parquet(file: Location, **options: object) -> Iterator[pq.ParquetFile]:
-    # Arrow reads a path without the GIL.
-    with pa.OSFile(file.path) if file.local else file.open() as stream:
-        yield pq.ParquetFile(stream, pre_buffer=False, **options)
+def _stream(file: Location) -> IO[bytes]:
+    return pa.OSFile(file.path) if file.local else file.open()  # Arrow's own needs no GIL.
+
+
+def _reader(stream: IO[bytes], **options: object) -> pq.ParquetReader:
+    """`ParquetFile` wraps this, at a cost for each file that is felt when they are small."""
+    reader = pq.ParquetReader()
+    reader.open(stream, pre_buffer=False, **options)
+    return reader
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,8 @@ class _Layout:
 
     schema: pa.Schema
     names: tuple[str, ...]
+    leaves: dict[str, list[int]]
+    """The stored columns that make up each of ours."""
     text: frozenset[str]
     int96: frozenset[str]
     cells: int
@@ -45,7 +51,7 @@ class _Layout:
     indexes: tuple[str, ...]
 
 
-def _layout(parquet: pq.ParquetFile, file: Location) -> _Layout:
+def _layout(parquet: pq.ParquetReader, file: Location) -> _Layout:
     schema, metadata = parquet.schema_arrow, parquet.metadata
     unnamed = [name for name in schema.names if UNNAMED_INDEX.fullmatch(name)]
     if unnamed:
@@ -57,11 +63,15 @@ def _layout(parquet: pq.ParquetFile, file: Location) -> _Layout:
         groups = map(metadata.row_group, range(metadata.num_row_groups))
         group = next(group for group in groups if group.num_rows)
         cells = sum(group.column(i).num_values for i in range(group.num_columns)) // group.num_rows
+    leaves: dict[str, list[int]] = {}
+    for number, path in enumerate(parquet.column_paths):
+        leaves.setdefault(path[0], []).append(number)
     return _Layout(
         schema,
         names,
+        leaves,
         text=frozenset(f.name for f in schema if f.type in (pa.string(), pa.large_string())),
-        int96=frozenset(leaf.path for leaf in parquet.schema if leaf.physical_type == "INT96"),
+        int96=frozenset(leaf.path for leaf in metadata.schema if leaf.physical_type == "INT96"),
         cells=cells,
         categorical=tuple(field.name for field in schema if pa.types.is_dictionary(field.type)),
         indexes=tuple(name for name in indexes if name in names),
@@ -78,22 +88,23 @@ class _Rows:
     footer: pq.FileMetaData | None = None
     """Of a small file, for which parsing it again would be much of the work."""
 
-    def read(self, names: Sequence[str], **options: object) -> pa.Table:
+    def read(self, leaves: list[int], **options: object) -> pa.Table:
         buffer = 0 if self.batch is None else 2**20
-        with _parquet(self.file, metadata=self.footer, buffer_size=buffer, **options) as parquet:
+        with _stream(self.file) as stream:
+            parquet = _reader(stream, metadata=self.footer, buffer_size=buffer, **options)
             if self.batch is None:
-                return parquet.read_row_groups(self.groups, names, use_threads=False)
+                return parquet.read_row_groups(self.groups, leaves, use_threads=False)
             size, number = self.batch
-            batches = parquet.iter_batches(size, self.groups, names, use_threads=False)
+            batches = parquet.iter_batches(size, self.groups, leaves, use_threads=False)
             return pa.Table.from_batches(islice(batches, number, number + 1))
 
 
-def _with_nanoseconds(table: pa.Table, rows: _Rows, name: str) -> pa.Table:
+def _with_nanoseconds(table: pa.Table, rows: _Rows, name: str, leaves: list[int]) -> pa.Table:
     """INT96 holds both nanoseconds and the year 9999, and Arrow's types only one or the other."""
     largest = pc.max(pc.abs(table[name].cast(pa.int64()))).as_py()
     if largest is None or largest > _NANOSECOND_RANGE:
         return table
-    exact = rows.read([name])[name]
+    exact = rows.read(leaves)[name]
     if exact.equals(table[name].cast(exact.type)):
         return table
     return table.set_column(table.schema.get_field_index(name), name, exact)
@@ -101,15 +112,16 @@ def _with_nanoseconds(table: pa.Table, rows: _Rows, name: str) -> pa.Table:
 
 def _load(layout: _Layout, rows: _Rows, positions: Positions) -> pa.Table:
     names = layout.names if positions is None else [layout.names[i] for i in positions]
-    stored = [name for name in names if layout.schema.get_field_index(name) >= 0]
+    stored = [name for name in dict.fromkeys(names) if name in layout.leaves]
     coded = None
-    if positions is not None and rows.count >= _DICTIONARY_ROWS:
-        coded = [name for name in stored if name in layout.text]
-    table = rows.read(stored, read_dictionary=coded, coerce_int96_timestamp_unit="us")
-    if len(table) != rows.count:
+    if positions is not None and rows.count >= DICTIONARY_ROWS:
+        coded = [layout.leaves[name][0] for name in stored if name in layout.text]
+    leaves = [leaf for name in stored for leaf in layout.leaves[name]]
+    table = rows.read(leaves, read_dictionary=coded, coerce_int96_timestamp_unit="us")
+    if leaves and len(table) != rows.count:
         raise InputError(f"{rows.file.name} changed while it was being read. Run again.")
     for name in layout.int96.intersection(stored) if positions is None else ():
-        table = _with_nanoseconds(table, rows, name)
+        table = _with_nanoseconds(table, rows, name, layout.leaves[name])
     if table.schema.names == list(names):
         return table
     columns = [table[name] if name in stored else pa.nulls(rows.count) for name in names]
@@ -137,7 +149,7 @@ class Reader:
     def __init__(self) -> None:
         self._last: tuple[pq.FileMetaData, _Layout] | None = None
 
-    def _layout(self, parquet: pq.ParquetFile, file: Location) -> _Layout:
+    def _layout(self, parquet: pq.ParquetReader, file: Location) -> _Layout:
         if self._last is None or not (
             self._last[0].num_rows
             and parquet.schema_arrow.equals(self._last[1].schema)
@@ -148,9 +160,12 @@ class Reader:
         return self._last[1]
 
     def __call__(self, file: Location, _: Options) -> Opened:
-        with _parquet(file) as parquet:
+        with _stream(file) as stream:
+            parquet = _reader(stream)
             layout, metadata = self._layout(parquet, file), parquet.metadata
-        counts = [metadata.row_group(g).num_rows for g in range(metadata.num_row_groups)]
+        counts = [metadata.num_rows]
+        if metadata.num_row_groups > 1:
+            counts = [metadata.row_group(g).num_rows for g in range(metadata.num_row_groups)]
         cuts = _cuts(file, counts, max(1, CHUNK_CELLS // max(layout.cells, 16)))
         if len(cuts) == 1 and metadata.serialized_size <= _KEPT_FOOTER_BYTES:
             cuts = [replace(cuts[0], footer=metadata)]

@@ -99,6 +99,8 @@ def _joined(parts: Sequence[_Part], names: tuple[str, ...], positions: Positions
     tables = [part.table(names, positions) for part in parts]
     if len(tables) == 1:
         return tables[0]
+    if max(map(len, tables)) < parquet.DICTIONARY_ROWS:
+        return pa.concat_tables(tables).combine_chunks()
     # Only the larger files keep their text as dictionaries.
     plain = min(tables, key=len).schema
     return pa.concat_tables(t if t.schema == plain else t.cast(plain) for t in tables)

@@ -74,7 +74,9 @@ def test_vectors_survive_saving_and_keep_their_length(tmp_path):
         loaded.predict(EMBEDDED.assign(e=list(VECTORS[:, :2])))
 
 
-@pytest.mark.parametrize("cells", [[[1], [1, 2]], [["a"], ["b"]], [{"a": 1}, {"a": 2}]])
+@pytest.mark.parametrize(
+    "cells", [[[1], [1, 2]], [["a"], ["b"]], [{"a": 1}, {"a": 2}], [np.eye(2), None]]
+)
 def test_other_nested_columns_are_left_out_by_name(cells):
     with pytest.warns(DratioWarning, match="Left out 'e'"):
         (dataset,) = learned(pd.DataFrame({"n": [1, 2], "e": cells}))

@@ -43,7 +43,11 @@ def reads(monkeypatch):
         return counted
 
     monkeypatch.setattr(pyarrow.csv, "read_csv", counting(pyarrow.csv.read_csv))
-    monkeypatch.setattr(pq.ParquetFile, "read_row_groups", counting(pq.ParquetFile.read_row_groups))
+
+    class Reader(pq.ParquetReader):
+        read_row_groups = counting(pq.ParquetReader.read_row_groups)
+
+    monkeypatch.setattr(pq, "ParquetReader", Reader)
     return shapes
 
 

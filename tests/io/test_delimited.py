@@ -23,7 +23,7 @@ def test_a_survey_tools_header_rows_are_skipped_with_a_note(cli, tmp_path):
     assert "Skipped 2 extra header row(s) of s.csv." in result["notes"]
 
 
-@pytest.mark.parametrize("row", [QUESTIONS, "years,,children\n"])
+@pytest.mark.parametrize("row", [QUESTIONS, "years,,children\n", "Open-Ended Response,a,\n"])
 def test_a_row_of_questions_or_units_is_skipped_with_a_warning(tmp_path, row):
     with pytest.warns(DratioWarning, match="Skipped 1 extra header row"):
         assert len(seen(csv(tmp_path / "t.csv", "Q1,Q2,Q3\n" + row + BODY))) == 20
