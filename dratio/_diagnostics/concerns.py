@@ -1,11 +1,13 @@
 """Each reason to doubt a set of weights, with its threshold and its advice."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import xarray as xr
 
 from dratio._core.arrays import effective_size
+from dratio._core.records import Array
 from dratio._data.columns import listed
 from dratio._data.encoding import Encoding
 from dratio._diagnostics import outliers
@@ -13,6 +15,7 @@ from dratio._diagnostics.evidence import CHECK_ROWS, AnyEvidence, Evidence, Find
 from dratio._diagnostics.segments import TOO_FAR
 
 _MEAN_GAP = 0.1
+_SHARE_GAP = 0.03
 _TREES_GAP = 0.1
 """Trees add up many small gaps, so they are allowed more than one segment is."""
 _MOST_NAMED = 2
@@ -54,15 +57,23 @@ def worst_mean(diagnostics: xr.Dataset, name: str) -> tuple[float, str]:
     return float(sizes.max()), str(diagnostics["feature"].values[sizes.argmax()])
 
 
-def has_clear_mean_gap(case: Case, name: str) -> bool:
-    """The largest of many differences is not zero even between two samples of one population."""
-    evidence, noise = case.evidence, 0.0
+def clear_mean_gaps(case: Case, when: Literal["before", "after"]) -> Array:
+    """For each feature, its gap in standard deviations if that is large and clear, or else 0."""
+    evidence, diagnostics = case.evidence, case.diagnostics
+    sizes = np.nan_to_num(np.abs(diagnostics[f"smd_{when}"].values))
+    noise = 1 / evidence.source.moments.effective_rows
     if isinstance(evidence, Evidence):
-        noise = 1 / evidence.target.moments.effective_rows
-    if isinstance(evidence, Evidence) or name == "smd_before":
-        noise += 1 / evidence.source.moments.effective_rows
-    chance = np.sqrt(2 * np.log(100 * case.diagnostics.sizes["feature"]) * noise)
-    return worst_mean(case.diagnostics, name)[0] > max(_MEAN_GAP, chance)
+        wanted = evidence.target.moments
+        noise += 1 / wanted.effective_rows
+        # A rare level is many of its small deviations off when it is hardly off at all.
+        is_share = np.isclose(wanted.variance, wanted.mean * (1 - wanted.mean), 1e-6, 0)
+        is_near = np.abs(diagnostics[f"mean_{when}"].values - wanted.mean) < _SHARE_GAP
+        sizes = np.where(is_share & is_near, 0.0, sizes)
+    elif when == "after":
+        noise = 0.0
+    # The largest of many differences is not zero even between two samples of one population.
+    chance = np.sqrt(2 * np.log(100 * len(sizes)) * noise)
+    return np.where(sizes > max(_MEAN_GAP, chance), sizes, 0.0)
 
 
 def of_size(case: Case, is_shifted: bool) -> list[str]:
@@ -110,10 +121,12 @@ def _of_columns(case: Case) -> tuple[list[str], list[str]]:
 
 def _of_means(case: Case, covered: list[str]) -> list[str]:
     diagnostics = case.diagnostics
-    size, name = worst_mean(diagnostics, "smd_after")
-    worst = np.nan_to_num(np.abs(diagnostics["smd_after"].values)).argmax()
-    if not has_clear_mean_gap(case, "smd_after") or diagnostics["column"].values[worst] in covered:
+    is_covered = diagnostics["column"].to_series().isin(covered).to_numpy()
+    sizes = np.where(is_covered, 0.0, clear_mean_gaps(case, "after"))
+    if not sizes.any():
         return []
+    worst = int(sizes.argmax())
+    size, name = sizes[worst], str(diagnostics["feature"].values[worst])
     message = f"Column {name!r} still differs from the target by {size:.2f} standard deviations."
     if diagnostics["outside_share"].values[worst] < 0.005:
         message += " If its mean matters, use match_means (--match-means)."

@@ -14,7 +14,7 @@ from dratio._diagnostics.evidence import AnyEvidence, Evidence, Findings, Margin
 from dratio._diagnostics.pooled import Pooled, pool
 from dratio._engine.threads import parallel_map, single_blas
 
-_FALSE_SHARE = 0.02
+_FALSE_SHARE = 0.01
 _PAIRED_COLUMNS = 20
 _AS_TELLING = 0.5
 """Of the respects that explain this much of a column's gap, the clearest is named."""
