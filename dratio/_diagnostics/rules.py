@@ -18,13 +18,16 @@ _STARTS = 3
 _WORTH_A_CONDITION = 3.5
 """Standard errors, by which the rows that a further condition drops must differ from the rest."""
 
+Relation: TypeAlias = Literal["<=", ">", "in", "not in"]
+_OPPOSITES: dict[Relation, Relation] = {"<=": ">", ">": "<=", "in": "not in", "not in": "in"}
+
 
 @dataclass(frozen=True)
 class Condition:
     """Cell 0 is a gap. The others are a number's bins, or a category's codes plus 1."""
 
     column: int
-    relation: Literal["<=", ">", "in", "not in"]
+    relation: Relation
     cells: tuple[int, ...]
 
     def holds(self, cells: Array) -> Array:
@@ -37,6 +40,9 @@ class Condition:
         for cell in self.cells:
             listed |= own == cell
         return listed if self.relation == "in" else ~listed
+
+    def opposite(self) -> "Condition":
+        return Condition(self.column, _OPPOSITES[self.relation], self.cells)
 
     def text(self, name: str, levels: Sequence[str], edges: Array | None, is_date: bool) -> str:
         if edges is not None and self.relation in ("<=", ">"):
@@ -142,8 +148,11 @@ class Search:
             rule = again if not rest or self._is_better(again, rest) else rest
         return tuple(sorted(rule, key=lambda condition: condition.column))
 
-    def rules(self, hinted: Sequence[int]) -> list[Rule]:
-        """`hinted` columns may matter only together with others, so their halves are tried too."""
+    def rules(self, hinted: Sequence[int], known: Sequence[Condition]) -> list[Rule]:
+        """Rules grow from the best single conditions, and from the `known` ones.
+
+        `hinted` columns may matter only together with others, so their halves are tried too.
+        """
         everything = self._rows(())
         singles = [self._best(column, everything) for column in range(len(self._edges))]
         singles.sort(key=lambda choice: -choice[0])
@@ -152,6 +161,7 @@ class Search:
             for excess, condition in singles[:_STARTS]
             if excess > 0 and excess**2 > self._squares[condition.holds(self._cells)].sum()
         ]
+        starts += known
         for column in hinted:
             edges = self._edges[column]
             if edges is None:

@@ -48,7 +48,7 @@ def _are_alike(first: _Segment, second: _Segment) -> bool:
 
 
 def _candidates(
-    data: Table, cells: Array, contrast: Contrast, picks: Array, trees: Separation
+    data: Table, cells: Array, contrast: Contrast, picks: Array, trees: Separation, known: Rule = ()
 ) -> list[_Segment]:
     """Those with a clear gap on the picking rows, the widest first."""
     picking, own = contrast.take(picks), np.asfortranarray(cells[picks])
@@ -59,7 +59,7 @@ def _candidates(
         hinted = []
     found = []
     for sign in (1, -1):
-        for rule in rules.Search(own, data.binned, picking, sign).rules(hinted):
+        for rule in rules.Search(own, data.binned, picking, sign).rules(hinted, known):
             inside = rules.meets(rule, cells)
             gap, error = picking.share_gap(inside[picks])
             if sign * gap > _PICKED_AT * error > 0:
@@ -110,8 +110,11 @@ def find(
     if not (before.is_usable and after.is_usable):
         return as_table([]), ()
     shifted = _candidates(data, cells, pooled.before, picks, trees[0])
+    # What weights miss often lies within the widest shift, or within the rest.
+    widest = shifted[0].rule if shifted else ()
+    known = (*widest, *(condition.opposite() for condition in widest))
     shifted = _confirmed(shifted, pooled.before, picks, _CONFIRMED_AT)
-    left = _candidates(data, cells, pooled.after, picks, trees[1])
+    left = _candidates(data, cells, pooled.after, picks, trees[1], known)
     left = _confirmed(left, pooled.after, picks, _MISSED_AT)
 
     def is_missed(segment: _Segment) -> bool:

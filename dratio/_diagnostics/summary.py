@@ -116,7 +116,9 @@ def _facts(case: Case) -> tuple[str, ...]:
 def summarise(case: Case) -> Summary:
     """Sizes decide the verdict. A p-value only keeps chance from passing for a size."""
     uncovered = overlap_message(case.diagnostics)
-    is_shifted = bool(case.findings.p_value <= LEVEL or concerns.clear_mean_gaps(case, "before").any())
+    is_shifted = bool(
+        case.findings.p_value <= LEVEL or concerns.clear_mean_gaps(case, "before").any()
+    )
     found = [uncovered] if uncovered else []
     found += concerns.of_size(case, is_shifted) + concerns.of_balance(case)
     left_out = concerns.of_columns_left_out(case.encoding)
