@@ -67,8 +67,8 @@ class Pairs:
     def _covariance(self, shares: Array) -> Array:
         used = np.flatnonzero(shares)
         rows, shares = self._features[used], shares[used].astype(np.float32)
-        rows = (rows - shares @ rows) * np.sqrt(shares)[:, None]
-        return (rows.T @ rows).astype(float)
+        scaled = (rows - shares @ rows) * np.sqrt(shares)[:, None]
+        return (scaled.T @ scaled).astype(float)
 
     def _variance(self, contrast: Contrast) -> Array:
         """Of each difference in a covariance. It is infinite where too few rows are expected."""

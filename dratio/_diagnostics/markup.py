@@ -37,7 +37,7 @@ def cell(value: object) -> str:
         return str(value)
     if np.isnan(value):
         return ""
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value + 0.0:.4g}"
+    return f"{value:,.0f}" if 1e4 <= abs(float(value)) < 1e15 else f"{value + 0.0:.4g}"
 
 
 def table(

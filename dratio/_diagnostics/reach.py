@@ -65,7 +65,9 @@ class Reach:
     def flags(self, rows: Matrix) -> Array:
         """Whether each encoded row is far outside the source."""
         cells = self._cells(rows)
-        return cells.any(axis=1) if isinstance(cells, np.ndarray) else cells.sum(axis=1) > 0
+        if isinstance(cells, np.ndarray):
+            return np.asarray(cells.any(axis=1))
+        return cells.sum(axis=1) > 0
 
     def by_column(self, rows: Matrix) -> Array:
         """How many of the rows are far outside in each column. Chunks' counts can be added."""

@@ -13,7 +13,7 @@ from dratio._diagnostics.evidence import Evidence
 from dratio._diagnostics.shift_test import LEVEL
 
 _HEADLINES = {
-    "good": "Once weighted, the source resembles the target in all that was checked.",
+    "good": "The weights can be trusted to balance these columns, as far as the checks can tell.",
     "no shift": "No shift was found in these columns, so they call for little or no weighting.",
     "caution": "Use these weights with care.",
     "unreliable": "Do not trust these weights.",
