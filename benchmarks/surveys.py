@@ -22,7 +22,7 @@ from dratio._core.arrays import effective_size
 Shares = dict[str, dict[str, float]]
 
 POLL_DRAWS = 5
-SCHOOL_DRAWS = 30
+SCHOOL_DRAWS = 10
 RAKED_ROWS = 1_000_000
 
 _SCHOOL_TYPES = {"E": 4421, "H": 755, "M": 1018}
