@@ -1,14 +1,16 @@
 """Compiling inner loops with Numba."""
 
 from collections.abc import Callable
-from typing import TypeVar, cast
+from typing import Literal, TypeVar, cast
 
 from numba import njit
 
 F = TypeVar("F", bound=Callable[..., object])
 
 
-def jit(fastmath: bool | set[str] = False, inline: str = "never") -> Callable[[F], F]:
+def jit(
+    fastmath: bool | set[str] = False, inline: Literal["never", "always"] = "never"
+) -> Callable[[F], F]:
     """Compile on first use, without the GIL. The code is kept on disk where that is possible."""
 
     def decorate(function: F) -> F:

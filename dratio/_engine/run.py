@@ -57,9 +57,7 @@ def run_together(
 
 def _merged_parts(blocks: Blocks, passes: Sequence[AnyReduction], light: bool) -> Parts:
     graph = Graph(blocks, passes)
-    get = dask.get if INSIDE_TASK.get() else get_scheduler() or dask.threaded.get
-    if get is dask.threaded.get:
-        get = threaded_get
+    get = _scheduler()
     client = _client_of(get)
     if client is not None and light and blocks.chunks.in_memory:
         client, get = None, threaded_get
@@ -80,6 +78,16 @@ def _merged_parts(blocks: Blocks, passes: Sequence[AnyReduction], light: bool) -
         from dratio._engine import remote  # Importing distributed is slow.
 
         return remote.run(client, graph, done, finished)
+
+
+def _scheduler() -> Any:
+    if INSIDE_TASK.get():
+        return dask.get
+    # There is no client until distributed is imported, and asking Dask would import it, slowly.
+    if "distributed" not in sys.modules and dask.config.get("scheduler", None) in (None, "threads"):
+        return threaded_get
+    get = get_scheduler()
+    return threaded_get if get in (None, dask.threaded.get) else get
 
 
 def _client_of(get: Any) -> Any:

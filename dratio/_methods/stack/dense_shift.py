@@ -3,7 +3,7 @@
 They see every feature on the scale of its range, so that rare values stay small.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -104,7 +104,7 @@ def _ridge_path(features: Matrix, labels: Labels) -> Iterator[Array]:
         score = features @ theta[:-1].astype(np.float32) + theta[-1]
         slope = labels.weights * (expit(score + labels.prior) - labels.is_target)
         gradient = np.append(slope.astype(np.float32) @ features + ridge * theta[:-1], slope.sum())
-        return (labels.deviance(score) + ridge * theta[:-1] @ theta[:-1]) / 2, gradient
+        return float(labels.deviance(score) + ridge * theta[:-1] @ theta[:-1]) / 2, gradient
 
     yield (theta := np.zeros(features.shape[1] + 1))
     for ridge in _RIDGES:
@@ -149,4 +149,8 @@ def fit_kmm_like(learned: KernelScore, training: Training, held_out: Training) -
     return replace(learned, bases=(model.basis,), coefficients=(model.theta,), rest=rest)
 
 
-FITS = {"linear": fit_linear, "round kernel": fit_round_kernel, "kmm": fit_kmm}
+FITS: dict[str, Callable[[Training, Training], tuple[Linear | KernelSum, float]]] = {
+    "linear": fit_linear,
+    "round kernel": fit_round_kernel,
+    "kmm": fit_kmm,
+}

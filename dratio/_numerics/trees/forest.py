@@ -98,7 +98,7 @@ class Forest:
         places = np.full(len(self.columns), -1, np.int32)
         places[nodes] = np.arange(len(nodes))
         arrays = map(frozen, vars(replace(self, roots=self.roots[:tree_count])).values())
-        _mark_nodes(frozen(rows), *arrays, places, out)
+        _mark_nodes(frozen(rows), places, out, *arrays)
 
     def rescored(self, nodes: Array, scores: Array) -> "Forest":
         """The forest that adds up these scores over the nodes that a row passes through."""
@@ -160,6 +160,8 @@ def _sum_leaves(
 @jit()
 def _mark_nodes(
     rows: Array,
+    places: Array,
+    out: Array,
     roots: Array,
     columns: Array,
     values: Array,
@@ -167,8 +169,6 @@ def _mark_nodes(
     gaps: Array,
     starts: Array,
     flags: Array,
-    places: Array,
-    out: Array,
 ) -> None:
     for i in range(len(rows)):
         for at in roots:
