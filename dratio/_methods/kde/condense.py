@@ -114,8 +114,8 @@ def condense(goal: Mixture, size: int, on_rows: bool, rng: np.random.Generator) 
         rows = np.unique(nearest(goal.points, best.points))
         options = [*starts, goal.take(rows, np.full(len(rows), 1 / len(rows)))]
         return min((refit(option, goal) for option in options), key=lambda m: _distance(m, goal))
-    best = move(best, part, 100, True)
-    return refit(move(best, goal, 60, not _is_close(best, goal)), goal)
+    best = move(best, part, 120, True)
+    return refit(move(best, goal, 80, not _is_close(best, goal)), goal)
 
 
 def sketch(goal: Mixture, size: int, rng: np.random.Generator) -> Mixture:

@@ -54,7 +54,7 @@ class _Values:
 
 def _sums(features: Array, shares: Array, link: dual.Link, x: Array, _: bool) -> dual.Sums:
     value, ratio, _curvature = link.terms((x.astype(np.float32) @ features).astype(float))
-    gradient = features @ np.clip(shares * ratio, 1e-20, 1e20).astype(np.float32)
+    gradient = features @ np.minimum(shares * ratio + 1e-20, 1e20).astype(np.float32)
     return dual.Sums(float(shares @ value), gradient, None)
 
 
@@ -151,7 +151,7 @@ class Trials:
             return None
         losses = self._walk(values, alphas)
         alpha = alphas[losses.argmin()]
-        is_faint = strongest < alpha / 6 and strongest * total < 4 * alpha**2
+        is_faint = strongest < alpha / 3 and strongest * total < 10 * alpha**2
         return losses if total < alpha or (is_faint and not is_small) else None
 
     def losses(self, kernels: Sequence[Kernel], alphas: Array) -> Array:

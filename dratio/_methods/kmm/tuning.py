@@ -101,7 +101,8 @@ class Tuning:
             alpha = _QUIET_ALPHA
             if (best := tuner.winner(trials, self.bar)) and best.candidate:
                 candidate, alpha = best.candidate, _best_alpha(best)
-            alpha *= min(1.0, whole_noise / self.folds.noise) ** 0.75
+            training_noise = self.folds.noise * self.folds.count / (self.folds.count - 1)
+            alpha *= min(1.0, whole_noise / training_noise) ** 0.75
         candidate = replace(candidate, kernel=replace(candidate.kernel, warp=self.warp))
         return Choice(candidate, self.options.alpha or alpha, tuple(trials))
 

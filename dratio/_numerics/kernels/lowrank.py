@@ -45,8 +45,8 @@ class Features:
 
 def greedy_pivots(gram: Array, tolerance: float) -> tuple[Array, Array]:
     """Pivoted Cholesky: the pivots, and the factor of their own Gram matrix."""
-    factor, order, rank, _ = lapack.dpstrf(gram.T, tol=tolerance, lower=1)
-    return order[:rank] - 1, np.tril(factor[:rank, :rank])
+    factor, order, rank, _ = lapack.dpstrf(gram.T, tol=tolerance)
+    return order[:rank] - 1, np.tril(factor[:rank, :rank].T)
 
 
 def exact(

@@ -31,7 +31,7 @@ class Link:
     def ratio(self, score: Array) -> Array:
         if self.penalty == "l2":
             return np.clip(1.0 + score, 0.0, self.cap)
-        return np.minimum(np.exp(np.clip(score, _LOG_FLOOR, 200.0)), self.cap)
+        return np.minimum(np.exp(np.minimum(np.maximum(score, _LOG_FLOOR), 200.0)), self.cap)
 
     def slope(self, ratio: Array) -> Array:
         """The derivative of the penalty."""
@@ -40,11 +40,11 @@ class Link:
     def terms(self, score: Array) -> tuple[Array, Array, Array]:
         """The conjugate of the penalty and its first two derivatives."""
         w = self.ratio(score)
+        if self.penalty != "l2" and w.max(initial=0.0) < self.cap:
+            return w, w, w
         inside = (w > 0) & (w < self.cap)
         if self.penalty == "l2":
             return w * score - 0.5 * (w - 1) ** 2, w, inside.astype(float)
-        if inside.all():
-            return w, w, w
         return w * (np.where(inside, 0.0, score - np.log(w)) + 1), w, w * inside
 
 
