@@ -12,7 +12,7 @@ from dratio._core.records import Array, record
 from dratio._numerics.kernels.tiles import single
 from dratio._numerics.solvers.qp import BoxQP
 
-_MOST_ROWS = 4000
+_MOST_ROWS = 2500
 _SINGULAR = 3e-6
 """With a typical eigenvalue below this, few variables are free and factorising is cheap."""
 _STEPS = 50
