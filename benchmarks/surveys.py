@@ -156,6 +156,10 @@ def _school_weights(draw: pd.DataFrame, census: pd.DataFrame) -> dict[str, np.nd
     return {"No weights": np.ones(len(draw)), **found}
 
 
+def _school_estimate(draw: pd.DataFrame, census: pd.DataFrame) -> float:
+    return float(dratio.estimate(draw, census, outcome="api00")["estimate"].iloc[0])
+
+
 def schools(folder: Path | None) -> None:
     """Draws of 400 from the schools where 95% of parents answered, weighted to all schools."""
     whole = _read(folder, "apipop").dropna(subset=_SCHOOL_COLUMNS)
@@ -171,6 +175,9 @@ def schools(folder: Path | None) -> None:
         errors = np.average(outcomes, axis=1, weights=found) - whole["api00"].mean()
         size = float(np.mean(list(map(effective_size, found))))
         rows.append((name, float(np.sqrt(np.mean(errors**2))), float(errors.mean()), size))
+    pairs = [(draw[[*_SCHOOL_COLUMNS, "api00"]], census) for draw in draws]
+    errors = np.array(harness.spread(_school_estimate, pairs)) - whole["api00"].mean()
+    rows.append(("estimate()", float(np.sqrt(np.mean(errors**2))), float(errors.mean()), np.nan))
     harness.table(["Method", "RMSE of the mean of api00", "Bias", "Effective size"], rows)
 
 

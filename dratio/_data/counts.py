@@ -230,7 +230,7 @@ def recognised(target: Dataset) -> Dataset:
     if np.ptp(sample.row_weights()) == 0 and sample.row_weights()[0] <= 1:
         return target
     if not _look_like_cells(sample):
-        if sample.size == target.moments().used_rows and _look_like_merged_cells(sample):
+        if _look_like_merged_cells(sample) and sample.size == target.moments().used_rows:
             warn(
                 f"The target is taken for a survey of {sample.size:,} people. If its rows are "
                 "cells and its weights are counts, use dratio.Counts (--target-counts)."

@@ -13,7 +13,7 @@ import pytest
 
 import dratio
 from dratio import InputError
-from dratio._data import counts, profiled, text
+from dratio._data import profiled, text
 from dratio._io import delimited, parquet
 from tests.data.decoded import QUICK, as_frame, learned, seen
 from tests.data.people import people
@@ -26,7 +26,6 @@ def large(monkeypatch):
     """No table counts as small."""
     monkeypatch.setattr(profiled, "KEPT_CELLS", 0)
     monkeypatch.setattr(profiled, "KEPT_SOURCE_CELLS", 0)
-    monkeypatch.setattr(counts, "_MOST_RECOGNISED_CELLS", 0)
 
 
 @pytest.fixture

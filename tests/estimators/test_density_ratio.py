@@ -25,6 +25,7 @@ def mixed(rows, seed):
     table = pd.DataFrame(rng.normal(size=(rows, 4)), columns=list("abcd"))
     return table.assign(
         c=table["c"].mask(rng.random(rows) < 0.2),
+        flag=rng.integers(2, size=rows),
         kind=rng.choice(list("xyz"), rows),
         town=[f"t{i}" for i in rng.integers(30, size=rows)],
     )
@@ -55,6 +56,7 @@ def test_each_kind_of_shift_goes_to_its_learner(shift, error, learners):
     np.testing.assert_allclose(model.predict(source), model.weights_, rtol=1e-9)
     found = model.weights_ @ pd.get_dummies(source["kind"]) / 2000
     np.testing.assert_allclose(found, pd.get_dummies(target["kind"]).mean(), atol=1e-3)
+    assert model.weights_ @ source["flag"] / 2000 == pytest.approx(target["flag"].mean(), abs=1e-3)
 
 
 def test_more_rows_give_better_weights():
@@ -177,3 +179,22 @@ def test_a_machine_without_openmp_and_a_model_without_its_library(monkeypatch, t
 def test_it_works_in_an_ensemble():
     model = dratio.Ensemble(DensityRatio(learners="additive"), n_members=2)
     assert oracles.relative_error(model.fit(SOURCE, X_target=TARGET).weights_, RATIO) < 0.2
+
+
+def test_pairs_of_categories_come_closer_than_raking_leaves_them(tmp_path):
+    rng = np.random.default_rng(0)
+    cells = pd.MultiIndex.from_product([list("abcd"), list("vwxyz")]).to_frame(index=False)
+    cells.columns = ["one", "two"]
+    chance = np.exp(0.2 * rng.normal(size=20) + np.repeat([0, 0.3, 0.6, 0.9], 5))
+    source, target = (
+        cells.sample(2000, replace=True, weights=chance, random_state=0),
+        cells.loc[cells.index.repeat(400)],
+    )
+    even = dratio.Margins({name: target[name].value_counts() for name in cells})
+    raked, model = (DensityRatio().fit(source, X_target=given) for given in (even, target))
+    gaps = [
+        np.abs(np.bincount(source.index, m.weights_) / 2000 - 0.05).sum() for m in (raked, model)
+    ]
+    assert gaps[1] < 0.6 * gaps[0]
+    model.save(tmp_path / "m")
+    np.testing.assert_allclose(dratio.load(tmp_path / "m").predict(source), model.weights_)

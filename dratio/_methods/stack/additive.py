@@ -32,7 +32,32 @@ class GapEffect:
         return self.value * np.isnan(column_of(rows, self.column))
 
 
-Term = Coordinate | Effects | GapEffect
+@record
+class Pair:
+    """Two categories as one. A gap or an unseen level in either gives -1."""
+
+    columns: tuple[int, int]
+    levels: tuple[int, int]
+
+    @property
+    def size(self) -> int:
+        return self.levels[0] * self.levels[1]
+
+    def __call__(self, rows: Matrix) -> Array:
+        first, second = (column_of(rows, column) for column in self.columns)
+        return np.where((first >= 0) & (second >= 0), first * self.levels[1] + second, -1.0)
+
+
+@record
+class PairEffects:
+    pair: Pair
+    values: Array
+
+    def __call__(self, rows: Matrix) -> Array:
+        return self.values[level_codes(self.pair(rows), self.pair.size)]
+
+
+Term = Coordinate | Effects | GapEffect | PairEffects
 
 
 @record

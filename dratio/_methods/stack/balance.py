@@ -1,11 +1,13 @@
 """The last step: entropy balancing over every row of both samples, from the stack's weights.
 
-The features are each level, each gap, and tents at five quantiles of each number. The tilt along
-them has a Gaussian prior as wide as the learners' own sampling error. So it does little when the
-learners saw all the rows, and takes over as the samples outgrow what they saw.
+The features are each level, each gap, each cell of two categories with few levels, and tents at
+five quantiles of each number. The tilt along them has a Gaussian prior as wide as the learners' own
+sampling error. So it does little when the learners saw all the rows, and takes over as the samples
+outgrow what they saw.
 """
 
 from functools import partial
+from itertools import combinations
 
 import numpy as np
 from scipy import sparse
@@ -15,17 +17,24 @@ from dratio._core.hashing import row_numbers
 from dratio._core.jit import jit
 from dratio._core.records import Array, Block, Matrix, record
 from dratio._data.dataset import Dataset
-from dratio._data.target import Target, mean_of
-from dratio._methods.stack.additive import Additive, Effects, GapEffect, Term
+from dratio._data.target import FeatureSums, Target, mean_of
+from dratio._engine.reduction import Reduction
+from dratio._methods.stack.additive import Additive, Effects, GapEffect, Pair, PairEffects, Term
 from dratio._methods.stack.coordinates import Coordinate, column_of
+from dratio._methods.stack.kernel import MOST_INPUTS
 from dratio._methods.stack.training import Training, likeliest_columns
 
 _QUANTILES = (0.02, 0.25, 0.5, 0.75, 0.98)
 _MOST_FEATURES = 1000
+_HESSIAN_ROWS = 20_000
 _PRIOR_SCALE = 0.5
 _FEW_LEVELS = 8
 _TIGHT_SHARE = 0.025
 """Of the samples' information, the most that is spent on meeting the shares of few levels."""
+_MOST_PAIR_FEATURES = 300
+_WIDE_SCALES = (20.0, 10.0, 5.0, 2.0, 1.0)
+_WIDE_SHARE = 0.03
+"""Likewise, on bringing the pairs of categories closer."""
 
 
 @record
@@ -37,11 +46,15 @@ class _Tents:
     starts: Array
     knots: Array
     """For each feature of a number, where its tent peaks."""
+    pairs: tuple[Pair, ...]
+    """These follow the columns, each as one category."""
+
+    def values(self, rows: Matrix) -> Array:
+        own = dense(rows[:, self.columns] if len(self.columns) < rows.shape[1] else rows)
+        return np.column_stack([own, *(pair(rows) for pair in self.pairs)]) if self.pairs else own
 
     def cells(self, rows: Matrix) -> tuple[Array, Array]:
-        values = frozen(
-            dense(rows[:, self.columns]) if len(self.columns) < rows.shape[1] else dense(rows)
-        )
+        values = frozen(self.values(rows))
         return _cells(values, *map(frozen, (self.is_category, self.starts, self.knots)))
 
     def terms(self, theta: Array) -> tuple[Term, ...]:
@@ -53,6 +66,8 @@ class _Tents:
             else:
                 found.append(Coordinate(column, self.knots[own][:-1], theta[own][:-1]))
                 found.append(GapEffect(column, float(theta[own][-1])))
+        for k, pair in enumerate(self.pairs, len(self.columns)):
+            found.append(PairEffects(pair, theta[self.starts[k] : self.starts[k + 1]]))
         return tuple(found)
 
 
@@ -110,20 +125,32 @@ def _tilted_sums(
 
 
 def _sums(tents: _Tents, theta: Array, block: Block) -> Array:
-    rows = block.rows if len(tents.columns) == block.rows.shape[1] else block.rows[:, tents.columns]
+    rows = tents.values(block.rows)
     padded = np.append(theta, 0.0) if theta.any() else np.zeros(0)
-    arrays = dense(rows), block.row_weights(), padded, tents.is_category, tents.starts, tents.knots
+    arrays = rows, block.row_weights(), padded, tents.is_category, tents.starts, tents.knots
     return _tilted_sums(*map(frozen, arrays))
 
 
-def _shares(data: Target, tents: _Tents, theta: Array) -> Array:
-    reduction = mean_of("balance", partial(_sums, tents, theta))
-    means = data.scan(reduction, light=True)
+def _summing(tents: _Tents, theta: Array) -> Reduction[FeatureSums, tuple[Array, float], Array]:
+    return mean_of("balance", partial(_sums, tents, theta))
+
+
+def _as_shares(tents: _Tents, means: Array | None) -> Array:
+    assert means is not None, "a fit has rows"
     return np.asarray(means / means[: tents.starts[1]].sum())
 
 
-def _tents(training: Training) -> _Tents:
+def _pairs(levels: Array, columns: Array) -> tuple[Pair, ...]:
+    """Those of the first columns, which are the likeliest to have shifted."""
+    few = [int(column) for column in columns if 2 <= levels[column] <= _FEW_LEVELS][:6]
+    pairs = [Pair((a, b), (int(levels[a]), int(levels[b]))) for a, b in combinations(few, 2)]
+    ends = np.cumsum([pair.size for pair in pairs])
+    return tuple(pairs[: np.searchsorted(ends, _MOST_PAIR_FEATURES, "right")])
+
+
+def _tents(training: Training, shifted: bool) -> _Tents:
     levels, columns = training.layout.levels, likeliest_columns(training)
+    pairs = _pairs(levels, columns) if shifted else ()
     by_size = columns[np.argsort(levels[columns], kind="stable")]
     sizes = np.where(levels[by_size], levels[by_size], len(_QUANTILES)) + 1
     columns = np.sort(by_size[np.cumsum(sizes) <= _MOST_FEATURES])
@@ -137,8 +164,27 @@ def _tents(training: Training) -> _Tents:
             all_knots.append(
                 np.append(np.unique(np.quantile(values, _QUANTILES, method="lower")), 0)
             )
+    all_knots += [np.zeros(pair.size + 1) for pair in pairs]
     starts = np.cumsum([0, *map(len, all_knots)])
-    return _Tents(columns, levels[columns] > 0, starts, np.concatenate([np.zeros(0), *all_knots]))
+    is_category = np.append(levels[columns] > 0, np.ones(len(pairs), bool))
+    return _Tents(columns, is_category, starts, np.concatenate([np.zeros(0), *all_knots]), pairs)
+
+
+def _wide_scale(shares: Array, information: float) -> float:
+    """The widest prior whose noise is within budget, for features with these shares."""
+    for scale in _WIDE_SCALES:
+        corrected = scale * shares / (1 + scale * shares)
+        if corrected @ (corrected * (1 - shares)) <= _WIDE_SHARE * information:
+            return scale
+    return _PRIOR_SCALE
+
+
+def _is_flag(training: Training, column: int) -> bool:
+    """A number with two values is a category in all but type. Wide data has too many of them."""
+    if training.layout.columns > MOST_INPUTS:
+        return False
+    values = column_of(training.rows[:2000], column)
+    return len(np.unique(values[~np.isnan(values)])) == 2
 
 
 def _prior_variances(tents: _Tents, training: Training, counts: Array, shifted: bool) -> Array:
@@ -149,9 +195,15 @@ def _prior_variances(tents: _Tents, training: Training, counts: Array, shifted: 
     information = training.labels.information
     variances, sizes = np.full(tents.starts[-1], _PRIOR_SCALE / information), np.diff(tents.starts)
     budget = _TIGHT_SHARE * information if shifted else 0.0
-    for k in np.argsort(sizes, kind="stable"):
+    is_single = np.arange(len(sizes)) < len(tents.columns)
+    if shifted:
+        is_wide = np.repeat(~is_single, sizes)
+        shares = counts[is_wide] / counts[: tents.starts[1]].sum()
+        variances[is_wide] = _wide_scale(shares, information) / information
+    for k in np.argsort(sizes[is_single], kind="stable"):
         own = slice(tents.starts[k], tents.starts[k + 1])
-        if tents.is_category[k] and sizes[k] <= _FEW_LEVELS + 1 and sizes[k] - 2 <= budget:
+        is_few = tents.is_category[k] or _is_flag(training, tents.columns[k])
+        if is_few and sizes[k] <= _FEW_LEVELS + 1 and sizes[k] - 2 <= budget:
             budget -= sizes[k] - 2
             variances[own] = np.where(counts[own] >= 5, 1.0, variances[own])
     return variances
@@ -161,24 +213,21 @@ def tilt(
     source: Dataset, target: Target, ratio: Array, training: Training, shifted: bool
 ) -> Additive:
     """The log of the factor by which to multiply `ratio`, the stack's at the source's rows."""
-    tents = _tents(training)
+    tents = _tents(training, shifted)
     theta = np.zeros(tents.starts[-1])
     if not len(theta):
         return Additive(0.0, ())
-    wanted = _shares(target, tents, theta)
+    wanted = _as_shares(tents, target.scan(_summing(tents, theta), light=True))
     weighted = source.reweighted(ratio * source.design_weights())
-    weighted.known.drawn, weighted.known.moments = source.known.drawn, source.known.moments
-    sample = source.sample(
-        min(int(training.labels.is_target.size - training.labels.is_target.sum()), 20_000)
-    )
+    sample = source.sample(min(int((~training.labels.is_target).sum()), _HESSIAN_ROWS))
     places, values = tents.cells(sample.rows)
-    starts = np.arange(sample.size + 1) * 2 * len(tents.columns)
+    starts = np.arange(sample.size + 1) * 2 * len(tents.is_category)
     features = sparse.csr_array((values, places, starts), shape=(sample.size, len(theta)))
     base = sample.row_weights() * ratio[row_numbers(sample)]
     information = 1 / (1 / source.effective_size() + 1 / target.effective_size())
     ridge = 1 / (information * _prior_variances(tents, training, features.sum(axis=0), shifted))
     for _ in range(8):
-        found = _shares(weighted, tents, theta)
+        found = _as_shares(tents, weighted.scan_once(_summing(tents, theta), light=True))
         gradient = found - wanted + ridge * theta
         shares = base * np.exp(features @ theta)
         shares /= shares.sum()

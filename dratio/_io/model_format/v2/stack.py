@@ -18,6 +18,8 @@ KINDS = (
     Kind("additive-score", additive.Additive, ("intercept", "terms")),
     Kind("curve", Coordinate, ("column", "knots", "values")),
     Kind("level-effects", additive.Effects, ("column", "values")),
+    Kind("category-pair", additive.Pair, ("columns", "levels")),
+    Kind("pair-effects", additive.PairEffects, ("pair", "values")),
     Kind("gap-effect", additive.GapEffect, ("column", "value")),
     Kind("kernel-score", KernelScore, ("inputs", "metric", "bases", "coefficients", "rest")),
     Kind("scaled-features", dense_shift.Scaled, ("layout", "warp", "center", "scale")),
