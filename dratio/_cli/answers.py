@@ -19,9 +19,8 @@ from dratio._io.read import column_names
 
 
 def _flat(table: pd.DataFrame) -> pd.DataFrame:
-    """The labels as columns, each of one type and with a name of its own."""
+    """The labels as columns, each of one type."""
     labels = table.index.to_frame(index=False)
-    labels.columns = [f"{name}_group" if name in table else name for name in labels]
     mixed = {name: str for name in labels if labels[name].dtype == object}
     return pd.concat([labels.astype(mixed), table.reset_index(drop=True)], axis=1)
 

@@ -167,7 +167,8 @@ def _tabled(answered: _Answered, level: float) -> tuple[pd.DataFrame, list[str],
             labels.append((*outcome.label(column, has_levels), *group_labels[group]))
             are_shares.append(outcome.is_share)
     names = ["outcome", "level"] if has_levels else ["outcome"]
-    names += [f"{v.name}_group" if v.name in names else v.name for v in groups.variables]
+    taken = {*names, *answers.COLUMNS}
+    names += [f"{v.name}_group" if v.name in taken else v.name for v in groups.variables]
     concerns = [line for summary in summaries.values() for line in summary.concerns]
     concerns += asking.own_concerns(found, labels)
     worst = max(summaries, key=lambda model: answers.VERDICTS.index(summaries[model].verdict))

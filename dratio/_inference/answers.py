@@ -12,6 +12,7 @@ from dratio._core.records import Array
 from dratio._inference.design import Design, Spread
 
 VERDICTS = ("no shift", "good", "caution", "unreliable")
+COLUMNS = ("estimate", "standard_error", "low", "high", "n", "verdict")
 _UNKNOWN = Spread(np.nan, 1.0)
 
 
@@ -83,7 +84,7 @@ def as_table(
     index: pd.Index = pd.MultiIndex.from_tuples(labels, names=names)
     if len(names) == 1:
         index = index.get_level_values(0)
-    return pd.DataFrame(rows, index, ["estimate", "standard_error", "low", "high", "n", "verdict"])
+    return pd.DataFrame(rows, index, COLUMNS)
 
 
 def concerns_of(answers: Sequence[Answer], labels: Sequence[tuple[object, ...]]) -> list[str]:

@@ -16,9 +16,12 @@ class Spread:
     """The degrees of freedom of that estimate."""
 
     def plus_known(self, variance: float) -> "Spread":
-        """With a part that is known well, by Satterthwaite's rule."""
+        """With a part that is known well, by Satterthwaite's rule.
+
+        Its gain is bounded, because a variance from few units is often far too small by chance.
+        """
         total = self.variance + variance
-        gain = (total / max(self.variance, 1e-6 * total)) ** 2 if total else 1.0
+        gain = (total / max(self.variance, total / 2)) ** 2 if total else 1.0
         return Spread(total, self.freedom * gain)
 
 

@@ -47,3 +47,8 @@ def test_rows_with_an_outcome_are_raked_by_themselves():
 def test_an_outcome_among_the_margins_is_refused():
     with pytest.raises(dratio.InputError, match="the margins give it already"):
         dratio.estimate(SOURCE, MARGINS, "region")
+
+
+def test_a_group_may_have_the_name_of_a_result():
+    found = dratio.estimate(SOURCE.assign(n=SOURCE.index % 2), MARGINS, "y", by="n")
+    assert found.reset_index()[["n_group", "n"]].to_numpy().tolist() == [[0, 200], [1, 200]]
