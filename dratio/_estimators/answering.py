@@ -1,6 +1,6 @@
 """The answers that every fitted density-ratio estimator can give."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from dask.base import is_dask_collection
@@ -9,6 +9,7 @@ from dratio._core.errors import InputError
 from dratio._core.records import Array
 from dratio._data.encoding import Encoding
 from dratio._data.sample import aligned
+from dratio._diagnostics.evidence import Evidence
 from dratio._estimators import options
 from dratio._estimators.rowwise import Rowwise
 from dratio._estimators.stored import Stored
@@ -68,7 +69,7 @@ class Answering(Stored[RatioState]):
                 f"The outcome is {y[finite.argmin()]} at row {finite.argmin()}. Fit on the rows "
                 "where it is known."
             )
-        return weighted_mean(state.evidence, y, level)
+        return weighted_mean(cast(Evidence, state.evidence), y, level)
 
     def conformal(self, scores: Any, X: Any, level: float = 0.9) -> Any:
         """For each row of X, a threshold that its own score stays within with chance `level`.
@@ -101,7 +102,8 @@ class Answering(Stored[RatioState]):
         result = Rowwise(encoding, thresholds, "threshold")(X)
         if not is_lazy:
             warn_of_infinite(np.asarray(result), level, "rows")
-        elif encoding is state.encoding:  # A worker's own warning may reach only its log.
+        elif isinstance(state.evidence, Evidence) and encoding is state.encoding:
+            # A worker's own warning may reach only its log.
             sampled = thresholds.values(state.evidence.target.sample.rows)
             warn_of_infinite(sampled, level, "rows sampled from the fit's target")
         return result

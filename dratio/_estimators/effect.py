@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -34,6 +35,7 @@ _POPULATIONS = {"ATT": "the treated", "ATE": "everyone"}
 class _Weighting:
     """How one arm stands for the population."""
 
+    arm: int
     shares: Array
     model: DensityRatio | None = None
     verdict: str = "no shift"
@@ -61,7 +63,7 @@ class _Table:
         own, population = self.arms[arm] & known, self.population
         others = population & ~own
         if not others.any():
-            return _Weighting(self.shares(own))
+            return _Weighting(arm, self.shares(own))
         model = DensityRatio(learners=_LEARNERS)
         learner = model._learner()
         if (own & population).any():
@@ -81,7 +83,7 @@ class _Table:
                 warnings.warn(each.message, stacklevel=2)
         summary, shares = model.summary(), model.weights_ / model.weights_.sum()
         concerns = tuple(f"{sides} {line}" for line in summary.concerns)
-        return _Weighting(asking.spread_out(shares, own), model, summary.verdict, concerns)
+        return _Weighting(arm, asking.spread_out(shares, own), model, summary.verdict, concerns)
 
     def answer(self, outcome: Outcome, column: int, arms: Sequence[_Weighting]) -> Answer:
         source = Source(self.rows.rows, self.whole.layout.levels, self.design)
@@ -111,6 +113,41 @@ def _require_rows(arms: tuple[Array, Array], outcome: Outcome) -> None:
                 f"Among {name}, {count} row(s) have a known {outcome.name!r} and a weight above "
                 "zero. An effect needs at least two in each arm."
             )
+
+
+def _answers(
+    data: _Table, outcomes: Sequence[Outcome], level: float
+) -> tuple[pd.DataFrame, list[_Weighting], list[str]]:
+    """Outcomes that are missing in the same rows share their weights."""
+    by_gaps: dict[bytes, list[_Weighting]] = {}
+    found, labels = [], []
+    has_levels = any(outcome.levels for outcome in outcomes)
+    for outcome in outcomes:
+        _require_rows(data.arms, outcome)
+        if (gaps := np.packbits(outcome.known).tobytes()) not in by_gaps:
+            by_gaps[gaps] = [data.weighting(arm, outcome.known) for arm in (0, 1)]
+        for column in range(outcome.width):
+            found.append(data.answer(outcome, column, by_gaps[gaps]))
+            labels.append(outcome.label(column, has_levels))
+    names = ["outcome", "level"] if has_levels else ["outcome"]
+    weightings = [each for pair in by_gaps.values() for each in pair]
+    concerns = [line for each in weightings for line in each.concerns]
+    table = answers.as_table(found, labels, names, [False] * len(found), level)
+    return table, weightings, [*concerns, *asking.own_concerns(found, labels)]
+
+
+def _write_report(
+    path: Path, table: pd.DataFrame, weightings: Sequence[_Weighting], estimand: str, level: float
+) -> None:
+    """It checks the arm with the worse verdict."""
+    fitted = [(each, each.model) for each in weightings if each.model is not None]
+    shown, model = max(fitted, key=lambda pair: answers.VERDICTS.index(pair[0].verdict))
+    whom = _POPULATIONS[estimand]
+    sections: dict[str, pd.DataFrame | str] = {
+        f"Effect on {whom}, at {100 * level:g}%": table,
+        "The arm that is checked": f"The source is {_ARMS[shown.arm]}, and the target is {whom}.",
+    }
+    asking.write_report(path, model, table, sections)
 
 
 def effect(
@@ -194,34 +231,5 @@ def effect(
             result, weightings, concerns = _answers(data, outcomes, level)
     asking.annotate(result, outcomes, concerns, notes)
     if destination is not None:
-        fitted = [each for each in weightings if each.model is not None]
-        shown = max(fitted, key=lambda each: answers.VERDICTS.index(each.verdict))
-        arm = _ARMS[[each is shown for each in weightings].index(True) % 2]
-        whom = _POPULATIONS[estimand]
-        sections: dict[str, pd.DataFrame | str] = {
-            f"Effect on {whom}, at {100 * level:g}%": result,
-            "The arm that is checked": f"The source is {arm}, and the target is {whom}.",
-        }
-        asking.write_report(destination, shown.model, result, sections)
+        _write_report(destination, result, weightings, estimand, level)
     return result
-
-
-def _answers(
-    data: _Table, outcomes: Sequence[Outcome], level: float
-) -> tuple[pd.DataFrame, list[_Weighting], list[str]]:
-    """Outcomes that are missing in the same rows share their weights."""
-    by_gaps: dict[bytes, list[_Weighting]] = {}
-    found, labels = [], []
-    has_levels = any(outcome.levels for outcome in outcomes)
-    for outcome in outcomes:
-        _require_rows(data.arms, outcome)
-        if (gaps := np.packbits(outcome.known).tobytes()) not in by_gaps:
-            by_gaps[gaps] = [data.weighting(arm, outcome.known) for arm in (0, 1)]
-        for column in range(outcome.width):
-            found.append(data.answer(outcome, column, by_gaps[gaps]))
-            labels.append(outcome.label(column, has_levels))
-    names = ["outcome", "level"] if has_levels else ["outcome"]
-    weightings = [each for pair in by_gaps.values() for each in pair]
-    concerns = [line for each in weightings for line in each.concerns]
-    table = answers.as_table(found, labels, names, [False] * len(found), level)
-    return table, weightings, [*concerns, *asking.own_concerns(found, labels)]

@@ -137,9 +137,10 @@ def _covariates(
         )
 
     def is_shared(column: asking.Named) -> bool:
-        has_rows = target.rows is not None and column.sample is source
-        is_wanted = key(column.name) not in map(key, source.without)
-        return has_rows and is_wanted and finder(target.rows).get(column.name) is not None
+        if target.rows is None or column.sample is not source:
+            return False
+        is_excluded = key(column.name) in map(key, source.without)
+        return not is_excluded and finder(target.rows).get(column.name) is not None
 
     cluster, strata = design
     others = [each for each in (*by, strata) if each is not None]
@@ -256,7 +257,7 @@ def estimate(
         outcomes = list(map(asking.outcome_of, wanted))
         variables = [each.read() for each in grouping]
         design = asking.design_of(len(outcomes[0].values), *units)
-        values = [each.values for each in (*outcomes, *variables)]
+        values = [each.values for each in outcomes] + [each.values for each in variables]
         job = {"the question": (covariates.only, covariates.without, design, values)}
         inputs = {"source": (sample, sample_weight), "target": (population.rows, target_weight)}
         with resumable(lambda: DensityRatio()._job(inputs) | base._target_job(target) | job):

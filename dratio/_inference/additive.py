@@ -92,7 +92,7 @@ def _number_terms(column: int, values: Array) -> Terms | None:
 
 def terms_of(rows: Array, levels: Array) -> list[Terms]:
     """For each column that varies."""
-    most = max(_LEVELS // max(np.count_nonzero(levels), 1), 2)
+    most = max(_LEVELS // max(int(np.count_nonzero(levels)), 1), 2)
     found = (
         _level_terms(k, values, levels[k], most) if levels[k] else _number_terms(k, values)
         for k, values in enumerate(rows.T)

@@ -64,7 +64,11 @@ def weighted_residuals(shares: Array, residuals: Array) -> Array:
 
 
 def _answer(
-    design: Design, estimate: float, influence: Array, shares: Array, known_variance: float = 0.0
+    design: Design,
+    estimate: float | Array,
+    influence: Array,
+    shares: Array,
+    known_variance: float = 0.0,
 ) -> Answer:
     if not shares.any():
         return Answer().doubted("unreliable", _NOT_IN_SOURCE)
@@ -104,7 +108,7 @@ def _in_shared_groups(
     question, answers = fitted.question, {}
     in_target = {group: row for row, group in enumerate(places)}
     weighted_shares = np.bincount(groups.of_row, question.weights, len(groups.keys))
-    weighted_shares /= weighted_shares.sum()
+    weighted_shares = weighted_shares / weighted_shares.sum()
     for column, model in enumerate(fitted.models):
         residuals = question.outcome.column(column) - model.out_of_fold(source.rows, fitted.folds)
         for group in range(len(groups.keys)):

@@ -52,7 +52,12 @@ class FoldModel:
 
     def predict(self, rows: Matrix, mix: Array) -> Array:
         _, linear, smooth, trees, corrected = mix
-        functions = self.linear, self.smooth, self.trees, self.corrections
+        functions: list[Additive | Forest] = [
+            self.linear,
+            self.smooth,
+            self.trees,
+            self.corrections,
+        ]
         shares = linear, smooth + corrected, trees, corrected
         out = np.zeros(rows.shape[0])
         for span in spans(len(out), 2**14):

@@ -67,3 +67,13 @@ def test_it_is_lazy_and_keeps_labels(fitted):
 def test_bad_input_is_refused(fitted, scores, level, message):
     with pytest.raises(dratio.InputError, match=message):
         fitted[0].conformal(scores, fitted[1], level)
+
+
+@pytest.mark.parametrize("with_rows", [False, True])
+def test_margins_give_thresholds_too(with_rows):
+    """Nine tenths of the target has scores from 100 to 199."""
+    source = pd.DataFrame({"kind": np.repeat(["a", "b"], 100), "x": np.arange(200) % 2})
+    margins = dratio.Margins({"kind": {"a": 0.1, "b": 0.9}}, source[["x"]] if with_rows else None)
+    model = dratio.DensityRatio().fit(source, X_target=margins)
+    found = model.conformal(np.arange(200), dd.from_pandas(source, 2), 0.55).compute()
+    assert found.tolist() == pytest.approx([150] * 200, abs=1)

@@ -40,6 +40,11 @@ def test_a_large_target_meets_one_fold_for_each_row(overall, monkeypatch):
     assert 0 < abs(found["estimate"] - overall["estimate"]).max() < 0.01
 
 
+def test_a_cluster_gives_the_same_answer(overall, make_cluster):
+    make_cluster(2, processes=False, protocol="tcp://")
+    pd.testing.assert_frame_equal(dratio.estimate(SOURCE, TARGET, "y"), overall)
+
+
 def test_arrays_work():
     columns = ["x", "other"]
     found = dratio.estimate(SOURCE[columns].values, TARGET[columns].values, SOURCE["y"].values)
