@@ -160,7 +160,7 @@ def _one_fit(kind: str, name: str, rows: int, folder: Path | None, seed: int) ->
         "Error": datasets.score(model.weights_, ratio),
         "Size": float(model.diagnostics_["ess_share"]),
         "Worst segment": worst,
-        "Off": is_off,
+        "Off": bool(is_off),
         "Verdict": model.summary().verdict,
     }
 
