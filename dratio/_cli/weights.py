@@ -1,9 +1,11 @@
 """`dratio weights`. Like each command, it checks all it can on creation, and works in `run`."""
 
+import json
 from argparse import Namespace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from dratio import Counts, SparseKDE, load
 from dratio._cli.context import Context
@@ -65,6 +67,10 @@ def _bounds(written: list[str]) -> tuple[float | None, ...]:
 def _figure(value: float) -> float | None:
     """JSON has no NaN, which stands for what could not be checked."""
     return None if np.isnan(value) else value
+
+
+def _records(table: pd.DataFrame) -> object:
+    return json.loads(table.to_json(orient="records"))
 
 
 class Weights:
@@ -173,6 +179,11 @@ class Weights:
             f"max_{name}": float(abs(diagnostics[name]).max())
             for name in ("smd_before", "smd_after")
         }
+        result["shifts"] = _records(model.shifts().reset_index())
+        result["segments"] = _records(model.segments())
+        if "learner" in diagnostics.coords:
+            learners = diagnostics[["learner_loss", "learner_share"]].to_pandas()
+            result["learners"] = _records(learners.reset_index())
         if args.method == "auto":
             settings = dict.fromkeys(_KMM_SETTINGS, "None") | settings
         settings = {k: str(v) if v == np.inf else v for k, v in settings.items()}

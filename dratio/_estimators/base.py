@@ -6,12 +6,11 @@ from functools import partial
 from inspect import signature
 from typing import Any, Self, cast
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 from dask.tokenize import tokenize
 
-from dratio._core.errors import InputError, collected_notes, note, warn
+from dratio._core.errors import collected_notes, note, warn
 from dratio._data.counts import Counts
 from dratio._data.dataset import Dataset
 from dratio._data.margins import Margins
@@ -19,19 +18,16 @@ from dratio._data.names import listed
 from dratio._data.sample import Sample, feature_dimension, labelled
 from dratio._data.target import Target
 from dratio._diagnostics import dataset
-from dratio._diagnostics.evidence import AnyEvidence, MarginEvidence
+from dratio._diagnostics.evidence import AnyEvidence
 from dratio._engine.checkpoint import resumable
 from dratio._engine.threads import single_blas
 from dratio._estimators import options, targets
 from dratio._estimators.answering import Answering
 from dratio._estimators.checked import Checked
-from dratio._estimators.rowwise import Rowwise
 from dratio._estimators.stored import opened
 from dratio._estimators.targets import WithMargins
-from dratio._inference.raked_mean import raked_mean
-from dratio._inference.weighted_mean import WeightedMean
 from dratio._io.model_format.states import RatioState
-from dratio._methods.calibration.fit import Calibrated, OnMoreColumns
+from dratio._methods.calibration.fit import OnMoreColumns
 from dratio._methods.calibration.goals import Aims
 from dratio._methods.calibration.learner import CalibratedLearner
 from dratio._methods.learner import Learned, Learner
@@ -101,6 +97,7 @@ class RatioEstimator(Checked, Answering):
                 _take_notes([source] if target.rows is None else [source, target.rows], mine)
                 index = source.index() if source.index else None
                 self._fit_encoded(learner, mine, theirs, index)
+        self._name_inputs(source, target.rows)
         self.notes_ = tuple(notes)
         return self
 
@@ -155,30 +152,6 @@ class RatioEstimator(Checked, Answering):
                 f"With margins alone the weights are raked, so {listed(idle)} had no effect. "
                 "To use a method's settings, give rows of the target beside the margins."
             )
-
-    def predict(self, X: Any) -> Any:
-        """The ratio at new rows, on the scale of `ratio_`. Lazy for Dask input; labels are kept."""
-        fit = self._fitted().fit
-        if isinstance(fit, OnMoreColumns):
-            return Rowwise(fit.encoding, fit.fit, "ratio")(X)
-        return super().predict(X)
-
-    def weighted_mean(self, y: Any, level: float = 0.95) -> WeightedMean:
-        """The target's mean of an outcome that is known for the source's rows, with an interval.
-
-        The interval assumes independent rows. `dratio.estimate` takes clusters and strata.
-        """
-        state = self._fitted()
-        if not isinstance(state.evidence, MarginEvidence):
-            return super().weighted_mean(y, level)
-        options.number("level", level, high=1)
-        y = self._for_each_source_row(y, "outcome")
-        if not (finite := np.isfinite(y)).all():
-            raise InputError(
-                f"The outcome is {y[finite.argmin()]} at row {finite.argmin()}. "
-                "Fit on the rows where it is known."
-            )
-        return raked_mean(state.evidence, cast(Calibrated, state.fit).terms, y, level)
 
     def to_xarray(self) -> xr.DataArray:
         """The weights under the source's own labels, with the settings as attributes."""

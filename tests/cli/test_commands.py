@@ -336,3 +336,14 @@ def test_a_dry_run_charges_each_method_its_own_memory(cli):
         return json.loads(out)["worker_bytes"]
 
     assert planned("--method", "ulsif") < planned("--method", "kmm") < planned("--paper")
+
+
+def test_the_default_is_the_stack_unless_an_option_is_kmms_alone(files):
+    def run(*flags):
+        return json.loads(files("weights", "s.csv", "pop", "-o", "w.npy", "--json", *flags)[1])
+
+    found = run()
+    assert found["settings"]["estimator"] == "DensityRatio"
+    assert {row["column"] for row in found["shifts"][:2]} == {"region", "member"}
+    assert sum(row["learner_share"] for row in found["learners"]) > 0.5
+    assert run("--alpha", 0.1, "--bandwidth", "median")["settings"]["estimator"] == "KMM"

@@ -32,8 +32,7 @@ def model(tmp_path_factory):
     TARGET.to_parquet(folder / "census.parquet")
     model = dratio.KMM(bandwidth="median", alpha=0.01)
     source, target = dratio.read(folder / "poll.csv"), dratio.read(folder / "census.parquet")
-    model.fit(source, X_target=target)._name_inputs(source, target)
-    return model
+    return model.fit(source, X_target=target)
 
 
 @pytest.fixture(scope="module")

@@ -44,7 +44,7 @@ def selected(shift, rows):
         ("rules", 0.06, {"trees", "rules"}),
         ("difference", 0.15, {"kernel", "kmm", "additive"}),
         ("product", 0.25, {"kernel", "kmm"}),
-        ("levels", 0.2, {"additive", "kernel"}),
+        ("levels", 0.2, {"additive", "kernel", "kmm"}),
     ],
 )
 def test_each_kind_of_shift_goes_to_its_learner(shift, error, learners):

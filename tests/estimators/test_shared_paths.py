@@ -57,7 +57,8 @@ def test_a_relative_ratio_keeps_its_scale_with_a_condensed_target(condensed):
 
 
 def test_the_distance_before_weighting_is_the_same_for_every_estimator():
-    source, target, _ = oracles.shifted(2600, 2500, 1, 1.0)
+    source, target, _ = oracles.shifted(2600, 2500, 1, 0.8)
+    target = target[target[:, 0] > -0.5]
     models = (
         dratio.KMM(bandwidth=1.0, alpha=1e-4, penalty="l2", rank=20),
         dratio.ULSIF(bandwidth=1.0, alpha=0.1),

@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import dratio
+from dratio._estimators import public
 from tests.released import surface
 
 RELEASED = json.loads((Path(__file__).parent / "c8c52eb.json").read_text())
@@ -43,3 +45,8 @@ def test_a_density_stays():
     released, now = RELEASED["density"], surface.density()
     assert set(released["attributes"]) <= set(now["attributes"])
     np.testing.assert_allclose(now["scores"], released["scores"], rtol=1e-6)
+
+
+def test_type_checkers_see_every_public_name():
+    errors = {name for name in dratio.__all__ if name.endswith(("Error", "Warning"))}
+    assert set(public.__all__) == set(dratio.__all__) - errors
