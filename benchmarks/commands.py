@@ -1,0 +1,85 @@
+"""Whole commands, from start to exit, on two threads."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+import pyarrow.parquet as pq
+
+from benchmarks import released, shifts
+from benchmarks.harness import main, table, timed
+
+COLUMNS = ["month", "dep_delay", "arr_delay", "carrier", "origin", "air_time", "distance", "hour"]
+_PEER = """
+import pandas as pd
+from benchmarks.lightgbm_peer import lightgbm
+source = pd.read_csv("source.csv")
+source.assign(weight=lightgbm(source, pd.read_parquet("target"), 2)).to_csv("w.csv", index=False)
+"""
+
+
+def _seconds(folder: Path, code: Path, *arguments: str) -> float:
+    """The shortest of three runs, after one that compiles."""
+    threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "2")
+    environment = os.environ | threads | {"PYTHONPATH": str(code)}
+    command = [sys.executable, *arguments]
+    run = partial(
+        subprocess.run, command, cwd=folder, env=environment, check=True, capture_output=True
+    )
+    run()
+    return timed(run, 3)[0]
+
+
+def _weights(folder: Path, target: str, code: Path = released.ROOT) -> float:
+    return _seconds(folder, code, "-m", "dratio", "weights", "source.csv", target, "-o", "w.csv")
+
+
+def _write(folder: Path, name: str, parts: list[pd.DataFrame]) -> None:
+    (folder / name).mkdir()
+    for number, part in enumerate(parts):
+        part[COLUMNS].to_parquet(folder / name / f"{number}.parquet", index=False)
+
+
+def flights(data: Path | None) -> None:
+    """3,000 flights against 100,000, and against 10 million drawn from those."""
+    name = "Flights, smooth"
+    source, target, _ = shifts.split(name, shifts.STANDARD[name], 3000, data, 0)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        source[COLUMNS].to_csv(folder / "source.csv", index=False)
+        _write(folder, "target", [target])
+        _write(
+            folder, "large", [target.sample(10**6, replace=True, random_state=i) for i in range(10)]
+        )
+        ours, theirs = _weights(folder, "target"), _seconds(folder, released.ROOT, "-c", _PEER)
+        large, plain = (
+            _weights(folder, "large"),
+            timed(partial(pq.read_table, folder / "large"), 3)[0],
+        )
+    table(
+        ["dratio weights, s", "LightGBM script, s", "Times the script's"],
+        [[ours, theirs, ours / theirs]],
+    )
+    table(
+        ["10 million rows, s", "Plain read, s", "Extra, in plain reads"],
+        [[large, plain, (large - ours) / plain]],
+    )
+
+
+def small_job(data: Path | None) -> None:
+    name = "Flights, smooth"
+    source, target, _ = shifts.split(name, shifts.STANDARD[name], 60, data, 0)
+    with tempfile.TemporaryDirectory() as scratch, released.checkout() as release:
+        folder = Path(scratch)
+        source[COLUMNS].to_csv(folder / "source.csv", index=False)
+        target[COLUMNS][:60].to_csv(folder / "target.csv", index=False)
+        now, then = (_weights(folder, "target.csv", code) for code in (released.ROOT, release))
+    table(["60 rows, s", f"{released.COMMIT}, s", "Share"], [[now, then, now / then]])
+
+
+if __name__ == "__main__":
+    main(flights, small_job)
