@@ -54,6 +54,12 @@ def _number_or_date(
     spellings = spelling.for_fit(tables, column, kind)
     readings = [t.reading(column, kind, s) for t, s in zip(tables, spellings, strict=True)]
     fill, gaps = _sums(tables, readings)
+    if len(units := {unit for table in tables for unit in table.whole(column).units}) > 1:
+        written = ", ".join(sorted(unit or "no sign" for unit in units))
+        warn(
+            f"Column {name!r} mixes units ({written}). Currency signs are dropped and 5% is read "
+            "as 0.05, so its numbers may not be comparable. Write them in one unit."
+        )
     decided = Column(
         name,
         kind,

@@ -20,6 +20,7 @@ Cell: TypeAlias = tuple[str, ...]
 
 _MOST_ROUNDING = 0.02
 _MOST_TOTAL_ROUNDING = 0.001
+_SMALLEST_TOTAL = 200
 _OVERLAP_ROUNDING = 0.003
 
 
@@ -154,11 +155,14 @@ def as_shares(tables: Sequence[Table]) -> tuple[list[Table], list[str]]:
     sums = [table.values.sum() for table in tables]
     are_alike = len(tables) > 1 and sums[0] > 2 and np.ptp(sums) < 1e-9 * sums[0]
     totals = [table for table in tables if are_alike or _whole(table) is None]
+    if any(_whole(table) == 100 for table in tables if table not in totals):
+        # Beside percentages, so small a total is a percentage with a slip in it.
+        totals = [table for table in totals if table.values.sum() > _SMALLEST_TOTAL]
     for table in totals[1:]:
         _require_same_total(totals[0], table)
     notes = []
     for table, total in zip(tables, sums, strict=True):
-        whole = None if table in totals else _whole(table)
+        whole = None if table in totals else _whole(table) or 100.0
         if whole:
             _require_whole(table, whole)
         if abs(total / (whole or totals[0].values.sum()) - 1) > 1e-6:

@@ -241,8 +241,9 @@ def _require_in_range(means: Mapping[str, float], numbers: Array, scales: Array)
         if is_one_sided:
             low, high = mean + scale * moved.min(), mean + scale * moved.max()
             raise InputError(
-                f"The margins give {name!r} a mean of {mean:,.10g}, but in the source it runs from "
-                f"{low:,.6g} to {high:,.6g}. Check its units, and give a mean and not a total."
+                f"The margins give {name!r} a mean of {mean:,.10g}, but the source's values lie to "
+                f"one side of that, from {low:,.6g} to {high:,.6g}. Check its units, and give a "
+                "mean and not a total."
             )
 
 

@@ -59,6 +59,8 @@ class Profile:
     """A few values that both spellings read, and differently."""
     example: str = ""
     is_nested: bool = False
+    units: tuple[str, ...] = ()
+    """The signs that its numbers are written with. Beside percentages, "" stands for none."""
 
     def fits(self, kind: str) -> list[str]:
         """The spellings of this kind that read every value."""
@@ -75,6 +77,7 @@ class Profile:
             ambiguous=_one_of_each_mark([*self.ambiguous, *other.ambiguous]),
             example=self.example or other.example,
             is_nested=self.is_nested or other.is_nested,
+            units=tuple(sorted({*self.units, *other.units})),
         )
 
 
@@ -197,6 +200,8 @@ def _text(cells: Text, counts: Array, missing: tuple[str, ...], chunk: int) -> t
     example = labels[int(given.argmax())].as_py()[:60]
     present = int(counts[given].sum())
     profile = Profile(len(cells.codes), present, readings, _one_of_each_mark(ambiguous), example)
+    if any(kind == "number" for kind, _ in readings):
+        profile = replace(profile, units=text.units(labels))
     return profile, replace(cells, parsed=parsed)
 
 

@@ -144,3 +144,15 @@ def ambiguous(text: pa.Array, kind: str) -> pa.Array:
         return text.filter(pc.match_substring_regex(text, _THOUSANDS_OR_DECIMALS))
     parts = pc.extract_regex(text, _DAY_OR_MONTH)
     return text.filter(pc.not_equal(pc.struct_field(parts, "a"), pc.struct_field(parts, "b")))
+
+
+def units(labels: pa.Array) -> tuple[str, ...]:
+    """The currency and percent signs among some numbers, and "" if one above 1 has no sign."""
+    signs = "%$\u20ac\u00a3\u00a5"
+    signed = pc.match_substring_regex(labels, f"[{signs}]")
+    if not pc.any(signed).as_py():
+        return ()
+    found = [sign for sign in signs if pc.any(pc.match_substring(labels, sign)).as_py()]
+    is_large = pc.match_substring_regex(labels, r"^([2-9]|[1-9]\d)")
+    has_bare = "%" in found and pc.any(pc.and_not(is_large, signed)).as_py()
+    return ("", *found) if has_bare else tuple(found)

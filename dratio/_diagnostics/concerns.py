@@ -83,6 +83,10 @@ def of_size(case: Case, is_shifted: bool) -> list[str]:
         if case.size_kept < 0.5:
             message += " DensityRatio's min_ess trades some balance for more."
         return [message]
+    if isinstance(case.evidence, Evidence):
+        target_size = case.evidence.target.moments.effective_rows
+        if target_size < 30:
+            return [f"The target is worth only {target_size:,.0f} rows, too few to show a shift."]
     if not is_shifted and case.size_kept < 0.5:
         return [
             f"No test finds a shift, yet the weights cost {1 - case.size_kept:.0%} of the "

@@ -21,6 +21,8 @@ def _suspects(side: Side) -> list[int]:
         return []
     ordered = np.sort(np.where(np.isnan(head), layout.fills, head), axis=0)
     bulk = ordered[-len(head) // 20 - 1] - ordered[len(head) // 20]
+    middle = ordered[-len(head) // 5 - 1] - ordered[len(head) // 5]
+    bulk = np.where((middle > 0) & (bulk > _APART * middle), middle, bulk)  # A code can be common.
     deviation = np.sqrt(side.moments.variance[layout.starts[:-1]])
     ratios = deviation / np.where((bulk > 0) & (layout.levels == 0), bulk, np.inf)
     order = np.argsort(-ratios, kind="stable")[:_MOST_SUSPECTS]
@@ -34,7 +36,7 @@ def _message(side: Side, title: str, column: int, name: str, is_date: bool) -> s
     if len(known) < 20:
         return None
     distances = np.abs(values[known] - np.median(values[known]))
-    order = np.argsort(-distances, kind="stable")[: 2 + len(known) // 100]
+    order = np.argsort(-distances, kind="stable")[: 2 + len(known) // 6]
     sizes = distances[order]
     breaks = np.flatnonzero((sizes[:-1] > _APART * sizes[1:]) & (sizes[1:] > 0))
     advice = "If that is a code for a missing value, or a slip, mend it."

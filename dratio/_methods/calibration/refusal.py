@@ -82,7 +82,9 @@ def refusal(task: Task, failed: Solution) -> InputError:
     needs_higher_cap = task.under(cap=np.inf, weight_bounds=None).solve().solved
     tolerance, failed = smallest_tolerance(task, failed)
     culprits = _culprits(task, failed)
-    if task.goals.is_margin.all() or (tolerance is None and task.goals.is_margin.any()):
+    if needs_higher_cap and task.goals.is_margin.all():
+        message = f"The margins cannot all be met under the cap, because of {culprits}."
+    elif task.goals.is_margin.all() or (tolerance is None and task.goals.is_margin.any()):
         message = (
             f"The margins cannot all be met, because of {culprits}: the source lacks the "
             "combinations of levels that they need. Merge rare levels, or leave a margin out."

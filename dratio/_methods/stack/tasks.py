@@ -3,8 +3,10 @@
 There are two rounds, because the second learners build on what the first found in the same fold.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
@@ -46,9 +48,8 @@ class FoldFit:
 class _Round:
     training: Training
     encoding: Encoding
-    asked: Sequence[str]
-    jobs: Sequence[tuple[str | OwnLearner, int]]
-    earlier: Mapping[tuple[str, int], FoldFit] = field(default_factory=dict)
+    steps: Sequence["_Step"]
+    earlier: Mapping[tuple[str, int], FoldFit]
 
 
 class _Fold:
@@ -92,21 +93,21 @@ class _Fold:
             self.judged("rules", trees.refit(self.training, boosted.score, self._additive_model()))
         ]
 
-    def kernel(self) -> list[FoldFit]:
+    def kernel(self, with_kmm: bool) -> list[FoldFit]:
         """The kernel learner, and on a narrow table KMM in the metric that it learned."""
         found = (self.earlier(name) for name in ("trees", "additive"))
         parts = [fit.importance for fit in found if fit and fit.importance is not None]
         importance = np.sum([part / max(part.sum(), 1e-12) for part in parts], axis=0)
         score = kernel.fit(self.training, importance, self._additive_model())
         fits = [self.judged("kernel", score or _NOTHING)]
-        if "kmm" in self.shared.asked and not is_wide(self.training):
+        if with_kmm:
             matched = (
                 dense_shift.fit_kmm_like(score, self.training, self.held_out) if score else None
             )
             fits.append(self.judged("kmm", matched or _NOTHING))
         return fits
 
-    def dense(self) -> list[FoldFit]:
+    def dense(self, names: Sequence[str]) -> list[FoldFit]:
         """These cost most on many rows, and get them only if they do well on a few."""
         scaled, layout = dense_shift.Scaled.of(self.training), self.training.layout
         held_out, probes = self.held_out.mapped(scaled), scaled(self.probes)
@@ -117,7 +118,7 @@ class _Fold:
             return self._scored(name, score, *map(score.at_features, (held_out.rows, probes)))
 
         few = self.training.take(slice(_TRIAL_ROWS)).mapped(scaled)
-        fits = {name: fit(name, few) for name in _dense_learners(self.shared.asked, self.training)}
+        fits = {name: fit(name, few) for name in names}
         rivals = [fit.gain for (_, fold), fit in self.shared.earlier.items() if fold == self.number]
         promising = [name for name in fits if name != "kmm" and fits[name].gain > 0.7 * max(rivals)]
         if promising and self.training.size > _TRIAL_ROWS:
@@ -127,24 +128,46 @@ class _Fold:
         return list(fits.values())
 
 
-def _dense_learners(asked: Sequence[str], training: Training) -> list[str]:
-    names = ["linear"] if "linear" in asked else []
-    if is_wide(training):
-        names += [name for name in ("round kernel", "kmm") if name.split()[-1] in asked]
-    return names
-
-
 def is_wide(training: Training) -> bool:
     return training.layout.columns > kernel.MOST_INPUTS
 
 
+_Step: TypeAlias = Callable[[_Fold], list[FoldFit]]
+
+
+def _fit_own(learner: OwnLearner, fold: _Fold) -> list[FoldFit]:
+    return [fold.judged(learner.name, learner.fit(fold.training, fold.shared.encoding))]
+
+
 def _work(shared: _Round, number: int) -> list[FoldFit]:
-    job, fold_number = shared.jobs[number]
-    fold = _Fold(shared, fold_number)
-    if isinstance(job, OwnLearner):
-        return [fold.judged(job.name, job.fit(fold.training, shared.encoding))]
-    steps = fold.trees, fold.additive, fold.rules, fold.kernel, fold.dense
-    return {step.__name__: step for step in steps}[job]()
+    step, fold = divmod(number, FOLDS)
+    return shared.steps[step](_Fold(shared, fold))
+
+
+def _models(asked: Sequence[str], training: Training) -> list[str]:
+    """The models that these learners stand for."""
+    brings = {"trees": ["trees", "rules"]}
+    if is_wide(training):
+        brings["kernel"] = ["kernel", "round kernel"]
+    return [model for name in asked for model in brings.get(name, [name])]
+
+
+def _rounds(models: Sequence[str], training: Training) -> tuple[list[_Step], list[_Step]]:
+    """The steps of each round. The others start from the additive model, so it is always fitted."""
+    first: list[_Step] = [_Fold.additive] if models else []
+    second: list[_Step] = []
+    if "trees" in models:
+        first.insert(0, _Fold.trees)
+        second.append(_Fold.rules)
+    kmm_is_dense = is_wide(training)
+    if "kernel" in models or ("kmm" in models and not kmm_is_dense):
+        second.insert(0, partial(_Fold.kernel, with_kmm="kmm" in models and not kmm_is_dense))
+    dense = [
+        name for name in dense_shift.FITS if name in models and (name != "kmm" or kmm_is_dense)
+    ]
+    if dense:
+        second.insert(0, partial(_Fold.dense, names=dense))
+    return first, second
 
 
 def default_learners(training: Training) -> tuple[str, ...]:
@@ -158,26 +181,15 @@ def default_learners(training: Training) -> tuple[str, ...]:
 def fit_all(
     training: Training, encoding: Encoding, learners: Sequence[str | OwnLearner]
 ) -> dict[str, list[FoldFit]]:
-    """Each learner's fit by fold. "trees" brings "rules"; "kernel", a round one if wide."""
-    asked = [name for name in learners if isinstance(name, str)]
+    """Each model's fit for each fold."""
+    models = _models([name for name in learners if isinstance(name, str)], training)
     own = [learner for learner in learners if isinstance(learner, OwnLearner)]
-    wide = is_wide(training)
-    needed = {
-        "trees": "trees" in asked,
-        "additive": bool(asked),  # The others start from it, or are measured against it.
-        "dense": bool(_dense_learners(asked, training)),
-        "kernel": "kernel" in asked or ("kmm" in asked and not wide),
-        "rules": "trees" in asked,
-    }
-    names = [name for name, is_needed in needed.items() if is_needed]
-    first: list[str | OwnLearner] = [*own, *(n for n in names if n in ("trees", "additive"))]
-    shared = _Round(training, encoding, asked, ())
-    for jobs in (first, [name for name in names if name not in first]):
-        if jobs:
-            shared = replace(shared, jobs=[(job, fold) for job in jobs for fold in range(FOLDS)])
-            fits = run_each("learners", given(shared), _work, join, len(shared.jobs))
-            found = {(fit.name, fit.fold): fit for fit in fits}
-            shared = replace(shared, earlier={**shared.earlier, **found})
-    helpers = {"additive", "kernel"} - set(asked)
-    kept = dict.fromkeys(name for name, _ in shared.earlier if name not in helpers)
-    return {name: [shared.earlier[name, fold] for fold in range(FOLDS)] for name in kept}
+    first, second = _rounds(models, training)
+    first += [partial(_fit_own, learner) for learner in own]
+    fits: dict[tuple[str, int], FoldFit] = {}
+    for steps in filter(None, (first, second)):
+        shared = _Round(training, encoding, steps, dict(fits))
+        found = run_each("learners", given(shared), _work, join, FOLDS * len(steps))
+        fits |= {(fit.name, fit.fold): fit for fit in found}
+    names = [*models, *(learner.name for learner in own)]
+    return {name: [fits[name, fold] for fold in range(FOLDS)] for name in names}
