@@ -4,6 +4,7 @@ import numpy as np
 
 from dratio._core.arrays import dense
 from dratio._core.hashing import row_numbers
+from dratio._core.records import Array
 from dratio._data.encoding import Encoding
 from dratio._diagnostics import cuts
 from dratio._diagnostics.evidence import Side
@@ -29,6 +30,13 @@ def _suspects(side: Side) -> list[int]:
     return order[ratios[order] > 0.45].tolist()
 
 
+def count_of(distances: Array) -> int:
+    """How many values lie apart from the rest, given their distances from the median."""
+    sizes = np.sort(distances)[::-1][: 2 + len(distances) // 6]
+    breaks = np.flatnonzero((sizes[:-1] > _APART * sizes[1:]) & (sizes[1:] > 0))
+    return int(breaks[-1]) + 1 if len(breaks) else 0
+
+
 def _message(side: Side, title: str, column: int, name: str, is_date: bool) -> str | None:
     block = side.kept()
     values = dense(block.rows[:, [column]]).ravel()
@@ -36,23 +44,20 @@ def _message(side: Side, title: str, column: int, name: str, is_date: bool) -> s
     if len(known) < 20:
         return None
     distances = np.abs(values[known] - np.median(values[known]))
-    order = np.argsort(-distances, kind="stable")[: 2 + len(known) // 6]
-    sizes = distances[order]
-    breaks = np.flatnonzero((sizes[:-1] > _APART * sizes[1:]) & (sizes[1:] > 0))
     advice = "If that is a code for a missing value, or a slip, mend it."
-    if len(breaks):
-        first, count = known[order[0]], int(breaks[-1]) + 1
+    if count := count_of(distances):
+        first = known[distances.argmax()]
         others = f", and at least {count - 1} more like it" if count > 1 else ""
         return (
             f"Column {name!r} of the {title} has an outlier: {cuts.written(values[first], is_date)}"
             f" in row {row_numbers(block)[first]} (counting from 0){others}. {advice}"
         )
     deviation = np.sqrt(side.moments.variance[side.layout.starts[column]])
-    if block.size < side.moments.used_rows and deviation > 3 * sizes[0] > 0:
+    if block.size < side.moments.used_rows and deviation > 3 * distances.max() > 0:
         return (
             f"Column {name!r} of the {title} has an outlier: its standard deviation is "
-            f"{deviation:.3g}, though {len(known):,} random rows all lie within {sizes[0]:.3g} "
-            f"of their median. {advice}"
+            f"{deviation:.3g}, though {len(known):,} random rows all lie within "
+            f"{distances.max():.3g} of their median. {advice}"
         )
     return None
 

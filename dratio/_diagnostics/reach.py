@@ -1,9 +1,5 @@
 """Rows that lie far outside the source, where a fitted ratio rests on no data.
 
-    reach = Reach.of(evidence, encoding)  # once; it is small, and can be pickled
-    far = reach.flags(rows)               # for each encoded row
-    warn(reach.message(count, total), OverlapWarning)
-
 Only each number's own range is looked at, so a new combination of usual values is not flagged.
 """
 
@@ -11,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from dratio._core.arrays import dense
+from dratio._core.errors import OverlapWarning, warn
 from dratio._core.records import Array, Matrix, record
 from dratio._data.columns import listed
 from dratio._data.encoding import Encoding
@@ -62,24 +59,24 @@ class Reach:
         beyond = (rows.data < self.low[rows.indices]) | (rows.data > self.high[rows.indices])
         return sparse.csr_array((beyond, rows.indices, rows.indptr), shape=rows.shape)
 
-    def flags(self, rows: Matrix) -> Array:
-        """Whether each encoded row is far outside the source."""
+    def first_far_column(self, rows: Matrix) -> Array:
+        """For each encoded row, the first column in which it is far outside, or else -1."""
         cells = self._cells(rows)
-        if isinstance(cells, np.ndarray):
-            return np.asarray(cells.any(axis=1))
-        return cells.sum(axis=1) > 0
+        if not rows.shape[0]:
+            return np.zeros(0, int)
+        return np.where(cells.sum(axis=1) > 0, np.ravel(cells.argmax(axis=1)), -1)
 
-    def by_column(self, rows: Matrix) -> Array:
-        """How many of the rows are far outside in each column. Chunks' counts can be added."""
-        return np.asarray(self._cells(rows).sum(axis=0))
-
-    def message(self, count: int, total: int, by_column: Array | None = None) -> str:
-        where = ""
-        if by_column is not None:
-            order = np.argsort(-by_column, kind="stable")
-            names = list(dict.fromkeys(self.names[k] for k in order if by_column[k]))
-            where = f" in {listed(names, 3)}"
-        return (
-            f"{count:,} of the {total:,} rows lie far outside the source{where}, so their ratios "
-            "rest on no data. Check their units, or leave them out."
+    def warn_of(self, far_columns: Array) -> None:
+        """`far_columns` is what `first_far_column` gave."""
+        far = far_columns[far_columns >= 0].astype(int)
+        if not len(far):
+            return
+        counts = np.bincount(far)
+        order = np.argsort(-counts, kind="stable")
+        names = list(dict.fromkeys(self.names[k] for k in order if counts[k]))
+        warn(
+            f"{len(far):,} of the {len(far_columns):,} rows lie far outside the source in "
+            f"{listed(names, 3)}, so their ratios rest on no data. Check their units, or leave "
+            "them out.",
+            OverlapWarning,
         )

@@ -10,6 +10,7 @@ from dratio._core.records import Array
 from dratio._data.encoding import Encoding
 from dratio._data.sample import aligned
 from dratio._diagnostics.evidence import Evidence
+from dratio._diagnostics.reach import Reach
 from dratio._estimators import options
 from dratio._estimators.rowwise import Rowwise
 from dratio._estimators.stored import Stored
@@ -31,15 +32,20 @@ class Answering(Stored[RatioState]):
             raise InputError(
                 "This model has weights for the source's rows, but no function to predict at new "
                 "ones. That is so for KMM with no penalty, as in paper(), and for an ensemble with "
-                "a member that cannot predict. Use KMM(), or set a penalty."
+                "a member that cannot predict. Use DensityRatio(), or set a penalty."
             )
         if isinstance(state.fit, OnMoreColumns):
             return state.fit.encoding, state.fit.fit
         return state.encoding, state.fit
 
     def predict(self, X: Any) -> Any:
-        """The ratio at new rows, on the scale of `ratio_`. Lazy for Dask input; labels are kept."""
-        return Rowwise(*self._ratio_function(), "ratio")(X)
+        """The ratio at new rows, on the scale of `ratio_`. Lazy for Dask input; labels are kept.
+
+        Rows far outside the source are counted in an `OverlapWarning`: for Dask input, by chunk.
+        """
+        state, (encoding, ratio) = self._fitted(), self._ratio_function()
+        reach = Reach.of(state.evidence, encoding) if encoding is state.encoding else None
+        return Rowwise(encoding, ratio, "ratio", reach)(X)
 
     def _for_each_source_row(self, values: Any, what: str) -> Array:
         if hasattr(values, "compute"):

@@ -16,6 +16,7 @@ from dratio._data.columns import finder
 from dratio._data.dataset import Dataset, Known
 from dratio._data.names import key
 from dratio._data.sample import Sample, aligned, block_rows, open_sample
+from dratio._diagnostics import outliers
 from dratio._engine.blocks import Blocks, Chunks
 from dratio._estimators.checked import Checked
 from dratio._inference import variables
@@ -146,10 +147,19 @@ def spread_out(values: Array, which: Array) -> Array:
     return out
 
 
-def if_constant(answer: Answer, outcome: Outcome) -> Answer:
-    if np.ptp(outcome.values[outcome.known]) > 0:
-        return answer
-    return answer.doubted("caution", "The outcome has the same value in every row.")
+def with_doubts(answer: Answer, outcome: Outcome) -> Answer:
+    """The answer, with what is suspect about the outcome's own values."""
+    values = outcome.values[outcome.known]
+    if np.ptp(values) == 0:
+        return answer.doubted("caution", "The outcome has the same value in every row.")
+    distances = np.abs(values - np.median(values))
+    if not outcome.is_share and len(values) >= 20 and (count := outliers.count_of(distances)):
+        return answer.doubted(
+            "caution",
+            f"The outcome has {count:,} value(s) far from all others, such as "
+            f"{values[distances.argmax()]:g}. If that is a code for a missing value, mend it.",
+        )
+    return answer
 
 
 def report_path(report: Destination) -> Path | None:

@@ -89,7 +89,13 @@ class _Table:
         source = Source(self.rows.rows, self.whole.layout.levels, self.design)
         shares = arms[0].shares, arms[1].shares
         study = Study(source, self.arms[1], self.shares(self.population), shares)
-        answer = asking.if_constant(effects.effect(study, outcome.column(column)), outcome)
+        answer = asking.with_doubts(effects.effect(study, outcome.column(column)), outcome)
+        if (copy := effects.copy_of(source, outcome.column(column), outcome.known)) is not None:
+            answer = answer.doubted(
+                "unreliable",
+                f"The covariate {self.whole.encoding.column_names()[copy]!r} is the outcome in "
+                "other units, so no effect is left to find. Take it out of the columns.",
+            )
         verdict = answers.worst([answer.verdict, *(arm.verdict for arm in arms)])
         rows = int((outcome.known & (self.arms[0] | self.arms[1])).sum())
         return replace(answer, verdict=verdict, rows=rows)

@@ -152,6 +152,25 @@ def _covariates(
     return asking.with_covariates(source, columns, barred, spare, needed)
 
 
+def _unweighted_columns(
+    source: Sample, target: OpenTarget, cluster: asking.Named | None
+) -> list[str]:
+    """A concern for each column that a user may take to be weighted on, and that is not."""
+    asked = list(source.only or ())
+    if target.rows is None:
+        given = set(map(key, target.margins.variables if target.margins else ()))
+        lacking = [name for name in asked if key(name) not in given]
+        return [f"No margin speaks of {name!r}, so it was not weighted on." for name in lacking]
+    if cluster is None or key(cluster.name) not in map(key, source.without):
+        return []
+    if not target.rows.names or finder(target.rows).get(cluster.name) is None:
+        return []
+    return [
+        f"Column {cluster.name!r} marks the clusters, so it was not weighted on, though the target "
+        "has it too. To weight on it, name it in `columns`."
+    ]
+
+
 def _tabled(answered: _Answered, level: float) -> tuple[pd.DataFrame, list[str], DensityRatio]:
     """The table, its concerns, and the weights with the worst verdict."""
     groups, group_labels = answered.groups, answered.groups.labels()
@@ -164,7 +183,7 @@ def _tabled(answered: _Answered, level: float) -> tuple[pd.DataFrame, list[str],
         outcome, own = question.outcome, means.completed(question, groups, own)
         for (column, group), answer in zip(question.cells(groups), own, strict=True):
             verdict = answers.worst([answer.verdict, summaries[model].verdict])
-            found.append(asking.if_constant(replace(answer, verdict=verdict), outcome))
+            found.append(asking.with_doubts(replace(answer, verdict=verdict), outcome))
             labels.append((*outcome.label(column, has_levels), *group_labels[group]))
             are_shares.append(outcome.is_share)
     names = ["outcome", "level"] if has_levels else ["outcome"]
@@ -268,6 +287,9 @@ def estimate(
             else:
                 answered = _from_rows(mine, theirs, outcomes, variables, design)
         table, concerns, model = _tabled(answered, level)
+    if unweighted := _unweighted_columns(covariates, population, units[0]):
+        concerns += unweighted  # The shift may lie in what was not looked at.
+        table["verdict"] = table["verdict"].replace("no shift", "caution")
     asking.annotate(table, outcomes, concerns, notes)
     if destination is not None:
         asking.write_report(destination, model, table, {f"Estimates, at {100 * level:g}%": table})

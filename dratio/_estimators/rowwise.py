@@ -12,6 +12,7 @@ from dratio._data import encoder, labelled
 from dratio._data import sample as samples
 from dratio._data.encoding import Encoding
 from dratio._data.labelled import is_instance
+from dratio._diagnostics.reach import Reach
 from dratio._engine.reduction import per_row
 from dratio._engine.threads import inside_task
 from dratio._estimators.stored import opened
@@ -22,12 +23,24 @@ class Rowwise:
     encoding: Encoding
     function: Callable[[Matrix], Array]
     name: str
+    reach: Reach | None = None
+    """If it is given, rows beyond it are counted in a warning."""
+
+    def _evaluate(self, rows: Matrix) -> Array:
+        """The values, and beside them each row's far column."""
+        far = self.reach.first_far_column(rows) if self.reach else np.full(rows.shape[0], -1)
+        return np.column_stack([self.function(rows), far])
+
+    def _checked(self, evaluated: Array) -> Array:
+        if self.reach:
+            self.reach.warn_of(evaluated[:, 1])
+        return evaluated[:, 0].copy()
 
     def _computed(self, data: Any) -> Array:
         sample = opened(data, "input", None, self.encoding.feature_dim)
         rows = encoder.apply(self.encoding, sample)
-        values = rows.scan_once(per_row(self.name, self.function), light=True)
-        return np.zeros(0) if values is None else values
+        evaluated = rows.scan_once(per_row(self.name, self._evaluate), light=True)
+        return np.zeros(0) if evaluated is None else self._checked(evaluated)
 
     def _on_partition(self, frame: pd.DataFrame) -> pd.Series:
         with inside_task():
@@ -39,7 +52,7 @@ class Rowwise:
         if convert is None:
             with inside_task():
                 return self._computed(pd.DataFrame(rows, columns=names) if names else rows)
-        return self.function(convert(Block(rows, None, block_id[0])).rows)
+        return self._checked(self._evaluate(convert(Block(rows, None, block_id[0])).rows))
 
     def _lazy(self, data: Any, array: Any) -> Any:
         sample = samples.open_sample(data, "input", self.encoding.feature_dim)

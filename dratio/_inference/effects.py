@@ -90,6 +90,18 @@ class Study:
     """The shares that make the untreated, and the treated, stand for them."""
 
 
+def copy_of(source: Source, outcome: Array, known: Array) -> int | None:
+    """The first column that is a linear function of the outcome, if any is."""
+    taken = np.flatnonzero(known)[:2000]
+    if not isinstance(source.rows, np.ndarray) or len(taken) < 20 or np.ptp(outcome[taken]) == 0:
+        return None
+    rows, values = np.nan_to_num(source.rows[taken]), outcome[taken] - outcome[taken].mean()
+    rows -= rows.mean(axis=0)
+    explained, whole = (values @ rows) ** 2, (values @ values) * np.square(rows).sum(axis=0)
+    copies = np.flatnonzero((explained > 0.99999 * whole) & (source.levels == 0))
+    return int(copies[0]) if len(copies) else None
+
+
 def _with_arm(rows: Matrix, arm: Array) -> Matrix:
     if isinstance(rows, np.ndarray):
         return np.column_stack([rows, arm])

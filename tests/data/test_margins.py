@@ -119,7 +119,10 @@ def test_rounded_shares_are_rescaled_and_brought_into_line(poll):
         ({"age": {"18-39": 0.5, "65+": 0.5}}, "'age' has no band for 167.*from 39.0"),
         ({"age": {"18-50": 0.5, "40+": 0.5}}, "'18-50' and '40\\+' overlap"),
         ({"age": {"young": 0.5, "old": 0.5}}, "'age' holds numbers.*'young'"),
-        ({"age": 200}, "'age' a mean of 200, but the source.s values lie to one side of that, from 18"),
+        (
+            {"age": 200},
+            "'age' a mean of 200, but the source.s values lie to one side of that, from 18",
+        ),
         ({"sex": 0.5}, "mean of 'sex'.*categories"),
         ({"gender": SEX}, "no column 'gender'"),
         ({"sex": {"f": -1, "m": 2}}, "'sex' has the value -1 for 'f'"),

@@ -1,8 +1,10 @@
 import pickle
 
 import numpy as np
+import pytest
 from scipy import sparse
 
+from dratio import OverlapWarning
 from dratio._diagnostics.reach import Reach
 from tests import oracles
 from tests.diagnostics.tables import flat
@@ -18,13 +20,13 @@ def test_far_rows_are_flagged_and_their_column_named():
     reach, rows = reach_of(source, target), np.random.default_rng(1).normal(size=(50_000, 3))
     rows[[5, 9], 2], rows[11, 0] = (12, -100), np.nan
     for given in (rows, sparse.csr_array(rows)):
-        assert np.flatnonzero(reach.flags(given)).tolist() == [5, 9]
-        assert reach.message(2, 50_000, reach.by_column(given)).startswith(
-            "2 of the 50,000 rows lie far outside the source in '2', "
-        )
+        far = reach.first_far_column(given)
+        assert np.flatnonzero(far >= 0).tolist() == [5, 9]
+        with pytest.warns(OverlapWarning, match="2 of the 50,000 rows lie far .* in '2', "):
+            reach.warn_of(far)
 
 
 def test_long_tails_and_rare_values_are_seldom_flagged():
     rng = np.random.default_rng(0)
     rows = np.c_[rng.lognormal(0, 1.5, 20_000), rng.random(20_000) < 0.001]
-    assert reach_of(rows[:500], rows[500:1000]).flags(rows).mean() < 0.001
+    assert np.mean(reach_of(rows[:500], rows[500:1000]).first_far_column(rows) >= 0) < 0.001

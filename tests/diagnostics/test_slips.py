@@ -43,3 +43,26 @@ def test_refusals_of_a_mean_name_the_true_cause():
         dratio.DensityRatio(max_weight=1.2).fit(SOURCE, X_target=dratio.Margins({"age": 65.0}))
     with pytest.raises(dratio.InputError, match="lie to one side"):
         dratio.DensityRatio().fit(SOURCE, X_target=dratio.Margins({"age": 79.0}))
+
+
+def test_an_estimate_names_columns_that_it_did_not_weight_on():
+    poll = SOURCE.assign(y=RNG.normal(size=300), school=np.arange(300) % 30)
+    clustered = dratio.estimate(
+        poll, TARGET.assign(school=np.arange(500) % 30), "y", cluster="school"
+    )
+    margins = dratio.Margins({"side": SOURCE["side"].value_counts()})
+    raked = dratio.estimate(poll, margins, "y", columns=["age", "side"])
+    for table, name in ((clustered, "'school' marks"), (raked, "speaks of 'age'")):
+        assert name in " ".join(table.attrs["concerns"]) and table["verdict"].item() == "caution"
+
+
+def test_a_code_among_the_outcomes_is_named():
+    poll = SOURCE.assign(y=np.where(np.arange(300) < 7, -9999, RNG.normal(size=300)))
+    table = dratio.estimate(poll, dratio.Margins({"side": {"n": 0.5, "s": 0.5}}), "y")
+    assert table["verdict"].item() == "caution" and "7 value(s)" in table.attrs["concerns"][0]
+
+
+def test_a_covariate_that_copies_the_outcome_is_named():
+    y = RNG.normal(size=300)
+    table = dratio.effect(SOURCE.assign(z=np.arange(300) % 2, y=y, twice=2 * y), "z", "y")
+    assert table["verdict"].item() == "unreliable" and "'twice'" in table.attrs["concerns"][-1]

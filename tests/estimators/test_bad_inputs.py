@@ -136,8 +136,9 @@ def test_queries(model):
         for query in (np.zeros(shape), da.zeros(shape)):
             with pytest.raises(InputError, match="Expected 2 features"):
                 fitted.predict(query)
-    far = fitted.predict([[1e3, -1e3], [1e30, 0]])
-    assert np.isfinite(far).all() and (far >= 0).all()
+    with pytest.warns(dratio.OverlapWarning, match="2 of the 3 rows lie far outside"):
+        far = fitted.predict([[1e3, -1e3], [1e30, 0], [0, 0]])
+    assert np.isfinite(np.log(far)).all()
     assert fitted.predict(np.zeros((0, 2))).shape == (0,)
 
 
