@@ -26,7 +26,7 @@ from dratio._methods.stack.training import Training, likeliest_columns
 
 _QUANTILES = (0.02, 0.25, 0.5, 0.75, 0.98)
 _MOST_FEATURES = 1000
-_HESSIAN_ROWS = 20_000
+_HESSIAN_ROWS = 8000
 _PRIOR_SCALE = 0.5
 _FEW_LEVELS = 8
 _TIGHT_SHARE = 0.025
@@ -209,6 +209,14 @@ def _prior_variances(tents: _Tents, training: Training, counts: Array, shifted: 
     return variances
 
 
+def _products(features: sparse.csr_array, shares: Array) -> Array:
+    scaled = features * np.sqrt(shares)[:, None]
+    if 20 * features.nnz < np.prod(features.shape):
+        return dense(scaled.T @ scaled)
+    rows = dense(scaled)
+    return rows.T @ rows
+
+
 def tilt(
     source: Dataset, target: Target, ratio: Array, training: Training, shifted: bool
 ) -> Additive:
@@ -223,6 +231,8 @@ def tilt(
     places, values = tents.cells(sample.rows)
     starts = np.arange(sample.size + 1) * 2 * len(tents.is_category)
     features = sparse.csr_array((values, places, starts), shape=(sample.size, len(theta)))
+    features.sum_duplicates()
+    features.eliminate_zeros()
     base = sample.row_weights() * ratio[row_numbers(sample)]
     information = 1 / (1 / source.effective_size() + 1 / target.effective_size())
     ridge = 1 / (information * _prior_variances(tents, training, features.sum(axis=0), shifted))
@@ -232,7 +242,7 @@ def tilt(
         shares = base * np.exp(features @ theta)
         shares /= shares.sum()
         center = shares @ features
-        hessian = (features.T @ (features * shares[:, None])).toarray() - np.outer(center, center)
+        hessian = _products(features, shares) - np.outer(center, center)
         # The sample may lack a rare level, whose true curvature then keeps the step short.
         step = np.linalg.solve(hessian + np.diag(ridge + np.maximum(found - center, 0)), -gradient)
         theta += step / max(1.0, np.abs(features @ step).max())

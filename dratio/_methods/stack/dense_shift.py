@@ -120,13 +120,18 @@ def fit_linear(training: Training, held_out: Training) -> tuple[Linear, float]:
     return Linear(theta[:-1]), float(theta[-1])
 
 
+def _landmarks(rows: Matrix) -> Matrix:
+    """The first rows. Few dimensions need few."""
+    return rows[: min(_LANDMARKS, 100 + 2 * rows.shape[1])]
+
+
 def _median_kernel(points: Matrix) -> Kernel:
     return Kernel("gaussian", scales.median_distance(points[:256]))
 
 
 def fit_round_kernel(training: Training, _: Training) -> tuple[KernelSum, float]:
     """Logistic regression on kernels that are as wide in every feature."""
-    part = lowrank.exact(_median_kernel(training.rows), training.rows[:_LANDMARKS], 1e-4)
+    part = lowrank.exact(_median_kernel(training.rows), _landmarks(training.rows), 1e-4)
     fitted = logistic.fit(*whitened([part], training.rows), training.labels)
     return KernelSum(part.basis, part.coefficients(fitted.coefficients)), fitted.intercept
 
@@ -135,7 +140,7 @@ def fit_kmm(training: Training, held_out: Training) -> tuple[KernelSum, float]:
     """Kernel mean matching with the entropy penalty."""
     source, target = training.side(False).head(_KMM_ROWS), training.side(True).head(4 * _KMM_ROWS)
     held_out = held_out.take(slice(_KMM_ROWS))
-    part = lowrank.exact(_median_kernel(source.rows), source.rows[:_LANDMARKS], 1e-5)
+    part = lowrank.exact(_median_kernel(source.rows), _landmarks(source.rows), 1e-5)
     solutions = penalised.path(part, Link("entropy", 1000.0), _KMM_ALPHAS, source, target)
     path = (np.append(part.coefficients(x[:-1]), x[-1]) for x in solutions)
     theta = _best_on_path(path, part.basis.matrix(held_out.rows).T, held_out.labels)

@@ -135,10 +135,11 @@ def _refined(features: Array, labels: Labels, theta: Array) -> Array:
 def _sparse_fit(features: Array, labels: Labels, start: Array) -> Array:
     """Logistic coefficients, most of them 0. The last feature is the constant."""
     chosen, score = [features.shape[1] - 1], start
-    for _ in range(2):
+    # On many rows the trees' own score is close enough to choose by at once.
+    for _ in range(2 if len(score) < 20_000 else 1):
         hessian, pull = _quadratic(features, labels, score)
         chosen = _stepwise(hessian, pull, chosen)
-        own = features[:, chosen]
+        own = features.take(chosen, axis=1)
         nearest = np.linalg.lstsq(own[:5000], start[:5000], rcond=1e-4)[0]
         theta = _refined(own, labels, nearest)
         score = own @ theta
