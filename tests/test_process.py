@@ -106,6 +106,7 @@ def test_tasks_leave_no_thread_even_after_an_error():
 def test_overlapping_fits_leave_the_process_as_they_found_it():
     fits = [
         lambda: dratio.KMM(bandwidth=2, alpha=0.01).fit(SOURCE, X_target=CHUNKED),
+        lambda: dratio.DensityRatio().fit(SOURCE, X_target=CHUNKED),
         lambda: dratio.ClassifierRatio().fit(SOURCE, X_target=CHUNKED),
         lambda: dratio.EnsembleKMM.paper().fit(SOURCE, X_target=CHUNKED),
         lambda: dratio.SparseKDE(10, bandwidth=2).fit(CHUNKED),

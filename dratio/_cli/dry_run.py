@@ -28,10 +28,12 @@ def describe(command: Any, spec: ClusterSpec) -> tuple[str, dict[str, Any]]:
     samples = [
         s for s in (getattr(command, "source", None), command.target) if isinstance(s, Sample)
     ]
+    args = command.context.args
     for sample in samples:
         flag = "weight" if sample.side == "data" else f"{sample.side}_weight"
-        if (column := getattr(command.context.args, flag)) is not None:
-            finder(sample).require(column)
+        for column in (getattr(args, flag), getattr(args, "counts", None)):
+            if column is not None:
+                finder(sample).require(column)
     if all(sample.table for sample in samples):
         with warnings.catch_warnings(action="ignore"):
             shared_names(samples)

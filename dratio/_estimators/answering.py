@@ -9,15 +9,16 @@ from dratio._core.errors import InputError
 from dratio._core.records import Array
 from dratio._data.encoding import Encoding
 from dratio._data.sample import aligned
-from dratio._diagnostics.evidence import Evidence
+from dratio._diagnostics.evidence import Evidence, MarginEvidence
 from dratio._diagnostics.reach import Reach
 from dratio._estimators import options
 from dratio._estimators.rowwise import Rowwise
 from dratio._estimators.stored import Stored
 from dratio._inference.conformal import Thresholds, warn_of_infinite
+from dratio._inference.raked_mean import raked_mean
 from dratio._inference.weighted_mean import WeightedMean, weighted_mean
 from dratio._io.model_format.states import RatioState
-from dratio._methods.calibration.fit import OnMoreColumns
+from dratio._methods.calibration.fit import Calibrated, OnMoreColumns
 from dratio._methods.learner import RatioFit
 
 
@@ -75,7 +76,10 @@ class Answering(Stored[RatioState]):
                 f"The outcome is {y[finite.argmin()]} at row {finite.argmin()}. Fit on the rows "
                 "where it is known."
             )
-        return weighted_mean(cast(Evidence, state.evidence), y, level)
+        if isinstance(state.evidence, MarginEvidence):
+            _, raked = self._ratio_function()
+            return raked_mean(state.evidence, cast(Calibrated, raked).terms, y, level)
+        return weighted_mean(state.evidence, y, level)
 
     def conformal(self, scores: Any, X: Any, level: float = 0.9) -> Any:
         """For each row of X, a threshold that its own score stays within with chance `level`.

@@ -7,6 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from dratio._core.errors import InputError, note
 from dratio._core.records import Array
@@ -81,7 +82,7 @@ def _from_density(density: SparseKDE, centers: Dataset) -> Target:
 
 
 def open_target(data: Any, weights: Any, feature_dim: str | None) -> OpenTarget:
-    if isinstance(data, dict):
+    if isinstance(data, dict) and not sparse.issparse(data):
         raise InputError(
             "The target is a dict. For shares, totals or means, pass dratio.Margins of it. "
             "For columns of rows, pass a data frame."

@@ -34,7 +34,7 @@ def undisturbed():
 class HeldRun:
     """A fit in the background whose chunks, after the first few, wait until they are let go."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, fit=weights):
         self.folder = folder
 
         def gate(block, block_id=None):
@@ -48,9 +48,7 @@ class HeldRun:
                 time.sleep(0.02)
             return block
 
-        self.future = ThreadPoolExecutor(1).submit(
-            weights, CHUNKED.map_blocks(gate, meta=TARGET[:0])
-        )
+        self.future = ThreadPoolExecutor(1).submit(fit, CHUNKED.map_blocks(gate, meta=TARGET[:0]))
 
     def processes(self):
         return [int(path.stem.split("-")[1]) for path in self.folder.glob("*.started")]
@@ -99,6 +97,18 @@ def test_a_killed_worker(workers, make_cluster, tmp_path, undisturbed):
     os.kill(client.run(os.getpid, workers=holders[:1]).popitem()[1], signal.SIGKILL)
     assert workers == 2 or len(holders) == 1
     np.testing.assert_allclose(run.finish(), undisturbed, atol=1e-9)
+
+
+def test_the_default_estimator_survives_a_killed_worker(make_cluster, tmp_path):
+    def fit(target):
+        return dratio.DensityRatio().fit(SOURCE, X_target=target).weights_
+
+    with dask.config.set(scheduler="threads"):
+        wanted = fit(CHUNKED)
+    make_cluster(2)
+    run = HeldRun(tmp_path, fit).midway()
+    os.kill(run.processes()[0], signal.SIGKILL)
+    np.testing.assert_allclose(run.finish(), wanted, rtol=1e-6)
 
 
 def test_no_workers_at_first_then_a_late_one_then_all_replaced(make_cluster, tmp_path, undisturbed):

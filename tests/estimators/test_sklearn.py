@@ -97,9 +97,9 @@ def test_a_pipeline_transforms_the_target_too():
         pipeline = Pipeline(steps, transform_input=["X_target"]).fit(
             10 * SOURCE, Y, X_target=10 * TARGET
         )
-    np.testing.assert_allclose(
-        pipeline[-1].weighter_.weights_, KMM().fit(SOURCE, X_target=TARGET).weights_, rtol=1e-5
-    )
+    source, target = pipeline[0].transform(10 * SOURCE), pipeline[0].transform(10 * TARGET)
+    wanted = dratio.DensityRatio().fit(source, X_target=target).weights_
+    np.testing.assert_allclose(pipeline[-1].weighter_.weights_, wanted, rtol=1e-5)
 
 
 def test_a_search_with_the_weighted_scorer():

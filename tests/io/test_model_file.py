@@ -66,10 +66,12 @@ def test_a_round_trip_loses_nothing(name, tmp_path):
     np.testing.assert_allclose(outputs(loaded, TARGET), outputs(model, TARGET), rtol=1e-9)
 
 
-@pytest.mark.parametrize("name", KINDS)
-def test_version_1_files_still_open(name):
-    wanted = json.loads((FIXTURES / "v1" / "outputs.json").read_text())[name]
-    model = dratio.load(FIXTURES / "v1" / f"{name}.dratio")
+@pytest.mark.parametrize(
+    "file", sorted(FIXTURES.glob("v*/*.dratio")), ids=lambda file: f"{file.parent.name}-{file.stem}"
+)
+def test_the_files_of_each_format_still_open(file):
+    wanted = json.loads(file.with_name("outputs.json").read_text())[file.stem]
+    model = dratio.load(file)
     np.testing.assert_allclose(
         outputs(model, pd.read_csv(FIXTURES / "v1" / "rows.csv")), wanted, rtol=1e-6, atol=1e-9
     )

@@ -120,7 +120,9 @@ class _Fold:
         few = self.training.take(slice(_TRIAL_ROWS)).mapped(scaled)
         fits = {name: fit(name, few) for name in names}
         rivals = [fit.gain for (_, fold), fit in self.shared.earlier.items() if fold == self.number]
-        promising = [name for name in fits if name != "kmm" and fits[name].gain > 0.95 * max(rivals)]
+        promising = [
+            name for name in fits if name != "kmm" and fits[name].gain > 0.95 * max(rivals)
+        ]
         if promising and self.training.size > _TRIAL_ROWS:
             width = 400 if layout.expanded().sparse else max(layout.features, 400)
             many = self.training.take(slice(_DENSE_CELLS // width)).mapped(scaled)
