@@ -1,6 +1,7 @@
 """What every command goes through: its cluster, its checkpoint, its outputs and its result."""
 
 import contextlib
+import gc
 import json
 import logging
 import os
@@ -52,8 +53,19 @@ def _cluster(args: Namespace) -> ClusterSpec:
     return cluster_spec(settings or ({"workers": 2} if args.command == "demo" else {}))
 
 
+def _imported(command: str) -> Any:
+    """The command's class. Imports make many objects and little garbage, so none is collected."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return resolve(_COMMANDS[command])
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
 def _run(args: Namespace, context: Context) -> tuple[str, dict[str, Any]]:
-    spec, command = _cluster(args), resolve(_COMMANDS[args.command])(context)
+    spec, command = _cluster(args), _imported(args.command)(context)
     if getattr(args, "dry_run", False):
         from dratio._cli import dry_run  # It imports distributed, which is slow.
 

@@ -1,6 +1,8 @@
 """The entry point: parse, run, and turn every expected failure into one message and a code."""
 
+import atexit
 import errno
+import gc
 import os
 import signal
 import sys
@@ -69,6 +71,9 @@ def _message(error: BaseException) -> str:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:
+        # The process is ours. Searching the libraries' objects for garbage would slow its exit.
+        atexit.register(gc.freeze)
     argv = list(sys.argv[1:] if argv is None else argv) or ["--help"]
     try:
         with _Interrupts():

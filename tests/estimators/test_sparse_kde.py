@@ -328,5 +328,7 @@ def test_counts_of_billions_cost_only_their_cells(cli):
     np.testing.assert_allclose(dratio.load("m.dratio").score_samples(PEOPLE), wanted)
     code, _, errors = cli("kde", "cells.csv", "-o", "k.dratio", "--counts", "n", "--weight", "n")
     assert code != 0 and "only one of" in errors
+    code, _, errors = cli("kde", "cells.csv", "-o", "k.dratio", "--counts", "m", "--dry-run")
+    assert code == 2 and "no column 'm'" in errors
     with pytest.raises(InputError, match="Leave sample_weight"):
         SparseKDE().fit(dratio.Counts(CELLS, "n"), sample_weight="n")

@@ -34,7 +34,9 @@ NEWER = {
     "auto-own": dratio.DensityRatio(learners=["linear", dratio.ULSIF(n_centers=9)]),
 }
 
-pytestmark = pytest.mark.filterwarnings("ignore:Categories and gaps", "ignore:The model is far")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:Categories and gaps", "ignore:The model is far", "ignore:.* lie far outside the source"
+)
 
 
 def fitted(name):

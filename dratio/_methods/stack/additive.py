@@ -57,7 +57,8 @@ class PairEffects:
         return self.values[level_codes(self.pair(rows), self.pair.size)]
 
 
-Term = Coordinate | Effects | GapEffect | PairEffects
+ColumnTerm = Coordinate | Effects | GapEffect
+Term = ColumnTerm | PairEffects
 
 
 @record

@@ -15,7 +15,7 @@ from dratio._core.arrays import spans
 from dratio._core.jit import jit
 from dratio._core.records import Array, Matrix, record
 from dratio._methods.stack import logistic
-from dratio._methods.stack.additive import Additive, Effects, GapEffect, Term, categories_of
+from dratio._methods.stack.additive import Additive, ColumnTerm, Effects, GapEffect, categories_of
 from dratio._methods.stack.coordinates import standard_score
 from dratio._methods.stack.training import Score, Training
 from dratio._numerics.kernels import lowrank
@@ -33,7 +33,7 @@ _FARTHEST = 0.5  # Beyond this squared distance, a landmark is no likelier for b
 
 @record
 class KernelScore(Score):
-    inputs: tuple[Term, ...]
+    inputs: tuple[ColumnTerm, ...]
     metric: Array
     """The inputs times this are the coordinates in which the kernels are round."""
     bases: tuple[Basis, ...]
@@ -50,7 +50,7 @@ class KernelScore(Score):
         return total
 
 
-def _stacked(inputs: Sequence[Term], rows: Matrix) -> Array:
+def _stacked(inputs: Sequence[ColumnTerm], rows: Matrix) -> Array:
     return np.column_stack([term(rows) for term in inputs])
 
 
@@ -115,9 +115,11 @@ def _unit_spread(metric: Array, values: Array) -> Array:
     return metric / max(float(np.sqrt((values[:4000] @ metric).var(axis=0).sum())), 1e-12)
 
 
-def _inputs(training: Training, importance: Array, additive: Additive) -> tuple[list[Term], Array]:
+def _inputs(
+    training: Training, importance: Array, additive: Additive
+) -> tuple[list[ColumnTerm], Array]:
     """Terms of unit variance for the most important columns, and their importances."""
-    rows, found = training.rows, list[Term]()
+    rows, found = training.rows, list[ColumnTerm]()
     effects = {term.column: term for term in additive.terms if isinstance(term, Effects)}
     gaps = {term.column for term in additive.terms if isinstance(term, GapEffect)}
     for column in map(int, np.argsort(-importance, kind="stable")[: 2 * MOST_INPUTS]):

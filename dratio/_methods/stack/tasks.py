@@ -83,6 +83,7 @@ class _Fold:
         score = additive.fit(self.training, likeliest_columns(self.training))
         variances = np.zeros(self.training.layout.columns)
         for term in score.terms:
+            assert not isinstance(term, additive.PairEffects)  # Only the balancing adds those.
             variances[term.column] += term(self.training.rows[:4000]).var()
         return [self.judged("additive", score, variances)]
 
