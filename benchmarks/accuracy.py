@@ -72,7 +72,7 @@ def _available(folder: Path | None) -> list[str]:
 
 def protocol(folder: Path | None) -> None:
     names = _available(folder)
-    rows = ([m, *_scores([m], names, folder, 10)[0].mean(axis=1)] for m in ("DensityRatio", "KMM"))
+    rows = ([m, *_scores([m], names, folder, 3)[0].mean(axis=1)] for m in ("DensityRatio", "KMM"))
     table(["Method", *names], rows)
 
 
@@ -80,7 +80,7 @@ def protocol_peers(folder: Path | None) -> None:
     """The same splits. densratio is left out: it takes minutes a fit on these widths."""
     names, methods = _available(folder), [name for name in peers.ALL if name != "densratio"]
     table(
-        ["Method", *names], ([m, *_scores([m], names, folder, 10)[0].mean(axis=1)] for m in methods)
+        ["Method", *names], ([m, *_scores([m], names, folder, 3)[0].mean(axis=1)] for m in methods)
     )
 
 

@@ -22,20 +22,24 @@ source.assign(weight=lightgbm(source, pd.read_parquet("target"), 2)).to_csv("w.c
 """
 
 
-def _seconds(folder: Path, code: Path, *arguments: str) -> float:
-    """The shortest of three runs, after one that compiles."""
+def _seconds(folder: Path, *commands: tuple[Path, list[str]]) -> list[float]:
+    """Each one's shortest of three runs, after one that compiles. They take turns, as speed drifts.
+
+    A command is the folder of its code, and Python's arguments.
+    """
     threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "2")
-    environment = os.environ | threads | {"PYTHONPATH": str(code)}
-    command = [sys.executable, *arguments]
-    run = partial(
-        subprocess.run, command, cwd=folder, env=environment, check=True, capture_output=True
-    )
-    run()
-    return timed(run, 3)[0]
+
+    def run(code: Path, arguments: list[str]) -> None:
+        environment = os.environ | threads | {"PYTHONPATH": str(code)}
+        command = [sys.executable, *arguments]
+        subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
+
+    rounds = [[timed(partial(run, *command))[0] for command in commands] for _ in range(4)]
+    return [min(times) for times in zip(*rounds[1:], strict=True)]
 
 
-def _weights(folder: Path, target: str, code: Path = released.ROOT) -> float:
-    return _seconds(folder, code, "-m", "dratio", "weights", "source.csv", target, "-o", "w.csv")
+def _weights(target: str, code: Path = released.ROOT) -> tuple[Path, list[str]]:
+    return code, ["-m", "dratio", "weights", "source.csv", target, "-o", "w.csv"]
 
 
 def _write(folder: Path, name: str, parts: list[pd.DataFrame]) -> None:
@@ -55,11 +59,9 @@ def flights(data: Path | None) -> None:
         _write(
             folder, "large", [target.sample(10**6, replace=True, random_state=i) for i in range(10)]
         )
-        ours, theirs = _weights(folder, "target"), _seconds(folder, released.ROOT, "-c", _PEER)
-        large, plain = (
-            _weights(folder, "large"),
-            timed(partial(pq.read_table, folder / "large"), 3)[0],
-        )
+        peer = released.ROOT, ["-c", _PEER]
+        ours, theirs, large = _seconds(folder, _weights("target"), peer, _weights("large"))
+        plain = timed(partial(pq.read_table, folder / "large"), 3)[0]
     table(
         ["dratio weights, s", "LightGBM script, s", "Times the script's"],
         [[ours, theirs, ours / theirs]],
@@ -77,7 +79,7 @@ def small_job(data: Path | None) -> None:
         folder = Path(scratch)
         source[COLUMNS].to_csv(folder / "source.csv", index=False)
         target[COLUMNS][:60].to_csv(folder / "target.csv", index=False)
-        now, then = (_weights(folder, "target.csv", code) for code in (released.ROOT, release))
+        now, then = _seconds(folder, _weights("target.csv"), _weights("target.csv", release))
     table(["60 rows, s", f"{released.COMMIT}, s", "Share"], [[now, then, now / then]])
 
 
