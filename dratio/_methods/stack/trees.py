@@ -21,6 +21,8 @@ from dratio._numerics.trees.forest import Forest
 
 _FEW_LEVELS = 6
 _GROWTH = Growth(rate=0.2, least_gain=4.0, patience=6, rounds=300)
+_INTERACTION_INFORMATION = 2000
+"""With less, trees that may split freely find more noise than interactions."""
 _RULE_TREES = 14
 _RULE_GAIN = 18.0
 """A rule is the best of thousands that the trees tried, so chance alone gives nearly this much."""
@@ -88,7 +90,9 @@ def boost(training: Training, held_out: Training, columns: Array) -> tuple[TreeS
 
     seen = examples(training, slice(training.size))
     unseen = examples(held_out, slice(training.size, None))
-    boosted = boosting.boost(seen, replace(_GROWTH, seed=training.seed), unseen)
+    free_every = 3 if training.labels.information > _INTERACTION_INFORMATION else 0
+    growth = replace(_GROWTH, seed=training.seed, free_every=free_every)
+    boosted = boosting.boost(seen, growth, unseen)
     gains = np.zeros(training.layout.columns)
     gains[columns] = boosted.gains
     return replace(model, forest=boosted.forest), gains

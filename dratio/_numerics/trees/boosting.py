@@ -5,6 +5,7 @@ there scikit-learn's single trees are boosted instead: the same model, several t
 """
 
 import functools
+import itertools
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any, Literal
@@ -42,6 +43,9 @@ class Growth:
     """Of a leaf. Under the squared loss it is the leaf's weight."""
     least_gain: float = 0.0
     """Of a split. Under the logistic loss it is a chi-squared statistic."""
+    free_every: int = 0
+    """One tree in so many has no least gain. LightGBM drops a column from all splits below one
+    where it fell short, and so would never find a column that matters only with another."""
     patience: int = 15
     """With held-out rows: how many rounds may pass with no better loss."""
     column_share: float = 1.0
@@ -119,8 +123,11 @@ def _by_lightgbm(
         booster.add_valid(dataset(held_out, training), "held out")
 
     def losses() -> Iterator[float]:
-        while True:
+        for done in itertools.count():
             yield 0.0 if held_out is None else booster.eval_valid()[0][2]
+            if growth.free_every:
+                is_free = (done + 1) % growth.free_every == 0
+                booster.reset_parameter({"min_gain_to_split": 0 if is_free else growth.least_gain})
             if booster.update():  # No split was worth making.
                 return
 
