@@ -198,15 +198,3 @@ def test_pairs_of_categories_come_closer_than_raking_leaves_them(tmp_path):
     assert gaps[1] < 0.6 * gaps[0]
     model.save(tmp_path / "m")
     np.testing.assert_allclose(dratio.load(tmp_path / "m").predict(source), model.weights_)
-
-
-def test_a_category_that_matters_only_with_another_column_is_found():
-    def drawn(rows, seed):
-        rng = np.random.default_rng(seed)
-        return pd.DataFrame({"x": rng.normal(size=rows), "plan": np.resize(["a", "b"], rows)})
-
-    source, target = drawn(8000, 0), drawn(8000, 1)
-    target.loc[target["plan"] == "b", "x"] += 0.8
-    ratio = np.where(source["plan"] == "b", np.exp(0.8 * source["x"] - 0.32), 1)
-    weights = dratio.DensityRatio(learners=["trees"]).fit(source, X_target=target).weights_
-    assert np.corrcoef(np.log(weights), np.log(ratio))[0, 1] > 0.9

@@ -48,3 +48,13 @@ def test_only_the_order_of_the_values_counts():
         boosting.boost(examples(outcome, r), Growth("squared", 9)) for r in (ROWS, bent)
     )
     np.testing.assert_array_equal(plain.forest(ROWS), other.forest(bent))
+
+
+def test_a_free_tree_finds_a_column_that_matters_only_with_another():
+    sign, level = np.resize([-1.0, 1.0], 3000), np.resize([0.0, 0.0, 1.0, 1.0], 3000)
+    rows, truth = np.column_stack([sign, level, 0 * sign]), sign * level
+    data = examples(truth + np.random.default_rng(1).normal(0, 0.3, 3000), rows)
+    growth = Growth("squared", rounds=30, rate=0.3, least_gain=4.0)
+    floored, freed = (boosting.boost(data, replace(growth, free_every=k)) for k in (0, 3))
+    assert floored.gains[1] == 0
+    assert np.var(freed.forest(rows) - truth) < np.var(floored.forest(rows) - truth) / 4
