@@ -11,7 +11,11 @@ F = TypeVar("F", bound=Callable[..., object])
 def jit(
     fastmath: bool | set[str] = False, inline: Literal["never", "always"] = "never"
 ) -> Callable[[F], F]:
-    """Compile on first use, without the GIL. The code is kept on disk where that is possible."""
+    """Compile on first use, without the GIL. The code is kept on disk where that is possible.
+
+    `fastmath` is only for functions that Python calls. One that compiled code calls is optimised
+    twice, and the two copies round differently: the first run uses one, and later runs the other.
+    """
 
     def decorate(function: F) -> F:
         try:

@@ -20,7 +20,7 @@ from dratio._core.arrays import frozen, spans
 from dratio._core.jit import jit
 from dratio._core.records import Array
 from dratio._numerics.kernels.compiled import FAR
-from dratio._numerics.kernels.panel import add_moments, add_values, store_values
+from dratio._numerics.kernels.panel import add_moments, add_values, store_values, take_sum
 
 _PANELS_BYTES = 20_000  # The panels in use stay in the first cache.
 
@@ -69,17 +69,6 @@ def _fill(
     return used
 
 
-@jit(fastmath=True)
-def _flush(lanes: Array, totals: Array, first: int) -> None:
-    """Add the sum of each line to the totals from `first` on, and clear it."""
-    for i in range(len(lanes)):
-        total = 0.0
-        for lane in range(lanes.shape[1]):
-            total += lanes[i, lane]
-            lanes[i, lane] = 0.0
-        totals[first + i] += total
-
-
 @functools.cache
 def _summing(group: int, line_bytes: int) -> Callable[..., None]:
     @jit()
@@ -103,7 +92,8 @@ def _summing(group: int, line_bytes: int) -> Callable[..., None]:
                 else:
                     for panel in range(used):
                         add_moments(points, first, panels, panel, lanes, group, line_bytes)
-                _flush(lanes, totals, first * lines)
+                for line in range(len(lanes)):
+                    totals[first * lines + line] += take_sum(lanes, line, line_bytes)
 
     return add
 

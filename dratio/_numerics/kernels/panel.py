@@ -112,3 +112,26 @@ def store_values(code: _Emitter) -> None:
         row = builder.add(code.first, code.number(i))
         index = builder.add(builder.mul(row, depth), code.panel)
         code.store(index, emit_exp2(builder, exponent, code.bits))
+
+
+def _emit_take_sum(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    kind, _, line_bytes = signature.args
+    count = 8 * line_bytes.literal_value // kind.dtype.bitwidth
+    vector = ir.VectorType(context.get_data_type(kind.dtype), count)
+    data = context.make_array(kind)(context, builder, args[0]).data
+    address = builder.gep(builder.bitcast(data, vector.as_pointer()), [args[1]])
+    values = builder.load(address, align=4)
+    builder.store(vector(None), address, align=4)
+    if kind.dtype.bitwidth == 32:
+        values = builder.fpext(values, ir.VectorType(ir.DoubleType(), count))
+    while (count := count // 2) > 0:
+        mask = ir.VectorType(ir.IntType(32), count)
+        low, high = (mask(list(range(start, start + count))) for start in (0, count))
+        values = builder.fadd(*(builder.shuffle_vector(values, values, m) for m in (low, high)))
+    return builder.extract_element(values, ir.IntType(32)(0))
+
+
+@intrinsic(prefer_literal=True)
+def take_sum(_: Any, lines: Any, index: Any, line_bytes: Any) -> Any:
+    """The sum of one line in float64, always in the same order. The line is cleared."""
+    return types.float64(lines, types.intp, line_bytes), _emit_take_sum

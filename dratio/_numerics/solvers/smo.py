@@ -15,7 +15,7 @@ from dratio._numerics.solvers.qp import Solution
 _CACHE_BYTES = 2**27
 
 
-@jit(fastmath=True)
+@jit()
 def _column(columns: Array, i: int, cache: Array, owners: Array, stamps: Array, keep: int) -> int:
     """Return the slot that holds column i. `stamps` maps a column to its slot; `keep` is in use."""
     if stamps[i] >= 0:
