@@ -31,6 +31,7 @@ def _seconds(folder: Path, *commands: tuple[Path, list[str]]) -> list[float]:
 
     def run(code: Path, arguments: list[str]) -> None:
         environment = os.environ | threads | {"PYTHONPATH": str(code)}
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
         command = [sys.executable, *arguments]
         subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
 

@@ -70,10 +70,16 @@ def _message(error: BaseException) -> str:
     return str(error)
 
 
+def _collect_less_garbage() -> None:
+    """For a process of our own. A full collection mostly searches the libraries' objects."""
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, 200)  # The first comes after the imports.
+    atexit.register(gc.freeze)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
-        # The process is ours. Searching the libraries' objects for garbage would slow its exit.
-        atexit.register(gc.freeze)
+        _collect_less_garbage()
     argv = list(sys.argv[1:] if argv is None else argv) or ["--help"]
     try:
         with _Interrupts():

@@ -11,6 +11,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 from dratio._core.records import Array, Block, Matrix
 from dratio._engine.blocks import Blocks
 from dratio._engine.reduction import FAN_IN, AnyReduction
+from dratio._engine.threads import inside_task
 
 Parts: TypeAlias = tuple[object, ...]
 """One part for each reduction of a read."""
@@ -20,6 +21,7 @@ def _share(prepares: Sequence[Callable[[], object]]) -> Parts:
     return tuple(prepare() for prepare in prepares)
 
 
+@inside_task()
 def _work(
     steps: tuple[Any, ...],
     shared: Parts,
@@ -35,6 +37,7 @@ def _work(
     return tuple(step(x, block) for step, x in zip(on_blocks, shared, strict=True))
 
 
+@inside_task()
 def _fuse(merges: tuple[Any, ...], *parts: Parts | None) -> Parts | None:
     """Merge in order. None is the identity, for a whole block or for one reduction."""
     present = [part for part in parts if part is not None]

@@ -7,7 +7,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import dask
 import dask.system
@@ -17,9 +17,10 @@ from threadpoolctl import LibController, ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Map: TypeAlias = Callable[..., Iterator[Any]]
 
 INSIDE_TASK = contextvars.ContextVar("dratio_inside_task", default=False)
-"""Set while a task runs a whole fit, which must then not start tasks or threads of its own."""
+"""Set while a task runs. Its work must not start tasks or threads of its own."""
 
 
 @contextlib.contextmanager
@@ -136,10 +137,17 @@ def threaded_get(tasks: Any, keys: Any, **options: Any) -> Any:
         return dask.threaded.get(tasks, keys, pool=pool, **options)
 
 
-def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+@contextlib.contextmanager
+def local_map() -> Iterator[Map]:
     """`map` on as many local threads as Dask would use, for work on bounded samples."""
     serial = INSIDE_TASK.get() or dask.config.get("scheduler", None) in ("sync", "synchronous")
     if serial or _thread_count() == 1:
-        return list(map(function, items))
+        yield map
+        return
     with _pool() as pool:
-        return list(pool.map(function, items))
+        yield pool.map
+
+
+def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    with local_map() as spread:
+        return list(spread(function, items))

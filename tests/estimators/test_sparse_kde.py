@@ -332,3 +332,13 @@ def test_counts_of_billions_cost_only_their_cells(cli):
     assert code == 2 and "no column 'm'" in errors
     with pytest.raises(InputError, match="Leave sample_weight"):
         SparseKDE().fit(dratio.Counts(CELLS, "n"), sample_weight="n")
+
+
+def test_the_number_of_threads_does_not_change_a_fit():
+    data = np.random.default_rng(0).normal(size=(40_000, 2))
+    fits = []
+    for threads in (1, 3):
+        with dask.config.set(num_workers=threads):
+            fits.append(dratio.SparseKDE(100, bandwidth=0.4).fit(data))
+    np.testing.assert_array_equal(fits[0].centers_, fits[1].centers_)
+    assert fits[0].error_ < 1e-3

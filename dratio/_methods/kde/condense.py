@@ -1,13 +1,18 @@
 """The mixture of a given size that is closest, in squared L2 distance, to a larger one."""
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from dratio._core.arrays import spans
 from dratio._core.records import Array
+from dratio._engine.threads import Map, local_map
 from dratio._methods.kde.mixture import OVERLAP, Mixture, inner, nearest, thin
+from dratio._numerics.kernels.tiles import Basis
 from dratio._numerics.solvers import active_set
 from dratio._numerics.solvers.qp import BoxQP
 
 _PAIRS = 2**24  # Centres x points in one evaluation of the distance
+_THREAD_PAIRS = 2**21  # About a thread's turn. Fewer would not repay handing them over.
 _SINGLE_REACH = 60  # In bandwidths from the origin. Farther centres need float64.
 _SMALL_ERROR = 1e-3  # Below this, the rounding of float32 would stop the search early.
 GREEDY_SIZE = 1000
@@ -49,6 +54,19 @@ def select(goal: Mixture, size: int, rng: np.random.Generator) -> Mixture:
     return pool.take(np.array(chosen), np.full(len(chosen), 1 / len(chosen)))
 
 
+def _pulls(basis: Basis, goal: Mixture, dtype: DTypeLike, spread: Map) -> tuple[Array, Array]:
+    """The goal is cut by its size alone, so the number of threads cannot change the sums."""
+    shares, count = goal.shares, 2 * round(basis.size * goal.size / _THREAD_PAIRS / 2)
+    if count == 0:
+        return basis.pulls(goal.points, shares, dtype)
+    parts = spread(
+        lambda span: basis.pulls(goal.points[span], shares[span], dtype),
+        spans(goal.size, -(-goal.size // count)),
+    )
+    sums, pulls = zip(*parts, strict=True)
+    return np.sum(sums, axis=0), np.sum(pulls, axis=0)
+
+
 def move(model: Mixture, goal: Mixture, steps: int, rough: bool) -> Mixture:
     """L-BFGS on centres and weights together.
 
@@ -58,18 +76,17 @@ def move(model: Mixture, goal: Mixture, steps: int, rough: bool) -> Mixture:
 
     size, width = model.points.shape
     lever = np.maximum(model.shares * size, 0.5)[:, None] / 2
-    goal_shares = goal.shares
     is_compact = np.square(model.points).sum(axis=1).max() < _SINGLE_REACH**2
     dtype = np.float32 if rough and is_compact else np.float64
 
     def unpack(x: Array) -> tuple[Array, Array]:
         return x[size:].reshape(size, width) / lever, x[:size] / max(x[:size].sum(), 1e-300)
 
-    def objective(x: Array) -> tuple[float, Array]:
+    def objective(x: Array, spread: Map) -> tuple[float, Array]:
         centers, shares = unpack(x)
         basis = OVERLAP.at(centers)
         own, own_pull = basis.pulls(centers, shares, dtype)
-        wanted, wanted_pull = basis.pulls(goal.points, goal_shares, dtype)
+        wanted, wanted_pull = _pulls(basis, goal, dtype, spread)
         gap = own - wanted
         by_weight = 2 * (gap - shares @ gap) / max(x[:size].sum(), 1e-9)
         by_center = shares[:, None] * (own_pull - wanted_pull) / lever
@@ -79,7 +96,10 @@ def move(model: Mixture, goal: Mixture, steps: int, rough: bool) -> Mixture:
     start = np.concatenate([model.shares * size, (model.points * lever).ravel()])
     bounds = Bounds(np.where(np.arange(len(start)) < size, 1e-9, -np.inf), np.inf)
     limits = {"maxiter": steps, "maxfun": 2 * steps, "ftol": 1e-13, "gtol": 1e-9}
-    found = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=limits)
+    with local_map() as spread:
+        found = minimize(
+            objective, start, (spread,), "L-BFGS-B", jac=True, bounds=bounds, options=limits
+        )
     centers, shares = unpack(found.x)
     return Mixture(centers, shares * goal.weights.sum(), np.full(size, -1))
 

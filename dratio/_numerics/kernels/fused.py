@@ -10,6 +10,7 @@ never mix. It watches this file alone: touch it after a change to `panel` or `co
 """
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -120,7 +121,7 @@ def _tiling(group: int, line_bytes: int) -> Callable[..., None]:
 
 def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> Array:
     """An empty array whose vectors do not straddle cache lines."""
-    size = int(np.prod(shape)) * dtype.itemsize
+    size = math.prod(shape) * dtype.itemsize
     raw = np.empty(size + 64, np.uint8)
     skip = -raw.ctypes.data % 64
     return raw[skip : skip + size].view(dtype).reshape(shape)
@@ -135,7 +136,7 @@ class Fused:
         width = packed.shape[1]
         self._points = np.zeros((self._size + -self._size % group, width), dtype)
         self._points[: self._size] = packed
-        depth = int(np.clip(_PANELS_BYTES // line_bytes // width, 8, 32))
+        depth = min(max(_PANELS_BYTES // line_bytes // width, 8), 32)
         self._panels = _aligned((depth, width, line_bytes // dtype.itemsize), dtype)
 
     def _totals(self, rows: Array, weights: Array, lines: int) -> Array:
