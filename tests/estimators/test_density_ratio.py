@@ -16,6 +16,12 @@ CHANCES = {
     "rules": lambda t: 0.1 + 0.5 * ((t["a"] > 0.3) & (t["kind"] == "x")) + 0.4 * t["c"].isna(),
     "difference": lambda t: 0.1 + 0.9 * expit(2 * (t["a"] - t["b"])),
     "product": lambda t: 0.15 + 0.85 * expit(2.5 * t["a"] * t["b"]),
+    "crossed": lambda t: (
+        0.25
+        + 0.5
+        * ((t["kind"] == "x") * (t["flag"] - 0.5) + (t["kind"] == "y") * (0.5 - t["flag"]) + 0.5)
+    ),
+    "slopes": lambda t: 0.1 + 0.8 * expit(3 * t["d"] * t["kind"].map({"x": -1, "y": 1, "z": 0})),
     "levels": lambda t: 0.1 + 0.9 * expit(2 * np.sin(7 * t["town"].str[1:].astype(int))),
 }
 
@@ -43,7 +49,9 @@ def selected(shift, rows):
     [
         ("rules", 0.06, {"trees", "rules"}),
         ("difference", 0.15, {"kernel", "kmm", "additive"}),
-        ("product", 0.25, {"kernel", "kmm"}),
+        ("product", 0.25, {"kernel", "kmm", "additive"}),
+        ("crossed", 0.3, {"additive", "kernel", "rules"}),
+        ("slopes", 0.25, {"additive", "kernel"}),
         ("levels", 0.2, {"additive", "kernel", "kmm"}),
     ],
 )
@@ -198,3 +206,22 @@ def test_pairs_of_categories_come_closer_than_raking_leaves_them(tmp_path):
     assert gaps[1] < 0.6 * gaps[0]
     model.save(tmp_path / "m")
     np.testing.assert_allclose(dratio.load(tmp_path / "m").predict(source), model.weights_)
+
+
+def test_balancing_does_not_drown_a_slight_shift_among_many_categories():
+    rng = np.random.default_rng(0)
+    pool = pd.DataFrame(rng.choice(list("abcde"), (12_000, 10))).add_prefix("q")
+    chance = np.where(pool["q0"].isin(["a", "b"]), 0.9, 0.5)
+    taken = np.flatnonzero(rng.random(4000) < chance[:4000])
+    model = DensityRatio().fit(pool.iloc[taken], X_target=pool[4000:])
+    ratio = 1 / chance[taken]
+    assert oracles.relative_error(model.weights_, ratio / ratio.mean()) < 0.15
+
+
+def test_a_shift_in_three_of_many_columns_is_not_lost_among_them():
+    rng = np.random.default_rng(0)
+    source, target = rng.normal(size=(500, 200)), rng.normal(size=(2000, 200))
+    target[:, :3] += 0.4
+    ratio = np.exp(0.4 * source[:, :3].sum(axis=1))
+    model = DensityRatio(learners="additive").fit(source, X_target=target)
+    assert oracles.relative_error(model.weights_, ratio / ratio.mean()) < 0.2

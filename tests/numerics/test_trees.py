@@ -58,3 +58,15 @@ def test_a_free_tree_finds_a_column_that_matters_only_with_another():
     floored, freed = (boosting.boost(data, replace(growth, free_every=k)) for k in (0, 3))
     assert floored.gains[1] == 0
     assert np.var(freed.forest(rows) - truth) < np.var(floored.forest(rows) - truth) / 4
+
+
+def test_free_trees_find_two_categories_that_matter_only_together():
+    rng = np.random.default_rng(0)
+    rows = 1.0 * np.column_stack([np.arange(8000) % 2, np.arange(8000) // 2 % 2])
+    outcome = 1.0 * (rng.random(8000) < 0.3 + 0.4 * (rows[:, 0] != rows[:, 1]))
+    binned = bins.cut(rows, np.array([2, 2]), 100)
+    examples = boosting.Examples(binned, outcome, np.ones(8000), np.zeros(8000))
+    growth = boosting.Growth(rate=0.2, least_gain=8, patience=6, free_every=3)
+    boosted = boosting.boost(examples.take(slice(6000)), growth, examples.take(slice(6000, None)))
+    odds = np.log(0.7 / 0.3)
+    np.testing.assert_allclose(boosted.forest(rows[:4]), [-odds, odds, odds, -odds], atol=0.15)

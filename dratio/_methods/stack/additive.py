@@ -57,8 +57,20 @@ class PairEffects:
         return self.values[level_codes(self.pair(rows), self.pair.size)]
 
 
-ColumnTerm = Coordinate | Effects | GapEffect
-Term = ColumnTerm | PairEffects
+Factor = Coordinate | Effects
+
+
+@record
+class Product:
+    first: Factor
+    second: Factor
+
+    def __call__(self, rows: Matrix) -> Array:
+        return self.first(rows) * self.second(rows)
+
+
+ColumnTerm = Factor | GapEffect
+Term = ColumnTerm | PairEffects | Product
 
 
 @record
@@ -116,7 +128,8 @@ def fit(training: Training, columns: Array) -> Additive:
     if len(gappy):
         features[:, starts[-1] : -1] = np.isnan(dense(rows[:, gappy]))
     groups[starts[-1] :] = 2 * len(lines) + np.arange(len(gappy))
-    fitted = logistic.fit(features, groups, training.labels, categories_of(training, named))
+    categories = categories_of(training, named)
+    fitted = logistic.fit(features, groups, training.labels, categories, candidates=layout.columns)
     theta = np.split(fitted.coefficients, starts[1:])
     terms: list[Term] = [
         Coordinate(line.column, knots, table @ own)

@@ -22,18 +22,20 @@ from dratio._engine.reduction import Reduction
 from dratio._methods.stack.additive import Additive, Effects, GapEffect, Pair, PairEffects, Term
 from dratio._methods.stack.coordinates import Coordinate, column_of
 from dratio._methods.stack.kernel import MOST_INPUTS
-from dratio._methods.stack.training import Training, likeliest_columns
+from dratio._methods.stack.training import SCREENED, Training, likeliest_columns
 
 _QUANTILES = (0.02, 0.25, 0.5, 0.75, 0.98)
 _MOST_FEATURES = 1000
 _HESSIAN_ROWS = 8000
 _PRIOR_SCALE = 0.5
 _FEW_LEVELS = 8
-_TIGHT_SHARE = 0.025
-"""Of the samples' information, the most that is spent on meeting the shares of few levels."""
+_TIGHT_SHARE = 0.02
+"""Of the weights' variance, the most noise that is added to meet the shares of few levels."""
+_USUAL_LEVELS = 16
+"""This many are met in any case, if they cost under a hundredth of the effective size."""
 _MOST_PAIR_FEATURES = 300
 _WIDE_SCALES = (20.0, 10.0, 5.0, 2.0, 1.0)
-_WIDE_SHARE = 0.03
+_WIDE_SHARE = 0.01
 """Likewise, on bringing the pairs of categories closer."""
 
 
@@ -170,11 +172,11 @@ def _tents(training: Training, shifted: bool) -> _Tents:
     return _Tents(columns, is_category, starts, np.concatenate([np.zeros(0), *all_knots]), pairs)
 
 
-def _wide_scale(shares: Array, information: float) -> float:
+def _wide_scale(shares: Array, budget: float) -> float:
     """The widest prior whose noise is within budget, for features with these shares."""
     for scale in _WIDE_SCALES:
         corrected = scale * shares / (1 + scale * shares)
-        if corrected @ (corrected * (1 - shares)) <= _WIDE_SHARE * information:
+        if corrected @ (corrected * (1 - shares)) <= budget:
             return scale
     return _PRIOR_SCALE
 
@@ -187,19 +189,23 @@ def _is_flag(training: Training, column: int) -> bool:
     return len(np.unique(values[~np.isnan(values)])) == 2
 
 
-def _prior_variances(tents: _Tents, training: Training, counts: Array, shifted: bool) -> Array:
+def _prior_variances(tents: _Tents, training: Training, counts: Array, spread: float) -> Array:
     """Once a shift is found, categories with few levels are met almost exactly.
 
     Those are the shares that people check, and each costs only about one row of effective size.
+    `spread` is the variance of the stack's ratio. A slight shift would drown in that cost.
     """
     information = training.labels.information
-    variances, sizes = np.full(tents.starts[-1], _PRIOR_SCALE / information), np.diff(tents.starts)
-    budget = _TIGHT_SHARE * information if shifted else 0.0
+    # Of a wide table's columns, those that were picked differ mostly by chance.
+    scale = _PRIOR_SCALE * min(1.0, SCREENED / training.layout.columns)
+    variances, sizes = np.full(tents.starts[-1], scale / information), np.diff(tents.starts)
+    signal = information * min(spread, 1.0)
+    budget = max(_TIGHT_SHARE * signal, min(_USUAL_LEVELS, information / 100)) if spread else 0.0
     is_single = np.arange(len(sizes)) < len(tents.columns)
-    if shifted:
+    if tents.pairs:
         is_wide = np.repeat(~is_single, sizes)
         shares = counts[is_wide] / counts[: tents.starts[1]].sum()
-        variances[is_wide] = _wide_scale(shares, information) / information
+        variances[is_wide] = _wide_scale(shares, _WIDE_SHARE * signal) / information
     for k in np.argsort(sizes[is_single], kind="stable"):
         own = slice(tents.starts[k], tents.starts[k + 1])
         is_few = tents.is_category[k] or _is_flag(training, tents.columns[k])
@@ -207,6 +213,11 @@ def _prior_variances(tents: _Tents, training: Training, counts: Array, shifted: 
             budget -= sizes[k] - 2
             variances[own] = np.where(counts[own] >= 5, 1.0, variances[own])
     return variances
+
+
+def _relative_variance(ratio: Array, weights: Array) -> float:
+    mean = np.average(ratio, weights=weights)
+    return float(np.average((ratio / mean - 1) ** 2, weights=weights))
 
 
 def _products(features: sparse.csr_array, shares: Array) -> Array:
@@ -235,7 +246,9 @@ def tilt(
     features.eliminate_zeros()
     base = sample.row_weights() * ratio[row_numbers(sample)]
     information = 1 / (1 / source.effective_size() + 1 / target.effective_size())
-    ridge = 1 / (information * _prior_variances(tents, training, features.sum(axis=0), shifted))
+    spread = _relative_variance(ratio, source.design_weights()) if shifted else 0.0
+    variances = _prior_variances(tents, training, features.sum(axis=0), spread)
+    ridge = 1 / (information * variances)
     for _ in range(8):
         found = _as_shares(tents, weighted.scan_once(_summing(tents, theta), light=True))
         gradient = found - wanted + ridge * theta

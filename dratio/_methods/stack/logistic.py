@@ -20,6 +20,8 @@ from dratio._methods.stack.training import Labels
 
 _SPARSITY = 0.7
 """Added to a group's degrees of freedom. It drops a lone coefficient whose |z| is under 2."""
+_FEW_CANDIDATES = 16
+"""Beyond these, that bar on z squared rises by twice the log of their number."""
 _LARGEST_PRECISION = 1e9
 _HESSIAN_ROWS = 24_000
 _STEPS = 8
@@ -75,19 +77,19 @@ def level_codes(column: Array, levels: int) -> Array:
 
 
 def _tuned_mode(
-    hessian: Array, pull: Array, groups: Array, precisions: Array
+    hessian: Array, pull: Array, groups: Array, precisions: Array, sparsity: float
 ) -> tuple[Array, Array]:
     """The mode after a few of MacKay's updates of the groups' precisions, and those."""
     for _ in range(4):
         mode, determined = _posterior(hessian, np.append(precisions[groups], 1e-6), pull)
         freedom = np.bincount(groups, determined[:-1], len(precisions))
         squares = np.maximum(np.bincount(groups, mode[:-1] ** 2, len(precisions)), 1e-12)
-        updated = np.maximum((freedom + _SPARSITY) / squares, 1e-3)
+        updated = np.maximum((freedom + sparsity) / squares, 1e-3)
         precisions = np.where(freedom < 0.01, _LARGEST_PRECISION, updated)
     return mode, precisions
 
 
-def _newton_terms(labels: Labels, around: Array, score: Array) -> tuple[Array, Array]:
+def newton_terms(labels: Labels, around: Array, score: Array) -> tuple[Array, Array]:
     """Each row's pull on the score and its curvature, in the quadratic loss about `around`."""
     chance = expit(around + labels.prior)
     curvature = labels.weights * (chance * (1 - chance) + 1e-4)
@@ -107,27 +109,32 @@ def fit(
     labels: Labels,
     categories: Sequence[tuple[Array, int]] = (),
     start: Array | None = None,
+    offset: Array | None = None,
+    candidates: int = 0,
 ) -> Fitted:
     """`features` is float32 with a last column of ones, and `groups` numbers its other columns.
 
     Each category is (codes, levels). `start` is a rough log ratio, which saves steps. The first
-    step is at fixed precisions, the next three tune them, and the rest converge.
+    step is at fixed precisions, the next three tune them, and the rest converge. The fit adds to
+    `offset`. Groups that were picked from many `candidates` must beat a larger chance.
     """
     precisions = np.ones(int(groups.max(initial=-1)) + 1)
-    theta, score = np.zeros(features.shape[1]), np.zeros(len(features))
+    sparsity = _SPARSITY + np.log(max(candidates / _FEW_CANDIDATES, 1)) / 2
+    theta = np.zeros(features.shape[1])
+    score = np.zeros(len(features)) if offset is None else offset.copy()
     effects = [np.zeros(levels + 1) for _, levels in categories]
     for step in range(_STEPS):
         around, before = start if step == 0 and start is not None else score, score.copy()
         for (codes, _), own in zip(categories, effects, strict=True):
-            change = _level_step(codes, own, *_newton_terms(labels, around, score))
+            change = _level_step(codes, own, *newton_terms(labels, around, score))
             own += change
             score += change[codes]
-        pull, curvature = _newton_terms(labels, around, score)
+        pull, curvature = newton_terms(labels, around, score)
         if step in (0, 1, 3):
             hessian = hessian_of(features, curvature)
         pull = pull.astype(np.float32) @ features + hessian @ theta
         if step in (1, 2, 3):
-            mode, precisions = _tuned_mode(hessian, pull, groups, precisions)
+            mode, precisions = _tuned_mode(hessian, pull, groups, precisions, sparsity)
         else:
             mode, _ = _posterior(hessian, np.append(precisions[groups], 1e-6), pull)
         change = features @ (mode - theta).astype(np.float32)

@@ -15,7 +15,7 @@ from dratio._data.encoding import Encoding
 from dratio._engine.reduction import given, join
 from dratio._engine.run import run_each
 from dratio._methods.folds import FOLDS
-from dratio._methods.stack import additive, dense_shift, kernel, trees
+from dratio._methods.stack import additive, dense_shift, interactions, kernel, trees
 from dratio._methods.stack.additive import Additive
 from dratio._methods.stack.dense_shift import DenseScore
 from dratio._methods.stack.own import OwnLearner
@@ -80,11 +80,13 @@ class _Fold:
         return [self.judged("trees", score, gains)]
 
     def additive(self) -> list[FoldFit]:
-        score = additive.fit(self.training, likeliest_columns(self.training))
+        columns = likeliest_columns(self.training)
+        score = interactions.added(additive.fit(self.training, columns), self.training, columns)
         variances = np.zeros(self.training.layout.columns)
         for term in score.terms:
             assert not isinstance(term, additive.PairEffects)  # Only the balancing adds those.
-            variances[term.column] += term(self.training.rows[:4000]).var()
+            parts = (term.first, term.second) if isinstance(term, additive.Product) else (term,)
+            variances[[part.column for part in parts]] += term(self.training.rows[:4000]).var()
         return [self.judged("additive", score, variances)]
 
     def rules(self) -> list[FoldFit]:

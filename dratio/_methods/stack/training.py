@@ -11,7 +11,7 @@ from dratio._core.arrays import dense, effective_size, stack
 from dratio._core.layout import Layout
 from dratio._core.records import Array, Block, Matrix, record
 
-_SCREENED = 64
+SCREENED = 64
 
 
 class Score(ABC):
@@ -108,7 +108,7 @@ class Training:
 def likeliest_columns(training: Training) -> Array:
     """All the columns of a narrow table. Of a wide one, those that differ most on their own."""
     count = training.layout.columns
-    if count <= _SCREENED:
+    if count <= SCREENED:
         return np.arange(count)
     part = training.take(slice(max(2000, 2**24 // count) if not training.layout.sparse else None))
     contrast = part.labels.contrast()
@@ -119,7 +119,7 @@ def likeliest_columns(training: Training) -> Array:
     else:
         strength = _rank_strength(dense(part.rows), contrast)
     strength[training.layout.levels > 0] = np.inf
-    return np.sort(np.argsort(-strength, kind="stable")[:_SCREENED])
+    return np.sort(np.argsort(-strength, kind="stable")[:SCREENED])
 
 
 def _rank_strength(rows: Array, contrast: Array) -> Array:

@@ -122,13 +122,17 @@ def _by_lightgbm(
     if held_out is not None:
         booster.add_valid(dataset(held_out, training), "held out")
 
+    def grown(is_free: bool) -> bool:
+        """Whether any split was worth making. If none was, no tree is added."""
+        if growth.free_every:
+            booster.reset_parameter({"min_gain_to_split": 0 if is_free else growth.least_gain})
+        return not booster.update()
+
     def losses() -> Iterator[float]:
-        for done in itertools.count():
+        for done in itertools.count(1):
             yield 0.0 if held_out is None else booster.eval_valid()[0][2]
-            if growth.free_every:
-                is_free = (done + 1) % growth.free_every == 0
-                booster.reset_parameter({"min_gain_to_split": 0 if is_free else growth.least_gain})
-            if booster.update():  # No split was worth making.
+            is_free = growth.free_every > 0 and done % growth.free_every == 0
+            if not (grown(is_free) or (growth.free_every and not is_free and grown(True))):
                 return
 
     rounds = _best_round(losses(), growth, held_out is not None)

@@ -20,6 +20,7 @@ KINDS = (
     Kind("level-effects", additive.Effects, ("column", "values")),
     Kind("category-pair", additive.Pair, ("columns", "levels")),
     Kind("pair-effects", additive.PairEffects, ("pair", "values")),
+    Kind("product", additive.Product, ("first", "second")),
     Kind("gap-effect", additive.GapEffect, ("column", "value")),
     Kind("kernel-score", KernelScore, ("inputs", "metric", "bases", "coefficients", "rest")),
     Kind("scaled-features", dense_shift.Scaled, ("layout", "warp", "center", "scale")),
