@@ -134,42 +134,23 @@ def _coverage_run(case: str, seed: int) -> list[bool]:
         options = {"cluster": "school"}
     if case == "groups":
         options = {"by": "group"}
-    if case == "shares":
-        people["y"] = people["y"] > 0
-    table = dratio.estimate(people[chosen], _people(1500, rng), "y", **options)
-    truth = 0.5 if case == "shares" else 0.0
+    truths = {"y": 0.0}
+    if case == "mean, share":
+        people["positive"], truths["positive"] = 1.0 * (people["y"] > 0), 0.5
+    table = dratio.estimate(people[chosen], _people(1500, rng), list(truths), **options)
+    truth = table.reset_index()["outcome"].map(truths).to_numpy()
     return list((table["low"] <= truth) & (table["high"] >= truth))
 
 
-def _coverage(case: str) -> None:
+def coverage(_: Path | None) -> None:
     """About 400 selected rows against 1,500; for effects, 800 rows."""
-    covered = harness.spread(_coverage_run, [(case, seed) for seed in range(RUNS)])
-    shares = ", ".join(f"{share:.1%}" for share in np.mean(covered, axis=0))
-    harness.table(["Case", "Runs", "95% intervals that cover"], [[case, RUNS, shares]])
 
+    def row(case: str) -> list[object]:
+        covered = harness.spread(_coverage_run, [(case, seed) for seed in range(RUNS)])
+        return [case, RUNS, ", ".join(f"{share:.1%}" for share in np.mean(covered, axis=0))]
 
-def means(_: Path | None) -> None:
-    _coverage("means")
-
-
-def shares(_: Path | None) -> None:
-    _coverage("shares")
-
-
-def groups(_: Path | None) -> None:
-    _coverage("groups")
-
-
-def clusters(_: Path | None) -> None:
-    _coverage("clusters")
-
-
-def att(_: Path | None) -> None:
-    _coverage("effect, ATT")
-
-
-def ate(_: Path | None) -> None:
-    _coverage("effect, ATE")
+    cases = "mean, share", "groups", "clusters", "effect, ATT", "effect, ATE"
+    harness.table(["Case", "Runs", "95% intervals that cover"], map(row, cases))
 
 
 def _classifier_ratio(source: pd.DataFrame, target: pd.DataFrame) -> np.ndarray:
@@ -298,5 +279,4 @@ def scale(_: Path | None, sizes: tuple[int, ...] = (250_000, 500_000, 1_000_000)
 
 
 if __name__ == "__main__":
-    coverage = means, shares, groups, clusters, att, ate
-    harness.main(acic, schools, studies, *coverage, conformal, losses, scale)
+    harness.main(acic, schools, studies, coverage, conformal, losses, scale)

@@ -28,7 +28,7 @@ from dratio._cli.main import main
 from dratio._clusters.connect import connected
 from dratio._clusters.spec import cluster_spec
 
-FILES = 32
+FILES = 16
 ROWS_PER_FILE = 100_000
 SOURCE_ROWS = 1_000
 COLUMNS = 10

@@ -100,13 +100,13 @@ def target_rows(_: Path | None) -> None:
     print(f"Two workers are {rows[1][2] / rows[3][2]:.2f} times as fast as one.")
 
 
-def _two_workers(rows: int) -> None:
+def billion(_: Path | None) -> None:
     """The kernel's own rate drifts, so it is taken before and after, alone and on both cores."""
 
     def references() -> list[Any]:
         return [apart(_one_core), np.mean(spread(_one_core, [(30,), (30,)]), axis=0)]
 
-    before = references()
+    rows, before = 10**9, references()
     with workers(2) as client:
         target = generated(rows, 2 * CHUNK_ROWS)
         seconds, memory = measured(client, lambda: dratio.KMM.paper().fit(SOURCE, X_target=target))
@@ -120,15 +120,6 @@ def _two_workers(rows: int) -> None:
         "Of two busy cores' rate",
     ]
     table(header, [[seconds, making, memory, *shares]])
-
-
-def billion(_: Path | None) -> None:
-    _two_workers(10**9)
-
-
-def fifth_of_a_billion(_: Path | None) -> None:
-    """A quick form of `billion`, in which the fit's fixed costs weigh five times as much."""
-    _two_workers(2 * 10**8)
 
 
 def _totals(client: Client) -> np.ndarray:
@@ -231,4 +222,4 @@ def files(folder: Path | None) -> None:
 
 
 if __name__ == "__main__":
-    main(target_rows, billion, fifth_of_a_billion, many_chunks, kde_rows, files)
+    main(target_rows, billion, many_chunks, kde_rows, files)

@@ -1,6 +1,7 @@
 """Kernel sums, QPs and whole fits, each beside its peer with the same number of threads."""
 
 import itertools
+import signal
 import subprocess
 import sys
 from collections.abc import Callable
@@ -188,12 +189,15 @@ def ensemble(folder: Path | None) -> None:
     table(["Members from", "dratio, s", "scikit-learn kernels and PIQP, s", "Speed-up"], wholes)
 
 
+_LIMIT_SECONDS = 60
 _DEFAULT_FIT = """
+import signal
 rng = np.random.default_rng(0)
 source, target = rng.standard_normal((2, {rows}, {width}))
 target = {spread} * target + {shift}
 for rows in {warm_up}:
     dratio.KMM().fit(source[:rows], X_target=target[: 200 * rows])
+signal.alarm({limit})
 fits = [timed(lambda: dratio.KMM().fit(source, X_target=target)) for _ in range({repeats})]
 seconds, model = min(fits, key=lambda fit: fit[0])
 ratio = np.exp((source**2 - ((source - {shift}) / {spread}) ** 2).sum(axis=1) / 2)
@@ -208,10 +212,17 @@ def _against_release(cases: list[dict[str, Any]], threads: tuple[int, ...]) -> N
     lines = []
     with released.checkout() as release:
         for case, count in itertools.product(cases, threads):
-            script = _DEFAULT_FIT.format(**case)
-            now, then = (released.run(code, script, count) for code in (released.ROOT, release))
+            script = _DEFAULT_FIT.format(**case, limit=_LIMIT_SECONDS)
+            now = released.run(released.ROOT, script, count)
+            try:
+                then = released.run(release, script, count)
+                then.append(then[0] / now[0])
+            except subprocess.CalledProcessError as error:
+                if error.returncode != -signal.SIGALRM:
+                    raise
+                then = [f"over {_LIMIT_SECONDS}", "", "", f"over {_LIMIT_SECONDS // now[0]:.0f}"]
             label = "{rows:,} a side, d = {width}: {spread} N(0, 1) + {shift}".format(**case)
-            lines.append([label, count, *now, *then, then[0] / now[0]])
+            lines.append([label, count, *now, *then])
     measures = ["s", "Error", "Steps"]
     before = [f"{released.COMMIT}: {measure}" for measure in measures]
     table(["Problem", "Threads", *measures, *before, "Speed-up"], lines)

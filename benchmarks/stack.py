@@ -28,7 +28,7 @@ METHODS = {
     "LightGBM": peers.lightgbm,
     "KMM()": lambda s, t: dratio.KMM().fit(s, X_target=t).weights_,
 }
-# These tables played no part in the design, and each shift was written down once.
+# No design choice was tried out on these tables, and each shift was written down once.
 UNSEEN: dict[str, shifts.Chance] = {
     "Housing, smooth": lambda t, _: (
         0.05
