@@ -13,7 +13,9 @@ PYTEST := -m pytest -q -n auto --maxprocesses 4 --dist loadgroup $(TESTS)
 demo: .venv/installed
 	$(BIN)/dratio demo
 
+# Many tests start a process, which would otherwise compile the package again if it may not write.
 test: .venv/installed-dev
+	$(BIN)/python -m compileall -q dratio
 	$(BIN)/python $(PYTEST)
 
 test-versions: test-lowest test-newest

@@ -139,7 +139,9 @@ def _of_means(case: Case, covered: list[str]) -> list[str]:
 
 def _of_wholes(case: Case, evidence: Evidence) -> list[str]:
     found, messages = case.findings, []
-    if found.trees_after > max(_TREES_GAP + found.trees_error, 3 * found.trees_error):
+    # Trees that see only part of a shift also see only part of what is left of it.
+    large = min(_TREES_GAP + found.trees_error, max(TOO_FAR, found.trees_before / 3))
+    if found.trees_after > max(large, 3 * found.trees_error):
         messages.append(
             "Trees can still tell the weighted source from the target, "
             f"by {points(found.trees_after)}."

@@ -24,6 +24,7 @@ _UNSEEN = (
 )
 _NEARLY_FLAT = 0.9
 """Weights that keep less of the effective size than this do not agree that there is no shift."""
+_BELIEVED = 0.5
 
 
 @dataclass(frozen=True, repr=False)
@@ -113,6 +114,12 @@ def _facts(case: Case) -> tuple[str, ...]:
     return (_test(case), *_columns(case), _size(case.diagnostics), *rest, _UNSEEN)
 
 
+def _fit_finds_a_shift(case: Case) -> bool:
+    """A stack's learners get shares only for a gain on held-out rows."""
+    shares = case.diagnostics.get("learner_share")
+    return case.size_kept < _NEARLY_FLAT or (shares is not None and float(shares.sum()) > _BELIEVED)
+
+
 def summarise(case: Case) -> Summary:
     """Sizes decide the verdict. A p-value only keeps chance from passing for a size."""
     uncovered = overlap_message(case.diagnostics)
@@ -127,7 +134,7 @@ def summarise(case: Case) -> Summary:
         verdict = "unreliable"
     elif found:
         verdict = "caution"
-    elif is_shifted or case.size_kept < _NEARLY_FLAT:
+    elif is_shifted or _fit_finds_a_shift(case):
         verdict = "good"
     elif left_out:  # The shift may lie in what was not looked at.
         verdict = "caution"

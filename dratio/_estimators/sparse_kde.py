@@ -241,8 +241,10 @@ class SparseKDE(Stored[DensityState]):
 
     def _warn_of(self, fitted: fitting.Fitted) -> None:
         reached = {"tol": (self.tol, fitted.error), "max_kl": (self.max_kl, fitted.kl)}
+        is_far = fitted.kl > max(_FAR_KL, self.max_kl or 0)
+        has_collapsed = is_far and self.method != "auto"
         for name, (limit, value) in reached.items():
-            if limit is not None and value > limit:
+            if limit is not None and value > limit and not has_collapsed:
                 warn(
                     f"{name}={limit:g} was not met: {len(self.weights_)} kernels reach "
                     f"{value:.3g}. Allow more kernels or more error, or widen the bandwidth."
@@ -259,8 +261,13 @@ class SparseKDE(Stored[DensityState]):
                 f"The model is far from the full estimate (error_ is {fitted.error:.2g}): "
                 f"{len(self.weights_)} kernels of this width cannot cover the data. {cure}"
             )
-        elif self.method != "auto" and fitted.kl > max(_FAR_KL, self.max_kl or 0):
+        elif has_collapsed:
             warn(self._collapse(fitted))
+        elif is_far and self.max_kl is None:
+            warn(
+                f"The model has holes (kl_ is {fitted.kl:.2g}): rare rows lie far from every "
+                "kernel, and get much too low a density. Use more components, or a wider bandwidth."
+            )
 
     def _has_auto_bandwidth(self) -> bool:
         return options.is_one_of(self.bandwidth, ("auto",))

@@ -8,6 +8,7 @@ from sklearn.linear_model import LogisticRegression
 
 import dratio
 from dratio import DensityRatio
+from dratio._methods.stack import interactions
 from dratio._numerics.trees import boosting
 from tests import oracles
 
@@ -22,6 +23,7 @@ CHANCES = {
         * ((t["kind"] == "x") * (t["flag"] - 0.5) + (t["kind"] == "y") * (0.5 - t["flag"]) + 0.5)
     ),
     "slopes": lambda t: 0.1 + 0.8 * expit(3 * t["d"] * t["kind"].map({"x": -1, "y": 1, "z": 0})),
+    "gaps": lambda t: 0.5 + 0.55 * (t["c"].isna() - 0.2) * (2 * t["flag"] - 1),
     "levels": lambda t: 0.1 + 0.9 * expit(2 * np.sin(7 * t["town"].str[1:].astype(int))),
 }
 
@@ -51,17 +53,20 @@ def selected(shift, rows):
         ("difference", 0.15, {"kernel", "kmm", "additive"}),
         ("product", 0.25, {"kernel", "kmm", "additive"}),
         ("crossed", 0.3, {"additive", "kernel", "rules"}),
+        ("gaps", 0.15, {"additive", "kernel", "rules"}),
         ("slopes", 0.25, {"additive", "kernel"}),
         ("levels", 0.2, {"additive", "kernel", "kmm"}),
     ],
 )
-def test_each_kind_of_shift_goes_to_its_learner(shift, error, learners):
+def test_each_kind_of_shift_goes_to_its_learner(shift, error, learners, tmp_path):
     source, target, ratio = selected(shift, 2000)
     model = DensityRatio().fit(source, X_target=target)
     shares, losses = (model.diagnostics_[f"learner_{f}"].to_series() for f in ("share", "loss"))
     assert oracles.relative_error(model.weights_, ratio) < error
     assert shares.idxmax() in learners and losses.min() < 0.98
-    np.testing.assert_allclose(model.predict(source), model.weights_, rtol=1e-9)
+    model.save(tmp_path / "m")
+    loaded = dratio.load(tmp_path / "m")
+    np.testing.assert_allclose(loaded.predict(source), model.weights_, rtol=1e-9)
     found = model.weights_ @ pd.get_dummies(source["kind"]) / 2000
     np.testing.assert_allclose(found, pd.get_dummies(target["kind"]).mean(), atol=1e-3)
     assert model.weights_ @ source["flag"] / 2000 == pytest.approx(target["flag"].mean(), abs=1e-3)
@@ -225,3 +230,33 @@ def test_a_shift_in_three_of_many_columns_is_not_lost_among_them():
     ratio = np.exp(0.4 * source[:, :3].sum(axis=1))
     model = DensityRatio(learners="additive").fit(source, X_target=target)
     assert oracles.relative_error(model.weights_, ratio / ratio.mean()) < 0.2
+
+
+def checkered(rows, seed, levels, shifted=False):
+    """Pairs of categories. In the target, those whose levels sum to an odd number are commoner."""
+    rng = np.random.default_rng(seed)
+    codes = rng.integers(np.repeat(levels, 2), size=(8 * rows, 2 * len(levels)))
+    ratio = np.where((codes[:, ::2] + codes[:, 1::2]) % 2, 1.6, 0.4).prod(axis=1)
+    taken = rng.choice(8 * rows, rows, replace=False, p=ratio / ratio.sum() if shifted else None)
+    table = "level " + pd.DataFrame(codes[taken]).add_prefix("q").astype(str)
+    return table, ratio[taken] / ratio[taken].mean()
+
+
+def test_large_pairs_leave_room_for_a_small_one(monkeypatch):
+    monkeypatch.setattr(interactions, "_MOST_FEATURES", 30)
+    (source, ratio), (target, _) = (checkered(3000, k, [6, 6, 2], k == 1) for k in range(2))
+    weights = DensityRatio(learners="additive").fit(source, X_target=target).weights_
+    is_odd = source["q4"] != source["q5"]
+    assert weights @ is_odd / 3000 == pytest.approx(ratio @ is_odd / 3000, abs=0.06)
+
+
+def test_a_pair_with_too_many_levels_to_learn_is_not_called_good():
+    (source, _), (target, _) = (checkered(4000, k, [30], k == 1) for k in range(2))
+    assert DensityRatio().fit(source, X_target=target).summary().verdict == "caution"
+
+
+def test_a_shift_that_only_the_learners_find_is_not_called_no_shift():
+    model = DensityRatio().fit(TARGET[:600], X_target=TARGET[600:])
+    assert model.summary().verdict == "no shift"
+    model.diagnostics_["learner_share"][0] = 1.0
+    assert model.summary().verdict == "good"

@@ -342,3 +342,10 @@ def test_the_number_of_threads_does_not_change_a_fit():
             fits.append(dratio.SparseKDE(100, bandwidth=0.4).fit(data))
     np.testing.assert_array_equal(fits[0].centers_, fits[1].centers_)
     assert fits[0].error_ < 1e-3
+
+
+def test_a_model_that_drops_rare_rows_says_so():
+    rows = np.vstack([DATA, np.random.default_rng(0).uniform(-300, 300, (60, 2))])
+    with pytest.warns(dratio.DratioWarning, match="has holes"):
+        model = SparseKDE(20, bandwidth=1.0).fit(rows)
+    assert model.error_ < 0.05 and model.kl_ > 1

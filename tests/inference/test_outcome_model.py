@@ -43,6 +43,6 @@ def test_noise_is_not_learned():
 
 def test_wide_sparse_rows_are_screened(monkeypatch):
     monkeypatch.setattr(outcome_model, "_COLUMNS", 10)
-    rows = sparse.random_array((400, 300), density=0.2, format="csr", rng=0)
+    rows = sparse.random_array((400, 300), density=0.2, format="csr", random_state=0)
     outcome = 3 * rows[:, [250]].toarray()[:, 0]
     assert np.var(outcome - _out_of_fold(rows, [0] * 300, outcome)) < 0.01 * outcome.var()

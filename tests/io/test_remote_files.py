@@ -112,8 +112,8 @@ def test_a_listed_folder(server):
 def test_zarr_on_a_server_without_listings(server, version):
     server.lists = server.has_ranges = False
     matrix, table = np.arange(20.0).reshape(10, 2), FRAME[["x"]].to_xarray()
-    zarr.create_array("a.zarr", data=matrix, zarr_format=version)
-    zarr.open_group("g.zarr", zarr_format=version).create_array("X", data=matrix)
+    zarr.save_array("a.zarr", matrix, zarr_format=version)
+    zarr.save_group("g.zarr", X=matrix, zarr_format=version)
     table.to_zarr("t.zarr", consolidated=True, zarr_format=version)
     table.to_zarr("u.zarr", consolidated=False, zarr_format=version)
     np.testing.assert_array_equal(seen(f"{server.url}/a.zarr"), matrix)

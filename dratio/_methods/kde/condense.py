@@ -56,7 +56,8 @@ def select(goal: Mixture, size: int, rng: np.random.Generator) -> Mixture:
 
 def _pulls(basis: Basis, goal: Mixture, dtype: DTypeLike, spread: Map) -> tuple[Array, Array]:
     """The goal is cut by its size alone, so the number of threads cannot change the sums."""
-    shares, count = goal.shares, 2 * round(basis.size * goal.size / _THREAD_PAIRS / 2)
+    shares, turns = goal.shares, basis.size * goal.size / _THREAD_PAIRS
+    count = 2 * round(turns / 2)  # Even, as the number of cores is.
     if count == 0:
         return basis.pulls(goal.points, shares, dtype)
     parts = spread(

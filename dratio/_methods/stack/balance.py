@@ -29,14 +29,12 @@ _MOST_FEATURES = 1000
 _HESSIAN_ROWS = 8000
 _PRIOR_SCALE = 0.5
 _FEW_LEVELS = 8
-_TIGHT_SHARE = 0.02
-"""Of the weights' variance, the most noise that is added to meet the shares of few levels."""
-_USUAL_LEVELS = 16
-"""This many are met in any case, if they cost under a hundredth of the effective size."""
 _MOST_PAIR_FEATURES = 300
 _WIDE_SCALES = (20.0, 10.0, 5.0, 2.0, 1.0)
-_WIDE_SHARE = 0.01
-"""Likewise, on bringing the pairs of categories closer."""
+_TIGHT_SHARE, _WIDE_SHARE = 0.02, 0.01
+"""Of the ratio's variance, the noise that meeting levels may add, and that pairs may."""
+_USUAL_LEVELS, _USUAL_SHARE = 16, 0.02
+"""However slight the shift, this many levels are met, within this share of the effective size."""
 
 
 @record
@@ -143,7 +141,7 @@ def _as_shares(tents: _Tents, means: Array | None) -> Array:
 
 
 def _pairs(levels: Array, columns: Array) -> tuple[Pair, ...]:
-    """Those of the first columns, which are the likeliest to have shifted."""
+    """Among the first six categories with few levels."""
     few = [int(column) for column in columns if 2 <= levels[column] <= _FEW_LEVELS][:6]
     pairs = [Pair((a, b), (int(levels[a]), int(levels[b]))) for a, b in combinations(few, 2)]
     ends = np.cumsum([pair.size for pair in pairs])
@@ -189,28 +187,30 @@ def _is_flag(training: Training, column: int) -> bool:
     return len(np.unique(values[~np.isnan(values)])) == 2
 
 
+def _loose_variance(training: Training) -> float:
+    """Of a wide table's columns, those that were picked differ mostly by chance."""
+    return _PRIOR_SCALE * min(1.0, SCREENED / training.layout.columns) / training.labels.information
+
+
 def _prior_variances(tents: _Tents, training: Training, counts: Array, spread: float) -> Array:
     """Once a shift is found, categories with few levels are met almost exactly.
 
-    Those are the shares that people check, and each costs only about one row of effective size.
-    `spread` is the variance of the stack's ratio. A slight shift would drown in that cost.
+    Those are the shares that people check, and each costs about one row of effective size. A slight
+    shift would drown in that noise, so the budget follows `spread`, the stack's ratio's variance.
     """
-    information = training.labels.information
-    # Of a wide table's columns, those that were picked differ mostly by chance.
-    scale = _PRIOR_SCALE * min(1.0, SCREENED / training.layout.columns)
-    variances, sizes = np.full(tents.starts[-1], scale / information), np.diff(tents.starts)
+    information, sizes = training.labels.information, np.diff(tents.starts)
+    variances = np.full(tents.starts[-1], _loose_variance(training))
     signal = information * min(spread, 1.0)
-    budget = max(_TIGHT_SHARE * signal, min(_USUAL_LEVELS, information / 100)) if spread else 0.0
     is_single = np.arange(len(sizes)) < len(tents.columns)
-    if tents.pairs:
-        is_wide = np.repeat(~is_single, sizes)
-        shares = counts[is_wide] / counts[: tents.starts[1]].sum()
-        variances[is_wide] = _wide_scale(shares, _WIDE_SHARE * signal) / information
+    is_wide = np.repeat(~is_single, sizes)
+    shares = counts[is_wide] / counts[: tents.starts[1]].sum()
+    variances[is_wide] = _wide_scale(shares, _WIDE_SHARE * signal) / information
+    budget = max(_TIGHT_SHARE * signal, min(_USUAL_LEVELS, _USUAL_SHARE * information))
     for k in np.argsort(sizes[is_single], kind="stable"):
-        own = slice(tents.starts[k], tents.starts[k + 1])
+        own, levels = slice(tents.starts[k], tents.starts[k + 1]), sizes[k] - 1
         is_few = tents.is_category[k] or _is_flag(training, tents.columns[k])
-        if is_few and sizes[k] <= _FEW_LEVELS + 1 and sizes[k] - 2 <= budget:
-            budget -= sizes[k] - 2
+        if is_few and levels <= _FEW_LEVELS and levels - 1 <= budget:
+            budget -= levels - 1  # The last level follows from the others.
             variances[own] = np.where(counts[own] >= 5, 1.0, variances[own])
     return variances
 
@@ -246,8 +246,10 @@ def tilt(
     features.eliminate_zeros()
     base = sample.row_weights() * ratio[row_numbers(sample)]
     information = 1 / (1 / source.effective_size() + 1 / target.effective_size())
-    spread = _relative_variance(ratio, source.design_weights()) if shifted else 0.0
-    variances = _prior_variances(tents, training, features.sum(axis=0), spread)
+    variances = np.full(len(theta), _loose_variance(training))
+    if shifted:
+        spread = _relative_variance(ratio, source.design_weights())
+        variances = _prior_variances(tents, training, features.sum(axis=0), spread)
     ridge = 1 / (information * variances)
     for _ in range(8):
         found = _as_shares(tents, weighted.scan_once(_summing(tents, theta), light=True))

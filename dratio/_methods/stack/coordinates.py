@@ -15,15 +15,18 @@ def column_of(rows: Matrix, column: int) -> Array:
 
 @record
 class Coordinate:
-    """A rising, piecewise linear map of one column, flat beyond its knots. A gap gives 0."""
+    """A piecewise linear map of one column, flat beyond its knots."""
 
     column: int
     knots: Array
     values: Array
+    at_gaps: float = 0.0
 
     def __call__(self, rows: Matrix) -> Array:
         numbers = column_of(rows, self.column)
-        return np.where(np.isnan(numbers), 0.0, np.interp(numbers, self.knots, self.values))
+        return np.where(
+            np.isnan(numbers), self.at_gaps, np.interp(numbers, self.knots, self.values)
+        )
 
 
 def _known(rows: Matrix, column: int) -> Array:

@@ -6,33 +6,49 @@ score test against what the additive model left, and those that beat chance are 
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 
 from dratio._core.records import Array
 from dratio._methods.stack import logistic
 from dratio._methods.stack.additive import Additive, Effects, Factor, Product
-from dratio._methods.stack.coordinates import column_of, rank
+from dratio._methods.stack.coordinates import Coordinate, column_of, rank
 from dratio._methods.stack.logistic import level_codes
 from dratio._methods.stack.training import Training
 
+_Bases: TypeAlias = tuple[list[Factor], list[Factor]]
+
 _LEVELS = 15
 """A category takes part by its commonest levels."""
+_WAVE_HEIGHTS = (1.4, 0.5)
+"""A number takes part by a slope and a fainter bend, both bounded, and by its gaps."""
+_LEAST_VARIANCE = 1e-3
+_BASIS_ROWS = 4000
 _TEST_CELLS = 2**21
+_LEAST_TEST_ROWS = 10_000
 _FIT_ROWS = 100_000
 _MOST_PAIRS = 12
-_MOST_FEATURES = 250
+_MOST_FEATURES = 500
 _VARIANCES = 10 ** np.arange(-3, 0.6, 0.5)
 _MARGIN = 2.0
 """The evidence that a pair needs, beyond what the best of so many has by chance."""
 
 
 def _curves(training: Training, column: int, shares: Array) -> list[Factor]:
-    """A rising curve and a fainter bend. Both are bounded, so their products cannot blow up."""
+    """Functions of a number, each with a mean of 0. A constant has none."""
+    gap_share = float(shares @ np.isnan(column_of(training.rows, column)))
+    if 1 - gap_share < _LEAST_VARIANCE:
+        return []
     ranks, found = rank(training.rows, column), list[Factor]()
-    for wave, height in ((1, 1.4), (2, 0.5))[: len(ranks.knots) - 1]:
-        curve = replace(ranks, values=height * np.cos(wave * np.pi * ranks.values))
-        found.append(replace(curve, values=curve.values - shares @ curve(training.rows)))
+    for wave, height in enumerate(_WAVE_HEIGHTS, 1):
+        if wave < len(ranks.knots):
+            curve = replace(ranks, values=height * np.cos(wave * np.pi * ranks.values))
+            mean = shares @ curve(training.rows) / (1 - gap_share)
+            found.append(replace(curve, values=curve.values - mean))
+    if gap_share > _LEAST_VARIANCE:
+        known = np.full(len(ranks.knots), -2 * gap_share)
+        found.append(replace(ranks, values=known, at_gaps=2 * (1 - gap_share)))
     return found
 
 
@@ -43,14 +59,12 @@ def _contrasts(training: Training, column: int, shares: Array) -> list[Factor]:
     common = np.argsort(-counts, kind="stable")[:_LEVELS]
     centered = (np.arange(levels + 1)[:, None] == common) - counts[common]
     variances, directions = np.linalg.eigh((centered.T * counts) @ centered)
-    return [Effects(column, 2 * centered @ d) for d in directions.T[variances > 1e-3]]
+    return [Effects(column, 2 * centered @ d) for d in directions.T[variances > _LEAST_VARIANCE]]
 
 
 def _factors(training: Training, column: int, shares: Array) -> list[Factor]:
-    if training.layout.levels[column]:
-        return _contrasts(training, column, shares)
-    is_known = ~np.isnan(column_of(training.rows[:2000], column))
-    return _curves(training, column, shares) if is_known.any() else []
+    make = _contrasts if training.layout.levels[column] else _curves
+    return make(training, column, shares)
 
 
 def _values(factors: Sequence[Factor], training: Training) -> Array:
@@ -69,28 +83,45 @@ def _evidence(bases: Sequence[list[Factor]], training: Training, score: Array) -
     return np.asarray(np.add.reduceat(np.add.reduceat(each, starts, 1), starts, 2).max(axis=0))
 
 
-def _likely_pairs(
-    training: Training, columns: Array, score: Array
-) -> list[tuple[list[Factor], list[Factor]]]:
+def _likely_pairs(training: Training, columns: Array, score: Array) -> list[_Bases]:
     """The bases of each pair that beats chance, the smaller first."""
-    head = training.take(slice(4000))
-    shares = logistic.newton_terms(head.labels, *[score[: head.size]] * 2)[1]
-    bases = [_factors(head, int(column), shares / shares.sum()) for column in columns]
+    head, at_head = training.take(slice(_BASIS_ROWS)), score[:_BASIS_ROWS]
+    _, curvature = logistic.newton_terms(head.labels, at_head, at_head)
+    bases = [_factors(head, int(column), curvature / curvature.sum()) for column in columns]
     bases = sorted(filter(None, bases), key=len)
     if len(bases) < 2:
         return []
-    tested = training.take(slice(max(10_000, _TEST_CELLS // sum(map(len, bases)))))
+    tested = training.take(slice(max(_LEAST_TEST_ROWS, _TEST_CELLS // sum(map(len, bases)))))
     firsts, seconds = np.triu_indices(len(bases), 1)
     evidence = _evidence(bases, tested, score[: tested.size])[firsts, seconds]
     best = np.argsort(-evidence, kind="stable")[:_MOST_PAIRS]
-    best = best[evidence[best] > 2 * np.log(len(evidence)) + _MARGIN]
-    pairs = [(bases[firsts[k]], bases[seconds[k]]) for k in best]
-    ends = np.cumsum([len(first) * len(second) for first, second in pairs])
-    return pairs[: np.searchsorted(ends, _MOST_FEATURES, "right")]
+    pairs, room = [], _MOST_FEATURES
+    for k in best[evidence[best] > 2 * np.log(len(evidence)) + _MARGIN]:
+        first, second = bases[firsts[k]], bases[seconds[k]]
+        if len(first) * len(second) <= room:
+            pairs.append((first, second))
+            room -= len(first) * len(second)
+    return pairs
+
+
+def _alone(pairs: Sequence[_Bases]) -> list[_Bases]:
+    """Each of their columns, paired with 1. Its own effect was fitted without the pair in view."""
+    bases = {basis[0].column: basis for pair in pairs for basis in pair}
+    return [([Coordinate(c, np.zeros(1), np.ones(1), 1.0)], basis) for c, basis in bases.items()]
 
 
 def _combined(basis: Sequence[Factor], coefficients: Array) -> Factor:
-    return replace(basis[0], values=coefficients @ [factor.values for factor in basis])
+    """The weighted sum of one column's factors."""
+    total = replace(basis[0], values=coefficients @ [factor.values for factor in basis])
+    if isinstance(total, Coordinate):
+        at_gaps = [factor.at_gaps for factor in basis if isinstance(factor, Coordinate)]
+        return replace(total, at_gaps=float(coefficients @ at_gaps))
+    return total
+
+
+def _products(first: Sequence[Factor], second: Sequence[Factor], training: Training) -> Array:
+    products = _values(first, training)[:, :, None] * _values(second, training)[:, None, :]
+    return products.reshape(training.size, -1)
 
 
 def added(additive: Additive, training: Training, columns: Array) -> Additive:
@@ -99,21 +130,15 @@ def added(additive: Additive, training: Training, columns: Array) -> Additive:
     score = additive(training.rows)
     if not (pairs := _likely_pairs(training, columns, score)):
         return additive
-    blocks = [
-        np.einsum("ni,nj->nij", *(_values(basis, training) for basis in pair)).reshape(
-            training.size, -1
-        )
-        for pair in pairs
-    ]
+    pairs += _alone(pairs)
+    blocks = [_products(first, second, training) for first, second in pairs]
     groups = np.repeat(np.arange(len(pairs)), [block.shape[1] for block in blocks])
     features = np.column_stack([*blocks, np.ones(training.size, np.float32)])
     fitted = logistic.fit(features, groups, training.labels, offset=score)
-    products = [
-        Product(factor, _combined(second, row))
-        for k, (first, second) in enumerate(pairs)
-        for factor, row in zip(
-            first, fitted.coefficients[groups == k].reshape(len(first), -1), strict=True
-        )
-        if row.any()
-    ]
-    return Additive(additive.intercept + fitted.intercept, (*additive.terms, *products))
+    terms = list(additive.terms)
+    for k, (first, second) in enumerate(pairs):
+        table = fitted.coefficients[groups == k].reshape(len(first), len(second))
+        for factor, row in zip(first, table, strict=True):
+            if row.any():
+                terms.append(Product(factor, _combined(second, row)))
+    return Additive(additive.intercept + fitted.intercept, tuple(terms))

@@ -132,7 +132,10 @@ def _by_lightgbm(
         for done in itertools.count(1):
             yield 0.0 if held_out is None else booster.eval_valid()[0][2]
             is_free = growth.free_every > 0 and done % growth.free_every == 0
-            if not (grown(is_free) or (growth.free_every and not is_free and grown(True))):
+            has_grown = grown(is_free)
+            if not has_grown and growth.free_every and not is_free:
+                has_grown = grown(is_free=True)
+            if not has_grown:
                 return
 
     rounds = _best_round(losses(), growth, held_out is not None)

@@ -16,7 +16,7 @@ KINDS = (
     Kind("forest", Forest, _FOREST, build=lambda **arrays: Forest(**arrays).require_sound()),
     Kind("tree-score", TreeScore, ("columns", "recoded", "forest", "rest")),
     Kind("additive-score", additive.Additive, ("intercept", "terms")),
-    Kind("curve", Coordinate, ("column", "knots", "values")),
+    Kind("curve", Coordinate, ("column", "knots", "values", "at_gaps")),
     Kind("level-effects", additive.Effects, ("column", "values")),
     Kind("category-pair", additive.Pair, ("columns", "levels")),
     Kind("pair-effects", additive.PairEffects, ("pair", "values")),
