@@ -17,6 +17,7 @@ from dratio._data.sample import Sample
 from dratio._data.target import Target
 from dratio._diagnostics import concerns, dataset, findings, shift_test, variables
 from dratio._diagnostics.evidence import Evidence, Findings, MarginEvidence, Side, wanted_rows
+from dratio._diagnostics.shift_test import ShiftTest
 from dratio._diagnostics.summary import Summary, summarise
 from dratio._estimators import options
 from dratio._estimators.stored import Stored
@@ -88,7 +89,7 @@ class Checked(Stored[RatioState]):
             settings[name] = np.asarray(value).item() if is_number else str(value)
         return settings
 
-    def shift_test(self, n_permutations: int = 999) -> shift_test.ShiftTest:
+    def shift_test(self, n_permutations: int = 999) -> ShiftTest:
         """A test of whether the unweighted source and the target differ at all.
 
         It joins tests of each column, of pairs of columns, by trees and by a kernel. The last is
@@ -97,7 +98,7 @@ class Checked(Stored[RatioState]):
         options.count("n_permutations", n_permutations)
         state, found = self._fitted(), self._findings()
         if isinstance(state.evidence, MarginEvidence):
-            return shift_test.ShiftTest(np.nan, found.p_value, 0, dict(found.p_values))
+            return ShiftTest(np.nan, found.p_value, 0, dict(found.p_values))
         return shift_test.shift_test(state.evidence, found.p_values, n_permutations, state.seed)
 
     def summary(self) -> Summary:

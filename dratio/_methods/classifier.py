@@ -79,7 +79,8 @@ def fit_classifier(classifier: Any, source: Block, target: Block, seed: int) -> 
 
 def _fit_logistic(alpha: float, fold: tuple[LogisticRegression, Split]) -> tuple[Odds, float]:
     solver, split = fold
-    solver.C = 1 / alpha
+    # scikit-learn 1.10 has alpha in the place of C.
+    solver.set_params(**({"alpha": alpha} if hasattr(solver, "alpha") else {"C": 1 / alpha}))
     # Equal mass in the two classes leaves no prior odds to divide out.
     weights = np.concatenate([split.source.shares(), split.target.shares()])
     solver.fit(*_labelled(split.source, split.target), weights)
