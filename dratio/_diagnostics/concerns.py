@@ -123,6 +123,15 @@ def _of_columns(case: Case) -> tuple[list[str], list[str]]:
     return messages, covered
 
 
+def _of_crossed(found: Findings, covered: list[str]) -> list[str]:
+    return [
+        f"The table of {first!r} by {second!r} still differs from the target's by about "
+        f"{points(gap)}."
+        for first, second, gap in found.crossed
+        if first not in covered and second not in covered
+    ][:1]
+
+
 def _of_means(case: Case, covered: list[str]) -> list[str]:
     diagnostics = case.diagnostics
     is_covered = diagnostics["column"].to_series().isin(covered).to_numpy()
@@ -159,7 +168,7 @@ def _of_wholes(case: Case, evidence: Evidence) -> list[str]:
 def of_balance(case: Case) -> list[str]:
     """What the weights leave. The advice comes once, after the first."""
     of_columns, covered = _of_columns(case)
-    messages = [*_of_segments(case.findings), *of_columns]
+    messages = [*_of_segments(case.findings), *of_columns, *_of_crossed(case.findings, covered)]
     if isinstance(case.evidence, Evidence):
         messages += _of_wholes(case, case.evidence)
     if messages:

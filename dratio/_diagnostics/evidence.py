@@ -115,6 +115,8 @@ class Findings:
     trees_after: float = 0.0
     trees_error: float = 0.0
     """The standard error of `trees_after`."""
+    crossed: tuple[tuple[str, str, float], ...] = ()
+    """Two categories whose table the weights leave far off, and by what share of the rows."""
 
 
 @dataclass

@@ -8,7 +8,7 @@ import pandas as pd
 
 from dratio._core.records import Array
 from dratio._data.encoding import Encoding
-from dratio._diagnostics import by_column, learned, margins, segments, shift_test
+from dratio._diagnostics import by_column, crossed, learned, margins, segments, shift_test
 from dratio._diagnostics.contrast import Gap, combined
 from dratio._diagnostics.evidence import AnyEvidence, Evidence, Findings, MarginEvidence
 from dratio._diagnostics.pooled import Pooled, pool
@@ -126,6 +126,7 @@ def _from_rows(evidence: Evidence, encoding: Encoding, seed: int) -> Findings:
         trees_before=trees[0].gap,
         trees_after=trees[1].gap,
         trees_error=trees[1].error,
+        crossed=crossed.left_off(pooled, names),
     )
 
 

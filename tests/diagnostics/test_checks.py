@@ -1,4 +1,5 @@
 import re
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -144,3 +145,16 @@ def test_plots_show_the_fit():
     assert [axes.get_title() for axes in model.plot("columns", [2]).axes] == ["2"]
     assert sum(bar.get_height() for bar in model.plot("weights").axes[0].patches) == 300
     assert (np.diff(model.plot("tradeoff").axes[0].lines[0].get_xdata()) < 1e-6).all()
+
+
+@pytest.mark.parametrize("sizes", [(200, 4000), (3000, 300), (2000, 2000)])
+def test_a_sparse_table_of_two_categories_raises_no_false_alarm(sizes):
+    rng = np.random.default_rng(0)
+    for _ in range(4):
+        source, target = (
+            "level " + pd.DataFrame(rng.zipf(1.3, (size, 2)) % 40).astype(str) for size in sizes
+        )
+        model = dratio.KMM(bandwidth="median", alpha=1.0, rank=10)
+        with warnings.catch_warnings(action="ignore", category=dratio.OverlapWarning):
+            model.fit(source, X_target=target, sample_weight=rng.lognormal(0, 0.7, sizes[0]))
+        assert not any("The table of" in concern for concern in model.summary().concerns)

@@ -250,9 +250,13 @@ def test_large_pairs_leave_room_for_a_small_one(monkeypatch):
     assert weights @ is_odd / 3000 == pytest.approx(ratio @ is_odd / 3000, abs=0.06)
 
 
-def test_a_pair_with_too_many_levels_to_learn_is_not_called_good():
+def test_a_pair_with_too_many_levels_to_learn_is_not_called_good(tmp_path):
     (source, _), (target, _) = (checkered(4000, k, [30], k == 1) for k in range(2))
-    assert DensityRatio().fit(source, X_target=target).summary().verdict == "caution"
+    summary = (model := DensityRatio().fit(source, X_target=target)).summary()
+    assert summary.verdict == "caution"
+    assert any("The table of 'q0' by 'q1'" in concern for concern in summary.concerns)
+    model.save(tmp_path / "m")
+    assert dratio.load(tmp_path / "m").summary() == summary
 
 
 def test_a_shift_that_only_the_learners_find_is_not_called_no_shift():

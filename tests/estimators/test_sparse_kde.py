@@ -184,6 +184,7 @@ def test_bandwidth_rules():
     ids=["repeats", "constant", "one-row", "all-equal", "wide"],
 )
 @pytest.mark.filterwarnings("ignore:The model is far")
+@pytest.mark.filterwarnings("ignore:The model has holes")
 @pytest.mark.filterwarnings("ignore:method=.ise. collapsed")
 def test_awkward_data_gives_a_valid_density(rows, settings):
     model = SparseKDE(

@@ -7,6 +7,7 @@ from dratio._io.model_format.kinds import Kind
 
 _MOMENTS = ("rows", "used_rows", "chunks", "mass", "square_mass", "mean", "variance", "between")
 _EVIDENCE = ("source", "target", "weights", "weighted_mean", "weighted_variance", "cache")
+_FINDINGS = ("shifts", "segments", "missed", "p_values", "p_value", "crossed")
 _TREES = ("trees_before", "trees_after", "trees_error")
 
 KINDS = (
@@ -16,5 +17,5 @@ KINDS = (
     Kind("evidence", Evidence, _EVIDENCE),
     Kind("margin-evidence", MarginEvidence, ("source", "weights", "table")),
     Kind("cache", Cache, ("findings",)),
-    Kind("findings", Findings, ("shifts", "segments", "missed", "p_values", "p_value", *_TREES)),
+    Kind("findings", Findings, (*_FINDINGS, *_TREES)),
 )
