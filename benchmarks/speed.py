@@ -35,10 +35,14 @@ def _kernel_rows() -> list[list[Any]]:
     rows = []
     for d, m in ((10, 200_000), (54, 200_000), (784, 50_000)):
         points, data = datasets.gaussians(500, m, d)
-        theirs, wanted = timed(
-            lambda p=points, x=data, d=d: rbf_kernel(p, x, 0.5 / d).mean(axis=1), 5
-        )
-        ours, found = timed(partial(dratio.kernel_mean, points, data, d**0.5), 7)
+        ours = theirs = np.inf
+        for _ in range(5):  # They take turns, as speed drifts.
+            seconds, wanted = timed(
+                lambda p=points, x=data, d=d: rbf_kernel(p, x, 0.5 / d).mean(axis=1)
+            )
+            theirs = min(theirs, seconds)
+            seconds, found = timed(partial(dratio.kernel_mean, points, data, d**0.5), 3)
+            ours = min(ours, seconds)
         rate = 500 * m / ours
         rows.append(
             [
