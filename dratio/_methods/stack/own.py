@@ -9,7 +9,6 @@ from dratio._core.errors import InputError, SolverError
 from dratio._core.records import Array, Block, Matrix, record
 from dratio._data.dataset import held
 from dratio._data.encoding import Encoding
-from dratio._engine.threads import inside_task
 from dratio._methods.learner import Learner, OnFeatures, RatioFit
 from dratio._methods.stack.training import Score, Training
 
@@ -33,8 +32,7 @@ class OwnLearner:
         if isinstance(self.model, Learner):
             mine = held(_plain(source), "source", encoding, training.layout, training.seed)
             theirs = held(_plain(target), "target", encoding, training.layout, training.seed)
-            with inside_task():
-                return self.model.learn(mine, theirs).fit
+            return self.model.learn(mine, theirs).fit
         from dratio._methods.classifier import fit_classifier  # Its imports are slow.
 
         source, target = (b.with_rows(training.layout.expand(b.rows)) for b in (source, target))

@@ -7,13 +7,12 @@ refit picks the rules that matter, beside the additive model's curves, and gives
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import expit
 
 from dratio._core.arrays import dense
 from dratio._core.records import Array, Matrix, record
 from dratio._methods.stack.additive import Additive, Effects
 from dratio._methods.stack.coordinates import Coordinate, column_of
-from dratio._methods.stack.logistic import hessian_of, level_codes
+from dratio._methods.stack.logistic import hessian_of, level_codes, newton_terms
 from dratio._methods.stack.training import Labels, Score, Training
 from dratio._numerics.trees import bins, boosting
 from dratio._numerics.trees.boosting import Examples, Growth
@@ -119,9 +118,7 @@ def _stepwise(hessian: Array, pull: Array, chosen: list[int]) -> list[int]:
 
 def _quadratic(features: Array, labels: Labels, score: Array) -> tuple[Array, Array]:
     """The Hessian and the linear term of the loss about this score, with a weak ridge."""
-    chance = expit(score + labels.prior)
-    curvature = labels.weights * (chance * (1 - chance) + 1e-4)
-    working = curvature * score + labels.weights * (labels.is_target - chance)
+    working, curvature = newton_terms(labels, score, np.zeros_like(score))
     hessian = hessian_of(features, curvature, len(score))
     hessian += np.diag(1e-5 * hessian.diagonal() + 1.0)
     return hessian, working.astype(np.float32) @ features
