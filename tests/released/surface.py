@@ -10,6 +10,7 @@ import json
 import re
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 
 import dask.array as da
@@ -61,6 +62,9 @@ COMMANDS = {
     "kde": "kde t.csv -o k.dratio --columns age --components 5",
     "compare": "compare s.csv t.csv --columns age --components 5",
     "error": "weights s.csv none.csv -o w.csv",
+    "margins": "weights s.csv --margins margins.csv -o raked.csv --weight-bounds 0.1 9",
+    "estimate": "estimate s.csv t.csv --outcome income --by member -o e.csv",
+    "effect": "effect t.csv --treatment member --outcome age -o f.csv",
 }
 
 
@@ -114,7 +118,7 @@ def _printed(command):
 
 
 def flags():
-    commands = ("demo", "weights", "predict", "kde", "compare", "run")
+    commands = ("demo", "weights", "predict", "kde", "compare", "run", "estimate", "effect")
     pattern = r"(?<![\w-])--?[a-z][a-z-]*"
     return {c: sorted(set(re.findall(pattern, _printed(f"{c} --help")))) for c in commands}
 
@@ -124,9 +128,43 @@ def json_keys():
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         for name, table in zip("st", TABLES, strict=True):
             table.to_csv(f"{name}.csv", index=False)
+        Path("margins.csv").write_text("variable,level,value\nmember,true,0.6\nmember,false,0.4\n")
         for name, command in COMMANDS.items():
-            result = json.loads(_printed(f"{command} --json"))
-            found[name] = sorted(pd.json_normalize(result))
+            found[name] = _keys(json.loads(_printed(f"{command} --json")))
+        for name in ("w.csv", "p.csv", "raked.csv", "e.csv", "f.csv"):
+            found[name] = list(pd.read_csv(name))
+    return found
+
+
+def _keys(result):
+    """The nested keys, and those of the rows of each table."""
+    tables = {k: v for k, v in result.items() if isinstance(v, list) and v and type(v[0]) is dict}
+    in_rows = [f"{name}[].{key}" for name, rows in tables.items() for key in rows[0]]
+    return sorted([*pd.json_normalize(result), *in_rows])
+
+
+def _names(result):
+    if isinstance(result, pd.DataFrame):
+        return [*map(str, result.index.names), *result, *(f"attrs.{key}" for key in result.attrs)]
+    return [name for name in dir(result) if name[0] != "_"]
+
+
+def results():
+    """The columns of each table, and the fields of each record, that the Python API returns."""
+    source, target = TABLES
+    margins = dratio.Margins({"member": {True: 0.6, False: 0.4}})
+    found = {}
+    with warnings.catch_warnings(action="ignore", category=dratio.DratioWarning):
+        for name, population in {"rows": target, "margins": margins}.items():
+            model = dratio.DensityRatio().fit(source, X_target=population)
+            found[f"{name}: attributes"] = _attributes(model)
+            found[f"{name}: diagnostics"] = sorted(model.diagnostics_.variables)
+            found[f"{name}: weighted_mean"] = _names(model.weighted_mean(source["age"]))
+            for method in ("shifts", "segments", "summary", "shift_test"):
+                found[f"{name}: {method}"] = _names(getattr(model, method)())
+            table = dratio.estimate(source, population, "region", by="member")
+            found[f"{name}: estimate"] = _names(table)
+        found["effect"] = _names(dratio.effect(target, "member", "age"))
     return found
 
 
@@ -135,6 +173,7 @@ if __name__ == "__main__":
         "signatures": signatures(dratio.__all__),
         "flags": flags(),
         "json_keys": json_keys(),
+        "results": results(),
         "density": density(),
         "fits": {name: {inputs: fit(name, inputs) for inputs in INPUTS} for name in MODELS},
     }

@@ -10,39 +10,51 @@ import dratio
 from dratio._estimators import public
 from tests.released import surface
 
-RELEASED = json.loads((Path(__file__).parent / "c8c52eb.json").read_text())
+RELEASES = {
+    path.stem: json.loads(path.read_text()) for path in sorted(Path(__file__).parent.glob("*.json"))
+}
 
 
-def test_names_and_parameters_stay():
-    now = surface.signatures(name for name in RELEASED["signatures"] if "." not in name)
-    for name, parameters in RELEASED["signatures"].items():
+@pytest.mark.parametrize("release", RELEASES)
+def test_names_and_parameters_stay(release):
+    signatures = RELEASES[release]["signatures"]
+    now = surface.signatures(name for name in signatures if "." not in name)
+    for name, parameters in signatures.items():
+        # A required argument may gain a default.
+        kept = [
+            [*new[:2], old[2]] if old[0] == new[0] and "_empty" in old[2] else new
+            for old, new in zip(parameters, now[name], strict=False)
+        ] + now[name][len(parameters) :]
         positional = [p for p in parameters if p[1] != "KEYWORD_ONLY"]
-        assert now[name][: len(positional)] == positional, name
-        assert [p for p in parameters if p not in now[name]] == [], name
-        assert all("_empty" not in p[2] for p in now[name] if p not in parameters), name
+        assert kept[: len(positional)] == positional, name
+        assert [p for p in parameters if p not in kept] == [], name
+        assert all("_empty" not in p[2] for p in kept if p not in parameters), name
 
 
-@pytest.mark.parametrize("part", ["flags", "json_keys"])
-def test_the_command_line_stays(part):
+@pytest.mark.parametrize("part", ["flags", "json_keys", "results"])
+def test_flags_keys_and_columns_stay(part):
     now = getattr(surface, part)()
-    for command, names in RELEASED[part].items():
-        assert set(names) - set(now[command]) == set(), command
+    for release, record in RELEASES.items():
+        for place, names in record.get(part, {}).items():
+            assert set(names) - set(now[place]) == set(), (release, place)
 
 
 @pytest.mark.parametrize("inputs", surface.INPUTS)
-@pytest.mark.parametrize("name", RELEASED["fits"])
+@pytest.mark.parametrize("name", surface.MODELS)
 def test_results_at_fixed_settings_stay(name, inputs):
-    released, now = RELEASED["fits"][name][inputs], surface.fit(name, inputs)
-    for names in ("attributes", "diagnostics"):
-        assert set(released[names]) - set(now[names]) == set()
+    now = surface.fit(name, inputs)
     # These stop at a tolerance: L-BFGS for the first two, and a search to 1% for the last.
     tolerance = 1e-2 if name in ("kliep", "classifier", "kmm-ess") else 1e-4
-    for values in ("weights", "figures"):
-        np.testing.assert_allclose(now[values], released[values], rtol=tolerance, atol=tolerance)
+    for released in (record["fits"][name][inputs] for record in RELEASES.values()):
+        for names in ("attributes", "diagnostics"):
+            assert set(released[names]) - set(now[names]) == set()
+        for values in ("weights", "figures"):
+            np.testing.assert_allclose(now[values], released[values], tolerance, tolerance)
 
 
-def test_a_density_stays():
-    released, now = RELEASED["density"], surface.density()
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_density_stays(release):
+    released, now = RELEASES[release]["density"], surface.density()
     assert set(released["attributes"]) <= set(now["attributes"])
     np.testing.assert_allclose(now["scores"], released["scores"], rtol=1e-6)
 

@@ -1,0 +1,25 @@
+"""A model that a release stored gives the same answers ever after."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import dratio
+from tests.released import models
+
+FILES = sorted(Path(__file__).parent.glob("*/*.dratio"))
+
+
+@pytest.mark.filterwarnings("ignore::dratio.DratioWarning")
+@pytest.mark.parametrize("file", FILES, ids=lambda file: f"{file.parent.name}-{file.stem}")
+def test_a_stored_model_gives_the_same_answers(file, tmp_path):
+    released = json.loads(file.with_name("answers.json").read_text())[file.stem]
+    (model := dratio.load(file)).save(tmp_path / "again")
+    for opened in (model, dratio.load(tmp_path / "again")):
+        now = models.answers(file.stem, opened)
+        for name, values in released.items():
+            # A standard error is estimated on request, from the stored rows.
+            tolerance = 0.05 if name == "standard_error" else 1e-6
+            np.testing.assert_allclose(now[name], values, tolerance, 1e-9, err_msg=name)
