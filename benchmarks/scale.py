@@ -135,8 +135,8 @@ def _totals(client: Client) -> np.ndarray:
 
 def _graph(target: da.Array) -> dict[Any, Any]:
     from dratio._data import moments
-    from dratio._data.encoder import learn
-    from dratio._data.sample import open_sample
+    from dratio._data.inputs.sample import open_sample
+    from dratio._data.parsing.encoder import learn
     from dratio._engine.graph import Graph
 
     (data,) = learn([open_sample(target, "target")])

@@ -9,8 +9,8 @@ import pandas as pd
 import dratio
 from dratio._cli.context import Context
 from dratio._core.errors import InputError
-from dratio._data.columns import finder
-from dratio._data.sample import Sample
+from dratio._data.inputs.sample import Sample
+from dratio._data.schema.columns import finder
 from dratio._estimators import asking, options
 from dratio._inference import answers
 from dratio._io import writers

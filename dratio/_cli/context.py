@@ -18,10 +18,10 @@ import dratio
 from dratio._core.archive import atomic
 from dratio._core.errors import InputError, note, warn
 from dratio._core.records import Array
-from dratio._data.columns import finder
-from dratio._data.labelled import labelled
-from dratio._data.names import key
-from dratio._data.sample import Sample, open_sample
+from dratio._data.inputs.labelled import labelled
+from dratio._data.inputs.sample import Sample, open_sample
+from dratio._data.schema.columns import finder
+from dratio._data.schema.names import key
 from dratio._io import listing, readers, stamps, writers
 from dratio._io.formats import format_of
 from dratio._io.location import Location

@@ -9,8 +9,8 @@ from dratio._clusters import slurm
 from dratio._clusters.connect import LOOPBACK
 from dratio._clusters.spec import ClusterSpec
 from dratio._core.errors import warn
-from dratio._data.columns import finder, shared_names
-from dratio._data.sample import Sample
+from dratio._data.inputs.sample import Sample
+from dratio._data.schema.columns import finder, shared_names
 from dratio._engine.graph import task_count
 from dratio._engine.remote import IDLE_WORKER_BYTES
 from dratio._engine.run import counted

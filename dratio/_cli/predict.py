@@ -5,7 +5,7 @@ from typing import Any
 from dratio import SparseKDE, load
 from dratio._cli.context import Context
 from dratio._core.errors import InputError
-from dratio._data.tables import as_in_fit
+from dratio._data.parsing.tables import as_in_fit
 from dratio._io import listing, writers
 
 

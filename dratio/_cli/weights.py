@@ -11,9 +11,9 @@ from dratio import Counts, SparseKDE, load
 from dratio._cli.context import Context
 from dratio._core import registry
 from dratio._core.errors import InputError, warn
-from dratio._data.columns import finder
-from dratio._data.names import key
-from dratio._data.sample import Sample
+from dratio._data.inputs.sample import Sample
+from dratio._data.schema.columns import finder
+from dratio._data.schema.names import key
 from dratio._io import writers
 from dratio._io.margins import read_margins
 from dratio._io.read import column_names

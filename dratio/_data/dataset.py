@@ -14,9 +14,9 @@ from dratio._core.layout import Layout
 from dratio._core.records import Array, Block, Matrix
 from dratio._data import drawing, moments
 from dratio._data.drawing import Draw, Drawn
-from dratio._data.encoding import Encoding
 from dratio._data.moments import Moments
-from dratio._data.target import SAMPLE_ROWS, Target, bounded
+from dratio._data.schema.encoding import Encoding
+from dratio._data.targets.target import SAMPLE_ROWS, Target, bounded
 from dratio._engine.blocks import Blocks, Chunks
 from dratio._engine.reduction import (
     AnyReduction,

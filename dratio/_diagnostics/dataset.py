@@ -8,8 +8,8 @@ import xarray as xr
 from dratio._core.arrays import effective_size
 from dratio._core.errors import OverlapWarning, warn
 from dratio._core.records import Array
-from dratio._data.columns import listed
-from dratio._data.encoding import Encoding
+from dratio._data.schema.columns import listed
+from dratio._data.schema.encoding import Encoding
 from dratio._diagnostics import balance, margins, overlap
 from dratio._diagnostics.evidence import Evidence, MarginEvidence
 from dratio._methods.learner import Variable

@@ -28,7 +28,7 @@ from dratio._core.layout import Layout
 from dratio._core.records import Array, Block, record
 from dratio._data.dataset import Dataset
 from dratio._data.moments import Moments
-from dratio._data.target import SAMPLE_ROWS, Target, bounded
+from dratio._data.targets.target import SAMPLE_ROWS, Target, bounded
 from dratio._numerics.kernels.scales import median_distance, tempered_deviation
 from dratio._numerics.kernels.tiles import Kernel
 

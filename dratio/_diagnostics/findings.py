@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from dratio._core.records import Array
-from dratio._data.encoding import Encoding
+from dratio._data.schema.encoding import Encoding
 from dratio._diagnostics import by_column, crossed, learned, margins, segments, shift_test
 from dratio._diagnostics.contrast import Gap, combined
 from dratio._diagnostics.evidence import AnyEvidence, Evidence, Findings, MarginEvidence

@@ -6,7 +6,7 @@ from scipy.special import chdtrc, ndtr
 
 from dratio._core.arrays import effective_size
 from dratio._core.records import Array
-from dratio._data.encoding import Encoding
+from dratio._data.schema.encoding import Encoding
 from dratio._diagnostics import segments
 from dratio._diagnostics.contrast import combined
 from dratio._diagnostics.evidence import MEAN, Findings, MarginEvidence

@@ -5,7 +5,7 @@ import numpy as np
 from dratio._core.arrays import dense
 from dratio._core.hashing import row_numbers
 from dratio._core.records import Array
-from dratio._data.encoding import Encoding
+from dratio._data.schema.encoding import Encoding
 from dratio._diagnostics import cuts
 from dratio._diagnostics.evidence import Side
 

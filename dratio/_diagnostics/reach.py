@@ -9,8 +9,8 @@ from scipy import sparse
 from dratio._core.arrays import dense
 from dratio._core.errors import OverlapWarning, warn
 from dratio._core.records import Array, Matrix, record
-from dratio._data.columns import listed
-from dratio._data.encoding import Encoding
+from dratio._data.schema.columns import listed
+from dratio._data.schema.encoding import Encoding
 from dratio._diagnostics.evidence import AnyEvidence
 
 _TAIL_ROWS = 5

@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from dratio._core.records import Array
-from dratio._data.columns import MISSING
+from dratio._data.schema.columns import MISSING
 from dratio._diagnostics import cuts
 from dratio._diagnostics.contrast import Contrast
 from dratio._numerics.trees.bins import Binned

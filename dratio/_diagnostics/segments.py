@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from dratio._core.records import Array
-from dratio._data.encoding import Encoding
+from dratio._data.schema.encoding import Encoding
 from dratio._diagnostics import rules
 from dratio._diagnostics.contrast import Contrast
 from dratio._diagnostics.learned import Separation, Table

@@ -9,8 +9,8 @@ import numpy as np
 
 from dratio._core.arrays import dense
 from dratio._core.records import Array
-from dratio._data.columns import MISSING
-from dratio._data.encoding import Encoding
+from dratio._data.schema.columns import MISSING
+from dratio._data.schema.encoding import Encoding
 from dratio._diagnostics import balance, cuts
 from dratio._diagnostics.evidence import MEAN, AnyEvidence, Evidence, MarginEvidence
 

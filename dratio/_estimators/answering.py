@@ -7,8 +7,8 @@ from dask.base import is_dask_collection
 
 from dratio._core.errors import InputError
 from dratio._core.records import Array
-from dratio._data.encoding import Encoding
-from dratio._data.sample import aligned
+from dratio._data.inputs.sample import aligned
+from dratio._data.schema.encoding import Encoding
 from dratio._diagnostics.evidence import Evidence, MarginEvidence
 from dratio._diagnostics.reach import Reach
 from dratio._estimators import options

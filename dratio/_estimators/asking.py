@@ -12,10 +12,10 @@ import pandas as pd
 from dratio._core.arrays import spans
 from dratio._core.errors import InputError, warn
 from dratio._core.records import Array, Block
-from dratio._data.columns import finder
 from dratio._data.dataset import Dataset, Known
-from dratio._data.names import key
-from dratio._data.sample import Sample, aligned, block_rows, open_sample
+from dratio._data.inputs.sample import Sample, aligned, block_rows, open_sample
+from dratio._data.schema.columns import finder
+from dratio._data.schema.names import key
 from dratio._diagnostics import outliers
 from dratio._engine.blocks import Blocks, Chunks
 from dratio._estimators.checked import Checked

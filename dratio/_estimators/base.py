@@ -11,12 +11,12 @@ import xarray as xr
 from dask.tokenize import tokenize
 
 from dratio._core.errors import collected_notes, note, warn
-from dratio._data.counts import Counts
 from dratio._data.dataset import Dataset
-from dratio._data.margins import Margins
-from dratio._data.names import listed
-from dratio._data.sample import Sample, feature_dimension, labelled
-from dratio._data.target import Target
+from dratio._data.inputs.sample import Sample, feature_dimension, labelled
+from dratio._data.schema.names import listed
+from dratio._data.targets.counts import Counts
+from dratio._data.targets.margins import Margins
+from dratio._data.targets.target import Target
 from dratio._diagnostics import dataset
 from dratio._diagnostics.evidence import AnyEvidence
 from dratio._engine.checkpoint import resumable

@@ -13,8 +13,8 @@ import xarray as xr
 from dratio._core.errors import InputError, note
 from dratio._core.records import Array
 from dratio._data.dataset import Dataset
-from dratio._data.sample import Sample
-from dratio._data.target import Target
+from dratio._data.inputs.sample import Sample
+from dratio._data.targets.target import Target
 from dratio._diagnostics import concerns, dataset, findings, shift_test, variables
 from dratio._diagnostics.evidence import Evidence, Findings, MarginEvidence, Side, wanted_rows
 from dratio._diagnostics.shift_test import ShiftTest

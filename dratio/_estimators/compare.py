@@ -7,7 +7,7 @@ import numpy as np
 
 from dratio._core.errors import InputError
 from dratio._core.records import Array
-from dratio._data.columns import key, listed
+from dratio._data.schema.columns import key, listed
 from dratio._engine.reduction import given, join
 from dratio._engine.run import run_each
 from dratio._estimators import options

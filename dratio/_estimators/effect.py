@@ -11,8 +11,8 @@ import pandas as pd
 
 from dratio._core.errors import InputError, OverlapWarning, collected_notes, note, warn
 from dratio._core.records import Array, Block
-from dratio._data import encoder
 from dratio._data.dataset import Dataset
+from dratio._data.parsing import encoder
 from dratio._engine.checkpoint import resumable
 from dratio._engine.threads import single_blas
 from dratio._estimators import asking, options

@@ -10,11 +10,11 @@ import pandas as pd
 
 from dratio._core.errors import InputError, collected_notes
 from dratio._core.records import Array
-from dratio._data.columns import finder
 from dratio._data.dataset import Dataset
-from dratio._data.names import key
-from dratio._data.sample import Sample, feature_dimension, with_weights
-from dratio._data.target import Target
+from dratio._data.inputs.sample import Sample, feature_dimension, with_weights
+from dratio._data.schema.columns import finder
+from dratio._data.schema.names import key
+from dratio._data.targets.target import Target
 from dratio._engine.checkpoint import resumable
 from dratio._engine.threads import single_blas
 from dratio._estimators import asking, base, options, targets

@@ -6,8 +6,8 @@ import numpy as np
 
 from dratio._core.errors import InputError
 from dratio._core.records import Array
-from dratio._data.encoder import learn
-from dratio._data.sample import feature_dimension
+from dratio._data.inputs.sample import feature_dimension
+from dratio._data.parsing.encoder import learn
 from dratio._estimators import options
 from dratio._estimators.stored import opened
 from dratio._methods.kmm import sums

@@ -5,8 +5,8 @@ from numbers import Integral
 from typing import Any, Self
 
 from dratio._core.errors import InputError
-from dratio._data.counts import CountedRows
-from dratio._data.target import Target
+from dratio._data.targets.counts import CountedRows
+from dratio._data.targets.target import Target
 from dratio._estimators import options
 from dratio._estimators.base import RatioEstimator
 from dratio._methods import members

@@ -1,7 +1,7 @@
 """The public names, for type checkers. At run time they load through `_core.registry`."""
 
-from dratio._data.counts import Counts
-from dratio._data.margins import Margins
+from dratio._data.targets.counts import Counts
+from dratio._data.targets.margins import Margins
 from dratio._engine.checkpoint import checkpoint
 from dratio._estimators.classifier import ClassifierRatio
 from dratio._estimators.compare import kl_divergence, pairwise_kl, plot_mds

@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from dratio._core.records import Array, Block, Matrix
-from dratio._data import encoder, labelled
-from dratio._data import sample as samples
-from dratio._data.encoding import Encoding
-from dratio._data.labelled import is_instance
+from dratio._data.inputs import labelled
+from dratio._data.inputs import sample as samples
+from dratio._data.inputs.labelled import is_instance
+from dratio._data.parsing import encoder
+from dratio._data.schema.encoding import Encoding
 from dratio._diagnostics.reach import Reach
 from dratio._engine.reduction import per_row
 from dratio._engine.threads import inside_task

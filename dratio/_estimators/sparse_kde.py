@@ -13,11 +13,12 @@ from dratio._core.arrays import dense
 from dratio._core.errors import InputError, OverlapWarning, collected_notes, warn
 from dratio._core.layout import Layout
 from dratio._core.records import Array, Matrix
-from dratio._data import counts, encoder
-from dratio._data.columns import listed
-from dratio._data.counts import Counts
 from dratio._data.dataset import Dataset
-from dratio._data.sample import Sample
+from dratio._data.inputs.sample import Sample
+from dratio._data.parsing import encoder
+from dratio._data.schema.columns import listed
+from dratio._data.targets import counts
+from dratio._data.targets.counts import Counts
 from dratio._diagnostics.evidence import Side
 from dratio._engine.checkpoint import resumable
 from dratio._engine.threads import single_blas

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from dratio._core import registry
 from dratio._core.errors import InputError
-from dratio._data.sample import Sample, open_sample, with_weights
+from dratio._data.inputs.sample import Sample, open_sample, with_weights
 from dratio._io.model_format.kinds import Described, Kind, Model
 from dratio._io.model_format.states import DensityState, RatioState
 from dratio._io.read import read

@@ -11,15 +11,16 @@ from scipy import sparse
 
 from dratio._core.errors import InputError, note
 from dratio._core.records import Array
-from dratio._data import counts, encoder
-from dratio._data.counts import Counts
 from dratio._data.dataset import Dataset, SummarisedTarget
-from dratio._data.encoding import Encoding
-from dratio._data.margin_terms import Matched
-from dratio._data.margins import Margins
-from dratio._data.names import Finder, key
-from dratio._data.sample import Sample
-from dratio._data.target import Target
+from dratio._data.inputs.sample import Sample
+from dratio._data.parsing import encoder
+from dratio._data.schema.encoding import Encoding
+from dratio._data.schema.names import Finder, key
+from dratio._data.targets import counts
+from dratio._data.targets.counts import Counts
+from dratio._data.targets.margin_terms import Matched
+from dratio._data.targets.margins import Margins
+from dratio._data.targets.target import Target
 from dratio._diagnostics.evidence import MEAN
 from dratio._engine.reduction import unchanged
 from dratio._estimators.sparse_kde import SparseKDE

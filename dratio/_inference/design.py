@@ -6,7 +6,7 @@ import pandas as pd
 from dratio._core.errors import InputError, note
 from dratio._core.hashing import uniforms
 from dratio._core.records import Array, record
-from dratio._data.columns import listed
+from dratio._data.schema.columns import listed
 
 
 @record

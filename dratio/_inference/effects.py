@@ -7,10 +7,10 @@ from scipy import sparse
 
 from dratio._core.errors import InputError, warn
 from dratio._core.records import Array, Matrix, record
-from dratio._data import text
 from dratio._data.dataset import Dataset
-from dratio._data.names import listed
-from dratio._data.target import Target
+from dratio._data.parsing import text
+from dratio._data.schema.names import listed
+from dratio._data.targets.target import Target
 from dratio._inference import outcome_model
 from dratio._inference.answers import Answer, judged
 from dratio._inference.means import Source, weighted_residuals

@@ -11,7 +11,7 @@ import numpy as np
 
 from dratio._core.arrays import dense, spans
 from dratio._core.records import Array, Matrix
-from dratio._data.target import Target
+from dratio._data.targets.target import Target
 from dratio._inference import outcome_model, target_means
 from dratio._inference.answers import Answer, judged
 from dratio._inference.design import Design

@@ -6,7 +6,7 @@ from scipy import stats
 from dratio._core.arrays import effective_size
 from dratio._core.hashing import row_numbers
 from dratio._core.records import Array
-from dratio._data.terms import Terms
+from dratio._data.targets.terms import Terms
 from dratio._diagnostics.evidence import MarginEvidence
 from dratio._inference.weighted_mean import WeightedMean
 

@@ -7,9 +7,9 @@ import numpy as np
 from dratio._core.arrays import dense
 from dratio._core.hashing import assign, row_numbers
 from dratio._core.records import Array, Block, record
-from dratio._data.counts import CountedRows
 from dratio._data.dataset import SummarisedTarget, held
-from dratio._data.target import Target
+from dratio._data.targets.counts import CountedRows
+from dratio._data.targets.target import Target
 from dratio._engine.reduction import Reduction, given, unchanged
 from dratio._inference.groups import keys_of
 from dratio._inference.outcome_model import FOLDS, OutcomeModel

@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from dratio._core.errors import InputError
 from dratio._core.records import Array, Block
-from dratio._data import encoder, text
-from dratio._data.columns import MISSING, Column, finder
-from dratio._data.sample import Sample
+from dratio._data.inputs.sample import Sample
+from dratio._data.parsing import encoder, text
+from dratio._data.schema.columns import MISSING, Column, finder
 from dratio._engine.reduction import Reduction, given, join, unchanged
 from dratio._engine.run import run
 

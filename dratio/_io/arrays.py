@@ -13,8 +13,8 @@ from scipy import sparse
 from dratio._core.arrays import spans
 from dratio._core.errors import InputError
 from dratio._core.records import Array, Matrix
-from dratio._data.names import listed
-from dratio._data.sample import block_rows
+from dratio._data.inputs.sample import block_rows
+from dratio._data.schema.names import listed
 from dratio._io.location import Location
 from dratio._io.opened import Opened, Options, Piece
 

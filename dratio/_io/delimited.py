@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from dratio._core.errors import InputError, note
-from dratio._data.names import require_few_columns
+from dratio._data.schema.names import require_few_columns
 from dratio._io.dialect import BLANK, sniff
 from dratio._io.location import Location
 from dratio._io.opened import Opened, Options, Piece, Positions

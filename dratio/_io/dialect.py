@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from dratio._core.errors import InputError, note, warn
-from dratio._data.text import MISSING_WORDS
+from dratio._data.parsing.text import MISSING_WORDS
 
 BLANK = " \t\u00a0-=_"
 """A row of nothing else is a rule or a gap, and not data."""

@@ -8,8 +8,8 @@ from typing import Any
 import pyarrow as pa
 
 from dratio._core.errors import InputError, warn
-from dratio._data.names import listed, require_few_columns
-from dratio._data.text import label
+from dratio._data.parsing.text import label
+from dratio._data.schema.names import listed, require_few_columns
 from dratio._io import dialect
 from dratio._io.arrays import row_pieces
 from dratio._io.formats import optional

@@ -15,9 +15,9 @@ import xarray as xr
 
 from dratio._core.errors import InputError, note
 from dratio._core.records import Array
-from dratio._data import cf
-from dratio._data.labelled import index_of, table_dimension
-from dratio._data.names import listed
+from dratio._data.inputs import cf
+from dratio._data.inputs.labelled import index_of, table_dimension
+from dratio._data.schema.names import listed
 from dratio._io.arrays import array_rows, chosen, matrix, row_pieces
 from dratio._io.formats import optional
 from dratio._io.location import Location

@@ -12,7 +12,7 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from dratio._core.errors import InputError, collected_notes, note, warn
-from dratio._data.names import listed
+from dratio._data.schema.names import listed
 from dratio._io import lakes
 from dratio._io.failures import fetched
 from dratio._io.formats import READABLE, format_of

@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 
 from dratio._core.errors import InputError
-from dratio._data import margin_rows
-from dratio._data.margins import Margins
+from dratio._data.targets import margin_rows
+from dratio._data.targets.margins import Margins
 from dratio._io import readers
 from dratio._io.read import read
 

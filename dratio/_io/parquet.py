@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from dratio._core.arrays import spans
 from dratio._core.errors import InputError, note
-from dratio._data.names import UNNAMED_INDEX, listed
+from dratio._data.schema.names import UNNAMED_INDEX, listed
 from dratio._io.location import Location
 from dratio._io.opened import Opened, Options, Piece, Positions
 

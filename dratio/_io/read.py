@@ -7,10 +7,10 @@ from functools import partial
 from typing import Literal
 
 from dratio._core.errors import InputError
-from dratio._data.columns import finder
-from dratio._data.names import key
-from dratio._data.sample import Sample
-from dratio._data.text import label
+from dratio._data.inputs.sample import Sample
+from dratio._data.parsing.text import label
+from dratio._data.schema.columns import finder
+from dratio._data.schema.names import key
 from dratio._io import listing, readers, stamps
 from dratio._io.location import Location
 from dratio._io.opened import Options

@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from dratio._core.arrays import dense
 from dratio._core.errors import InputError, collected_notes, warn
-from dratio._data.names import Finder, listed
-from dratio._data.origin import Origin
-from dratio._data.sample import Sample
+from dratio._data.inputs.origin import Origin
+from dratio._data.inputs.sample import Sample
+from dratio._data.schema.names import Finder, listed
 from dratio._engine.blocks import Blocks, Chunks
 from dratio._io import arrays, delimited, excel, fcs, parquet, stamps, statistical
 from dratio._io.formats import compression_of

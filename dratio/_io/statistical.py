@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from dratio._core.arrays import spans
 from dratio._core.errors import warn
-from dratio._data.names import listed
-from dratio._data.text import label
+from dratio._data.parsing.text import label
+from dratio._data.schema.names import listed
 from dratio._io.formats import optional
 from dratio._io.location import Location
 from dratio._io.opened import Opened, Options, Piece, Positions

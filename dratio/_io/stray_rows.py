@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dratio._core.errors import InputError
-from dratio._data import text
+from dratio._data.parsing import text
 from dratio._io.dialect import is_number
 
 TOTALS = r"(grand )?totals?|sum|summe|gesamt"

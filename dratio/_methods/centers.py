@@ -2,9 +2,9 @@
 
 from dratio._core.arrays import stored_as
 from dratio._core.records import Matrix, record
-from dratio._data import encoder
-from dratio._data.sample import Sample
-from dratio._data.target import Target, bounded
+from dratio._data.inputs.sample import Sample
+from dratio._data.parsing import encoder
+from dratio._data.targets.target import Target, bounded
 
 SAMPLE_ROWS = 10_000
 

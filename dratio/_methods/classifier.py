@@ -19,7 +19,7 @@ from dratio._core.errors import InputError
 from dratio._core.hashing import fingerprints
 from dratio._core.records import Array, Block, Matrix, record
 from dratio._data.dataset import Dataset
-from dratio._data.target import Target
+from dratio._data.targets.target import Target
 from dratio._engine.reduction import Reduction, given, join
 from dratio._engine.threads import parallel_map
 from dratio._methods import tuner

@@ -10,8 +10,8 @@ from dratio._core.hashing import assign, row_numbers
 from dratio._core.layout import Layout
 from dratio._core.records import Block, record
 from dratio._data.dataset import Dataset, held
-from dratio._data.encoding import Encoding
-from dratio._data.target import Target
+from dratio._data.schema.encoding import Encoding
+from dratio._data.targets.target import Target
 from dratio._engine.reduction import given
 from dratio._engine.threads import inside_task
 from dratio._methods import members

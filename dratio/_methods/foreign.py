@@ -9,7 +9,7 @@ from sklearn.base import clone
 from dratio._core.errors import InputError
 from dratio._core.records import Array, Block, Matrix
 from dratio._data.dataset import Dataset
-from dratio._data.target import Target
+from dratio._data.targets.target import Target
 from dratio._methods.learner import Learned, Learner, RatioFit
 
 

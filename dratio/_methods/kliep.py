@@ -8,7 +8,7 @@ from scipy.optimize import Bounds, minimize
 from dratio._core.errors import SolverError
 from dratio._core.records import Array, Block, record
 from dratio._data.dataset import Dataset
-from dratio._data.target import Target, bounded
+from dratio._data.targets.target import Target, bounded
 from dratio._methods import tuner
 from dratio._methods.centers import SAMPLE_ROWS, Centers
 from dratio._methods.fits import KernelSum, normalised

@@ -11,7 +11,7 @@ from dratio._core.arrays import spans
 from dratio._core.layout import Layout
 from dratio._core.records import Array, Matrix, record
 from dratio._data.dataset import Dataset
-from dratio._data.target import SAMPLE_ROWS, Target
+from dratio._data.targets.target import SAMPLE_ROWS, Target
 
 Settings = TypeVar("Settings")
 Attribute: TypeAlias = float | str | Matrix | None

@@ -10,7 +10,7 @@ import numpy as np
 from dratio._core.errors import InputError, SolverError, warn
 from dratio._core.records import Array, Block, record
 from dratio._data.moments import sorted_feature
-from dratio._data.target import Target
+from dratio._data.targets.target import Target
 from dratio._engine.reduction import Reduction, unchanged
 from dratio._engine.run import run_each
 from dratio._methods.learner import Variable

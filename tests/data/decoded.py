@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 import dratio
-from dratio._data import encoder
-from dratio._data.sample import open_sample, with_weights
+from dratio._data.inputs.sample import open_sample, with_weights
+from dratio._data.parsing import encoder
 
 QUICK = ["--method", "kmm", "--bandwidth", "median", "--alpha", "0.01", "--scale", "std"]
 

@@ -11,7 +11,7 @@ import xarray as xr
 
 import dratio
 from dratio import KMM, DratioWarning, InputError
-from dratio._data import profiled
+from dratio._data.parsing import profiled
 from tests.data.decoded import as_frame, learned, predicted, seen
 from tests.data.people import people
 

@@ -5,7 +5,7 @@ import pytest
 
 import dratio
 from dratio import KMM, DratioWarning, InputError, Margins
-from dratio._data import bands
+from dratio._data.targets import bands
 from dratio._io.margins import read_margins
 
 SEX = {"f": 0.52, "m": 0.48}

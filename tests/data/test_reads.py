@@ -13,7 +13,7 @@ import pytest
 
 import dratio
 from dratio import InputError
-from dratio._data import profiled, text
+from dratio._data.parsing import profiled, text
 from dratio._io import delimited, parquet
 from tests.data.decoded import QUICK, as_frame, learned, seen
 from tests.data.people import people
@@ -136,7 +136,8 @@ def test_a_large_table_resumes_from_a_checkpoint(cli, large, reads):
 def test_reading_a_csv_imports_nothing_heavy(tmp_path):
     SOURCE.to_csv(tmp_path / "t.csv", index=False)
     script = (
-        "import sys; from dratio._io.read import read; from dratio._data.encoder import learn;"
+        "import sys; from dratio._io.read import read;"
+        "from dratio._data.parsing.encoder import learn;"
         "import dratio._cli.context; learn([read(sys.argv[1])]); print(*sys.modules)"
     )
     command = [sys.executable, "-c", script, os.fspath(tmp_path / "t.csv")]

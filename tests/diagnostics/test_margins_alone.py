@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import dratio
-from dratio._data import encoder
-from dratio._data.sample import open_sample
+from dratio._data.inputs.sample import open_sample
+from dratio._data.parsing import encoder
 from dratio._diagnostics.evidence import MEAN
 from dratio._methods.learner import Learned
 

@@ -69,7 +69,7 @@ def test_the_distance_before_weighting_is_the_same_for_every_estimator():
 
 
 def test_max_rows_is_honoured_or_the_cut_is_named(monkeypatch):
-    monkeypatch.setattr("dratio._data.target._SAMPLE_CELLS", 2)
+    monkeypatch.setattr("dratio._data.targets.target._SAMPLE_CELLS", 2)
     sizes, sample = [], dataset.Dataset.sample
 
     def spy(self, size=None):

@@ -14,7 +14,7 @@ import pytest
 import dratio
 from dratio import DratioWarning, InputError
 from dratio._cli.context import Context
-from dratio._data import profiled
+from dratio._data.parsing import profiled
 from tests.data.decoded import QUICK, learned, seen
 
 FRAME = pd.DataFrame({"x": range(12), "k": list("ab") * 6})

@@ -15,7 +15,7 @@ import zarr
 
 import dratio
 from dratio import KMM, InputError
-from dratio._data import profiled
+from dratio._data.parsing import profiled
 from dratio._io import failures
 from tests.data.decoded import QUICK, seen
 

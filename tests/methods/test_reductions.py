@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from dratio._core.hashing import assign
 from dratio._core.records import Block
 from dratio._data.dataset import Dataset, Known
-from dratio._data.encoding import Encoding
+from dratio._data.schema.encoding import Encoding
 from dratio._engine.blocks import Blocks, Chunks
 from dratio._methods import kliep, ulsif
 from dratio._methods.fits import normalising_factor

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from dratio._core.records import record
-from dratio._data.encoding import Encoding
+from dratio._data.schema.encoding import Encoding
 from dratio._diagnostics.evidence import AnyEvidence, Side
 from dratio._methods.kde.mixture import Density
 from dratio._methods.learner import RatioFit

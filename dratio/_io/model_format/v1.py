@@ -10,8 +10,8 @@ from dratio._core import archive
 from dratio._core.archive import Fields
 from dratio._core.layout import Layout
 from dratio._core.records import Block
-from dratio._data.encoding import Encoding
 from dratio._data.moments import Moments
+from dratio._data.schema.encoding import Encoding
 from dratio._diagnostics.evidence import Evidence, Side
 from dratio._io.model_format import v2
 from dratio._io.model_format.kinds import Model

@@ -4,8 +4,8 @@ import numpy as np
 
 from dratio._core.errors import InputError
 from dratio._core.records import Array, Matrix, record
-from dratio._data.encoding import Encoding
-from dratio._data.terms import Terms
+from dratio._data.schema.encoding import Encoding
+from dratio._data.targets.terms import Terms
 from dratio._methods.calibration.features import Features
 from dratio._methods.calibration.solver import Link
 from dratio._methods.learner import RatioFit

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from dratio._core.records import Array, record
-from dratio._data import margin_terms
 from dratio._data.dataset import Dataset
-from dratio._data.margin_terms import Matched
-from dratio._data.target import Target
-from dratio._data.terms import NONE, Crossing, Cut, Terms
+from dratio._data.targets import margin_terms
+from dratio._data.targets.margin_terms import Matched
+from dratio._data.targets.target import Target
+from dratio._data.targets.terms import NONE, Crossing, Cut, Terms
 from dratio._methods.calibration.features import Features
 from dratio._methods.kmm.constraints import matched_features
 

@@ -8,8 +8,8 @@ import numpy as np
 from dratio._core.errors import InputError
 from dratio._core.records import Array, record
 from dratio._data.dataset import Dataset
-from dratio._data.margin_terms import Matched
-from dratio._data.target import Target
+from dratio._data.targets.margin_terms import Matched
+from dratio._data.targets.target import Target
 from dratio._methods.calibration import goals, refusal
 from dratio._methods.calibration.fit import Calibrated, log_base
 from dratio._methods.calibration.goals import Aims

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from dratio._core.errors import InputError
-from dratio._data.names import listed
+from dratio._data.schema.names import listed
 from dratio._methods.calibration.solver import Solution
 from dratio._methods.calibration.task import Task
 

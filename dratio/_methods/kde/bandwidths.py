@@ -10,7 +10,7 @@ from dratio._core.arrays import dense
 from dratio._core.hashing import row_numbers, spaced
 from dratio._core.records import Array, Block
 from dratio._data.moments import Moments
-from dratio._data.target import Target, bounded
+from dratio._data.targets.target import Target, bounded
 from dratio._methods.kde import condense
 from dratio._methods.kde.mixture import Mixture, log_sums
 from dratio._numerics.kernels.tiles import squared_distances

@@ -8,8 +8,8 @@ from dratio._core.arrays import dense
 from dratio._core.errors import InputError, SolverError, note
 from dratio._core.hashing import row_numbers
 from dratio._core.records import Array, record
-from dratio._data.counts import CountedRows
-from dratio._data.target import Target, bounded
+from dratio._data.targets.counts import CountedRows
+from dratio._data.targets.target import Target, bounded
 from dratio._engine.reduction import FAN_IN, Reduction, given, unchanged
 from dratio._methods.kde import bandwidths, blocks, condense, mixture, penalised
 from dratio._methods.kde.mixture import Density, Mixture

@@ -5,7 +5,7 @@ import numpy as np
 from dratio._core.errors import InputError
 from dratio._core.records import Array, Matrix, record
 from dratio._data.dataset import Dataset
-from dratio._data.target import Target, bounded
+from dratio._data.targets.target import Target, bounded
 from dratio._methods import tuner
 from dratio._methods.fits import normalised
 from dratio._methods.folds import Folds

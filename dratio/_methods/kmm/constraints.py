@@ -8,10 +8,10 @@ import numpy as np
 from dratio._core.arrays import effective_size
 from dratio._core.errors import InputError
 from dratio._core.records import Array
-from dratio._data.columns import listed
 from dratio._data.dataset import Dataset
-from dratio._data.encoding import Encoding
-from dratio._data.target import Target
+from dratio._data.schema.columns import listed
+from dratio._data.schema.encoding import Encoding
+from dratio._data.targets.target import Target
 from dratio._engine.threads import parallel_map
 from dratio._methods import members
 from dratio._methods.kmm import penalised, streamed, sums

@@ -10,7 +10,7 @@ from dratio._core.errors import InputError
 from dratio._core.hashing import distinct
 from dratio._core.records import record
 from dratio._data.dataset import Dataset
-from dratio._data.target import SAMPLE_ROWS, Target, bounded
+from dratio._data.targets.target import SAMPLE_ROWS, Target, bounded
 from dratio._methods import members, scaling, tuner
 from dratio._methods.folds import Folds
 from dratio._methods.kmm import constraints, outcome, penalised, plain, sums

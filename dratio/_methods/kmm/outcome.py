@@ -6,7 +6,7 @@ import numpy as np
 from dask.utils import format_bytes
 
 from dratio._core.errors import InputError, SolverError
-from dratio._data.target import Target
+from dratio._data.targets.target import Target
 from dratio._methods import members
 from dratio._methods.kmm.options import Options
 from dratio._methods.learner import Learned

@@ -11,7 +11,7 @@ import numpy as np
 from dratio._core.arrays import spans
 from dratio._core.records import Array, Block
 from dratio._data.dataset import Dataset
-from dratio._data.target import SAMPLE_ROWS, bounded
+from dratio._data.targets.target import SAMPLE_ROWS, bounded
 from dratio._engine.reduction import Reduction, given, unchanged
 from dratio._methods.kmm import penalised
 from dratio._methods.kmm.penalised import Design, Penalised, Prepared

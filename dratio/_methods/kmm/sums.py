@@ -6,7 +6,7 @@ import numpy as np
 
 from dratio._core.hashing import assign, row_numbers
 from dratio._core.records import Array, Block, record
-from dratio._data.target import Target
+from dratio._data.targets.target import Target
 from dratio._engine.reduction import Reduction, given
 from dratio._methods.members import Member
 from dratio._numerics.kernels.tiles import Basis

@@ -17,7 +17,7 @@ from dratio._core.hashing import row_numbers
 from dratio._core.jit import jit
 from dratio._core.records import Array, Block, Matrix, record
 from dratio._data.dataset import Dataset
-from dratio._data.target import FeatureSums, Target, mean_of
+from dratio._data.targets.target import FeatureSums, Target, mean_of
 from dratio._engine.reduction import Reduction
 from dratio._methods.stack.additive import Additive, Effects, GapEffect, Pair, PairEffects, Term
 from dratio._methods.stack.coordinates import Coordinate, column_of

@@ -8,7 +8,7 @@ from dratio._core.arrays import spans
 from dratio._core.errors import note
 from dratio._core.records import Array, Matrix, record
 from dratio._data.dataset import Dataset
-from dratio._data.target import SAMPLE_ROWS, Target
+from dratio._data.targets.target import SAMPLE_ROWS, Target
 from dratio._methods.fits import normalised
 from dratio._methods.folds import FOLDS, paired_folds
 from dratio._methods.learner import Learned, Learner, RatioFit, Variable

@@ -8,7 +8,7 @@ import numpy as np
 from dratio._core.errors import InputError, SolverError
 from dratio._core.records import Array, Block, Matrix, record
 from dratio._data.dataset import held
-from dratio._data.encoding import Encoding
+from dratio._data.schema.encoding import Encoding
 from dratio._methods.learner import Learner, OnFeatures, RatioFit
 from dratio._methods.stack.training import Score, Training
 

@@ -11,7 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from dratio._core.records import Array, record
-from dratio._data.encoding import Encoding
+from dratio._data.schema.encoding import Encoding
 from dratio._engine.reduction import given, join
 from dratio._engine.run import run_each
 from dratio._methods.folds import FOLDS

@@ -1,6 +1,6 @@
 """A ratio that was moved to meet means, margins or bounds."""
 
-from dratio._data.terms import Crossing, Cut, Terms
+from dratio._data.targets.terms import Crossing, Cut, Terms
 from dratio._io.model_format.kinds import Kind
 from dratio._methods.calibration.fit import Calibrated, OnMoreColumns
 

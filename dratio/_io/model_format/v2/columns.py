@@ -1,8 +1,8 @@
 """How a model's columns are read and encoded."""
 
 from dratio._core.layout import Layout
-from dratio._data.columns import Column
-from dratio._data.encoding import Encoding
+from dratio._data.schema.columns import Column
+from dratio._data.schema.encoding import Encoding
 from dratio._io.model_format.kinds import Kind
 
 _READING = "spelling", "is_firm", "missing", "vector", "channel", "compensate"

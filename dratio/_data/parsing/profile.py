@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dratio._core.records import Array, record
-from dratio._data import text
-from dratio._data.cells import Cells, Text, Typed, without_codes
+from dratio._data.parsing import text
+from dratio._data.parsing.cells import Cells, Text, Typed, without_codes
 
 MAX_LEVELS = 20_000
 _NUMBERS_WORTH_COUNTING = 200

@@ -12,9 +12,9 @@ import pandas as pd
 
 from dratio._core.errors import InputError
 from dratio._core.records import Array
-from dratio._data import text
-from dratio._data.columns import MISSING
-from dratio._data.names import key
+from dratio._data.parsing import text
+from dratio._data.schema.columns import MISSING
+from dratio._data.schema.names import key
 
 Cell: TypeAlias = tuple[str, ...]
 

@@ -4,16 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from dratio._core.errors import InputError, note, warn
-from dratio._data import columns as choosing
-from dratio._data import kinds, levels, spelling
-from dratio._data.columns import Column, finder
-from dratio._data.converting import Field, by_origin, known
 from dratio._data.dataset import Known
-from dratio._data.encoding import Encoding
-from dratio._data.names import listed
-from dratio._data.profile import Wanted
-from dratio._data.profiled import Plan, Profiled
-from dratio._data.sample import Sample
+from dratio._data.inputs.sample import Sample
+from dratio._data.parsing import kinds, levels, spelling
+from dratio._data.parsing.converting import Field, by_origin, known
+from dratio._data.parsing.profile import Wanted
+from dratio._data.parsing.profiled import Plan, Profiled
+from dratio._data.schema import columns as choosing
+from dratio._data.schema.columns import Column, finder
+from dratio._data.schema.encoding import Encoding
+from dratio._data.schema.names import listed
 
 MAX_FEATURES = 100_000
 _ROWS_TO_CALL_EMPTY = 10

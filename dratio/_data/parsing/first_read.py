@@ -12,11 +12,11 @@ from dratio._core.errors import InputError
 from dratio._core.hashing import row_numbers, uniforms
 from dratio._core.records import Array, Block, record
 from dratio._data import drawing
-from dratio._data.cells import Cells, Text, cells_of, values_of
 from dratio._data.drawing import Draw
-from dratio._data.origin import Origin
-from dratio._data.profile import MAX_LEVELS, Levels, Profile, Wanted, examine
-from dratio._data.weights import usable
+from dratio._data.inputs.origin import Origin
+from dratio._data.inputs.weights import usable
+from dratio._data.parsing.cells import Cells, Text, cells_of, values_of
+from dratio._data.parsing.profile import MAX_LEVELS, Levels, Profile, Wanted, examine
 from dratio._engine.reduction import Reduction, given, unchanged
 
 

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from dratio._core.errors import InputError, warn
-from dratio._data import levels, spelling
-from dratio._data.columns import Column
-from dratio._data.profile import MAX_LEVELS, Levels, Reading
-from dratio._data.profiled import Profiled
-from dratio._data.text import RIVALS
+from dratio._data.parsing import levels, spelling
+from dratio._data.parsing.profile import MAX_LEVELS, Levels, Reading
+from dratio._data.parsing.profiled import Profiled
+from dratio._data.parsing.text import RIVALS
+from dratio._data.schema.columns import Column
 
 ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|index|idx|key|row|no|nr|number|serial)$|^unnamed|^id[\W_]|^$)|[a-z]I[dD]$"

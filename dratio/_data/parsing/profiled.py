@@ -7,13 +7,13 @@ from functools import cached_property, reduce
 import numpy as np
 
 from dratio._core.errors import InputError
-from dratio._data import first_read
 from dratio._data.drawing import Draw
-from dratio._data.first_read import Found, Request, WeightSums
-from dratio._data.origin import locate
-from dratio._data.profile import NOTHING, Levels, Profile, Reading, Wanted
-from dratio._data.sample import Sample
-from dratio._data.text import RIVALS
+from dratio._data.inputs.origin import locate
+from dratio._data.inputs.sample import Sample
+from dratio._data.parsing import first_read
+from dratio._data.parsing.first_read import Found, Request, WeightSums
+from dratio._data.parsing.profile import NOTHING, Levels, Profile, Reading, Wanted
+from dratio._data.parsing.text import RIVALS
 from dratio._engine.blocks import Blocks
 from dratio._engine.run import run
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from dratio._core.errors import InputError, note
 from dratio._core.records import Array
-from dratio._data.names import listed
+from dratio._data.schema.names import listed
 
 if TYPE_CHECKING:
     import xarray as xr

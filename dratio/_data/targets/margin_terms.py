@@ -9,13 +9,14 @@ from scipy import sparse
 
 from dratio._core.errors import InputError, note, warn
 from dratio._core.records import Array, Block, record
-from dratio._data import bands, text
-from dratio._data.columns import MISSING
 from dratio._data.dataset import Dataset
-from dratio._data.levels import folded
-from dratio._data.margin_tables import Table, cell_name
-from dratio._data.names import Finder, key, listed
-from dratio._data.terms import NONE, Crossing, Cut, Terms, column_of
+from dratio._data.parsing import text
+from dratio._data.parsing.levels import folded
+from dratio._data.schema.columns import MISSING
+from dratio._data.schema.names import Finder, key, listed
+from dratio._data.targets import bands
+from dratio._data.targets.margin_tables import Table, cell_name
+from dratio._data.targets.terms import NONE, Crossing, Cut, Terms, column_of
 from dratio._engine.reduction import Reduction, given, join
 
 _GAPS = text.GAP_WORDS | {MISSING}

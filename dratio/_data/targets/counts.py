@@ -18,9 +18,9 @@ from dratio._core.records import Array, Block
 from dratio._data import drawing, moments
 from dratio._data.dataset import Dataset, Known
 from dratio._data.drawing import Draw
-from dratio._data.names import key
-from dratio._data.sample import block_rows
-from dratio._data.target import SAMPLE_ROWS, bounded
+from dratio._data.inputs.sample import block_rows
+from dratio._data.schema.names import key
+from dratio._data.targets.target import SAMPLE_ROWS, bounded
 from dratio._engine.blocks import Blocks, Chunks
 
 _HASHED_ROWS = 2**25

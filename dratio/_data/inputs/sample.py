@@ -16,8 +16,8 @@ from scipy import sparse
 from dratio._core.arrays import spans
 from dratio._core.errors import InputError
 from dratio._core.records import Array
-from dratio._data import frames
-from dratio._data.labelled import (
+from dratio._data.inputs import frames
+from dratio._data.inputs.labelled import (
     dataset_frame,
     feature_dimension,
     index_of,
@@ -27,7 +27,7 @@ from dratio._data.labelled import (
     table_dimension,
     unwrap,
 )
-from dratio._data.origin import Origin
+from dratio._data.inputs.origin import Origin
 from dratio._engine.blocks import Blocks, Chunks
 from dratio._engine.run import counted
 

@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from dratio._core.errors import InputError
 from dratio._core.records import Array
-from dratio._data import text
-from dratio._data.columns import MISSING
-from dratio._data.names import key, listed
+from dratio._data.parsing import text
+from dratio._data.schema.columns import MISSING
+from dratio._data.schema.names import key, listed
 
 _HEADINGS = (
     ("variable", "var", "column", "margin", "name", "question"),

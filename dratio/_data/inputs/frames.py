@@ -9,7 +9,7 @@ import pyarrow as pa
 from dask.task_spec import DataNode, Task
 
 from dratio._core.arrays import dense
-from dratio._data.cells import is_list
+from dratio._data.parsing.cells import is_list
 from dratio._engine.blocks import Chunks
 
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from dratio._core.errors import InputError, note, warn
 from dratio._core.records import record
-from dratio._data.names import UNNAMED_INDEX, Finder, key, listed, require_few_columns
-from dratio._data.sample import Sample
+from dratio._data.inputs.sample import Sample
+from dratio._data.schema.names import UNNAMED_INDEX, Finder, key, listed, require_few_columns
 
 MISSING = "(missing)"
 _BOOKKEEPING = re.compile(

@@ -12,10 +12,10 @@ import pyarrow.compute as pc
 from dratio._core.errors import OverlapWarning, note, warn
 from dratio._core.layout import UNSEEN
 from dratio._core.records import Array
-from dratio._data import text
-from dratio._data.cells import without_codes
-from dratio._data.names import listed
-from dratio._data.profile import MAX_LEVELS, Levels
+from dratio._data.parsing import text
+from dratio._data.parsing.cells import without_codes
+from dratio._data.parsing.profile import MAX_LEVELS, Levels
+from dratio._data.schema.names import listed
 
 _WHOLE_NUMBER = re.compile(r"0*(\d+?)(\.0+)?")
 _SHORT_CODE = 3

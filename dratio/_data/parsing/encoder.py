@@ -9,13 +9,14 @@ import numpy as np
 
 from dratio._core.errors import InputError, collected_notes
 from dratio._core.layout import Layout
-from dratio._data import frames, tables, weights
-from dratio._data.columns import Column, finder
 from dratio._data.dataset import Dataset, Known
-from dratio._data.encoding import Encoding
-from dratio._data.gate import Gate
-from dratio._data.sample import Sample
-from dratio._data.target import SAMPLE_ROWS, bounded
+from dratio._data.inputs import frames, weights
+from dratio._data.inputs.gate import Gate
+from dratio._data.inputs.sample import Sample
+from dratio._data.parsing import tables
+from dratio._data.schema.columns import Column, finder
+from dratio._data.schema.encoding import Encoding
+from dratio._data.targets.target import SAMPLE_ROWS, bounded
 from dratio._engine.reduction import AnyReduction, Part, Reduction, Result, Shared
 
 SampleSize: TypeAlias = Callable[[int | None], int]

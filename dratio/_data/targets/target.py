@@ -8,8 +8,8 @@ import numpy as np
 
 from dratio._core.layout import Layout
 from dratio._core.records import Array, Block
-from dratio._data.encoding import Encoding
 from dratio._data.moments import Moments
+from dratio._data.schema.encoding import Encoding
 from dratio._engine.reduction import AnyReduction, Part, Reduction, Result, Shared, given
 
 SAMPLE_ROWS = 4096

@@ -8,7 +8,7 @@ import pandas as pd
 
 from dratio._core.errors import InputError
 from dratio._core.records import Array
-from dratio._data import cf
+from dratio._data.inputs import cf
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -7,8 +7,8 @@ import numpy as np
 from dratio._core.errors import InputError
 from dratio._core.layout import Layout
 from dratio._core.records import Array, record
-from dratio._data.columns import Column
-from dratio._data.names import Finder
+from dratio._data.schema.columns import Column
+from dratio._data.schema.names import Finder
 
 
 @record

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from dratio._core.errors import InputError
 from dratio._core.records import Array, Block, Matrix
-from dratio._data.origin import Origin, locate
+from dratio._data.inputs.origin import Origin, locate
 
 _LARGEST = 1e100  # Beyond this, sums of squares can overflow.
 

@@ -10,9 +10,9 @@ import pandas as pd
 from scipy import sparse
 
 from dratio._core.errors import InputError
-from dratio._data import margin_rows, margin_tables, margin_terms
 from dratio._data.dataset import Dataset
-from dratio._data.names import key
+from dratio._data.schema.names import key
+from dratio._data.targets import margin_rows, margin_tables, margin_terms
 
 
 class Margins:

@@ -1,0 +1,1 @@
+"""What a user passed as a sample, as raw chunks."""

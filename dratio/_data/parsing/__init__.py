@@ -1,0 +1,1 @@
+"""From a table's cells to encoded rows: profiling the columns, and converting them."""

@@ -1,0 +1,1 @@
+"""The columns that a model knows: their names, kinds and levels."""

@@ -1,0 +1,1 @@
+"""The populations that a source is weighted to: rows, counts and margins."""
