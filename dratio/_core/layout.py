@@ -1,8 +1,8 @@
 """How a table's columns are held as numbers, and how they become features.
 
-An encoded row has one float for each column: a number, or a category's code. A gap is NaN, and a
-level that the fit did not meet is -1. Trees and counts work on those. Kernels and linear models
-work on features, where each level and each gap has a column of 0 and 1.
+An encoded row has one float for each column: a number, or a category's code. A missing value is
+NaN, and a level that the fit did not meet is -1. Trees and counts work on those. Kernels and linear
+models work on features, where each level and each column's missing values have an indicator.
 """
 
 import numpy as np
@@ -21,7 +21,7 @@ _DENSE_FEATURES = 1000
 class Layout:
     levels: Array
     """For each column, how many levels it has, or 0 for a number."""
-    gaps: Array
+    has_missing: Array
     """Whether each column may hold NaN, which then has a feature of its own."""
     fills: Array
     """What stands in for a missing number among the features."""
@@ -39,7 +39,7 @@ class Layout:
     @property
     def starts(self) -> Array:
         """The position of each column's first feature, and last the number of features."""
-        return np.append(0, np.cumsum(np.maximum(self.levels, 1) + self.gaps))
+        return np.append(0, np.cumsum(np.maximum(self.levels, 1) + self.has_missing))
 
     @property
     def features(self) -> int:
@@ -48,11 +48,11 @@ class Layout:
     @property
     def is_plain(self) -> bool:
         """The rows are their own features."""
-        return not self.levels.any() and not self.gaps.any()
+        return not self.levels.any() and not self.has_missing.any()
 
     @property
     def _mostly_zero(self) -> bool:
-        return 4 * (self.columns + int(self.gaps.sum())) < self.features
+        return 4 * (self.columns + int(self.has_missing.sum())) < self.features
 
     def expanded(self) -> "Layout":
         """The layout of the features."""
@@ -88,7 +88,7 @@ class Layout:
                 out[:, column] = np.where(known, own[:, :levels].argmax(axis=1), UNSEEN)
             else:
                 out[:, column] = own[:, 0]
-            if self.gaps[column]:
+            if self.has_missing[column]:
                 out[own[:, -1] > 0, column] = np.nan
         return out
 
@@ -98,15 +98,15 @@ class Layout:
 
     def _arrays(self) -> tuple[Array, Array, Array, Array]:
         levels = frozen(self.levels.astype(np.int64))
-        return levels, frozen(self.gaps), frozen(self.fills), frozen(self.starts)
+        return levels, frozen(self.has_missing), frozen(self.fills), frozen(self.starts)
 
 
 @jit()
 def _cells(
-    rows: Array, levels: Array, gaps: Array, fills: Array, starts: Array
+    rows: Array, levels: Array, has_missing: Array, fills: Array, starts: Array
 ) -> tuple[Array, Array]:
     """The position and the value of each feature that may not be zero."""
-    places = np.empty((len(rows), len(levels) + gaps.sum()), np.int32)
+    places = np.empty((len(rows), len(levels) + has_missing.sum()), np.int32)
     values = np.empty(places.shape)
     for i in range(len(rows)):
         at = 0
@@ -120,7 +120,7 @@ def _cells(
                 places[i, at] = starts[k]
                 values[i, at] = fills[k] if np.isnan(value) else value
             at += 1
-            if gaps[k]:
+            if has_missing[k]:
                 places[i, at] = starts[k + 1] - 1
                 values[i, at] = np.isnan(value)
                 at += 1
@@ -129,7 +129,7 @@ def _cells(
 
 @jit()
 def _moments(
-    rows: Array, weights: Array, levels: Array, gaps: Array, fills: Array, starts: Array
+    rows: Array, weights: Array, levels: Array, has_missing: Array, fills: Array, starts: Array
 ) -> tuple[Array, Array]:
     origin, sums, squares = np.zeros(starts[-1]), np.zeros(starts[-1]), np.zeros(starts[-1])
     for k in range(len(levels)):
@@ -143,7 +143,7 @@ def _moments(
             value = rows[i, k]
             if np.isnan(value):
                 value = -1.0 if levels[k] else fills[k]
-                if gaps[k]:
+                if has_missing[k]:
                     sums[starts[k + 1] - 1] += weight
                     squares[starts[k + 1] - 1] += weight
             if not levels[k]:

@@ -82,7 +82,7 @@ def _lacking_levels(evidence: Evidence) -> Array:
     """For each feature, the target's exact share of it, if it is a level that the source lacks."""
     layout = evidence.source.layout
     is_level = np.repeat(layout.levels > 0, np.diff(layout.starts))
-    is_level[layout.starts[1:][layout.gaps] - 1] = True
+    is_level[layout.starts[1:][layout.has_missing] - 1] = True
     return np.where(is_level & (evidence.source.moments.mean == 0), evidence.target.moments.mean, 0)
 
 

@@ -89,7 +89,7 @@ def _of_number(evidence: Evidence, column: int, name: str, is_date: bool, exact:
         known = ~np.isnan(values)
         groups = np.searchsorted(edges, values[known])
         shares[:, k] = np.bincount(groups, block.shares()[known], len(labels))
-    missing = exact[-1] if layout.gaps[column] else np.zeros(3)
+    missing = exact[-1] if layout.has_missing[column] else np.zeros(3)
     present = np.where(missing < 1 - 1e-12, 1 - missing, np.nan)
     means = (exact[0] - missing * layout.fills[column]) / present
     is_whole = source.size + target.size >= sum(
@@ -101,7 +101,7 @@ def _of_number(evidence: Evidence, column: int, name: str, is_date: bool, exact:
         if _has_two_values(evidence, column, low, high):
             shares, is_whole = np.nan_to_num([1 - upper, upper]).clip(0, 1), True
     shares *= (1 - missing) / np.maximum(shares.sum(axis=0), 1e-300)
-    if layout.gaps[column]:
+    if layout.has_missing[column]:
         labels, shares = [*labels, MISSING], np.vstack([shares, missing])
     return Variable(name, labels, shares, means, is_date, not is_whole)
 

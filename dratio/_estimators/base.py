@@ -28,7 +28,7 @@ from dratio._estimators.stored import opened
 from dratio._estimators.targets import WithMargins
 from dratio._io.model_format.states import RatioState
 from dratio._methods.calibration.fit import OnMoreColumns
-from dratio._methods.calibration.goals import Aims
+from dratio._methods.calibration.goals import Constraints
 from dratio._methods.calibration.learner import CalibratedLearner
 from dratio._methods.learner import Learned, Learner
 
@@ -55,9 +55,9 @@ class RatioEstimator(Checked, Answering):
         """Check the settings. No data is read."""
         raise NotImplementedError
 
-    def _aims(self) -> Aims:
+    def _constraints(self) -> Constraints:
         """What a calibration to margins must keep to."""
-        return Aims(options.cap(getattr(self, "max_weight", None)))
+        return Constraints(options.cap(getattr(self, "max_weight", None)))
 
     def _as_read(self, target: Target) -> Target:
         """The target, in the form that the learner needs."""
@@ -132,7 +132,7 @@ class RatioEstimator(Checked, Answering):
 
     def _meet_margins(self, learner: Learner[Any], source: Dataset, target: WithMargins) -> Learned:
         if not isinstance(learner, CalibratedLearner):
-            learner = CalibratedLearner(learner, self._aims())
+            learner = CalibratedLearner(learner, self._constraints())
         if target.rows is not None:
             return learner.meet(source, self._as_read(target.rows), target.matched)
         self._warn_of_idle_settings()

@@ -6,7 +6,7 @@ from typing import Any
 from dratio._core.errors import InputError
 from dratio._estimators import options
 from dratio._estimators.base import RatioEstimator
-from dratio._methods.calibration.goals import Aims
+from dratio._methods.calibration.goals import Constraints
 from dratio._methods.calibration.learner import calibrating
 from dratio._methods.learner import Learner
 from dratio._methods.stack.learner import StackLearner
@@ -117,11 +117,13 @@ class DensityRatio(RatioEstimator):
         self.max_rows = max_rows
         self.random_state = random_state
 
-    def _aims(self) -> Aims:
-        return options.aims(self)
+    def _constraints(self) -> Constraints:
+        return options.constraints(self)
 
     def _learner(self) -> Learner[Any]:
         options.count("max_rows", self.max_rows, "auto", low=20)
         max_rows = None if isinstance(self.max_rows, str) else int(self.max_rows)
         cap = options.feasible_cap(self.max_weight)
-        return calibrating(StackLearner(_learners(self.learners), max_rows, cap), self._aims())
+        return calibrating(
+            StackLearner(_learners(self.learners), max_rows, cap), self._constraints()
+        )

@@ -8,7 +8,7 @@ import numpy as np
 from dratio._core.errors import InputError
 from dratio._estimators import options
 from dratio._estimators.base import RatioEstimator
-from dratio._methods.calibration.goals import Aims
+from dratio._methods.calibration.goals import Constraints
 from dratio._methods.ensemble import EnsembleLearner, Part
 from dratio._methods.foreign import ForeignLearner
 from dratio._methods.members import MemberCount
@@ -58,11 +58,13 @@ class Ensemble(RatioEstimator):
         is_list = isinstance(self.estimator, list | tuple) and len(self.estimator) > 0
         return list(self.estimator) if is_list else [self.estimator]
 
-    def _aims(self) -> Aims:
+    def _constraints(self) -> Constraints:
         """Those of the first estimator that has any."""
-        found = [part._aims() for part in self._estimators() if isinstance(part, RatioEstimator)]
-        loosest = Aims(max((aims.cap for aims in found), default=np.inf))
-        return next((aims for aims in found if not aims.asks_nothing), loosest)
+        found = [
+            part._constraints() for part in self._estimators() if isinstance(part, RatioEstimator)
+        ]
+        loosest = Constraints(max((constraints.cap for constraints in found), default=np.inf))
+        return next((constraints for constraints in found if not constraints.asks_nothing), loosest)
 
     def _learner(self) -> EnsembleLearner:
         options.count("n_members", self.n_members, None, "auto")

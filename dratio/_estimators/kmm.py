@@ -10,7 +10,7 @@ from dratio._data.targets.target import Target
 from dratio._estimators import options
 from dratio._estimators.base import RatioEstimator
 from dratio._methods import members
-from dratio._methods.calibration.goals import Aims
+from dratio._methods.calibration.goals import Constraints
 from dratio._methods.calibration.learner import CalibratedLearner
 from dratio._methods.kmm.learners import PenalisedLearner, PlainLearner
 from dratio._methods.kmm.options import Options
@@ -190,17 +190,19 @@ class KMM(RatioEstimator):
             max_iter=self.max_iter,
         )
 
-    def _aims(self) -> Aims:
-        return options.aims(self)
+    def _constraints(self) -> Constraints:
+        return options.constraints(self)
 
     def _learner(self) -> Learner[Any]:
-        checked, aims = self._options(), self._aims()
+        checked, constraints = self._options(), self._constraints()
         kind = PlainLearner if checked.penalty is None else PenalisedLearner
-        if aims.asks_nothing:
+        if constraints.asks_nothing:
             return kind(checked)
-        if aims.balance_tol is None and aims.weight_bounds is None:
-            return CalibratedLearner(kind(checked), aims, base_meets_aims=True)
-        return CalibratedLearner(kind(replace(checked, match_means=False, min_ess=None)), aims)
+        if constraints.balance_tol is None and constraints.weight_bounds is None:
+            return CalibratedLearner(kind(checked), constraints, base_meets_constraints=True)
+        return CalibratedLearner(
+            kind(replace(checked, match_means=False, min_ess=None)), constraints
+        )
 
 
 class EnsembleKMM(KMM):

@@ -6,7 +6,7 @@ from typing import Any, cast
 import numpy as np
 
 from dratio._core.errors import InputError
-from dratio._methods.calibration.goals import Aims
+from dratio._methods.calibration.goals import Constraints
 from dratio._methods.kmm.outcome import require_feasible
 from dratio._methods.scaling import SCALINGS, Bandwidth, Scale
 
@@ -131,13 +131,13 @@ def weight_bounds(value: Any) -> tuple[float, float] | None:
     return low, high
 
 
-def aims(estimator: Any) -> Aims:
+def constraints(estimator: Any) -> Constraints:
     """An estimator's max_weight, match_means, balance_tol, weight_bounds and min_ess."""
     number("balance_tol", estimator.balance_tol, None, closed=True)
     number("min_ess", estimator.min_ess, None, high=1)
     match_means = columns_or_flag("match_means", estimator.match_means)
     tolerance = None if estimator.balance_tol is None else float(estimator.balance_tol)
-    return Aims(
+    return Constraints(
         cap=cap(estimator.max_weight),
         match_means=match_means or tolerance is not None,
         balance_tol=tolerance,

@@ -251,7 +251,9 @@ class SparseKDE(Stored[DensityState]):
                     f"{value:.3g}. Allow more kernels or more error, or widen the bandwidth."
                 )
         columns = self._state.encoding.columns
-        if odd := [column.name for column in columns if column.kind == "category" or column.gaps]:
+        if odd := [
+            column.name for column in columns if column.kind == "category" or column.has_missing
+        ]:
             warn(
                 f"Categories and gaps in {listed(odd)} became extra dimensions of 0 and 1, so the "
                 "density is not one of those columns. Leave them out, or fill the gaps."
@@ -308,7 +310,7 @@ class SparseKDE(Stored[DensityState]):
     def _labelled(self, rows: Matrix) -> "Matrix | xr.DataArray":
         """Rows of this model's features, as an input that can be matched to another sample."""
         encoding = self._fitted().encoding
-        if any(column.kind != "number" or column.gaps for column in encoding.columns):
+        if any(column.kind != "number" or column.has_missing for column in encoding.columns):
             raise InputError(
                 "A SparseKDE of categories, dates or gaps cannot stand as a target. Pass the "
                 "table itself."

@@ -94,7 +94,12 @@ def test_codes_match_by_value(tmp_path, code, cell):
     path = csv(tmp_path / "t.csv", f"age;kind\n40;1\n52;2\n{cell};{cell}\n")
     (dataset,) = learned(dratio.read(path, missing=[code], categorical=["kind"]))
     age, kind = dataset.encoding.columns
-    assert (age.fill, age.gaps, kind.levels, kind.gaps) == (46, True, ("1", "2"), True)
+    assert (age.fill, age.has_missing, kind.levels, kind.has_missing) == (
+        46,
+        True,
+        ("1", "2"),
+        True,
+    )
 
 
 def test_codes_match_in_typed_columns_and_dates(tmp_path):

@@ -41,10 +41,14 @@ class Field:
             values = values_of(cells, first.kind, self.spellings.get(file, "dot"), first.missing)
         elif isinstance(cells, Text):
             values = cells.spread(levels.codes_of(cells.labels, first.levels, first.missing))
-            return values if first.gaps else np.nan_to_num(values, copy=False, nan=levels.UNSEEN)
+            return (
+                values
+                if first.has_missing
+                else np.nan_to_num(values, copy=False, nan=levels.UNSEEN)
+            )
         else:
             raise InputError(f"Column {first.name!r} must hold categories, but it holds lists.")
-        if first.gaps or values.dtype.kind != "f" or not (gaps := np.isnan(values)).any():
+        if first.has_missing or values.dtype.kind != "f" or not (gaps := np.isnan(values)).any():
             return values
         return np.where(gaps, np.float64(first.fill), values)
 
@@ -58,7 +62,7 @@ class Field:
         if not (gaps := np.isnan(values)).any():
             return values
         values = np.where(gaps, fills, values)
-        if self.columns[-1].gaps:
+        if self.columns[-1].has_missing:
             values[gaps[:, -1], -1] = np.nan
         return values
 
@@ -149,7 +153,7 @@ def known(table: Profiled, fields: Sequence[Field], weights: Field | None) -> Kn
         [column.name for column in columns],
         origins=table.sample.origins,
         sizes=table.sizes,
-        has_gaps=any(column.gaps for column in columns),
+        has_gaps=any(column.has_missing for column in columns),
     )
     converter = Converter(fields, weights, unit(sums.largest), gate)
     effective_rows = sums.total**2 / sums.squares if sums.squares else None

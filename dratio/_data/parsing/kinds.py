@@ -64,7 +64,7 @@ def _number_or_date(
         name,
         kind,
         fill=float(fill),
-        gaps=gaps,
+        has_missing=gaps,
         spelling=spelling.to_keep(tables, column, kind, spellings),
         is_firm=spelling.is_firm(tables, column, kind),
         missing=tables[0].plan.columns[column].missing,
@@ -152,7 +152,7 @@ def _category(name: str, tables: Sequence[Profiled], column: int, is_asked: bool
         new = [label for label, code in own.items() if code >= 0 and code not in in_source]
         levels.warn_of_new(name, other, new, "target")
     gaps = any(np.isnan(list(own.values())).any() for own in codes)
-    return Column(name, "category", chosen, gaps=bool(gaps), missing=missing)
+    return Column(name, "category", chosen, has_missing=bool(gaps), missing=missing)
 
 
 def decide(

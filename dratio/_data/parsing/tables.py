@@ -50,7 +50,7 @@ def _weights(table: Profiled) -> Field | None:
     if name is None:
         return None
     _require_kind(table, place, name, "number")
-    column = Column(name, "number", gaps=True, missing=table.sample.missing)
+    column = Column(name, "number", has_missing=True, missing=table.sample.missing)
     return Field(place, [column], spelling.for_fit([table], place, "number")[0])
 
 
@@ -154,7 +154,7 @@ def _checked_spellings(
     """Check a column of new rows against the model's."""
     column, length = group[0], len(group)
     is_empty = sum(table.sizes) >= _ROWS_TO_CALL_EMPTY and not table.whole(place).present
-    if is_empty and not any(each.gaps for each in group):
+    if is_empty and not any(each.has_missing for each in group):
         warn(
             f"Column {column.origin!r} of {table.sample.title} is empty. The fit had no gaps in it."
         )

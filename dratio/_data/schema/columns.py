@@ -25,7 +25,7 @@ class Column:
     levels: tuple[str, ...] = ()
     fill: float = 0.0
     """What stands in for a missing number or date."""
-    gaps: bool = False
+    has_missing: bool = False
     """A missing value gets a feature of its own."""
     spelling: str | None = None
     """How to read text that both spellings of its kind fit, if the fit showed that."""
@@ -49,7 +49,7 @@ class Column:
         names = [self.name]
         if self.kind == "category":
             names = [f"{self.name}={level}" for level in self.levels]
-        return [*names, f"{self.origin} {MISSING}"] if self.gaps else names
+        return [*names, f"{self.origin} {MISSING}"] if self.has_missing else names
 
 
 def finder(sample: Sample) -> Finder:

@@ -29,7 +29,7 @@ class Encoding:
             return Layout.of_numbers(self.width, is_sparse)
         return Layout(
             levels=np.array([len(column.levels) for column in self.columns]),
-            gaps=np.array([column.gaps for column in self.columns]),
+            has_missing=np.array([column.has_missing for column in self.columns]),
             fills=np.array([column.fill for column in self.columns], float),
         )
 

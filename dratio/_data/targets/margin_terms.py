@@ -220,7 +220,7 @@ def _numbers(means: Mapping[str, float], source: Dataset, own: _Columns) -> tupl
                 f"The margins give a mean of {name!r}, but the source has categories there: "
                 f"{listed(own.levels[column])}. Give each level's share."
             )
-        if source.layout.gaps[column]:
+        if source.layout.has_missing[column]:
             note(f"The mean of {name!r} is met among the rows where it is known.")
     if not means:
         return columns, np.ones(0)
@@ -230,7 +230,7 @@ def _numbers(means: Mapping[str, float], source: Dataset, own: _Columns) -> tupl
 
 
 def _gaps(column: int, source: Dataset) -> Array:
-    if not source.layout.gaps[column]:
+    if not source.layout.has_missing[column]:
         return np.zeros(0, int)
     return np.flatnonzero(np.isnan(source.apply(partial(column_of, column), "margins")))
 

@@ -1,7 +1,7 @@
 """The terms in which the schema is stated."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from dratio._core.records import record
@@ -18,15 +18,18 @@ class Kind:
     """Gives the fields' values, if they are not the attributes of those names."""
     build: Callable[..., object] | None = None
     """Takes the fields by name, if the class itself does not."""
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    """The attribute of each field whose name in the code is not its name in the format."""
 
     def fields_of(self, value: object) -> dict[str, object]:
-        values = self.split(value) if self.split else (getattr(value, f) for f in self.fields)
+        own = (getattr(value, self.renamed.get(name, name)) for name in self.fields)
+        values = self.split(value) if self.split else own
         return dict(zip(self.fields, values, strict=True))
 
     def made_from(self, fields: Mapping[str, object]) -> object:
         if unknown := fields.keys() - set(self.fields):
             raise ValueError(f"a {self.name} has no field {min(unknown)!r}")
-        return (self.build or self.cls)(**fields)
+        return (self.build or self.cls)(**{self.renamed.get(k, k): v for k, v in fields.items()})
 
 
 @record

@@ -1,4 +1,4 @@
-"""What a calibration must meet: the user's aims, and the means that they come to."""
+"""What a calibration must meet: the user's constraints, and the means that they come to."""
 
 from dataclasses import replace
 
@@ -15,7 +15,7 @@ from dratio._methods.kmm.constraints import matched_features
 
 
 @record
-class Aims:
+class Constraints:
     """An estimator's options, once they are checked."""
 
     cap: float = np.inf
@@ -65,12 +65,14 @@ def of_means(
     spreads = np.sqrt((mine.variance + theirs.variance) / 2)
     sizes = np.maximum(np.abs(mine.mean), np.abs(theirs.mean))
     spreads = np.where(spreads > 1e-12 * sizes, spreads, np.maximum(sizes, 1.0))
-    crossed = [c for c in columns if layout.levels[c] or layout.gaps[c]]
-    crossings = tuple(_category(int(c), int(layout.levels[c]), layout.gaps[c]) for c in crossed)
+    crossed = [c for c in columns if layout.levels[c] or layout.has_missing[c]]
+    crossings = tuple(
+        _category(int(c), int(layout.levels[c]), layout.has_missing[c]) for c in crossed
+    )
     cells = [np.arange(starts[c] + (layout.levels[c] == 0), starts[c + 1]) for c in crossed]
     numeric = columns[layout.levels[columns] == 0]
     at_cells, at_numbers = np.concatenate([np.zeros(0, int), *cells]), starts[numeric]
-    centers = np.where(layout.gaps[numeric], layout.fills[numeric], theirs.mean[at_numbers])
+    centers = np.where(layout.has_missing[numeric], layout.fills[numeric], theirs.mean[at_numbers])
     terms = Terms(crossings, numeric, centers, spreads[at_numbers])
     offsets = (theirs.mean[at_numbers] - centers) / terms.scales
     names = np.array(source.encoding.features(), object)[np.append(at_cells, at_numbers)]

@@ -1,4 +1,4 @@
-"""A learner that wraps any other, and moves its ratio as little as possible to meet some aims."""
+"""A learner that wraps any other, and moves its ratio as little as constraints allow."""
 
 from dataclasses import replace
 from typing import Any
@@ -12,7 +12,7 @@ from dratio._data.targets.margin_terms import Matched
 from dratio._data.targets.target import Target
 from dratio._methods.calibration import goals, refusal
 from dratio._methods.calibration.fit import Calibrated, log_base
-from dratio._methods.calibration.goals import Aims
+from dratio._methods.calibration.goals import Constraints
 from dratio._methods.calibration.task import Task
 from dratio._methods.learner import Learned, Learner, Variable
 
@@ -27,23 +27,23 @@ def _settled_columns(margins: Matched, source: Dataset) -> list[int]:
 
 
 def _task(
-    aims: Aims, source: Dataset, target: Target | None, margins: Matched | None = None
+    constraints: Constraints, source: Dataset, target: Target | None, margins: Matched | None = None
 ) -> Task:
     """Where a margin and the target's rows both speak of a column's mean, the margin holds."""
     design = source.design_weights()
     settled = [] if margins is None else _settled_columns(margins, source)
-    wanted = goals.of_means(aims.match_means, source, target, settled)
+    wanted = goals.of_means(constraints.match_means, source, target, settled)
     if margins is not None:
         wanted = goals.together(wanted, goals.of_margins(margins, design / len(design)))
-    return Task(wanted, design, 0.0, aims)
+    return Task(wanted, design, 0.0, constraints)
 
 
 def _require_room(task: Task) -> None:
     link = task.link()
-    if task.aims.weight_bounds and np.any(link.low > link.high):
+    if task.constraints.weight_bounds and np.any(link.low > link.high):
         raise InputError(
             f"weight_bounds cannot be met: a row with {task.design[task.design > 0].min():.3g} of "
-            f"the mean design weight would need a ratio above max_weight={task.aims.cap:g}. "
+            f"the mean design weight would need a ratio above max_weight={task.constraints.cap:g}. "
             "Lower the lower bound, or raise max_weight."
         )
 
@@ -76,18 +76,20 @@ def _calibrated(task: Task, base: Learned | None, columns: int) -> Learned:
         stiffness=stiffness,
     )
     if base is None:
-        return Learned(solution.ratio, fit, {"max_weight": task.aims.cap}, {}, task.aims.cap)
-    # The base may have chosen a cap of its own, which the aims override.
-    attributes = {**base.attributes, "max_weight": task.aims.cap}
+        return Learned(
+            solution.ratio, fit, {"max_weight": task.constraints.cap}, {}, task.constraints.cap
+        )
+    # The base may have chosen a cap of its own, which the constraints override.
+    attributes = {**base.attributes, "max_weight": task.constraints.cap}
     predicts = None if base.fit is None else fit
-    return Learned(solution.ratio, predicts, attributes, base.diagnostics, task.aims.cap)
+    return Learned(solution.ratio, predicts, attributes, base.diagnostics, task.constraints.cap)
 
 
 @record
 class CalibratedLearner(Learner[Any]):
     base: Learner[Any]
-    aims: Aims
-    base_meets_aims: bool = False
+    constraints: Constraints
+    base_meets_constraints: bool = False
     """The base is then left as it is, and only its refusals gain the tolerance that would work."""
 
     reads_codes = True
@@ -107,7 +109,7 @@ class CalibratedLearner(Learner[Any]):
         except InputError as error:
             if not str(error).startswith("match_means cannot be met"):
                 raise
-            task = _task(self.aims, source, target)
+            task = _task(self.constraints, source, target)
             tolerance, _ = refusal.smallest_tolerance(task, task.solve())
             if tolerance is None:
                 raise
@@ -115,21 +117,21 @@ class CalibratedLearner(Learner[Any]):
 
     def fit(self, source: Dataset, target: Target, settings: Any) -> Learned:
         base = self._base_fit(source, target, settings)
-        if self.base_meets_aims:
+        if self.base_meets_constraints:
             return base
-        return _calibrated(_task(self.aims, source, target), base, source.layout.columns)
+        return _calibrated(_task(self.constraints, source, target), base, source.layout.columns)
 
     def meet(self, source: Dataset, target: Target | None, margins: Matched) -> Learned:
         """Meet the margins too. With no target rows the base is flat, and this is raking."""
         base = None
         if target is not None:
             base = self._base_fit(source, target, self.tune(source, target))
-        task = _task(self.aims, source, target, margins)
+        task = _task(self.constraints, source, target, margins)
         learned = _calibrated(task, base, source.layout.columns)
         table = _margin_table(margins, task.design, learned.ratio)
         return replace(learned, diagnostics={**learned.diagnostics, **table})
 
 
-def calibrating(base: Learner[Any], aims: Aims) -> Learner[Any]:
-    """The base, with a calibration after it if the aims ask for one."""
-    return base if aims.asks_nothing else CalibratedLearner(base, aims)
+def calibrating(base: Learner[Any], constraints: Constraints) -> Learner[Any]:
+    """The base, with a calibration after it if the constraints ask for one."""
+    return base if constraints.asks_nothing else CalibratedLearner(base, constraints)

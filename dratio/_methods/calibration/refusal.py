@@ -76,9 +76,9 @@ def _bounds_refusal(task: Task, failed: Solution, bounds: tuple[float, float]) -
 
 def refusal(task: Task, failed: Solution) -> InputError:
     task = replace(task, log_base=0.0)  # What can be met does not depend on the base.
-    aims = task.aims
-    if aims.weight_bounds and task.under(weight_bounds=None).solve().solved:
-        return _bounds_refusal(task, failed, aims.weight_bounds)
+    constraints = task.constraints
+    if constraints.weight_bounds and task.under(weight_bounds=None).solve().solved:
+        return _bounds_refusal(task, failed, constraints.weight_bounds)
     needs_higher_cap = task.under(cap=np.inf, weight_bounds=None).solve().solved
     tolerance, failed = smallest_tolerance(task, failed)
     culprits = _culprits(task, failed)
@@ -90,11 +90,13 @@ def refusal(task: Task, failed: Solution) -> InputError:
             "combinations of levels that they need. Merge rare levels, or leave a margin out."
         )
     else:
-        within = f" within balance_tol={aims.balance_tol:g}" if aims.balance_tol else ""
+        within = (
+            f" within balance_tol={constraints.balance_tol:g}" if constraints.balance_tol else ""
+        )
         message = (
             f"match_means cannot be met{within} for {culprits}: no weights give the target's mean "
             "there along with the others. Leave those columns out, or merge rare levels."
         )
     if needs_higher_cap:
-        message += f" It would be enough to raise max_weight, which is {aims.cap:g}."
+        message += f" It would be enough to raise max_weight, which is {constraints.cap:g}."
     return InputError(f"{message} {tolerance_advice(tolerance)}" if tolerance else message)

@@ -1,4 +1,4 @@
-"""A calibration under given aims, as a problem for the solver."""
+"""A calibration under given constraints, as a problem for the solver."""
 
 from dataclasses import replace
 
@@ -9,7 +9,7 @@ from dratio._core.arrays import effective_size
 from dratio._core.errors import InputError, SolverError
 from dratio._core.records import Array, record
 from dratio._methods.calibration import solver
-from dratio._methods.calibration.goals import Aims, Goals
+from dratio._methods.calibration.goals import Constraints, Goals
 from dratio._methods.calibration.solver import Link, Problem, Solution
 
 _STIFFNESSES = 10.0 ** np.arange(-3, 4.1, 0.5)
@@ -21,7 +21,7 @@ class Task:
     design: Array
     """The design weights, with a mean of 1."""
     log_base: Array | float
-    aims: Aims
+    constraints: Constraints
 
     @property
     def loose(self) -> Array:
@@ -30,20 +30,20 @@ class Task:
         return is_margin if is_margin.all() else ~is_margin
 
     def under(self, **changes: object) -> "Task":
-        return replace(self, aims=replace(self.aims, **changes))  # type: ignore[arg-type]
+        return replace(self, constraints=replace(self.constraints, **changes))  # type: ignore[arg-type]
 
     def link(self, stiffness: float = 0.0) -> Link:
         """A row of no design weight has no weight to bound, and is treated as an average one."""
-        cap, design = self.aims.cap, np.where(self.design > 0, self.design, 1.0)
+        cap, design = self.constraints.cap, np.where(self.design > 0, self.design, 1.0)
         link = Link(self.log_base, 0.0, cap, stiffness * design if stiffness else None)
-        if self.aims.weight_bounds is None:
+        if self.constraints.weight_bounds is None:
             return link
-        low, high = self.aims.weight_bounds
+        low, high = self.constraints.weight_bounds
         return replace(link, low=low / design, high=np.minimum(high / design, cap))
 
     def problem(self, stiffness: float = 0.0) -> Problem:
         goals = self.goals
-        tolerances = (self.aims.balance_tol or 0.0) * (1 - 1e-6) * goals.spreads * self.loose
+        tolerances = (self.constraints.balance_tol or 0.0) * (1 - 1e-6) * goals.spreads * self.loose
         return Problem(
             features=goals.features,
             shares=self.design / len(self.design),
@@ -70,7 +70,7 @@ class Task:
 
     def stiffened(self, solution: Solution) -> tuple[Solution, float]:
         """The solution that keeps `min_ess`, and the least stiffness that does it."""
-        wanted = self.aims.min_ess
+        wanted = self.constraints.min_ess
         if wanted is None or self.ess_share(solution) >= wanted:
             return solution, 0.0
 

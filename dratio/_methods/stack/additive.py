@@ -116,7 +116,10 @@ def fit(training: Training, columns: Array) -> Additive:
     layout, rows = training.layout, training.rows
     numbers, named = columns[layout.levels[columns] == 0], columns[layout.levels[columns] > 0]
     lines = [line for c in numbers if (line := standard_score(rows, c)) is not None]
-    curves, gappy = [_curves(line, training) for line in lines], numbers[layout.gaps[numbers]]
+    curves, gappy = (
+        [_curves(line, training) for line in lines],
+        numbers[layout.has_missing[numbers]],
+    )
     sizes = [table.shape[1] for _, table in curves]
     starts = np.cumsum([0, *sizes])
     features = np.ones((training.size, starts[-1] + len(gappy) + 1), np.float32)
