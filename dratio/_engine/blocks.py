@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from dask.task_spec import Alias, DataNode, Task, TaskRef
 
-from dratio._core.records import Block
+from dratio._core.records import Array, Block, Matrix
+from dratio._engine.reduction import unchanged
+from dratio._engine.threads import inside_task
 
 _UNKNOWN_STRIDE = 2**40
 
@@ -49,8 +51,12 @@ class Chunks:
         return all(isinstance(node, DataNode) for node in self.nodes)
 
 
-def _unchanged(block: Block) -> Block:
-    return block
+@inside_task()
+def _loaded(
+    convert: Callable[[Block], Block], rows: Matrix, weights: Array | None, index: int, offset: int
+) -> Block | None:
+    block = convert(Block(rows, weights, index, offset))
+    return block if block.size else None
 
 
 @dataclass(frozen=True)
@@ -61,7 +67,7 @@ class Blocks:
     chunks: Chunks
     sizes: Sequence[int] | None = None
     weights: Chunks | None = None
-    convert: Callable[[Block], Block] = _unchanged
+    convert: Callable[[Block], Block] = unchanged
     chunk_bytes: int = 0
     """The size of the largest chunk, or 0 if it is not known."""
 
@@ -79,3 +85,16 @@ class Blocks:
 
     def offsets(self) -> list[int]:
         return [0, *accumulate(self.sizes or [_UNKNOWN_STRIDE] * len(self))][:-1]
+
+    @property
+    def in_memory(self) -> bool:
+        return self.chunks.in_memory
+
+    def loaded(self) -> Chunks:
+        """An expression for each converted block, which gives None if the block has no rows."""
+        convert, weights = DataNode(None, self.convert), self.weights or Chunks([None] * len(self))
+        inputs = zip(
+            self.chunks.nodes, weights.nodes, range(len(self)), self.offsets(), strict=True
+        )
+        nodes = [Task(None, _loaded, convert, *arguments) for arguments in inputs]
+        return Chunks(nodes, {**self.chunks.graph, **weights.graph})

@@ -17,7 +17,7 @@ import dratio
 from dratio._core import archive
 from dratio._core.errors import InputError, warn
 from dratio._core.records import Array, is_record
-from dratio._engine.graph import Parts
+from dratio._engine.graph import Partials
 from dratio._engine.reduction import AnyReduction
 
 
@@ -61,7 +61,7 @@ class Stage:
         self._can_save = True
         folder.mkdir(exist_ok=True)
 
-    def load(self) -> dict[int, Parts]:
+    def load(self) -> dict[int, Partials]:
         """A part that fails its checksum is left out, and so is done again."""
         parts = {}
         for path in self.folder.glob("*.part"):
@@ -69,7 +69,7 @@ class Stage:
                 parts[int(path.stem)] = archive.read(path, _build)
         return parts
 
-    def save(self, index: int, part: Parts) -> None:
+    def save(self, index: int, part: Partials) -> None:
         try:
             if self._can_save:
                 archive.write(self.folder / f"{index}.part", {}, part, _split)
@@ -159,7 +159,7 @@ def resumable(describe_job: Callable[[], Mapping[str, object]]) -> Iterator[None
         saved._token = outer
 
 
-def next_stage(reductions: Sequence[AnyReduction]) -> tuple[Stage | None, dict[int, Parts]]:
+def next_stage(reductions: Sequence[AnyReduction]) -> tuple[Stage | None, dict[int, Partials]]:
     """Where to save the parts of the next read, and those that are there already."""
     saved = _ACTIVE.get()
     if saved is None or not saved._token:

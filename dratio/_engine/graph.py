@@ -3,42 +3,46 @@
 import functools
 import uuid
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from dask.optimization import cull
 from dask.task_spec import DataNode, Task, TaskRef
 
-from dratio._core.records import Array, Block, Matrix
-from dratio._engine.blocks import Blocks
+from dratio._engine.blocks import Chunks
 from dratio._engine.reduction import FAN_IN, AnyReduction
 from dratio._engine.threads import inside_task
 
-Parts: TypeAlias = tuple[object, ...]
+Partials: TypeAlias = tuple[object, ...]
 """One part for each reduction of a read."""
 
 
-def _share(prepares: Sequence[Callable[[], object]]) -> Parts:
+class Input(Protocol):
+    """What a graph has one task for each of: a sample's blocks, or parts that workers keep."""
+
+    @property
+    def chunk_bytes(self) -> int: ...
+
+    @property
+    def in_memory(self) -> bool: ...
+
+    def __len__(self) -> int: ...
+
+    def loaded(self) -> Chunks: ...
+
+
+def _share(prepares: Sequence[Callable[[], object]]) -> Partials:
     return tuple(prepare() for prepare in prepares)
 
 
 @inside_task()
-def _work(
-    steps: tuple[Any, ...],
-    shared: Parts,
-    rows: Matrix,
-    weights: Array | None,
-    index: int,
-    offset: int,
-) -> Parts | None:
-    convert, *on_blocks = steps
-    block = convert(Block(rows, weights, index, offset))
-    if block.size == 0:
+def _work(on_blocks: tuple[Any, ...], shared: Partials, block: object) -> Partials | None:
+    if block is None:
         return None
     return tuple(step(x, block) for step, x in zip(on_blocks, shared, strict=True))
 
 
 @inside_task()
-def _fuse(merges: tuple[Any, ...], *parts: Parts | None) -> Parts | None:
+def _fuse(merges: tuple[Any, ...], *parts: Partials | None) -> Partials | None:
     """Merge in order. None is the identity, for a whole block or for one reduction."""
     present = [part for part in parts if part is not None]
     fused = []
@@ -60,7 +64,7 @@ def task_count(chunks: int) -> int:
 class Graph:
     """The tasks of some reductions that read each block together."""
 
-    def __init__(self, blocks: Blocks, passes: Sequence[AnyReduction]) -> None:
+    def __init__(self, blocks: Input, passes: Sequence[AnyReduction]) -> None:
         self.blocks, self.passes = blocks, passes
         self._token = uuid.uuid4().hex
         self.shared_key = self._name("shared")
@@ -74,18 +78,16 @@ class Graph:
         prepares = DataNode(None, [step.prepare for step in self.passes])
         return Task(self.shared_key, _share, prepares)
 
-    def tasks(self, shared: Any, done: dict[int, Parts]) -> tuple[dict[Any, Any], Any]:
+    def tasks(self, shared: Any, done: dict[int, Partials]) -> tuple[dict[Any, Any], Any]:
         """All tasks and the final key. `shared` is that node's entry; `done` has saved parts."""
-        blocks = self.blocks
-        tasks = {**blocks.chunks.graph, **(blocks.weights.graph if blocks.weights else {})}
-        tasks[self.shared_key] = shared
-        steps = DataNode(None, (blocks.convert, *(step.on_block for step in self.passes)))
-        for (i, key), offset in zip(enumerate(self.block_keys), blocks.offsets(), strict=True):
+        chunks = self.blocks.loaded() if len(done) < len(self.blocks) else Chunks([])
+        tasks = {**chunks.graph, self.shared_key: shared}
+        steps = DataNode(None, tuple(step.on_block for step in self.passes))
+        for i, key in enumerate(self.block_keys):
             if i in done:
                 tasks[key] = DataNode(key, done[i])
-                continue
-            inputs = blocks.chunks.nodes[i], blocks.weights.nodes[i] if blocks.weights else None
-            tasks[key] = Task(key, _work, steps, TaskRef(self.shared_key), *inputs, i, offset)
+            else:
+                tasks[key] = Task(key, _work, steps, TaskRef(self.shared_key), chunks.nodes[i])
         merges = DataNode(None, tuple(step.merge for step in self.passes))
         level, depth, fan_in = self.block_keys, 0, self.passes[0].fan_in
         while depth == 0 or len(level) > 1:

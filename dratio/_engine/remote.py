@@ -154,10 +154,10 @@ class _Watch:
             transfer.cancel()
 
 
-def _submit(client: Client, tasks: dict[Any, Any], keys: list[Any], has_data: bool) -> list[Future]:
+def submit(client: Client, tasks: dict[Any, Any], keys: list[Any]) -> list[Future]:
     with warnings.catch_warnings():
-        if has_data:  # The caller's rows are in this process, and have no other way to travel.
-            warnings.filterwarnings("ignore", "Sending large graph")
+        # What is large in a graph is in this process, and has no other way to travel.
+        warnings.filterwarnings("ignore", "Sending large graph")
         return client.get(tasks, keys, sync=False)
 
 
@@ -197,15 +197,13 @@ def _run(
     watch = _Watch(client, graph)
     saved = {key for key in graph.block_keys if key[1] in done}
     todo = set(graph.block_keys) - saved
-    inputs = [graph.blocks.chunks, graph.blocks.weights]
-    has_data = bool(done) or any(chunks and chunks.in_memory for chunks in inputs)
 
     def report(node: Key, future: Future) -> None:
         if node in todo:
             finished(node[1], functools.partial(watch.result, future))
 
     # The shared node is made first, or idle workers would load chunks that cannot be used yet.
-    (shared,) = _submit(client, {graph.shared_key: graph.shared_task()}, [graph.shared_key], True)
+    (shared,) = submit(client, {graph.shared_key: graph.shared_task()}, [graph.shared_key])
     with _cancelled_on_error(client, {graph.shared_key: shared}):
         for _ in watch.arrivals({graph.shared_key: shared}):
             pass
@@ -215,8 +213,7 @@ def _run(
             tasks, names = salvage.remaining(next(attempts))
             nodes = [node for node in names if node not in saved]
             keys = [names[node] for node in nodes]
-            large = has_data or bool(salvage.copies)
-            pending = dict(zip(nodes, _submit(client, tasks, keys, large), strict=True))
+            pending = dict(zip(nodes, submit(client, tasks, keys), strict=True))
             with contextlib.suppress(_WorkersLostError), _cancelled_on_error(client, pending):
                 return _follow(watch, salvage, pending, report)
 

@@ -12,12 +12,11 @@ from dask.base import get_scheduler
 from dask.callbacks import Callback
 from dask.delayed import Delayed
 from dask.task_spec import DataNode
-from tqdm import tqdm
 
 from dratio._core.records import Block
-from dratio._engine import checkpoint
+from dratio._engine import checkpoint, progress
 from dratio._engine.blocks import Blocks
-from dratio._engine.graph import Graph, Parts
+from dratio._engine.graph import Graph, Input, Partials
 from dratio._engine.reduction import (
     AnyReduction,
     Part,
@@ -30,18 +29,16 @@ from dratio._engine.reduction import (
 )
 from dratio._engine.threads import INSIDE_TASK, single_blas, threaded_get
 
-_QUIET_SECONDS = 3
-
 
 def run(
-    blocks: Blocks, reduction: Reduction[Shared, Part, Result], light: bool = False
+    blocks: Input, reduction: Reduction[Shared, Part, Result], light: bool = False
 ) -> Result | None:
     """The result of one reduction, or None if it met no rows."""
     return cast(Result | None, run_together(blocks, [reduction], light)[0])
 
 
 def run_together(
-    blocks: Blocks, reductions: Sequence[AnyReduction], light: bool = False
+    blocks: Input, reductions: Sequence[AnyReduction], light: bool = False
 ) -> list[object]:
     """Read each block once for all the reductions. One that met no rows gives None.
 
@@ -55,23 +52,17 @@ def run_together(
     ]
 
 
-def _merged_parts(blocks: Blocks, passes: Sequence[AnyReduction], light: bool) -> Parts:
+def _merged_parts(blocks: Input, passes: Sequence[AnyReduction], light: bool) -> Partials:
     graph = Graph(blocks, passes)
-    get = _scheduler()
-    client = _client_of(get)
-    if client is not None and light and blocks.chunks.in_memory:
-        client, get = None, threaded_get
+    get, client = scheduler(light and blocks.in_memory)
     stage, done = (None, {}) if INSIDE_TASK.get() else checkpoint.next_stage(passes)
 
-    with (
-        single_blas(),
-        _progress(f"{blocks.side}: {passes[0].name}", len(blocks), len(done)) as bar,
-    ):
+    with single_blas(), progress.one_pass(passes[0].name, len(blocks), len(done)) as advance:
 
-        def finished(index: int, fetch: Callable[[], Parts]) -> None:
+        def finished(index: int, fetch: Callable[[], Partials]) -> None:
             if stage:
                 stage.save(index, fetch())
-            bar.update()
+            advance()
 
         if client is None:
             return _run_locally(get, graph, done, finished)
@@ -80,50 +71,31 @@ def _merged_parts(blocks: Blocks, passes: Sequence[AnyReduction], light: bool) -
         return remote.run(client, graph, done, finished)
 
 
-def _scheduler() -> Any:
+def scheduler(stay_local: bool) -> tuple[Any, Any]:
+    """The `get` that runs a graph, and its client if it is a cluster's."""
     if INSIDE_TASK.get():
-        return dask.get
+        return dask.get, None
     # There is no client until distributed is imported, and asking Dask would import it, slowly.
     if "distributed" not in sys.modules and dask.config.get("scheduler", None) in (None, "threads"):
-        return threaded_get
+        return threaded_get, None
     get = get_scheduler()
-    return threaded_get if get in (None, dask.threaded.get) else get
-
-
-def _client_of(get: Any) -> Any:
-    owner = getattr(get, "__self__", None)
-    return owner if hasattr(owner, "scheduler_info") else None
-
-
-class _Bar(tqdm):
-    monitor_interval = 0  # tqdm's monitor is a thread that never ends.
-
-
-def _progress(label: str, total: int, done: int) -> tqdm:
-    return _Bar(
-        desc=label,
-        total=total,
-        initial=done,
-        unit="chunk",
-        miniters=1,
-        delay=_QUIET_SECONDS,
-        mininterval=0.2 if sys.stderr is not None and sys.stderr.isatty() else 10,
-        disable=INSIDE_TASK.get() or not dask.config.get("dratio.progress", True),
-    )
+    if hasattr(client := getattr(get, "__self__", None), "scheduler_info"):
+        return (threaded_get, None) if stay_local else (get, client)
+    return threaded_get if get in (None, dask.threaded.get) else get, None
 
 
 def _run_locally(
     get: Any,
     graph: Graph,
-    done: dict[int, Parts],
-    finished: Callable[[int, Callable[[], Parts]], None],
-) -> Parts:
+    done: dict[int, Partials],
+    finished: Callable[[int, Callable[[], Partials]], None],
+) -> Partials:
     # The shared node is made first, or idle threads would load chunks that cannot be used yet.
     shared = graph.shared_task()({}) if len(done) < len(graph.blocks) else None
     tasks, key = graph.tasks(DataNode(graph.shared_key, shared), done)
     block_keys = set(graph.block_keys)
 
-    def after_task(key: tuple[str, int], part: Parts, *_: object) -> None:
+    def after_task(key: tuple[str, int], part: Partials, *_: object) -> None:
         if key in block_keys:
             finished(key[1], lambda: part)
 

@@ -1,3 +1,5 @@
+import re
+
 import dask
 import dask.array as da
 import numpy as np
@@ -8,6 +10,7 @@ from sklearn.base import clone
 from threadpoolctl import threadpool_info
 
 import dratio
+from dratio._engine import progress
 from dratio._engine.blocks import Blocks, Chunks
 from dratio._engine.graph import task_count
 from dratio._engine.reduction import Reduction, given, join, unchanged
@@ -65,11 +68,24 @@ def test_dask_sees_the_size_of_a_record():
 
 
 @pytest.mark.parametrize("enabled", [True, False])
-def test_long_runs_show_progress(enabled, monkeypatch, capsys):
-    monkeypatch.setattr("dratio._engine.run._QUIET_SECONDS", 0)
-    with dask.config.set({"dratio.progress": enabled}):
+def test_progress_names_its_stages_and_never_goes_back(enabled, monkeypatch, capsys):
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(progress._Bar, "update", lambda bar, step: shown(bar, step))
+
+    def shown(bar, step):
+        bar.n += step
+        bar.refresh()
+
+    with dask.config.set({"dratio.progress": enabled}), progress.plan(first=1, then_more=3):
         dratio.kernel_mean(SOURCE, CHUNKED)
-    assert ("20/20" in capsys.readouterr().err) == enabled
+        progress.begin("then_more", passes=1)
+        for _ in range(2):
+            with progress.plan(inner=1):
+                dratio.kernel_mean(SOURCE, CHUNKED)
+    text = capsys.readouterr().err
+    percents = [int(found) for found in re.findall(r"(\d+)%", text)]
+    assert percents == sorted(percents) and percents.count(100) == enabled
+    assert bool(re.search(r"first, .* 20/20.* 25%.* then more.*inner", text)) == enabled
 
 
 class Stop(Exception):

@@ -1,0 +1,114 @@
+"""One progress bar for a whole job, which names its stage and never goes back.
+
+A `plan` divides its span of the bar among stages. Each pass over the data, and each plan inside,
+takes a share of what is left of the stage that it is in.
+"""
+
+import contextlib
+import contextvars
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import accumulate
+
+import dask
+from tqdm import tqdm
+
+from dratio._engine.threads import INSIDE_TASK
+
+_QUIET_SECONDS = 3
+_SHARE_OF_A_PASS = 1 / 3
+"""In a stage that does not know how many passes it has: most have a few."""
+_SHARE_OF_A_PLAN = 0.9
+_ALMOST = 0.99
+"""Only the end of the job is 100%."""
+
+
+class _Bar(tqdm):
+    monitor_interval = 0  # tqdm's monitor is a thread that never ends.
+
+    def reach(self, position: float, detail: str = "") -> None:
+        self.set_postfix_str(detail, refresh=False)
+        self.update(max(0, min(position, _ALMOST) - self.n))
+
+
+@dataclass
+class _Plan:
+    bar: _Bar
+    spans: dict[str, tuple[float, float]]
+    end: float = 1.0
+    passes: int = 0
+
+    def take(self, share: float) -> tuple[float, float]:
+        """The span of the next pass or plan."""
+        if self.passes:
+            share, self.passes = 1 / self.passes, self.passes - 1
+        return self.bar.n, self.bar.n + share * (self.end - self.bar.n)
+
+
+_PLAN: contextvars.ContextVar[_Plan | None] = contextvars.ContextVar("dratio_plan", default=None)
+
+
+@contextlib.contextmanager
+def _bar(stage: str = "") -> Iterator[_Bar]:
+    with _Bar(
+        desc=stage,
+        total=1.0,
+        bar_format="{percentage:3.0f}%|{bar:20}| {elapsed} {desc}{postfix}",
+        miniters=0,
+        delay=_QUIET_SECONDS,
+        mininterval=0.2 if sys.stderr is not None and sys.stderr.isatty() else 10,
+        disable=INSIDE_TASK.get() or not dask.config.get("dratio.progress", True),
+    ) as bar:
+        yield bar
+        bar.n, bar.desc, bar.postfix = 1.0, "done", ""
+
+
+def _current() -> _Plan | None:
+    return None if INSIDE_TASK.get() else _PLAN.get()
+
+
+@contextlib.contextmanager
+def plan(**shares: float) -> Iterator[None]:
+    """The stages of the work inside, in order, with their rough shares of its time.
+
+    The first has begun. An underscore in a name is shown as a space.
+    """
+    with contextlib.ExitStack() as stack:
+        outer = _current()
+        bar = outer.bar if outer else stack.enter_context(_bar())
+        start, end = outer.take(_SHARE_OF_A_PLAN) if outer else (0.0, 1.0)
+        scale = (end - start) / sum(shares.values())
+        marks = list(accumulate((scale * share for share in shares.values()), initial=start))
+        spans = {name: (marks[i], marks[i + 1]) for i, name in enumerate(shares)}
+        stack.callback(_PLAN.reset, _PLAN.set(_Plan(bar, spans)))
+        begin(next(iter(shares)))
+        yield
+        bar.reach(end)
+
+
+def begin(stage: str, passes: int = 0) -> None:
+    """Go on to a stage, of about so many passes or plans if that is known.
+
+    A stage that the plan does not have shares the span of the one before it.
+    """
+    if (current := _current()) is not None:
+        start, current.end = current.spans.get(stage, (0.0, current.end))
+        current.passes = passes
+        current.bar.desc = stage.replace("_", " ")
+        current.bar.reach(start)
+
+
+@contextlib.contextmanager
+def one_pass(name: str, tasks: int, done: int) -> Iterator[Callable[[], None]]:
+    """Gives the function to call for each task that finishes."""
+    with contextlib.ExitStack() as stack:
+        current = _current() or _Plan(stack.enter_context(_bar("working")), {}, passes=1)
+        start, end = current.take(_SHARE_OF_A_PASS)
+
+        def advance() -> None:
+            nonlocal done
+            done += 1
+            current.bar.reach(start + (end - start) * done / tasks, f"{name} {done}/{tasks}")
+
+        yield advance

@@ -1,0 +1,98 @@
+import operator
+import os
+import signal
+from functools import partial
+
+import dask
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import dratio
+from dratio._engine import spill
+from dratio._engine.blocks import Blocks, Chunks
+from dratio._engine.checkpoint import resumable
+from dratio._engine.parts import shuffle, split_by
+
+
+def blocks_of(sizes, start=0, read=None):
+    """Rows that hold their own number, from `start`."""
+
+    def load(rows):
+        if read is not None:
+            read.append(1)
+        return rows
+
+    chunks = np.split(start + np.arange(sum(sizes), dtype=float), np.cumsum(sizes)[:-1])
+    return Blocks("rows", Chunks.of_loaders([partial(load, rows) for rows in chunks]), sizes)
+
+
+def by_remainder(count, *inputs):
+    def split(block):
+        return split_by(block, block.rows.astype(int) % count)
+
+    def build(_, *sides):
+        return np.concatenate([[], *(piece.rows for side in sides for piece in side)])
+
+    return shuffle("test", [(blocks, split) for blocks in inputs], count, build)
+
+
+def rounds(parts, count=3):
+    sums = []
+    for number in range(count):
+        parts = parts.map("add", number + 1, operator.add)
+        sums.append(parts.reduce("sum", None, lambda _, rows: float(rows.sum()), operator.add))
+    return sums
+
+
+SIZES = st.lists(st.integers(0, 30), min_size=1, max_size=40)
+
+
+@given(SIZES, SIZES, st.integers(1, 40))
+def test_each_part_has_its_rows_in_order_after_one_read(first, second, count):
+    read = []
+    parts = by_remainder(count, blocks_of(first, 0, read), blocks_of(second, 5000, read))
+    rows = np.r_[: sum(first), 5000 : 5000 + sum(second)]
+    with dask.config.set(scheduler="sync"):
+        found = parts.each("list", None, lambda _, part: part.tolist())
+        last = parts.map("double", 2, operator.mul).each("one", 0, operator.add, [count - 1])
+    assert found == [rows[rows % count == i].tolist() for i in range(count)]
+    assert [part.tolist() for part in last] == [[2 * row for row in found[-1]]]
+    assert len(read) == len(first) + len(second)
+
+
+def test_tasks_do_not_grow_as_blocks_times_parts():
+    def counting(graph, keys, **_):
+        raise OverflowError(len(graph))
+
+    with dask.config.set(scheduler=counting), pytest.raises(OverflowError) as tasks:
+        rounds(by_remainder(200, blocks_of([1] * 1000)))
+    assert tasks.value.args[0] < 8000
+
+
+def test_large_parts_wait_on_disk_and_leave_nothing(monkeypatch, tmp_path):
+    monkeypatch.setattr(spill, "_MOST_BYTES", 100)
+    with dask.config.set({"temporary-directory": str(tmp_path)}):
+        parts = by_remainder(4, blocks_of([25] * 4))
+        assert rounds(parts) == [5050, 5250, 5550]
+    assert len(list(tmp_path.glob("*/*"))) == 4
+    del parts
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_checkpoint_resumes_between_rounds(tmp_path):
+    for count, reads in [(2, 4), (2, 0), (3, 4)]:
+        read = []
+        with dratio.checkpoint(tmp_path), resumable(dict):
+            sums = rounds(by_remainder(3, blocks_of([25] * 4, read=read)), count)
+        assert (sums, len(read)) == ([5050, 5250, 5550][:count], reads)
+
+
+def test_parts_stay_on_the_workers_and_outlive_one(make_cluster):
+    client = make_cluster(2)
+    parts = by_remainder(20, blocks_of([5] * 20)).map("add", 1, operator.add)
+    assert rounds(parts, 1) == [5150]
+    holder = max(held := client.has_what(), key=lambda worker: len(held[worker]))
+    os.kill(client.run(os.getpid)[holder], signal.SIGKILL)
+    assert rounds(parts) == [5150, 5350, 5650]
