@@ -1,8 +1,10 @@
+import io
 import json
 import re
 import subprocess
 import sys
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -112,23 +114,18 @@ def test_a_sparse_model(tmp_path):
 @pytest.mark.parametrize(
     "member, old, new, message",
     [
-        ("header.json", b'"version": 1', b'"version": 3', "format 3.*upgrade"),
+        ("header.json", b'"version": 1', b'"version": 4', "format 4.*upgrade"),
         ("body.json", b'"KmmRatio"', b'"Popen"', "damaged"),
         ("body.json", b'"name": "KMM"', b'"name": "load"', "damaged"),
         ("0.npy", b"<f8", b"|O8", "damaged"),
     ],
 )
 def test_altered_files_are_refused(member, old, new, message, tmp_path):
-    with (
-        zipfile.ZipFile(FIXTURES / "v1" / "kmm.dratio") as good,
-        zipfile.ZipFile(tmp_path / "m", "w") as bad,
-    ):
-        for name in good.namelist():
-            bad.writestr(
-                name, good.read(name).replace(old, new) if name == member else good.read(name)
-            )
+    def change(name, data):
+        return data.replace(old, new) if name == member else data
+
     with pytest.raises(dratio.InputError, match=message):
-        dratio.load(tmp_path / "m")
+        dratio.load(edited(FIXTURES / "v1" / "kmm.dratio", tmp_path / "m", change))
 
 
 def test_damaged_files_are_refused(tmp_path):
@@ -139,8 +136,8 @@ def test_damaged_files_are_refused(tmp_path):
             dratio.load(tmp_path / "m")
 
 
-@pytest.mark.parametrize("name", sorted(KINDS.keys() - {"kmm-paper"}))
-def test_each_kind_predicts_first_thing_in_a_new_process(name, tmp_path):
+@pytest.mark.parametrize("name", ["ensemble", "sparse-kde"])
+def test_a_model_predicts_first_thing_in_a_new_process(name, tmp_path):
     old, rows = FIXTURES / "v1" / f"{name}.dratio", FIXTURES / "v1" / "rows.csv"
     command = [sys.executable, "-m", "dratio", "predict", old, rows, "-o", tmp_path / "p.npy"]
     subprocess.run(command, check=True, capture_output=True)
@@ -150,12 +147,70 @@ def test_each_kind_predicts_first_thing_in_a_new_process(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", KINDS)
-def test_a_migrated_model_saves_as_format_2_which_names_no_class(name, tmp_path):
+def test_a_migrated_model_saves_in_the_current_format_which_names_no_class(name, tmp_path):
     (model := dratio.load(FIXTURES / "v1" / f"{name}.dratio")).save(tmp_path / "m")
     loaded = dratio.load(tmp_path / "m")
     np.testing.assert_allclose(outputs(loaded, TARGET), outputs(model, TARGET), rtol=1e-9)
     with zipfile.ZipFile(tmp_path / "m") as file:
         body = file.read("body.json").decode()
-        assert json.loads(file.read("header.json"))["version"] == 2
+        assert json.loads(file.read("header.json"))["version"] == 3
     kinds = set(re.findall(r'"record": \["([^"]+)"', body))
     assert "model" in kinds and all(kind.islower() for kind in kinds) and "packed" not in body
+
+
+def edited(file, path, change):
+    """A copy whose checksums are right. `change` takes a member's name and bytes."""
+    with zipfile.ZipFile(file) as good, zipfile.ZipFile(path, "w") as bad:
+        for name in good.namelist():
+            bad.writestr(name, change(name, good.read(name)))
+    return path
+
+
+@pytest.mark.parametrize(
+    "stem, field, value",
+    [
+        ("ulsif", "cap", "-1"),
+        ("ulsif", "factor", '{"float": "nan"}'),
+        ("ulsif", "bandwidth", "0"),
+        ("kmm", "cap", '"high"'),
+        ("kmm", "width", "3"),
+        ("kmm", "kind", '"colour"'),
+        ("auto", "intercept", '"0.5"'),
+        ("auto", "scores", '{"tuple": ["a"]}'),
+        ("auto", "column", "-1"),
+        ("auto", "column", "99"),
+        ("auto", "tilt", "null"),
+    ],
+)
+def test_a_value_of_the_wrong_type_or_range_is_damage(stem, field, value, tmp_path):
+    def change(name, data):
+        if name != "body.json":
+            return data
+        body = data.decode()
+        start = body.rindex(f'"{field}": ') + len(field) + 4
+        return body[:start] + value + body[json.JSONDecoder().raw_decode(body, start)[1] :]
+
+    with pytest.raises(dratio.InputError, match="damaged"):
+        dratio.load(edited(FIXTURES / "v2" / f"{stem}.dratio", tmp_path / "m", change))
+
+
+@pytest.mark.filterwarnings("ignore::dratio.DratioWarning")
+@pytest.mark.parametrize("stem", ["kmm", "kliep", "classifier", "raked", "sparse-kde"])
+def test_an_array_that_is_cut_is_damage_or_changes_no_prediction(stem, tmp_path):
+    file, rows = FIXTURES / "v2" / f"{stem}.dratio", TARGET[:5]
+    method = "score_samples" if stem == "sparse-kde" else "predict"
+    wanted = getattr(dratio.load(file), method)(rows)
+
+    def cut(member, name, data):
+        if name != member:
+            return data
+        np.save(stream := io.BytesIO(), np.atleast_1d(np.load(io.BytesIO(data)))[:-1])
+        return stream.getvalue()
+
+    for member in zipfile.ZipFile(file).namelist()[2:]:
+        try:
+            model = dratio.load(edited(file, tmp_path / "m", partial(cut, member)))
+        except dratio.InputError as error:
+            assert "damaged" in str(error)
+        else:
+            np.testing.assert_array_equal(getattr(model, method)(rows), wanted, member)

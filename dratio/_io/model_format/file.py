@@ -1,17 +1,22 @@
 """Saving and opening a model file."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import dratio
 from dratio._core import archive
+from dratio._core.arrays import dense
 from dratio._core.errors import InputError
 from dratio._io.model_format import v1, v2
 from dratio._io.model_format.kinds import Kind, Model
+from dratio._io.model_format.states import DensityState
 from dratio._io.writers import check_destination
+from dratio._methods.calibration.fit import OnMoreColumns
 
-VERSION = 2
+VERSION = 3
 
 
 def save(path: Path, model: Model, own_kinds: Sequence[Kind]) -> None:
@@ -55,16 +60,29 @@ def _read(path: Path, kinds_of: Callable[[str], Sequence[Kind]]) -> Model:
     return archive.read(path, build)
 
 
+def _tried(model: Model) -> Model:
+    """Whether the records agree on the number of columns shows when they meet a row."""
+    state: Any = model.state
+    if isinstance(state, DensityState):
+        layout = state.encoding.layout()
+        state.density(dense(layout.expand(layout.fills[None])))
+    elif state.fit is not None:
+        owner = state.fit if isinstance(state.fit, OnMoreColumns) else state
+        if not 0 <= owner.fit(owner.encoding.layout().fills[None]).item() < math.inf:
+            raise ValueError("its ratio is not a positive number")
+    return model
+
+
 @contextlib.contextmanager
 def opened(path: Path, kinds_of: Callable[[str], Sequence[Kind]]) -> Iterator[Model]:
     """Yield what `save` was given. A fault while it is in use counts as damage to the file."""
     if not path.is_file():
         raise InputError(f"There is no model file {path}. Check the path.")
     try:
-        yield _read(path, kinds_of)
+        yield _tried(_read(path, kinds_of))
     except (InputError, PermissionError):
         raise
-    except (*archive.DAMAGE, AttributeError, OSError, RuntimeError) as error:
+    except (*archive.DAMAGE, ArithmeticError, AttributeError, OSError, RuntimeError) as error:
         raise InputError(
             f"{path} is damaged or is not a dratio model ({error}). Copy or save it again."
         ) from error

@@ -1,4 +1,4 @@
-"""The schema of model format 2.
+"""The schema of model formats 2 and 3. Format 3 only adds kinds and fields.
 
 A kind's name and its fields' names never change. A class or an attribute may be renamed freely,
 with a `split` and a `build` here. A new field needs a default for the files that lack it.

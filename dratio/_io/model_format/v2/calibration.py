@@ -24,9 +24,19 @@ def _calibrated(terms: Terms, **fields: object) -> Calibrated:
 
 
 KINDS = (
-    Kind("column-bands", Cut, ("column", "lows", "highs", "levels", "missing")),
-    Kind("crossing", Crossing, ("cuts", "cells")),
-    Kind("calibration-terms", Terms, ("crossings", "columns", "centers", "scales")),
+    Kind(
+        "column-bands",
+        Cut,
+        ("column", "lows", "highs", "levels", "missing"),
+        rules="column >= 0; lows[n] inf; highs[n] inf; levels[n] int >= -1; missing >= -1",
+    ),
+    Kind("crossing", Crossing, ("cuts", "cells"), rules="cuts[k]; cells[n, k] int"),
+    Kind(
+        "calibration-terms",
+        Terms,
+        ("crossings", "columns", "centers", "scales"),
+        rules="columns[k] int >= 0; centers[k]; scales[k] > 0",
+    ),
     Kind("calibrated", Calibrated, _CALIBRATED, build=_calibrated),
     Kind("on-more-columns", OnMoreColumns, ("encoding", "fit")),
 )

@@ -1,6 +1,7 @@
 """How a model's columns are read and encoded."""
 
 from dratio._core.layout import Layout
+from dratio._data.parsing.text import RIVALS
 from dratio._data.schema.columns import Column
 from dratio._data.schema.encoding import Encoding
 from dratio._io.model_format.kinds import Kind
@@ -8,8 +9,33 @@ from dratio._io.model_format.kinds import Kind
 _READING = "spelling", "is_firm", "missing", "vector", "channel", "compensate"
 _RENAMED = {"gaps": "has_missing"}
 
+
+def _is_known(column: Column) -> bool:
+    if column.kind == "category":
+        return 0 < len(column.levels) == len(set(column.levels))
+    return column.spelling in (None, *RIVALS[column.kind]) and not column.levels
+
+
 KINDS = (
-    Kind("encoding", Encoding, ("width", "names", "columns", "feature_dim", "left_out", "notes")),
-    Kind("column", Column, ("name", "kind", "levels", "fill", "gaps", *_READING), renamed=_RENAMED),
-    Kind("layout", Layout, ("levels", "gaps", "fills", "sparse"), renamed=_RENAMED),
+    Kind(
+        "encoding",
+        Encoding,
+        ("width", "names", "columns", "feature_dim", "left_out", "notes"),
+        holds=lambda encoding: encoding.width == len(encoding.features()) > 0,
+    ),
+    Kind(
+        "column",
+        Column,
+        ("name", "kind", "levels", "fill", "gaps", *_READING),
+        renamed=_RENAMED,
+        rules="fill",
+        holds=_is_known,
+    ),
+    Kind(
+        "layout",
+        Layout,
+        ("levels", "gaps", "fills", "sparse"),
+        renamed=_RENAMED,
+        rules="levels[d] int >= 0; gaps[d] bool; fills[d]",
+    ),
 )

@@ -8,6 +8,7 @@ import xarray as xr
 from dratio._core.records import Array
 from dratio._io.model_format.kinds import Described, Kind, Model
 from dratio._io.model_format.states import DensityState, RatioState
+from dratio._io.model_format.validation import check_rules
 
 _Variables = dict[str, tuple[tuple[str, ...], Array]]
 
@@ -43,8 +44,15 @@ def table_from(columns: dict[str, Array]) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
+def _has_weights(model: Model) -> bool:
+    attributes = model.attributes
+    check_rules("model", attributes, "weights[n]; ratio[n] >= 0")
+    has_state = isinstance(model.state, RatioState | DensityState)
+    return has_state and isinstance(attributes.get("diagnostics", xr.Dataset()), xr.Dataset)
+
+
 KINDS = (
-    Kind("model", Model, ("estimator", "attributes", "state")),
+    Kind("model", Model, ("estimator", "attributes", "state"), holds=_has_weights),
     Kind("estimator", Described, ("name", "settings")),
     Kind("ratio-state", RatioState, ("encoding", "fit", "evidence", "index", "seed")),
     Kind("density-state", DensityState, ("encoding", "density", "data")),

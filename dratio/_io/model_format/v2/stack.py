@@ -11,20 +11,50 @@ from dratio._numerics.trees.forest import Forest
 _FOREST = ("roots", "columns", "values", "lefts", "gaps_go_left", "level_starts", "level_sets")
 
 KINDS = (
-    Kind("stack-ratio", StackRatio, ("stack", "tilt", "shift")),
-    Kind("stack", Stack, ("scores", "factors", "highest")),
-    Kind("forest", Forest, _FOREST, build=lambda **arrays: Forest(**arrays).require_sound()),
-    Kind("tree-score", TreeScore, ("columns", "recoded", "forest", "rest")),
-    Kind("additive-score", additive.Additive, ("intercept", "terms")),
-    Kind("curve", Coordinate, ("column", "knots", "values", "at_gaps")),
-    Kind("level-effects", additive.Effects, ("column", "values")),
-    Kind("category-pair", additive.Pair, ("columns", "levels")),
-    Kind("pair-effects", additive.PairEffects, ("pair", "values")),
+    Kind("stack-ratio", StackRatio, ("stack", "tilt", "shift"), rules="shift"),
+    Kind(
+        "stack", Stack, ("scores", "factors", "highest"), rules="scores[n]; factors[n]; highest inf"
+    ),
+    Kind(
+        "forest",
+        Forest,
+        _FOREST,
+        build=lambda **arrays: Forest(**arrays).require_sound(),
+        rules="roots[t] int; columns[n] int; values[n] inf; lefts[n] int; level_starts[s] int",
+    ),
+    Kind(
+        "tree-score",
+        TreeScore,
+        ("columns", "recoded", "forest", "rest"),
+        rules="columns[k] int >= 0",
+    ),
+    Kind("additive-score", additive.Additive, ("intercept", "terms"), rules="intercept"),
+    Kind(
+        "curve",
+        Coordinate,
+        ("column", "knots", "values", "at_gaps"),
+        rules="column >= 0; knots[n]; values[n]; at_gaps",
+    ),
+    Kind("level-effects", additive.Effects, ("column", "values"), rules="column >= 0; values[n]"),
+    Kind("category-pair", additive.Pair, ("columns", "levels"), rules="columns >= 0; levels > 0"),
+    Kind("pair-effects", additive.PairEffects, ("pair", "values"), rules="values[n]"),
     Kind("product", additive.Product, ("first", "second")),
-    Kind("gap-effect", additive.GapEffect, ("column", "value")),
-    Kind("kernel-score", KernelScore, ("inputs", "metric", "bases", "coefficients", "rest")),
-    Kind("scaled-features", dense_shift.Scaled, ("layout", "warp", "center", "scale")),
-    Kind("linear", dense_shift.Linear, ("coefficients",)),
-    Kind("dense-score", dense_shift.DenseScore, ("features", "model", "intercept")),
+    Kind("gap-effect", additive.GapEffect, ("column", "value"), rules="column >= 0; value"),
+    Kind(
+        "kernel-score",
+        KernelScore,
+        ("inputs", "metric", "bases", "coefficients", "rest"),
+        rules="metric[d, k]; bases[n]; coefficients[n]",
+    ),
+    Kind(
+        "scaled-features",
+        dense_shift.Scaled,
+        ("layout", "warp", "center", "scale"),
+        rules="center[d]; scale[d] > 0",
+    ),
+    Kind("linear", dense_shift.Linear, ("coefficients",), rules="coefficients[d]"),
+    Kind(
+        "dense-score", dense_shift.DenseScore, ("features", "model", "intercept"), rules="intercept"
+    ),
     Kind("log-of-ratio", own.LogOf, ("fit",)),
 )
