@@ -12,16 +12,16 @@ from dratio._core.errors import warn
 from dratio._data.inputs.sample import Sample
 from dratio._data.schema.columns import finder, shared_names
 from dratio._engine.graph import task_count
-from dratio._engine.remote import IDLE_WORKER_BYTES
-from dratio._engine.run import counted
+from dratio._engine.memory import Need
 from dratio._estimators.base import RatioEstimator
+from dratio._estimators.planning import chunk_bytes, need_of
 from dratio._methods.kde import fitting
 
 
-def _shared_bytes(model: object, first: Sample) -> int:
-    if not isinstance(model, RatioEstimator):
-        return fitting.WORKER_BYTES
-    return model._learner().worker_bytes(counted(first.blocks).rows or 0, first.width)
+def _need(model: object, first: Sample, second: Sample | None = None) -> Need:
+    if isinstance(model, RatioEstimator):
+        return need_of(model._learner(), first, second)
+    return Need(fitting.WORKER_BYTES, chunk_bytes(first))
 
 
 def describe(command: Any, spec: ClusterSpec) -> tuple[str, dict[str, Any]]:
@@ -37,9 +37,7 @@ def describe(command: Any, spec: ClusterSpec) -> tuple[str, dict[str, Any]]:
     if all(sample.table for sample in samples):
         with warnings.catch_warnings(action="ignore"):
             shared_names(samples)
-    shared = _shared_bytes(command.model, samples[0])
-    chunk_bytes = max(sample.blocks.chunk_bytes for sample in samples)
-    memory = IDLE_WORKER_BYTES + shared + 2 * spec.cores * chunk_bytes
+    memory = _need(command.model, *samples).on_worker(spec.cores)
     tasks = {
         s.side: {
             "files": len(set(s.files)),

@@ -21,6 +21,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 from dratio._core.hashing import row_numbers
 from dratio._core.records import Array, Block
 from dratio._engine.blocks import Blocks, Chunks
+from dratio._engine.memory import COPIES_OF_A_CHUNK
 from dratio._engine.reduction import Reduction, Result, Shared, given, join, unchanged
 from dratio._engine.run import run, scheduler
 from dratio._engine.spill import Folder, Keeper, restored
@@ -179,8 +180,9 @@ class Parts(Generic[State]):
         None is the identity. `memory` is what a task needs beside its part.
         """
         indices = range(len(self)) if only is None else only
-        chosen = _Chosen(self, indices, self._part_bytes, self._stay_local)
-        reduction: Any = Reduction(name, given(shared), cast(Any, work), merge, unchanged, memory)
+        memory_of_task = self._part_bytes + memory // COPIES_OF_A_CHUNK
+        chosen = _Chosen(self, indices, memory_of_task, self._stay_local)
+        reduction: Any = Reduction(name, given(shared), cast(Any, work), merge, unchanged)
         return cast(Result, run(chosen, reduction, self._stay_local))
 
     def each(

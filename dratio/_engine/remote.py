@@ -20,11 +20,9 @@ from distributed.comm import CommClosedError
 
 import dratio
 from dratio._core.errors import ClusterError
+from dratio._engine import memory
 from dratio._engine.graph import Graph
 from dratio._engine.salvage import Key, Salvage
-
-IDLE_WORKER_BYTES = 300 * 2**20
-"""What a worker holds with the libraries loaded and no data."""
 
 _CANCELLED = (asyncio.CancelledError, concurrent.futures.CancelledError)
 _RETRIES = 2
@@ -32,12 +30,10 @@ _RETRIES = 2
 _COPY_SECONDS = 2
 """The least time between two rounds of copying finished parts to the client."""
 
+_PAUSED_SECONDS = 30
+"""Workers that are all paused and idle for so long have nothing left to spill."""
+
 _approved: weakref.WeakKeyDictionary[Client, set[str]] = weakref.WeakKeyDictionary()
-
-
-def memory_needed(graph: Graph, threads: int) -> int:
-    """Each thread holds a chunk, and a second copy while it is decoded."""
-    return sum(step.memory for step in graph.passes) + 2 * threads * graph.blocks.chunk_bytes
 
 
 def _require_version(who: str, found: object) -> None:
@@ -49,6 +45,11 @@ def _require_version(who: str, found: object) -> None:
             f"{who} {has}, and this process has dratio {dratio.__version__}. "
             "Install the same version on the scheduler and on every worker, then restart them."
         )
+
+
+def _is_stuck(worker: dict[str, Any]) -> bool:
+    counts = worker["metrics"].get("task_counts", {})
+    return worker.get("status") == "paused" and not counts.get("executing")
 
 
 class _WorkersLostError(Exception):
@@ -63,7 +64,9 @@ class _Watch:
         self.loop: Any = client.loop
         self.graph = graph
         self.has_new_copies = False
-        self.staffed_at = time.monotonic()
+        self.staffed_at = self.running_at = time.monotonic()
+        self.need = memory.Need(sum(step.memory for step in graph.passes), graph.blocks.chunk_bytes)
+        self.earlier_restarts: int | None = None
         if client not in _approved:
             try:
                 version = client.run_on_scheduler(pkgutil.resolve_name, "dratio:__version__")
@@ -73,7 +76,7 @@ class _Watch:
             _approved[client] = set()
         self.check()
 
-    def check(self) -> None:
+    def check(self) -> dict[str, Any]:
         self.checked_at = time.monotonic()
         if self.client.status != "running":
             raise CommClosedError
@@ -97,17 +100,39 @@ class _Watch:
                 _require_version(f"The worker {address}", version)
             _approved[self.client].update(new)
         for address, worker in workers.items():
-            need = IDLE_WORKER_BYTES + memory_needed(self.graph, worker["nthreads"])
+            need = memory.required(self.need, worker["nthreads"])
             if 0 < (worker["memory_limit"] or 0) < need:
                 raise ClusterError(
                     f"This job needs about {format_bytes(need)} on each worker, and {address} has "
-                    f"{format_bytes(worker['memory_limit'])}. Give the workers more memory, or use "
-                    "smaller chunks, a smaller source or a lower rank."
+                    f"{format_bytes(worker['memory_limit'])}. Give the workers more memory or "
+                    "fewer threads, or use smaller chunks, a lower max_rows or a lower rank."
                 )
+        return dict(workers)
+
+    def _check_exhaustion(self, workers: dict[str, Any]) -> None:
+        """Where the need was put too low, Dask would restart or pause its workers without end."""
+        restarts = len(self.client.get_events("worker-restart-memory"))
+        if self.earlier_restarts is None:
+            self.earlier_restarts = restarts
+        restarts -= self.earlier_restarts
+        if not workers or not all(map(_is_stuck, workers.values())):
+            self.running_at = self.checked_at
+        if workers and restarts > len(workers):
+            symptom = f"were restarted {restarts} times in one step"
+        elif self.checked_at - self.running_at > _PAUSED_SECONDS:
+            symptom = f"have been paused for {_PAUSED_SECONDS} s"
+        else:
+            return
+        limit = min(worker["memory_limit"] or 0 for worker in workers.values())
+        raise ClusterError(
+            f"The workers {symptom} for lack of memory: this job needs more than the "
+            f"{format_bytes(limit)} that each has. Give them {format_bytes(2 * limit)}, or use "
+            "smaller chunks."
+        )
 
     def _check_if_due(self) -> None:
         if time.monotonic() - self.checked_at > 1:
-            self.check()
+            self._check_exhaustion(self.check())
 
     def arrivals(self, pending: dict[Any, Future]) -> Iterator[tuple[Any, Future] | None]:
         """Take the futures out of `pending` as they finish. None comes after a quiet moment."""

@@ -195,3 +195,25 @@ def test_workers_that_cannot_do_the_job(make_cluster):
     client.run(exec, f"import dratio; dratio.__version__ = {dratio.__version__!r}")
     with pytest.raises(dratio.ClusterError, match=r"needs about .* has 572.20 MiB"):
         weights(da.zeros((10**8, 6), chunks=(10**7, 6)))
+
+
+def test_workers_that_run_out_of_memory_end_the_job(make_cluster):
+    make_cluster(1, processes=False, protocol="tcp")
+
+    def hungry(block):
+        for _ in range(15):
+            get_worker().log_event("worker-restart-memory", {})  # As a nanny reports a restart
+            time.sleep(0.1)
+        return block
+
+    with pytest.raises(dratio.ClusterError, match=r"restarted \d+ times in one step for lack of"):
+        weights(CHUNKED.map_blocks(hungry, meta=TARGET[:0]))
+
+
+def test_workers_that_stay_paused_end_the_job(make_cluster, monkeypatch):
+    monkeypatch.setattr(remote, "_PAUSED_SECONDS", 0.5)
+    with dask.config.set({"distributed.worker.memory.pause": 1e-6}):
+        client = make_cluster(1, processes=False, protocol="tcp", memory_limit="4GB")
+    until(lambda: client.cluster.workers[0].status == Status.paused)
+    with pytest.raises(dratio.ClusterError, match=r"paused .* more than the 3.73 GiB"):
+        weights()

@@ -1,0 +1,43 @@
+"""What a worker needs: the one figure of `--dry-run` and of the check of a cluster's workers."""
+
+import contextlib
+import contextvars
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+_IDLE_BYTES = 350 * 2**20
+"""What a worker holds with the libraries and compiled code loaded, and no data."""
+_USABLE_SHARE = 0.8
+"""Beyond this share of its limit, a Dask worker pauses."""
+COPIES_OF_A_CHUNK = 2
+"""As it is stored, and as it is encoded."""
+
+
+@dataclass(frozen=True)
+class Need:
+    shared: int = 0
+    """Bytes that a worker's threads share."""
+    chunk: int = 0
+    """Bytes of the largest chunk or part, of which each thread has one."""
+
+    def on_worker(self, threads: int) -> int:
+        """The least memory limit under which the worker keeps going."""
+        held = _IDLE_BYTES + self.shared + threads * COPIES_OF_A_CHUNK * self.chunk
+        return round(held / _USABLE_SHARE)
+
+
+_OF_THE_JOB = contextvars.ContextVar("dratio_need", default=Need())  # noqa: B039  It is frozen.
+
+
+@contextlib.contextmanager
+def expected(need: Need) -> Iterator[None]:
+    """Inside, the first pass already refuses workers that would be too small for a later one."""
+    token = _OF_THE_JOB.set(need)
+    try:
+        yield
+    finally:
+        _OF_THE_JOB.reset(token)
+
+
+def required(of_pass: Need, threads: int) -> int:
+    return max(need.on_worker(threads) for need in (of_pass, _OF_THE_JOB.get()))
