@@ -196,14 +196,14 @@ def _one_cost(name: str, rows: int, folder: Path | None) -> list[Any]:
     source, target, _ = shifts.split(name, shifts.STANDARD[name], rows, folder, 0)
     dratio.DensityRatio().fit(source[:300], X_target=target[:600]).summary()
     model, in_fit = dratio.DensityRatio(), []
-    check = model._check_fit
+    check = model._keep
 
     def timed_check(*args: Any) -> Any:
         seconds, result = harness.timed(lambda: check(*args))
         in_fit.append(seconds)
         return result
 
-    model._check_fit = timed_check
+    model._keep = timed_check
     fitting = harness.timed(lambda: model.fit(source, X_target=target))[0] - in_fit[0]
     asked = harness.timed(model.summary)[0]
     return [name, len(source), fitting, in_fit[0], asked, (in_fit[0] + asked) / fitting]

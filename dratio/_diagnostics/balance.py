@@ -1,10 +1,15 @@
 """How far the source is from the target, before and after weighting."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from dratio._core.arrays import effective_size
-from dratio._core.records import Array, Block
+from dratio._core.records import Array, Block, record
+from dratio._data.schema.encoding import Encoding
+from dratio._diagnostics import overlap
 from dratio._diagnostics.evidence import CHECK_ROWS, Evidence
+from dratio._diagnostics.overlap import Overlap
 from dratio._methods.kmm import penalised
 from dratio._numerics.kernels import lowrank
 from dratio._numerics.kernels.tiles import Kernel
@@ -24,12 +29,35 @@ def mean_differences(evidence: Evidence) -> tuple[Array, Array]:
     return (source.mean - target.mean) / spread, (evidence.weighted_mean - target.mean) / spread
 
 
-def variance_ratios(evidence: Evidence) -> tuple[Array, Array]:
-    """Source over target. NaN where the target does not vary."""
-    target = np.where(
-        evidence.target.moments.variance > 0, evidence.target.moments.variance, np.nan
+@record
+class Balance:
+    """Each pair is before and after weighting."""
+
+    features: Sequence[str]
+    columns: Sequence[str]
+    """The user's column behind each feature."""
+    means: Sequence[Array]
+    """Of the source, the weighted source and the target."""
+    smd: Sequence[Array]
+    variance_ratios: Sequence[Array]
+    mmd: Sequence[float]
+    overlap: Overlap
+
+
+def balance(evidence: Evidence, encoding: Encoding) -> Balance:
+    source, target, kernel = evidence.source.moments, evidence.target.moments, evidence.kernel()
+    variance = np.where(target.variance > 0, target.variance, np.nan)
+    discrepancy = Discrepancy(evidence, kernel)
+    weightings = discrepancy.source, evidence.reweighted(discrepancy.source)
+    return Balance(
+        encoding.features(),
+        encoding.origins(),
+        (source.mean, evidence.weighted_mean, target.mean),
+        mean_differences(evidence),
+        (source.variance / variance, evidence.weighted_variance / variance),
+        [discrepancy(block.shares()) for block in weightings],
+        overlap.measure(evidence, kernel.scale),
     )
-    return evidence.source.moments.variance / target, evidence.weighted_variance / target
 
 
 class Discrepancy:

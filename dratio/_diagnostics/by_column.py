@@ -6,14 +6,15 @@ import numpy as np
 from scipy.special import chdtrc
 
 from dratio._core.records import Array
-from dratio._diagnostics.contrast import Contrast, Gap, combined, z_score
+from dratio._diagnostics.contrast import Contrast, Imbalance, combined, upper_tail, z_score
 from dratio._diagnostics.pooled import Ranked
 
 _REPEATS = 3
+"""A value that comes so often is a cell of its own."""
 
 
-def own_gaps(column: Ranked, contrasts: Sequence[Contrast]) -> list[dict[str, Gap]]:
-    """For each contrast, the gap in each respect, with the plainest respect first."""
+def own_imbalances(column: Ranked, contrasts: Sequence[Contrast]) -> list[dict[str, Imbalance]]:
+    """For each contrast, the imbalance in each respect, with the plainest respect first."""
     views = {}
     if column.counts[-1]:
         views["missing values"] = (column.codes == len(column.values)).astype(np.intp)
@@ -28,19 +29,22 @@ def own_gaps(column: Ranked, contrasts: Sequence[Contrast]) -> list[dict[str, Ga
     is_repeated = column.counts >= _REPEATS
     if is_number and len(column.values) > groups and is_repeated[:-1].any():
         views["exact values"] = (is_repeated * np.cumsum(is_repeated))[column.codes]
-    found = [{name: contrast.gap(cell) for name, cell in views.items()} for contrast in contrasts]
+    found = [
+        {name: contrast.imbalance(cell) for name, cell in views.items()} for contrast in contrasts
+    ]
     if is_number:
         ranks = column.ranks()
-        for gaps, contrast in zip(found, contrasts, strict=True):
-            if not np.isnan(gaps["location"].p_value):
-                gaps["location"] = _by_ranks(contrast, ranks, views["location"])
+        for respects, contrast in zip(found, contrasts, strict=True):
+            if not np.isnan(respects["location"].p_value):
+                respects["location"] = _by_ranks(contrast, ranks, views["location"])
     return found
 
 
-def _by_ranks(contrast: Contrast, ranks: Array, half: Array) -> Gap:
+def _by_ranks(contrast: Contrast, ranks: Array, half: Array) -> Imbalance:
     """Ranks find a moved column sooner than its halves do."""
-    share = float(np.abs(np.bincount(half, contrast.difference)[:2]).sum() / 2)
-    return Gap.of(share, z_score(*contrast.mean_gap(ranks)) ** 2, 1)
+    difference, pooled, variance = (part[:2] for part in contrast.cells(half))
+    p_value = 2 * upper_tail(abs(z_score(*contrast.mean_difference(ranks))))
+    return Imbalance.of(difference, variance * (1 - pooled), p_value)
 
 
 class Pairs:
@@ -67,17 +71,17 @@ class Pairs:
     def _covariance(self, shares: Array) -> Array:
         used = np.flatnonzero(shares)
         rows, shares = self._features[used], shares[used].astype(np.float32)
-        scaled = (rows - shares @ rows) * np.sqrt(shares)[:, None]
-        return (scaled.T @ scaled).astype(float)
+        centered = rows - shares @ rows
+        return ((centered.T * shares) @ centered).astype(float)
 
     def _variance(self, contrast: Contrast) -> Array:
         """Of each difference in a covariance. It is infinite where too few rows are expected."""
-        pooled = contrast.pooled.astype(np.float32)
+        pooled = contrast.unsigned.astype(np.float32)
         squares = np.square(self._features - pooled @ self._features)
         scaled = squares * np.abs(contrast.difference).astype(np.float32)[:, None]
         spread, total = (pooled @ squares).astype(float), contrast.squares.sum()
         independent = np.outer(spread, spread)
-        seen = scaled.T @ scaled - total * self._covariance(contrast.pooled) ** 2
+        seen = scaled.T @ scaled - total * self._covariance(contrast.unsigned) ** 2
         # A rank is as good as a cell that holds half the rows.
         common = np.where(self._is_cell, spread, 0.25)
         is_tested = np.outer(common, common) > 3 * contrast.noise
@@ -87,7 +91,7 @@ class Pairs:
         return self._belongs.T @ values @ self._belongs
 
     def compare(self, contrast: Contrast) -> tuple[Array, Array]:
-        """For each two columns, the size of the gap and its p-value, or NaN if not tested."""
+        """For each two columns, the size of the imbalance and its p-value, or NaN if not tested."""
         difference = self._covariance(contrast.source.values)
         difference -= self._covariance(contrast.target.values)
         variance = self._variance(contrast)
@@ -104,6 +108,6 @@ class Pairs:
         return self._by_pair(cells * beyond_chance) / 2, p_values
 
 
-def overall(gaps: dict[str, Gap]) -> float:
+def overall(respects: dict[str, Imbalance]) -> float:
     """One p-value for a column."""
-    return combined(np.array([gap.p_value for gap in gaps.values()]))
+    return combined(np.array([each.p_value for each in respects.values()]))

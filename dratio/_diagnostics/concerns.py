@@ -1,49 +1,38 @@
 """Each reason to doubt a set of weights, with its threshold and its advice."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-import xarray as xr
 
 from dratio._core.arrays import effective_size
 from dratio._core.records import Array
-from dratio._data.schema.columns import listed
 from dratio._data.schema.encoding import Encoding
-from dratio._diagnostics import outliers
-from dratio._diagnostics.evidence import CHECK_ROWS, AnyEvidence, Evidence, Findings
+from dratio._data.schema.names import listed
+from dratio._diagnostics import outliers, verdict
+from dratio._diagnostics.checks import Checks
+from dratio._diagnostics.dataset import overlap_message
+from dratio._diagnostics.evidence import CHECK_ROWS
 from dratio._diagnostics.segments import TOO_FAR
+from dratio._diagnostics.verdict import Concern, Problem
 
-_MEAN_GAP = 0.1
-_SHARE_GAP = 0.03
-_TREES_GAP = 0.1
-"""Trees add up many small gaps, so they are allowed more than one segment is."""
-_MOST_NAMED = 2
-
-
-@dataclass(frozen=True)
-class Case:
-    """All that is known of one fit."""
-
-    evidence: AnyEvidence
-    encoding: Encoding
-    diagnostics: xr.Dataset
-    findings: Findings
-    estimator: str
-
-    @property
-    def size_kept(self) -> float:
-        """The effective size, as a share of that under the design weights alone."""
-        return float(self.diagnostics["ess"]) / self.evidence.source.moments.effective_rows
-
-    @property
-    def advice(self) -> str:
-        if self.estimator == "DensityRatio" or not isinstance(self.evidence, Evidence):
-            return "If that matters, loosen any limit on the weights, or collect more source rows."
-        return "Try dratio.DensityRatio()."
+_LARGE_SMD = 0.1
+"""The usual limit on a standardised mean difference."""
+_LARGE_SHARE = 0.03
+"""A rare level is many of its small deviations off when it is hardly off at all."""
+_LARGE_AUC = 0.07
+"""Above 0.5. Trees add up many small imbalances, so this is about 10 points in one segment."""
+_NOTABLE_AUC = 0.035
+"""Above 0.5. It counts if it is also a third of the excess before weighting, since trees that see
+only part of a shift see only part of what is left."""
+_MMD_NOISES = 1.5
+"""With no shift the MMD is under the root of 1/n + 1/m, and seldom this many times that."""
+_LEAST_SIZE_SHARE = 0.1
+_COSTLY = 0.5
+"""Weights that keep less of the effective size than this need a shift to justify them."""
+_MOST_NAMED = 3
 
 
-def points(share: float) -> str:
+def _points(share: float) -> str:
     count = round(100 * share)
     return "1 point" if count == 1 else f"{count} points"
 
@@ -52,145 +41,121 @@ def percent(share: float) -> str:
     return f"{share:.1%}" if 0 < share < 0.01 else f"{share:.0%}"
 
 
-def worst_mean(diagnostics: xr.Dataset, name: str) -> tuple[float, str]:
-    sizes = np.nan_to_num(np.abs(diagnostics[name].values))
-    return float(sizes.max()), str(diagnostics["feature"].values[sizes.argmax()])
-
-
-def clear_mean_gaps(case: Case, when: Literal["before", "after"]) -> Array:
-    """For each feature, its gap in standard deviations if that is large and clear, or else 0."""
-    evidence, diagnostics = case.evidence, case.diagnostics
+def unequal_means(checks: Checks, when: Literal["before", "after"]) -> Array:
+    """For each feature, its standardised mean difference if that is large and clear, or else 0."""
+    evidence, diagnostics = checks.evidence, checks.diagnostics
     sizes = np.nan_to_num(np.abs(diagnostics[f"smd_{when}"].values))
-    noise = 1 / evidence.source.moments.effective_rows
-    if isinstance(evidence, Evidence):
+    noise = sum(1 / side.moments.effective_rows for side in (evidence.source, evidence.target))
+    if evidence.has_rows:
         wanted = evidence.target.moments
-        noise += 1 / wanted.effective_rows
-        # A rare level is many of its small deviations off when it is hardly off at all.
         is_share = np.isclose(wanted.variance, wanted.mean * (1 - wanted.mean), 1e-6, 0)
-        is_near = np.abs(diagnostics[f"mean_{when}"].values - wanted.mean) < _SHARE_GAP
+        is_near = np.abs(diagnostics[f"mean_{when}"].values - wanted.mean) < _LARGE_SHARE
         sizes = np.where(is_share & is_near, 0.0, sizes)
     elif when == "after":
-        noise = 0.0
+        noise = 0.0  # Raking leaves nothing to chance.
     # The largest of many differences is not zero even between two samples of one population.
     chance = np.sqrt(2 * np.log(100 * len(sizes)) * noise)
-    return np.where(sizes > max(_MEAN_GAP, chance), sizes, 0.0)
+    return np.where(sizes > max(_LARGE_SMD, chance), sizes, 0.0)
 
 
-def of_size(case: Case, is_shifted: bool) -> list[str]:
-    n, size = int(case.diagnostics["n_source"]), float(case.diagnostics["ess"])
-    if size < 30 or size < 0.1 * n:
-        message = f"The weighted sample is worth only {size:,.0f} rows, so estimates will be noisy."
-        if case.size_kept < 0.5:
-            message += " DensityRatio's min_ess trades some balance for more."
-        return [message]
-    if isinstance(case.evidence, Evidence):
-        target_size = case.evidence.target.moments.effective_rows
-        if target_size < 30:
-            return [f"The target is worth only {target_size:,.0f} rows, too few to show a shift."]
-    if not is_shifted and case.size_kept < 0.5:
-        return [
-            f"No test finds a shift, yet the weights cost {1 - case.size_kept:.0%} of the "
-            "effective size. They may be fitting noise."
-        ]
+def _of_size(checks: Checks, is_shifted: bool) -> list[Concern]:
+    n, size = int(checks.diagnostics["n_source"]), float(checks.diagnostics["ess"])
+    noisy = f"The effective sample size is only {size:,.0f}, so estimates will be noisy. " + (
+        "DensityRatio's min_ess trades some balance for more."
+        if checks.size_kept < _COSTLY
+        else "Collect more source rows."
+    )
+    if size < max(verdict.FEW_ROWS, _LEAST_SIZE_SHARE * n):
+        return verdict.of_effective_size(size, noisy) or [Concern(Problem.NOISY_WEIGHTS, noisy)]
+    if (theirs := checks.evidence.target.moments.effective_rows) < verdict.FEW_ROWS:
+        few = f"The target is worth only {theirs:,.0f} rows, too few to show a shift. Collect more."
+        return [Concern(Problem.FEW_ROWS, few)]
+    if not is_shifted and checks.size_kept < _COSTLY:
+        costly = (
+            f"No test finds a shift, yet the weights cost {1 - checks.size_kept:.0%} of the "
+            "effective size. They may be fitting noise: consider using none."
+        )
+        return [Concern(Problem.NOISY_WEIGHTS, costly)]
     return []
 
 
-def _of_segments(found: Findings) -> list[str]:
-    return [
+def _of_kernel_distance(checks: Checks) -> list[str]:
+    """A shift that is spread thinly over very many columns shows only here."""
+    before, after = (float(checks.diagnostics[name]) for name in ("mmd_before", "mmd_after"))
+    if not after > before / 2:
+        return []
+    sides = checks.evidence.source, checks.evidence.target
+    noise = sum(1 / effective_size(side.sample.head(CHECK_ROWS).shares()) for side in sides) ** 0.5
+    message = f"The kernel distance (MMD) is {after:.3f} after weighting, and was {before:.3f}."
+    return [message] if after > _MMD_NOISES * noise else []
+
+
+def _imbalances(checks: Checks) -> list[str]:
+    """What is left in a segment, in columns and in pairs; or failing those, anywhere."""
+    found = checks.findings
+    messages = [
         f"The rows where {row.rule} are {percent(row.weighted)} of the weighted source and "
         f"{percent(row.target)} of the target."
-        for row in found.segments.iloc[list(found.missed[:_MOST_NAMED])].itertuples()
+        for row in found.segments.iloc[list(found.missed[:1])].itertuples()
     ]
-
-
-def _of_columns(case: Case) -> tuple[list[str], list[str]]:
-    """The messages, and the columns that they cover."""
-    shifts = case.findings.shifts
-    is_off = shifts["after"] > TOO_FAR
-    if isinstance(case.evidence, Evidence):
-        is_off &= shifts["p_after"] < 0.02 / len(shifts)
-    off = shifts[is_off].sort_values("after", ascending=False, kind="stable")
-    covered = list(off["column"])
-    # Both columns of a pair have its gap, and one message serves.
-    off = off[~(off["left_in"].str.startswith("how it goes") & off["after"].round(9).duplicated())]
-    messages = [
-        f"Column {row.column!r} still differs from the target by {points(row.after)}, "
-        f"in {row.left_in}."
-        for row in off.head(_MOST_NAMED).itertuples()
+    off = found.shifts[found.shifts["column"].isin(found.unbalanced)]
+    parts = [
+        f"{row.column!r} by {_points(row.after)}, in {row.left_in}"
+        for row in off.sort_values("after", ascending=False, kind="stable").itertuples()
     ]
-    if len(off) > _MOST_NAMED:
-        messages.append(f"Also still off: {listed(list(off['column'][_MOST_NAMED:]), 5)}.")
-    return messages, covered
-
-
-def _of_crossed(found: Findings, covered: list[str]) -> list[str]:
-    return [
-        f"The table of {first!r} by {second!r} still differs from the target's by about "
-        f"{points(gap)}."
-        for first, second, gap in found.crossed
-        if first not in covered and second not in covered
-    ][:1]
-
-
-def _of_means(case: Case, covered: list[str]) -> list[str]:
-    diagnostics = case.diagnostics
-    is_covered = diagnostics["column"].to_series().isin(covered).to_numpy()
-    sizes = np.where(is_covered, 0.0, clear_mean_gaps(case, "after"))
-    if not sizes.any():
-        return []
-    worst = int(sizes.argmax())
-    size, name = sizes[worst], str(diagnostics["feature"].values[worst])
-    message = f"Column {name!r} still differs from the target by {size:.2f} standard deviations."
-    if diagnostics["outside_share"].values[worst] < 0.005:
-        message += " If its mean matters, use match_means (--match-means)."
-    return [message]
-
-
-def _of_wholes(case: Case, evidence: Evidence) -> list[str]:
-    found, messages = case.findings, []
-    # Trees that see only part of a shift also see only part of what is left of it.
-    large = min(_TREES_GAP + found.trees_error, max(TOO_FAR, found.trees_before / 3))
-    if found.trees_after > max(large, 3 * found.trees_error):
+    if parts:
+        more = f"; and {len(parts) - _MOST_NAMED} more" if len(parts) > _MOST_NAMED else ""
+        messages.append(f"Still off the target: {'; '.join(parts[:_MOST_NAMED])}{more}.")
+    before, after = found.classifier
+    large = min(_LARGE_AUC + after.error, max(_NOTABLE_AUC, before.excess / 3))
+    if not messages and after.is_clear and after.excess > large:
         messages.append(
-            "Trees can still tell the weighted source from the target, "
-            f"by {points(found.trees_after)}."
+            f"A classifier still tells the weighted source from the target (AUC {after.auc:.2f})."
         )
-    before, after = (float(case.diagnostics[name]) for name in ("mmd_before", "mmd_after"))
-    samples = (side.sample.head(CHECK_ROWS) for side in (evidence.source, evidence.target))
-    noise = sum(1 / effective_size(block.shares()) for block in samples) ** 0.5
-    if after > 1.1 * before + noise / 2:
-        messages.append("The weights move the sample away from the target.")
-    elif after > max(before / 2, 1.5 * noise):
-        messages.append("Most of the distance to the target remains.")
-    return messages
+    return messages or _of_kernel_distance(checks)
 
 
-def of_balance(case: Case) -> list[str]:
-    """What the weights leave. The advice comes once, after the first."""
-    of_columns, covered = _of_columns(case)
-    messages = [*_of_segments(case.findings), *of_columns, *_of_crossed(case.findings, covered)]
-    if isinstance(case.evidence, Evidence):
-        messages += _of_wholes(case, case.evidence)
+def _of_balance(checks: Checks) -> list[Concern]:
+    diagnostics, messages = checks.diagnostics, _imbalances(checks)
     if messages:
-        messages[0] += f" {case.advice}"
-    return messages + _of_means(case, covered)
+        is_default = checks.estimator == "DensityRatio" or not checks.evidence.has_rows
+        loosen = "If that matters, loosen any limit on the weights, or collect more source rows."
+        messages = [" ".join([*messages, loosen if is_default else "Try dratio.DensityRatio()."])]
+    is_named = np.isin(diagnostics["column"].values, checks.findings.unbalanced)
+    sizes = np.where(is_named, 0.0, unequal_means(checks, "after"))
+    if sizes.any():
+        worst = diagnostics.isel(feature=sizes.argmax())
+        is_covered = not worst["outside_share"] > TOO_FAR / 10
+        messages.append(
+            f"The mean of {worst['feature'].item()!r} is still {sizes.max():.2f} standard "
+            "deviations from the target's. If it matters, "
+            + ("use match_means (--match-means)." if is_covered else "narrow the target.")
+        )
+    return [Concern(Problem.IMBALANCE, message) for message in messages]
 
 
-def of_columns_left_out(encoding: Encoding) -> list[str]:
+def _of_columns_left_out(encoding: Encoding) -> list[Concern]:
     by_reason: dict[str, list[str]] = {}
     for name, why in encoding.left_out:
         by_reason.setdefault(why, []).append(name)
-    return [
+    messages = (
         f"Column {names[0]!r} was left out, and so neither weighted nor checked: {why}."
         if len(names) == 1
         else f"Columns {listed(names)} were left out, and so neither weighted nor checked. "
         f"For each, {why}."
         for why, names in by_reason.items()
+    )
+    advice = "Mend that, or name the columns to use."
+    return [Concern(Problem.UNCHECKED_COLUMN, f"{message} {advice}") for message in messages]
+
+
+def of(checks: Checks, is_shifted: bool) -> list[Concern]:
+    """The worst first."""
+    uncovered = overlap_message(checks.diagnostics)
+    return [
+        *([Concern(Problem.NO_OVERLAP, uncovered)] if uncovered else []),
+        *_of_size(checks, is_shifted),
+        *_of_balance(checks),
+        *_of_columns_left_out(checks.encoding),
+        *(Concern(Problem.REMARK, m) for m in outliers.messages(checks.evidence, checks.encoding)),
     ]
-
-
-def outlier_messages(evidence: AnyEvidence, encoding: Encoding) -> list[str]:
-    found = outliers.messages(evidence.source, "source", encoding)
-    if isinstance(evidence, Evidence):
-        found += outliers.messages(evidence.target, "target", encoding)
-    return found

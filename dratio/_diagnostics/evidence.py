@@ -1,23 +1,8 @@
-"""What a fit keeps of the data, from which every check is made.
-
-A target of rows gives `Evidence`. A target known by its margins alone gives `MarginEvidence`,
-whose table has a row for each level of each margin, and one for each mean:
-
-    variable    level      source  weighted  target
-    educ        HS           0.18      0.30    0.30
-    educ        BA           0.82      0.70    0.70
-    age x sex   18-29, f     0.04      0.10    0.10
-    income      (mean)      63100     51200   51200
-
-Shares are fractions of 1. A mean has the level `MEAN`, and its column's name for its variable.
-`Checked._check_margins` takes that table, and gives the evidence and the diagnostics. The summary,
-the shifts, the segments, the plots and the report then work, and say what they could not check.
-"""
+"""What a fit keeps of the data, from which every check is made."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -28,6 +13,9 @@ from dratio._core.layout import Layout
 from dratio._core.records import Array, Block, record
 from dratio._data.dataset import Dataset
 from dratio._data.moments import Moments
+from dratio._data.schema.names import key
+from dratio._data.targets.margin_terms import Matched
+from dratio._data.targets.margins import no_rows, unknown_moments
 from dratio._data.targets.target import SAMPLE_ROWS, Target, bounded
 from dratio._numerics.kernels.scales import median_distance, tempered_deviation
 from dratio._numerics.kernels.tiles import Kernel
@@ -98,30 +86,61 @@ class Side:
         return block.with_rows(stored_as(rows, self.layout.expanded().sparse))
 
 
+@dataclass(frozen=True)
+class Separation:
+    """How well a classifier tells the target from the source, on rows that it has not seen."""
+
+    auc: float = np.nan
+    error: float = 0.0
+    """The standard error of the AUC."""
+
+    @property
+    def excess(self) -> float:
+        return self.auc - 0.5 if self.auc > 0.5 else 0.0
+
+    @property
+    def is_clear(self) -> bool:
+        return self.excess > 3 * self.error
+
+
+UNTESTED = Separation()
+
+
 @record
 class Findings:
     """What the costlier checks found."""
 
     shifts: pd.DataFrame
+    unbalanced: tuple[str, ...]
+    """The columns that the weights leave too far off."""
     segments: pd.DataFrame
-    missed: tuple[int, ...] = ()
+    missed: tuple[int, ...]
     """The positions of the segments that the weights leave too far off."""
-    p_values: dict[str, float] = field(default_factory=dict)
+    p_values: dict[str, float]
     """Of each test for a shift but the kernel's."""
-    p_value: float = np.nan
+    p_value: float
     """Of all the tests together."""
-    trees_before: float = 0.0
-    """How far apart the two shares are of the rows that trees take for the target's."""
-    trees_after: float = 0.0
-    trees_error: float = 0.0
-    """The standard error of `trees_after`."""
-    crossed: tuple[tuple[str, str, float], ...] = ()
-    """Two categories whose table the weights leave far off, and by what share of the rows."""
+    classifier: tuple[Separation, Separation] = (UNTESTED, UNTESTED)
+    """Before and after weighting."""
+    smallest_segment: float = np.nan
+    """The share of rows in the smallest segment where weights that are off twofold would show."""
 
 
-@dataclass
-class Cache:
-    findings: Findings | None = None
+def _margin_table(margins: Matched, design: Array, weights: Array) -> pd.DataFrame:
+    with_means = set(map(key, margins.variables[margins.first :]))
+    names = [
+        f"{name} (bands)" if level and key(name) in with_means else name
+        for name, level in zip(margins.variables, margins.levels, strict=True)
+    ]
+    return pd.DataFrame(
+        {
+            "variable": names,
+            "level": [level or MEAN for level in margins.levels],
+            "source": margins.under(design),
+            "weighted": margins.under(weights),
+            "target": margins.in_own_units(margins.goals),
+        }
+    )
 
 
 @record
@@ -132,16 +151,36 @@ class Evidence:
     """The final weight of every source row."""
     weighted_mean: Array
     weighted_variance: Array
-    cache: Cache = field(default_factory=Cache)
+    margins: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """For a target without rows: the `source`, `weighted` and `target` share of each `variable`
+    and `level`. A mean has the level `MEAN`."""
 
     @classmethod
     def gather(
-        cls, source: Dataset, target: Target, weights: Array, more_rows: bool = True
+        cls, source: Dataset, target: Target, weights: Array, wanted: Callable[[int | None], int]
     ) -> "Evidence":
+        """`wanted` says how many random rows to keep, as `wanted_rows` does."""
+        if target.margins is not None and not target.has_rows:
+            table = _margin_table(target.margins, source.design_weights(), weights)
+            return cls.of_margins(Side.of(source), weights, table)
         weighted = source.reweighted(weights).moments()
-        mine = Side.of(source, wanted_rows(None) if more_rows else 0)
-        theirs = Side.of(target, wanted_rows(len(weights)) if more_rows else 0)
+        mine, theirs = Side.of(source, wanted(None)), Side.of(target, wanted(len(weights)))
         return cls(mine, theirs, weights, weighted.mean, weighted.variance)
+
+    @classmethod
+    def of_margins(cls, source: Side, weights: Array, table: pd.DataFrame) -> "Evidence":
+        unknown = unknown_moments(source.layout)
+        target = Side(source.layout, unknown, no_rows(source.layout))
+        return cls(source, target, weights, unknown.mean, unknown.variance, table)
+
+    @property
+    def has_rows(self) -> bool:
+        """Whether the target has any. Without them, only its margins can be checked."""
+        return self.target.moments.rows > 0
+
+    def named(self, source_files: Sequence[str], target_files: Sequence[str]) -> "Evidence":
+        source, target = self.source.named(source_files), self.target.named(target_files)
+        return replace(self, source=source, target=target)
 
     def reweighted(self, block: Block) -> Block:
         """Some of the source's rows, under the final weights."""
@@ -157,14 +196,3 @@ class Evidence:
         pooled = stack([side.features(CHECK_ROWS).rows for side in (self.source, self.target)])
         scale = tempered_deviation(pooled)
         return Kernel("gaussian", median_distance(pooled, scale, 256), scale)
-
-
-@record
-class MarginEvidence:
-    source: Side
-    weights: Array
-    table: pd.DataFrame
-    """As at the top of this module."""
-
-
-AnyEvidence: TypeAlias = Evidence | MarginEvidence

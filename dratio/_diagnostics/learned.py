@@ -12,6 +12,7 @@ import numpy as np
 from dratio._core.records import Array
 from dratio._diagnostics import cuts
 from dratio._diagnostics.contrast import Contrast, upper_tail, z_score
+from dratio._diagnostics.evidence import UNTESTED, Separation
 from dratio._diagnostics.pooled import Pooled, Ranked
 from dratio._numerics.trees.bins import Binned
 from dratio._numerics.trees.boosting import Examples, Growth, boost
@@ -20,8 +21,6 @@ _COLUMNS = 32
 _BINS = 64
 _FEWEST_ROWS = 40
 """Effective rows, below which trees learn nothing that the other tests would miss."""
-_BEYOND_DOUBT = 6.0
-_SMALL_GAP = 0.05
 _GROWTHS = {
     2: Growth(rounds=12, rate=0.3, leaves=12, least_hessian=2.0, least_gain=1.0),
     3: Growth(rounds=6, rate=0.2, leaves=12, least_hessian=2.0, least_gain=4.0),
@@ -41,9 +40,11 @@ class Table:
 
 
 def _strength(column: Ranked, difference: Array) -> float:
-    """The largest gap in the share below a cut, or the gap over the commonest levels."""
-    gaps = np.bincount(column.cells(8), difference)
-    return float(np.abs(gaps).sum() / 2 if column.is_category else np.ptp(np.cumsum(gaps)))
+    """The largest difference in the share below a cut, or that over the commonest levels."""
+    differences = np.bincount(column.cells(8), difference)
+    return float(
+        np.abs(differences).sum() / 2 if column.is_category else np.ptp(np.cumsum(differences))
+    )
 
 
 def _screened(pooled: Pooled) -> Array:
@@ -75,13 +76,17 @@ def table(pooled: Pooled, is_date: Array) -> Table:
 
 
 @dataclass(frozen=True)
-class Separation:
+class Judge:
     gains: Array
     """What each column of the table gave the trees, on the first half of the rows."""
-    p_value: float = np.nan
-    gap: float = 0.0
-    """Of the rows that the trees take for the target's: its share, less the source's."""
-    error: float = 0.0
+    scores: Array
+    """For each row of the last two quarters, its score from before the trees saw it."""
+    separation: Separation = UNTESTED
+
+    @property
+    def p_value(self) -> float:
+        auc, error = self.separation.auc, self.separation.error
+        return np.nan if np.isnan(auc) else upper_tail(z_score(auc - 0.5, error**2))
 
 
 def _examples(binned: Binned, contrast: Contrast, score: Array) -> Examples:
@@ -91,29 +96,33 @@ def _examples(binned: Binned, contrast: Contrast, score: Array) -> Examples:
     return examples.take(np.flatnonzero(weights))
 
 
-def separation(data: Table, contrast: Contrast, quarter: Array, tests: bool = True) -> Separation:
-    """The second round is saved if the first leaves no doubt. With `tests` off, it is also saved
-    if the gap is plainly small, and there is then no p-value."""
-    gains, score = np.zeros(len(data.columns)), np.zeros(len(quarter))
-    parts = [contrast.take(quarter == k) for k in range(4)]
-    if contrast.noise > 1 / _FEWEST_ROWS or not all(part.is_usable for part in parts):
-        return Separation(gains)
-    means, shares = [], []
-    for judge, growth in _GROWTHS.items():
-        known, judged = quarter < judge, quarter == judge
-        examples = _examples(data.binned.take(known), contrast.take(known), score[known])
+def separation(scores: Array, contrast: Contrast, quarter: Array) -> Separation:
+    """The AUC, less one half, is the difference between the two sides' mean ranks."""
+    found = []
+    for judged in (quarter == k for k in _GROWTHS):
+        if not (part := contrast.take(judged)).is_usable:
+            return UNTESTED
+        _, level = np.unique(scores[judged], return_inverse=True)
+        shares = np.bincount(level, part.pooled)
+        found.append(part.mean_difference((np.cumsum(shares) - shares / 2)[level]))
+    difference, variance = np.sum(found, axis=0)
+    return Separation(0.5 - difference / len(found), variance**0.5 / len(found))
+
+
+def judge(data: Table, contrast: Contrast, quarter: Array) -> Judge:
+    gains, running, scores = np.zeros(len(data.columns)), *np.zeros((2, len(quarter)))
+    if contrast.noise > 1 / _FEWEST_ROWS:
+        return Judge(gains, scores)
+    for judged, growth in _GROWTHS.items():
+        known = quarter < judged
+        if not (part := contrast.take(known)).is_usable:
+            return Judge(gains, scores)
+        examples = _examples(data.binned.take(known), part, running[known])
         if len(examples.outcome) < _FEWEST_ROWS:
-            return Separation(gains)
+            return Judge(gains, scores)
         boosted = boost(examples, growth)
-        score += boosted.forest(data.rows)
-        if judge == min(_GROWTHS):
+        running += boosted.forest(data.rows)
+        scores[quarter == judged] = running[quarter == judged]
+        if judged == min(_GROWTHS):
             gains = boosted.gains
-        means.append(parts[judge].mean_gap(np.tanh(score[judged] / 2)))
-        shares.append(parts[judge].share_gap(score[judged] > 0))
-        gap, error = shares[-1]
-        if -z_score(*means[-1]) > _BEYOND_DOUBT or (not tests and error - gap < _SMALL_GAP):
-            break
-    z = -z_score(*np.sum(means, axis=0))
-    gaps, errors = np.array(shares).T
-    error = float(np.linalg.norm(errors)) / len(errors)
-    return Separation(gains, upper_tail(z) if tests else np.nan, -float(gaps.mean()), error)
+    return Judge(gains, scores, separation(scores, contrast, quarter))

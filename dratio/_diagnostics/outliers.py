@@ -7,7 +7,7 @@ from dratio._core.hashing import row_numbers
 from dratio._core.records import Array
 from dratio._data.schema.encoding import Encoding
 from dratio._diagnostics import cuts
-from dratio._diagnostics.evidence import Side
+from dratio._diagnostics.evidence import Evidence, Side
 
 _APART = 30
 """An outlier is this many times as far from the median as any usual value."""
@@ -62,10 +62,9 @@ def _message(side: Side, title: str, column: int, name: str, is_date: bool) -> s
     return None
 
 
-def messages(side: Side, title: str, encoding: Encoding) -> list[str]:
-    suspects = _suspects(side)
-    if not suspects:
-        return []
-    names, kinds = encoding.column_names(), encoding.column_kinds()
-    found = (_message(side, title, k, names[k], kinds[k] == "date") for k in suspects)
-    return [message for message in found if message][:_MOST_NAMED]
+def messages(evidence: Evidence, encoding: Encoding) -> list[str]:
+    names, kinds, found = encoding.column_names(), encoding.column_kinds(), []
+    for title, side in (("source", evidence.source), ("target", evidence.target)):
+        own = (_message(side, title, k, names[k], kinds[k] == "date") for k in _suspects(side))
+        found += [message for message in own if message][:_MOST_NAMED]
+    return found

@@ -1,6 +1,6 @@
 """The share of the target that lies where the source has no rows.
 
-A sample has gaps by chance, so a region counts only if it holds so much of the target that a
+Regions are empty by chance too, so one counts only if it holds so much of the target that a
 source like it would have put `_EXPECTED_ROWS` there. Two kinds of region are tried: beyond the
 source's range in one column, and the ball around a target row that reaches to the nearest source
 row. The first finds one bad column among many; the second finds holes and missing combinations.
@@ -67,13 +67,13 @@ def _by_neighbours(
             squared_distances(probes[stranded], target.rows, scale)
             < 0.999999 * nearest[stranded, None]
         )
-        # Far beyond any gap between source rows, a smaller share is evidence enough.
+        # Far beyond any distance between source rows, a smaller share is evidence enough.
         remote = nearest[stranded] > _REMOTE**2 * usual if usual > 0 else False
         stranded[stranded] = closer @ target.shares() > np.where(remote, least / 5, least)
     if not stranded.any():
         return stranded, np.zeros(0, int)
-    gaps = dense(probes[stranded] - source.rows[to_source[stranded].argmin(axis=1)])
-    blame = np.square(gaps if scale is None else gaps / scale).sum(axis=0)
+    steps = dense(probes[stranded] - source.rows[to_source[stranded].argmin(axis=1)])
+    blame = np.square(steps if scale is None else steps / scale).sum(axis=0)
     order = np.argsort(-blame)[:5]
     return stranded, order[blame[order] > blame.max() / 3]
 

@@ -1,7 +1,7 @@
 """Figures. They are made without pyplot, so they need no display and leave no global state."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from dratio._core.errors import InputError
 from dratio._core.records import Array
 from dratio._diagnostics import balance
-from dratio._diagnostics.evidence import AnyEvidence, Evidence
+from dratio._diagnostics.checks import Checks
 from dratio._diagnostics.variables import Variable
 
 _BEFORE, _AFTER, _TARGET = "#d55e00", "#0072b2", "#bbbbbb"
@@ -43,7 +43,8 @@ def _label(name: Any) -> str:
     return (text if len(text) <= 32 else text[:31] + "\u2026").replace("$", r"\$")
 
 
-def weights(evidence: AnyEvidence, diagnostics: xr.Dataset) -> Figure:
+def weights(checks: Checks) -> Figure:
+    evidence, diagnostics = checks.evidence, checks.diagnostics
     figure, (axes,) = _axes()
     axes.hist(
         evidence.weights,
@@ -97,7 +98,7 @@ def shifts(table: pd.DataFrame) -> Figure:
     axes.plot(after, places, "o", label="After", clip_on=False, **_FILLED)
     axes.set_yticks(places, list(map(_label, shown["column"])))
     axes.set(
-        xlabel="Gap to the target, in percentage points",
+        xlabel="Imbalance, in percentage points",
         title="Shifts by column",
         xlim=(0, 1.05 * np.nanmax([5, *before, *after])),
         ylim=(len(places) - 0.4, -0.6),
@@ -138,8 +139,9 @@ def columns(variables: Sequence[Variable], titled: bool = True) -> Figure:
     return figure
 
 
-def tradeoff(evidence: AnyEvidence, diagnostics: xr.Dataset) -> Figure:
-    if not isinstance(evidence, Evidence):
+def tradeoff(checks: Checks) -> Figure:
+    evidence, diagnostics = checks.evidence, checks.diagnostics
+    if not evidence.has_rows:
         raise InputError(
             'The "tradeoff" plot needs rows of the target, and this model was given margins alone. '
             'Plot "columns" or "weights".'
@@ -179,3 +181,11 @@ def embedding(points: Array, names: Sequence[Any], groups: Sequence[Any] | None)
     if groups is not None:
         axes.legend(frameon=False)
     return figure
+
+
+KINDS: dict[str, Callable[[Checks], Figure]] = {
+    "weights": weights,
+    "balance": lambda checks: love(checks.diagnostics),
+    "shifts": lambda checks: shifts(checks.findings.shifts),
+    "tradeoff": tradeoff,
+}

@@ -21,7 +21,7 @@ class Ranked:
     values: Array
     """The distinct values, in order."""
     codes: Array
-    """Each row's place among them. A gap comes after the last."""
+    """Each row's place among them. A missing value comes after the last."""
     counts: Array
     """The rows with each code."""
     is_category: bool
@@ -37,7 +37,7 @@ class Ranked:
         return (np.cumsum(counts) - counts / 2) / max(counts.sum(), 1)
 
     def ranks(self) -> Array:
-        """Between -1/2 and 1/2, with a gap at 0."""
+        """Between -1/2 and 1/2, with a missing value at 0."""
         return np.append(self._middles() - 0.5, 0.0)[self.codes]
 
     def cells(self, count: int) -> Array:

@@ -6,12 +6,12 @@ from html import escape
 import numpy as np
 import pandas as pd
 
-from dratio._diagnostics import cuts, markup, plots, variables
-from dratio._diagnostics.concerns import Case
+from dratio._diagnostics import cuts, markup, plots
+from dratio._diagnostics.checks import Checks
 from dratio._diagnostics.dataset import overlap_message
-from dratio._diagnostics.evidence import Evidence, Side
+from dratio._diagnostics.evidence import Side
 from dratio._diagnostics.markup import image, paragraph, table
-from dratio._diagnostics.summary import Summary
+from dratio._diagnostics.summary import summarise
 from dratio._diagnostics.variables import Variable
 
 _ALL_VARIABLES = 60
@@ -24,10 +24,10 @@ def _share(value: float) -> str:
     return "" if np.isnan(value) else f"{100 * value:.1f}"
 
 
-def _gap(value: float, wanted: float) -> str:
+def _difference(value: float, wanted: float) -> str:
     """The difference of the two figures as they are printed."""
-    gap = round(float(_share(value)) - float(_share(wanted)), 1)
-    return f"{gap:+.1f}".replace("-", "\u2212") if gap else "0.0"
+    points = round(float(_share(value)) - float(_share(wanted)), 1)
+    return f"{points:+.1f}".replace("-", "\u2212") if points else "0.0"
 
 
 def _described(side: Side) -> str:
@@ -38,52 +38,53 @@ def _described(side: Side) -> str:
     return f"{side.name}: {text}" if side.name else text
 
 
-def _inputs(case: Case) -> str:
-    evidence, diagnostics = case.evidence, case.diagnostics
-    if isinstance(evidence, Evidence):
-        target = _described(evidence.target)
-    else:
-        target = f"Margins of {', '.join(evidence.table['variable'].unique())}"
-    columns = list(dict.fromkeys(case.encoding.column_origins()))
+def _inputs(checks: Checks) -> str:
+    evidence, diagnostics = checks.evidence, checks.diagnostics
+    target, method = _described(evidence.target), checks.estimator
+    if not evidence.has_rows:
+        names = evidence.margins["variable"].unique()
+        target = f"Margins of {', '.join(names)}"
+        method = f"Raking to {len(names)} margin{'s' * (len(names) > 1)}"
+    columns = list(dict.fromkeys(checks.encoding.column_origins()))
     more = f" and {len(columns) - 20:,} more" if len(columns) > 20 else ""
     rows = {
         "Source": _described(evidence.source),
         "Target": target,
-        "Columns": ", ".join(columns[:20]) + more if case.encoding.names else f"{len(columns):,}",
-        "Method": case.estimator,
-        "Effective size": f"{float(diagnostics['ess']):,.0f} rows",
-        "Design effect": f"{float(diagnostics['design_effect']):.2f}",
+        "Columns": ", ".join(columns[:20]) + more if checks.encoding.names else f"{len(columns):,}",
+        "Method": method,
+        "Effective sample size": f"{float(diagnostics['ess']):,.0f} rows",
+        "Kish design effect of the weights": f"{float(diagnostics['design_effect']):.2f}",
     }
     return markup.facts(rows)
 
 
-def _shifts(case: Case) -> str:
-    shifts = case.findings.shifts
+def _shifts(checks: Checks) -> str:
+    shifts = checks.findings.shifts
     shown = shifts if len(shifts) <= _ALL_VARIABLES else shifts.head(_SHIFT_ROWS)
-    text = "A gap is the share of rows that would have to move for a column to match the target."
-    if isinstance(case.evidence, Evidence):
-        text += " What chance would add is taken off, and a gap that chance could explain is 0."
+    text = "Imbalance is the share of rows that must move for a column to match the target."
+    if checks.evidence.has_rows:
+        text += " What chance would add is taken off, and what chance could explain is 0."
     if len(shown) < len(shifts):
         text += f" These are the {len(shown)} most shifted of {len(shifts):,} columns."
     rows = (
         (row.column, _share(row.before), row.differs_in, _share(row.after), row.left_in)
         for row in shown.itertuples()
     )
-    header = ["Column", "Gap before, points", "Differs in", "Gap after, points", "Still differs in"]
-    picture = image(plots.shifts(shifts), "Each column's gap before and after weighting")
+    header = ["Column", "Before, points", "Differs in", "After, points", "Still differs in"]
+    picture = image(plots.shifts(shifts), "Each column's imbalance before and after weighting")
     return paragraph(text) + table(header, rows, (0, 2, 4)) + picture
 
 
-def _segments(case: Case) -> str:
-    segments = case.findings.segments
+def _segments(checks: Checks) -> str:
+    segments = checks.findings.segments
     if segments.empty:
         return paragraph("No short rule picks out rows whose share clearly differs.")
-    header = ["Rows where", "Source, %", "Weighted, %", "Target, %", "Gap after, points"]
+    header = ["Rows where", "Source, %", "Weighted, %", "Target, %", "Off by, points"]
     rows = [
-        [r.rule, *map(_share, (r.source, r.weighted, r.target)), _gap(r.weighted, r.target)]
+        [r.rule, *map(_share, (r.source, r.weighted, r.target)), _difference(r.weighted, r.target)]
         for r in segments.itertuples()
     ]
-    if not isinstance(case.evidence, Evidence):
+    if not checks.evidence.has_rows:
         return paragraph("The levels that were furthest from their margins.") + table(header, rows)
     for row, margin in zip(rows, segments["margin"], strict=True):
         row[-1] += f" \u00b1 {_share(margin)}"
@@ -107,9 +108,14 @@ def _means(variable: Variable) -> str:
 
 
 def _variable(variable: Variable) -> str:
-    header = ["", "Source %", "Weighted %", "Target %", "Gap before", "Gap after"]
+    header = ["", "Source %", "Weighted %", "Target %", "Off before", "Off after"]
     rows = [
-        [label, *map(_share, shares), _gap(shares[0], shares[2]), _gap(shares[1], shares[2])]
+        [
+            label,
+            *map(_share, shares),
+            _difference(shares[0], shares[2]),
+            _difference(shares[1], shares[2]),
+        ]
         for label, shares in zip(variable.labels, variable.shares, strict=True)
     ]
     body = ""
@@ -119,22 +125,22 @@ def _variable(variable: Variable) -> str:
     return f"<section><h3>{escape(variable.name)}</h3>{_means(variable)}{body}</section>"
 
 
-def _variables(case: Case) -> str:
-    names = list(case.findings.shifts["column"])
-    text = "The most shifted come first. Gaps are to the target, in percentage points."
+def _variables(checks: Checks) -> str:
+    names = list(checks.findings.shifts["column"])
+    text = "The most shifted come first. Differences are from the target, in percentage points."
     if len(names) > _ALL_VARIABLES:
         text += f" These are the first {_SOME_VARIABLES} of {len(names):,}."
         names = names[:_SOME_VARIABLES]
-    if len(case.encoding.column_origins()) > len(set(case.encoding.column_origins())):
+    if len(checks.encoding.column_origins()) > len(set(checks.encoding.column_origins())):
         text += " A vector is shown by its most shifted part."
-    shown = variables.of(case.evidence, case.encoding, names)
+    shown = checks.variables(names)
     return paragraph(text) + "".join(map(_variable, shown))
 
 
-def _overlap(case: Case) -> str:
-    diagnostics = case.diagnostics
+def _overlap(checks: Checks) -> str:
+    diagnostics = checks.diagnostics
     text = overlap_message(diagnostics)
-    if not isinstance(case.evidence, Evidence):
+    if not checks.evidence.has_rows:
         return paragraph(text or "Margins cannot show whether the source reaches all the target.")
     share = float(diagnostics["uncovered_share"])
     text = text or f"{share:.1%} of the target lies in regions that the source does not reach."
@@ -144,25 +150,25 @@ def _overlap(case: Case) -> str:
     return paragraph(text) + (table(header, rows) if rows else "")
 
 
-def _weights(case: Case) -> str:
-    evidence, diagnostics = case.evidence, case.diagnostics
+def _weights(checks: Checks) -> str:
+    evidence = checks.evidence
     quantiles = np.quantile(evidence.weights, [0, 0.05, 0.5, 0.95, 1])
     header = ["Smallest", "5th percentile", "Median", "95th percentile", "Largest"]
     body = table(header, [[f"{value:,.2f}" for value in quantiles]], ())
-    body += image(plots.weights(evidence, diagnostics), "A histogram of the weights")
-    if isinstance(evidence, Evidence):
-        body += image(plots.tradeoff(evidence, diagnostics), "Balance against effective size")
+    body += image(plots.weights(checks), "A histogram of the weights")
+    if evidence.has_rows:
+        body += image(plots.tradeoff(checks), "Balance against effective size")
     return body
 
 
 def render(
-    case: Case,
-    summary: Summary,
+    checks: Checks,
     settings: Mapping[str, str | float],
     notes: Sequence[str],
     extra_sections: Mapping[str, pd.DataFrame | str],
 ) -> str:
     """The extra sections come before the verdict."""
+    summary = summarise(checks)
     extra = [
         (title, paragraph(body) if isinstance(body, str) else markup.frame(body))
         for title, body in extra_sections.items()
@@ -171,11 +177,11 @@ def render(
     sections = {
         "Verdict": verdict,
         "Notes": "".join(paragraph(note) for note in notes if note not in summary.concerns),
-        "Shifts": _shifts(case),
-        "Segments": _segments(case),
-        "Variables": _variables(case),
-        "Overlap": _overlap(case),
-        "Weights": _weights(case),
+        "Shifts": _shifts(checks),
+        "Segments": _segments(checks),
+        "Variables": _variables(checks),
+        "Overlap": _overlap(checks),
+        "Weights": _weights(checks),
         "Settings": markup.facts(settings),
     }
-    return markup.page("Weighting report", _inputs(case), [*extra, *sections.items()])
+    return markup.page("Weighting report", _inputs(checks), [*extra, *sections.items()])

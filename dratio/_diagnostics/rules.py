@@ -24,7 +24,7 @@ _OPPOSITES: dict[Relation, Relation] = {"<=": ">", ">": "<=", "in": "not in", "n
 
 @dataclass(frozen=True)
 class Condition:
-    """Cell 0 is a gap. The others are a number's bins, or a category's codes plus 1."""
+    """Cell 0 is a missing value. The others are a number's bins, or a category's codes plus 1."""
 
     column: int
     relation: Relation

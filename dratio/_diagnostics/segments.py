@@ -10,7 +10,7 @@ from dratio._core.records import Array
 from dratio._data.schema.encoding import Encoding
 from dratio._diagnostics import rules
 from dratio._diagnostics.contrast import Contrast
-from dratio._diagnostics.learned import Separation, Table
+from dratio._diagnostics.learned import Judge, Table
 from dratio._diagnostics.pooled import Pooled
 from dratio._diagnostics.rules import Rule
 
@@ -35,8 +35,8 @@ def as_table(rows: Sequence[tuple[str, float, float, float, float]]) -> pd.DataF
 
 
 def _z(contrast: Contrast, inside: Array) -> float:
-    gap, error = contrast.share_gap(inside)
-    return gap / error if error > 1e-12 else 0.0
+    excess, error = contrast.share_difference(inside)
+    return excess / error if error > 1e-12 else 0.0
 
 
 def _are_alike(first: _Segment, second: _Segment) -> bool:
@@ -48,23 +48,27 @@ def _are_alike(first: _Segment, second: _Segment) -> bool:
 
 
 def _candidates(
-    data: Table, cells: Array, contrast: Contrast, picks: Array, trees: Separation, known: Rule = ()
+    data: Table, cells: Array, contrast: Contrast, picks: Array, trees: Judge, known: Rule = ()
 ) -> list[_Segment]:
-    """Those with a clear gap on the picking rows, the widest first."""
+    """Those with a clear imbalance on the picking rows, the widest first."""
     picking, own = contrast.take(picks), np.asfortranarray(cells[picks])
     if not picking.is_usable:
         return []
     hinted = [k for k in np.argsort(-trees.gains, kind="stable")[:2].tolist() if trees.gains[k]]
-    if trees.gap <= trees.error:  # They found nothing, so their columns are not worth a search.
+    if (
+        trees.separation.excess <= trees.separation.error
+    ):  # They found nothing, so their columns are not worth a search.
         hinted = []
     found = []
     for sign in (1, -1):
         for rule in rules.Search(own, data.binned, picking, sign).rules(hinted, known):
             inside = rules.meets(rule, cells)
-            gap, error = picking.share_gap(inside[picks])
-            if sign * gap > _PICKED_AT * error > 0:
+            excess, error = picking.share_difference(inside[picks])
+            if sign * excess > _PICKED_AT * error > 0:
                 # A longer rule fits more noise, and so must do better.
-                found.append((round(sign * gap - len(rule) * error / 2, 9), _Segment(rule, inside)))
+                found.append(
+                    (round(sign * excess - len(rule) * error / 2, 9), _Segment(rule, inside))
+                )
     return [segment for _, segment in sorted(found, key=lambda pair: -pair[0])]
 
 
@@ -99,7 +103,7 @@ def _text(rule: Rule, data: Table, pooled: Pooled, encoding: Encoding) -> str:
 
 
 def find(
-    pooled: Pooled, data: Table, trees: Sequence[Separation], encoding: Encoding
+    pooled: Pooled, data: Table, trees: Sequence[Judge], encoding: Encoding
 ) -> tuple[pd.DataFrame, tuple[int, ...]]:
     """The table, and the positions in it of the segments that the weights leave too far off.
 
@@ -118,11 +122,11 @@ def find(
     left = _confirmed(left, pooled.after, picks, _MISSED_AT)
 
     def is_missed(segment: _Segment) -> bool:
-        if abs(after.share_gap(segment.inside[~picks])[0]) <= TOO_FAR:
+        if abs(after.share_difference(segment.inside[~picks])[0]) <= TOO_FAR:
             return False
-        # The gap after weighting did not pick the other segments, so every row may judge them.
-        gap, error = pooled.after.share_gap(segment.inside)
-        return abs(gap) > TOO_FAR and (segment in left or abs(gap) > _MISSED_AT * error)
+        # What the weights leave did not pick the other segments, so every row may judge them.
+        excess, error = pooled.after.share_difference(segment.inside)
+        return abs(excess) > TOO_FAR and (segment in left or abs(excess) > _MISSED_AT * error)
 
     listed: list[_Segment] = []
     for segment in sorted([*left, *shifted], key=lambda segment: not is_missed(segment)):
@@ -133,6 +137,6 @@ def find(
         inside = segment.inside[~picks]
         shares = (float(s.values @ inside) for s in (before.source, after.source, after.target))
         source, weighted, target = shares
-        margin = 1.96 * after.share_gap(inside)[1]
+        margin = 1.96 * after.share_difference(inside)[1]
         rows.append((_text(segment.rule, data, pooled, encoding), source, weighted, target, margin))
     return as_table(rows), tuple(k for k, segment in enumerate(listed) if is_missed(segment))

@@ -72,6 +72,8 @@ def _joint(p_values: Mapping[str, float], permutations: int) -> float:
 def shift_test(
     evidence: Evidence, others: Mapping[str, float], permutations: int, seed: int
 ) -> ShiftTest:
+    if not evidence.has_rows:
+        return ShiftTest(np.nan, others["columns"], 0, dict(others))
     statistic, kernel = kernel_test(evidence, permutations, seed)
     p_values = {**others, "kernel": kernel}
     return ShiftTest(statistic, _joint(p_values, permutations), permutations, p_values)

@@ -1,15 +1,12 @@
-"""The checks as a verdict in plain words."""
+"""The checks as a verdict and a few lines."""
 
 from dataclasses import dataclass
 from html import escape
 
 import numpy as np
-import xarray as xr
 
-from dratio._diagnostics import concerns
-from dratio._diagnostics.concerns import Case, percent, points
-from dratio._diagnostics.dataset import overlap_message
-from dratio._diagnostics.evidence import Evidence
+from dratio._diagnostics import concerns, verdict
+from dratio._diagnostics.checks import Checks
 from dratio._diagnostics.shift_test import LEVEL
 
 _HEADLINES = {
@@ -18,13 +15,18 @@ _HEADLINES = {
     "caution": "Use these weights with care.",
     "unreliable": "Do not trust these weights.",
 }
-_UNSEEN = (
-    "Weights cannot see a change in how an outcome depends on these columns, "
-    "nor a difference in any other column."
+_MARGINS_ALONE = (
+    "The target is known by its margins alone. The shape of its numbers, how its columns "
+    "go together, and its overlap with the source could not be checked."
+)
+_SCOPE = (
+    "This judges balance, not bias: weights cannot see a change in how an outcome depends on "
+    "these columns, nor a difference in any other column."
 )
 _NEARLY_FLAT = 0.9
 """Weights that keep less of the effective size than this do not agree that there is no shift."""
 _BELIEVED = 0.5
+"""A stack's learners get shares only for a gain on held-out rows. So much of one is a shift."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,93 +53,64 @@ class Summary:
         return f"<h3>{self.headline}</h3><ul>{''.join(items)}</ul>"
 
 
-def _test(case: Case) -> str:
-    p_value = case.findings.p_value
+def _shift(checks: Checks) -> str:
+    shifts, p_value = checks.findings.shifts, checks.findings.p_value
     finding = "differ" if p_value <= LEVEL else "do not clearly differ"
-    if not isinstance(case.evidence, Evidence):
-        return f"The source and the margins {finding} (chi-squared tests, p = {p_value:.3g})."
-    return f"The samples {finding} as wholes (p = {p_value:.3g})."
-
-
-def _columns(case: Case) -> list[str]:
-    shifts = case.findings.shifts
+    test = "two-sample test" if checks.evidence.has_rows else "chi-squared tests"
+    text = f"Source and target {finding} ({test}, p = {p_value:.2g})."
     clear = shifts[(shifts["p_before"] < LEVEL / len(shifts)) & (shifts["before"] > 0)]
-    if clear.empty or case.findings.p_value > LEVEL:
-        return []
-    parts = [
-        f"{row.column!r} ({100 * row.before:.0f} to {100 * row.after:.0f})"
+    if clear.empty or p_value > LEVEL:
+        return text
+    parts = (
+        f"{row.column!r} {100 * row.before:.0f} to {100 * row.after:.0f}"
         for row in clear.head(3).itertuples()
-    ]
-    return [f"Largest shifts, in points before and after weighting: {', '.join(parts)}."]
+    )
+    return f"{text} Imbalance before and after weighting, in points: {', '.join(parts)}."
 
 
-def _size(diagnostics: xr.Dataset) -> str:
-    n, size = int(diagnostics["n_source"]), float(diagnostics["ess"])
+def _size(checks: Checks) -> str:
+    n, size = int(checks.diagnostics["n_source"]), float(checks.diagnostics["ess"])
     return (
-        f"The {n:,} weighted rows are worth {size:,.0f} equal ones, a design effect of "
-        f"{n / size:.2f}. The largest weight is {float(diagnostics['largest_weights'][0]):.1f} "
-        "times the average."
+        f"Effective sample size {size:,.0f} of {n:,} rows (Kish design effect of the weights "
+        f"{n / size:.2f}). The largest weight is "
+        f"{float(checks.diagnostics['largest_weights'][0]):.1f} times the mean."
     )
 
 
-def _of_rows(case: Case, evidence: Evidence) -> list[str]:
-    diagnostics, found = case.diagnostics, case.findings
-    before, was = concerns.worst_mean(diagnostics, "smd_before")
-    after, worst = concerns.worst_mean(diagnostics, "smd_after")
-    facts = []
-    if not np.isnan(found.p_values["trees"]):
-        facts.append(
-            f"Trees, judged on new rows, tell the samples apart by "
-            f"{points(max(found.trees_before, 0))} before weighting and "
-            f"{max(100 * found.trees_after, 0):.0f} after, give or take "
-            f"{max(200 * found.trees_error, 1):.0f}."
-        )
-    return [
-        *facts,
-        f"Distance to the target (MMD): {float(diagnostics['mmd_before']):.3f} before, "
-        f"{float(diagnostics['mmd_after']):.3f} after.",
-        f"Largest gap in a mean, in standard deviations: {before:.2f} before ({was!r}), "
-        f"{after:.2f} after ({worst!r}).",
-        f"{percent(float(diagnostics['uncovered_share']))} of the target "
-        f"({evidence.target.moments.rows:,} rows) is clearly beyond the source's reach.",
-    ]
+def _classifier(checks: Checks) -> list[str]:
+    before, after = checks.findings.classifier
+    if np.isnan(before.auc) or np.isnan(after.auc):
+        return []
+    text = (
+        f"Classifier test on held-out rows: AUC {before.auc:.2f} before weighting and "
+        f"{after.auc:.2f} \u00b1 {max(2 * after.error, 0.01):.2f} after."
+    )
+    if before.is_clear:
+        removed, least = (1 - (after.excess + k * after.error) / before.excess for k in (0, 2))
+        text += f" The weights removed {max(removed, 0):.0%} of the shift that it detects"
+        text += f" (at least {least:.0%})." if least >= 0.005 else " (perhaps none)."
+    return [text]
 
 
-def _facts(case: Case) -> tuple[str, ...]:
-    if isinstance(case.evidence, Evidence):
-        rest = _of_rows(case, case.evidence)
-    else:
-        rest = [
-            "The target is known by its margins alone. The shape of its numbers, how its columns "
-            "go together, and its overlap with the source could not be checked."
-        ]
-    return (_test(case), *_columns(case), _size(case.diagnostics), *rest, _UNSEEN)
+def _blind_spot(checks: Checks) -> str:
+    if not checks.evidence.has_rows:
+        return _MARGINS_ALONE
+    share = checks.findings.smallest_segment
+    where = f"a segment under {concerns.percent(share)} of the rows" if share < 0.5 else "any part"
+    return f"The rows checked are too few to show weights that are off twofold in {where}."
 
 
-def _fit_finds_a_shift(case: Case) -> bool:
-    """A stack's learners get shares only for a gain on held-out rows."""
-    shares = case.diagnostics.get("learner_share")
-    return case.size_kept < _NEARLY_FLAT or (shares is not None and float(shares.sum()) > _BELIEVED)
+def _is_shifted(checks: Checks) -> bool:
+    return bool(checks.findings.p_value <= LEVEL or concerns.unequal_means(checks, "before").any())
 
 
-def summarise(case: Case) -> Summary:
+def summarise(checks: Checks) -> Summary:
     """Sizes decide the verdict. A p-value only keeps chance from passing for a size."""
-    uncovered = overlap_message(case.diagnostics)
-    is_shifted = bool(
-        case.findings.p_value <= LEVEL or concerns.clear_mean_gaps(case, "before").any()
+    is_shifted, shares = _is_shifted(checks), checks.diagnostics.get("learner_share")
+    found = concerns.of(checks, is_shifted)
+    is_fitted = checks.size_kept < _NEARLY_FLAT or (shares is not None and shares.sum() > _BELIEVED)
+    return Summary(
+        verdict.decide(found, "good" if is_shifted or is_fitted else "no shift"),
+        tuple(concern.message for concern in found),
+        (_shift(checks), _size(checks), *_classifier(checks), _blind_spot(checks), _SCOPE),
     )
-    found = [uncovered] if uncovered else []
-    found += concerns.of_size(case, is_shifted) + concerns.of_balance(case)
-    left_out = concerns.of_columns_left_out(case.encoding)
-    outliers = concerns.outlier_messages(case.evidence, case.encoding)
-    if uncovered or float(case.diagnostics["ess"]) < 10:
-        verdict = "unreliable"
-    elif found:
-        verdict = "caution"
-    elif is_shifted or _fit_finds_a_shift(case):
-        verdict = "good"
-    elif left_out:  # The shift may lie in what was not looked at.
-        verdict = "caution"
-    else:
-        verdict = "no shift"
-    return Summary(verdict, (*found, *left_out, *outliers), _facts(case))

@@ -12,7 +12,7 @@ from dratio._core.records import Array
 from dratio._data.schema.columns import MISSING
 from dratio._data.schema.encoding import Encoding
 from dratio._diagnostics import balance, cuts
-from dratio._diagnostics.evidence import MEAN, AnyEvidence, Evidence, MarginEvidence
+from dratio._diagnostics.evidence import MEAN, Evidence
 
 _MOST_LEVELS = 150
 _MOST_VALUES = 24
@@ -106,7 +106,7 @@ def _of_number(evidence: Evidence, column: int, name: str, is_date: bool, exact:
     return Variable(name, labels, shares, means, is_date, not is_whole)
 
 
-def _of_rows(evidence: Evidence, encoding: Encoding, wanted: Sequence[str]) -> list[Variable]:
+def of(evidence: Evidence, encoding: Encoding, wanted: Sequence[str]) -> list[Variable]:
     names, levels, kinds = (
         encoding.column_names(),
         encoding.column_levels(),
@@ -114,11 +114,11 @@ def _of_rows(evidence: Evidence, encoding: Encoding, wanted: Sequence[str]) -> l
     )
     starts, origins = evidence.source.layout.starts, np.array(encoding.column_origins(), object)
     means = evidence.source.moments.mean, evidence.weighted_mean, evidence.target.moments.mean
-    exact, gaps = np.column_stack(means), np.abs(balance.mean_differences(evidence)[0])
+    exact, smd = np.column_stack(means), np.abs(balance.mean_differences(evidence)[0])
     found = []
     for origin in wanted:
         parts = np.flatnonzero(origins == origin)
-        k = int(parts[gaps[starts[parts]].argmax()])  # A vector shows its most shifted part.
+        k = int(parts[smd[starts[parts]].argmax()])  # A vector shows its most shifted part.
         own = exact[starts[k] : starts[k + 1]]
         if kinds[k] == "category":
             found.append(_of_levels(names[k], [*levels[k], MISSING][: len(own)], own))
@@ -127,15 +127,9 @@ def _of_rows(evidence: Evidence, encoding: Encoding, wanted: Sequence[str]) -> l
     return found
 
 
-def _of_margin(evidence: MarginEvidence, name: str) -> Variable:
-    margin = evidence.table[evidence.table["variable"] == name]
+def of_margin(evidence: Evidence, name: str) -> Variable:
+    margin = evidence.margins[evidence.margins["variable"] == name]
     figures = margin[["source", "weighted", "target"]].to_numpy(float)
     if (margin["level"] == MEAN).all():
         return Variable(name, [], np.zeros((0, 3)), figures[0])
     return _of_levels(name, list(margin["level"]), figures)
-
-
-def of(evidence: AnyEvidence, encoding: Encoding, wanted: Sequence[str]) -> list[Variable]:
-    if isinstance(evidence, MarginEvidence):
-        return [_of_margin(evidence, name) for name in wanted]
-    return _of_rows(evidence, encoding, wanted)

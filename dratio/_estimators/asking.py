@@ -18,7 +18,7 @@ from dratio._data.schema.columns import finder
 from dratio._data.schema.names import key
 from dratio._diagnostics import outliers
 from dratio._engine.blocks import Blocks, Chunks
-from dratio._estimators.checked import Checked
+from dratio._estimators.base import RatioEstimator
 from dratio._inference import variables
 from dratio._inference.answers import Answer, concerns_of
 from dratio._inference.design import Design
@@ -186,7 +186,10 @@ def own_concerns(found: Sequence[Answer], labels: Sequence[tuple[object, ...]]) 
 
 
 def write_report(
-    path: Path, model: Checked, table: pd.DataFrame, sections: Mapping[str, pd.DataFrame | str]
+    path: Path,
+    model: RatioEstimator,
+    table: pd.DataFrame,
+    sections: Mapping[str, pd.DataFrame | str],
 ) -> None:
     """The report on the weights, with these sections and the table's concerns at the top."""
     model.notes_ = tuple(table.attrs["notes"])

@@ -1,37 +1,53 @@
-"""What every density-ratio estimator shares: the input gate, the fit and its results."""
+"""What every density-ratio estimator shares: the fit, the ratio at new rows, and the checks."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from inspect import signature
-from typing import Any, Self, cast
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, cast
 
+import numpy as np
 import pandas as pd
 import xarray as xr
+from dask.base import is_dask_collection
 from dask.tokenize import tokenize
 
-from dratio._core.errors import collected_notes, note, warn
+from dratio._core.errors import InputError, collected_notes, note, warn
+from dratio._core.records import Array
 from dratio._data.dataset import Dataset
-from dratio._data.inputs.sample import Sample, feature_dimension, labelled
+from dratio._data.inputs.sample import Sample, aligned, feature_dimension, labelled
+from dratio._data.schema.encoding import Encoding
 from dratio._data.schema.names import listed
 from dratio._data.targets.counts import Counts
 from dratio._data.targets.margins import Margins
 from dratio._data.targets.target import Target
-from dratio._diagnostics import dataset
-from dratio._diagnostics.evidence import AnyEvidence
+from dratio._diagnostics import dataset, shift_test
+from dratio._diagnostics.checks import Checks
+from dratio._diagnostics.evidence import Evidence, wanted_rows
+from dratio._diagnostics.shift_test import ShiftTest
+from dratio._diagnostics.summary import Summary, summarise
+from dratio._engine import progress
 from dratio._engine.checkpoint import resumable
 from dratio._engine.threads import single_blas
 from dratio._estimators import options, targets
-from dratio._estimators.answering import Answering
-from dratio._estimators.checked import Checked
-from dratio._estimators.stored import opened
-from dratio._estimators.targets import WithMargins
-from dratio._io.model_format.states import RatioState
-from dratio._methods.calibration.fit import OnMoreColumns
+from dratio._estimators.rowwise import Rowwise
+from dratio._estimators.stored import Stored, opened
+from dratio._inference.conformal import Thresholds, warn_of_infinite
+from dratio._inference.raked_mean import raked_mean
+from dratio._inference.weighted_mean import WeightedMean, weighted_mean
+from dratio._io import writers
+from dratio._io.model_format.states import Predictor, RatioState
+from dratio._methods.calibration.fit import Calibrated, OnMoreColumns
 from dratio._methods.calibration.goals import Constraints
 from dratio._methods.calibration.learner import CalibratedLearner
-from dratio._methods.learner import Learned, Learner
+from dratio._methods.learner import Learned, Learner, RatioFit
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_STAGES = {"reading": 1, "learning": 8, "checking": 1}
 _RAKING_SETTINGS = (
     "balance_tol",
     "estimator",
@@ -43,13 +59,16 @@ _RAKING_SETTINGS = (
 )
 
 
-class RatioEstimator(Checked, Answering):
+class RatioEstimator(Stored[RatioState]):
     """A subclass stores its settings, and turns them into a learner."""
 
     # With metadata routing on, a pipeline or a search hands the target over without being asked.
     __metadata_request__fit = {"X_target": True, "target_weight": True}  # noqa: RUF012
 
     random_state: Any
+    weights_: Array
+    ratio_: Array
+    diagnostics_: xr.Dataset
 
     def _learner(self) -> Learner[Any]:
         """Check the settings. No data is read."""
@@ -62,6 +81,14 @@ class RatioEstimator(Checked, Answering):
     def _as_read(self, target: Target) -> Target:
         """The target, in the form that the learner needs."""
         return target
+
+    def _rows_to_check(self, source_rows: int | None) -> int:
+        """A `paper()` fit, which has no penalty, takes no more rows than the usual sample."""
+        return 0 if getattr(self, "penalty", "") is None else wanted_rows(source_rows)
+
+    def _sample_size(self, learner: Learner[Any], source_rows: int | None) -> int:
+        """The most random rows that the fit and its checks will ask for, as in `Learner`."""
+        return max(learner.sample_size(source_rows), self._rows_to_check(source_rows))
 
     def fit(
         self,
@@ -86,7 +113,7 @@ class RatioEstimator(Checked, Answering):
             Design weights: one for each row, or the name of a column of the table.
         """
         learner, seed = self._learner(), options.seed(self.random_state)
-        with collected_notes() as notes, single_blas():
+        with collected_notes() as notes, single_blas(), progress.plan(**_STAGES):
             dim = feature_dimension(X, X_target)
             source = opened(X, "source", sample_weight, dim)
             target = targets.open_target(X_target, target_weight, dim)
@@ -97,48 +124,45 @@ class RatioEstimator(Checked, Answering):
                 _take_notes([source] if target.rows is None else [source, target.rows], mine)
                 index = source.index() if source.index else None
                 self._fit_encoded(learner, mine, theirs, index)
-        self._name_inputs(source, target.rows)
+        files = source.files, target.rows.files if target.rows else ()
+        self._state = replace(self._state, evidence=self._state.evidence.named(*files))
         self.notes_ = tuple(notes)
         return self
 
     def _fit_encoded(
-        self,
-        learner: Learner[Any],
-        source: Dataset,
-        target: Target | WithMargins,
-        index: pd.Index | None,
+        self, learner: Learner[Any], source: Dataset, target: Target, index: pd.Index | None
     ) -> None:
         source.count_rows()  # Weights are found by row number, so those must be true.
         source.hold_if_small()
-        if isinstance(target, WithMargins):
-            learned, rows = self._meet_margins(learner, source, target), target.rows
-        else:
-            learned, rows = learner.learn(source, self._as_read(target)), target
-        fit = learned.fit
-        if isinstance(target, WithMargins) and fit and target.encoding is not source.encoding:
-            fit, learned = OnMoreColumns(target.encoding, fit), replace(learned, fit=None)
-        weights = learned.ratio * source.design_weights()
-        evidence: AnyEvidence
-        if rows is None:
-            table = cast(WithMargins, target).table(learned)
-            evidence, diagnostics = self._check_margins(source, learned, weights, table)
-        else:
-            evidence, diagnostics = self._check_fit(source, rows, learned, weights)
+        progress.begin("learning")
+        learned = self._learned(learner, source, target)
+        progress.begin("checking")
+        self._keep(learned, source, target, index)
+
+    def _learned(self, learner: Learner[Any], source: Dataset, target: Target) -> Learned:
+        if target.margins is None:
+            return learner.learn(source, self._as_read(target))
+        if not isinstance(learner, CalibratedLearner):
+            learner = CalibratedLearner(learner, self._constraints())
+        if target.has_rows:
+            return learner.meet(source, self._as_read(target), target.margins)
+        self._warn_of_idle_settings()
+        return learner.meet(source, None, target.margins)
+
+    def _keep(
+        self, learned: Learned, source: Dataset, target: Target, index: pd.Index | None
+    ) -> None:
+        """Store the fit with the cheap checks. The others wait until they are asked for."""
+        fit, weights = learned.fit, learned.ratio * source.design_weights()
+        if fit and target.margin_encoding not in (None, source.encoding):
+            fit = OnMoreColumns(cast(Encoding, target.margin_encoding), fit)
+        evidence = Evidence.gather(source, target, weights, self._rows_to_check)
+        diagnostics = dataset.build(evidence, source.encoding, learned)
         index = pd.RangeIndex(len(weights)) if index is None else index
         results = {"weights": weights, "ratio": learned.ratio, "diagnostics": diagnostics}
         state = RatioState(source.encoding, fit, evidence, index, source.seed)
         self._store(state, {**results, **learned.attributes, "notes": ()})
-        dataset.warn_of_overlap(diagnostics)
-
-    def _meet_margins(self, learner: Learner[Any], source: Dataset, target: WithMargins) -> Learned:
-        if not isinstance(learner, CalibratedLearner):
-            learner = CalibratedLearner(learner, self._constraints())
-        if target.rows is not None:
-            return learner.meet(source, self._as_read(target.rows), target.matched)
-        self._warn_of_idle_settings()
-        if target.unchecked:
-            note(f"No margin speaks of {listed(target.unchecked)}: neither weighted nor checked.")
-        return learner.meet(source, None, target.matched)
+        dataset.announce(evidence, source.encoding, diagnostics)
 
     def _warn_of_idle_settings(self) -> None:
         defaults = signature(type(self).__init__).parameters
@@ -153,10 +177,155 @@ class RatioEstimator(Checked, Answering):
                 "To use a method's settings, give rows of the target beside the margins."
             )
 
+    @cached_property
+    def _predictor(self) -> Predictor:
+        return self._fitted().predictor()
+
+    def _ratio_function(self) -> tuple[Encoding, RatioFit]:
+        """The ratio, and how the rows that it takes are read."""
+        return self._predictor.encoding, self._predictor.fit
+
+    def predict(self, X: Any) -> Any:
+        """The ratio at new rows, on the scale of `ratio_`. Lazy for Dask input; labels are kept.
+
+        Rows far outside the source are counted in an `OverlapWarning`: for Dask input, by chunk.
+        """
+        return Rowwise(*self._ratio_function(), "ratio", self._predictor.reach)(X)
+
     def to_xarray(self) -> xr.DataArray:
         """The weights under the source's own labels, with the settings as attributes."""
         index = self._fitted().index
         return labelled(self.weights_, index, "weight", self._settings())
+
+    def _for_each_source_row(self, values: Any, what: str) -> Array:
+        index = self._fitted().index
+        if hasattr(values, "compute"):
+            values = values.compute()
+        try:
+            values = np.asarray(aligned(values, index), dtype=float)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"The {what} must be numbers: {error}") from error
+        if values.shape != self.weights_.shape:
+            raise InputError(
+                f"The {what} has shape {values.shape}. Give one value for each of the "
+                f"{len(self.weights_)} source rows."
+            )
+        return values
+
+    def weighted_mean(self, y: Any, level: float = 0.95) -> WeightedMean:
+        """The target's mean of an outcome that is known for the source's rows, with an interval.
+
+        The interval assumes independent rows. `dratio.estimate` takes clusters and strata, and
+        corrects the estimate by a model of the outcome.
+        """
+        evidence = self._fitted().evidence
+        options.number("level", level, high=1)
+        y = self._for_each_source_row(y, "outcome")
+        if not (finite := np.isfinite(y)).all():
+            raise InputError(
+                f"The outcome is {y[finite.argmin()]} at row {finite.argmin()}. Fit on the rows "
+                "where it is known."
+            )
+        if not evidence.has_rows:
+            return raked_mean(evidence, cast(Calibrated, self._predictor.fit).terms, y, level)
+        return weighted_mean(evidence, y, level)
+
+    def conformal(self, scores: Any, X: Any, level: float = 0.9) -> Any:
+        """For each row of X, a threshold that its own score stays within with chance `level`.
+
+        This is weighted split-conformal prediction. With absolute residuals as scores, the
+        prediction plus and minus the threshold is a prediction interval. It assumes that the
+        scored model was not trained on the source's rows, and that the score depends on the
+        columns in the same way in both samples.
+
+        Parameters
+        ----------
+        scores
+            One for each row of the source, larger where the prediction is worse.
+        X
+            New rows. As in `predict`, the result is lazy for Dask input and keeps labels.
+
+        A threshold is infinite where the source has too few rows to keep the promise, and a
+        warning says how many are.
+        """
+        state = self._fitted()
+        encoding, ratio = self._ratio_function()
+        options.number("level", level, high=1)
+        scores = self._for_each_source_row(scores, "list of scores")
+        if (missing := np.isnan(scores)).any():
+            raise InputError(
+                f"The score of row {missing.argmax()} is NaN. Fit on the rows that have a score."
+            )
+        is_lazy = is_dask_collection(X)
+        thresholds = Thresholds.of(ratio, scores, self.weights_, self.ratio_, level, is_lazy)
+        result = Rowwise(encoding, thresholds, "threshold")(X)
+        if not is_lazy:
+            warn_of_infinite(np.asarray(result), level, "rows")
+        elif state.evidence.has_rows and encoding is state.encoding:
+            # A worker's own warning may reach only its log.
+            sampled = thresholds.values(state.evidence.target.sample.rows)
+            warn_of_infinite(sampled, level, "rows sampled from the fit's target")
+        return result
+
+    @cached_property
+    def _checks(self) -> Checks:
+        state, name = self._fitted(), type(self).__name__
+        return Checks(state.evidence, state.encoding, self.diagnostics_, state.seed, name)
+
+    def shift_test(self, n_permutations: int = 999) -> ShiftTest:
+        """A two-sample test of whether the unweighted source and the target differ at all.
+
+        It joins tests of each column, of pairs of columns, by trees and by a kernel. The last is
+        a permutation test, and the p-value is never below `1 / (n_permutations + 1)`.
+        """
+        options.count("n_permutations", n_permutations)
+        checks = self._checks
+        p_values = checks.findings.p_values
+        return shift_test.shift_test(checks.evidence, p_values, n_permutations, checks.seed)
+
+    def summary(self) -> Summary:
+        """Whether the weights balance the columns, and what to do if they do not."""
+        return summarise(self._checks)
+
+    def shifts(self) -> pd.DataFrame:
+        """How far each column is from the target's, with the most shifted first.
+
+        The imbalance, `before` and `after` weighting, is the share of rows that would have to move
+        for the column to match. What chance adds is taken off, and one within chance is 0.
+        `differs_in` and `left_in` say in what respect, and `p_before` and `p_after` test it.
+        """
+        return self._checks.findings.shifts.set_index("column")
+
+    def segments(self) -> pd.DataFrame:
+        """A few rules, with the share of the `source`, the `weighted` source and the `target`.
+
+        Half of the rows pick the rules, and the other half measure them. `margin` is the 95%
+        margin of error of the weighted share less the target's. Those left furthest off come first.
+        """
+        return self._checks.findings.segments.copy()
+
+    def plot(self, kind: str = "balance", columns: Sequence[str | int] | None = None) -> "Figure":
+        """A figure: "weights", "balance" (a love plot), "shifts", "columns" or "tradeoff"."""
+        from dratio._diagnostics import plots  # Importing matplotlib is slow.
+
+        checks = self._checks
+        options.choice("kind", kind, *plots.KINDS, "columns")
+        if kind == "columns":
+            return plots.columns(checks.variables(columns))
+        if columns is not None:
+            raise InputError('Columns can be chosen only for the plot of kind "columns".')
+        return plots.KINDS[kind](checks)
+
+    def _report_page(self, extra_sections: Mapping[str, pd.DataFrame | str] | None = None) -> str:
+        """The report's HTML. Each extra section is a table or plain text, and goes at the top."""
+        from dratio._diagnostics import report  # Importing matplotlib is slow.
+
+        return report.render(self._checks, self._settings(), self.notes_, extra_sections or {})
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write the verdict, the shifts, the segments and each variable as one HTML file."""
+        writers.check_destination(Path(path))
+        writers.write_text(Path(path), self._report_page())
 
 
 def _target_job(target: object) -> dict[str, object]:

@@ -20,7 +20,7 @@ from dratio._engine.threads import single_blas
 from dratio._estimators import asking, base, options, targets
 from dratio._estimators.density_ratio import DensityRatio
 from dratio._estimators.stored import opened
-from dratio._estimators.targets import OpenTarget, WithMargins
+from dratio._estimators.targets import OpenTarget
 from dratio._inference import answers, means
 from dratio._inference.answers import Answer
 from dratio._inference.design import Design
@@ -41,7 +41,7 @@ class _Answered:
 def _weighted(
     outcomes: Sequence[Outcome],
     design_weights: Array,
-    sides: Callable[[Array], tuple[Dataset, Target | WithMargins]],
+    sides: Callable[[Array], tuple[Dataset, Target]],
 ) -> tuple[list[Question], list[DensityRatio]]:
     """`sides` takes the rows to weight. Its source has only those, or gives the others 0."""
     by_gaps: dict[bytes, tuple[DensityRatio, Array]] = {}
@@ -91,16 +91,17 @@ def _from_rows(
 
 
 def _from_margins(
-    sides: tuple[Dataset, WithMargins],
-    encode_again: Callable[[Array], tuple[Dataset, Target | WithMargins]],
+    sides: tuple[Dataset, Target],
+    encode_again: Callable[[Array], tuple[Dataset, Target]],
     outcomes: Sequence[Outcome],
     by: Sequence[Variable],
     design: Design,
 ) -> _Answered:
-    design_weights, features = sides[0].design_weights(), sides[1].matched.features()
+    assert sides[1].margins is not None
+    design_weights, features = sides[0].design_weights(), sides[1].margins.features()
     groups = Groups.of(by, len(design_weights), None)
 
-    def sides_of(used: Array) -> tuple[Dataset, Target | WithMargins]:
+    def sides_of(used: Array) -> tuple[Dataset, Target]:
         return sides if used[design_weights > 0].all() else encode_again(design_weights * used)
 
     questions, models = _weighted(outcomes, design_weights, sides_of)
@@ -110,7 +111,7 @@ def _from_margins(
 
 def _encoded(
     source: Sample, target: OpenTarget, dim: str | None, weights: Array | None = None
-) -> tuple[Dataset, Target | WithMargins]:
+) -> tuple[Dataset, Target]:
     if weights is not None:
         without = (*source.without, *filter(None, [source.weight_column]))
         source = with_weights(replace(source, weight_column=None, without=without), weights)
@@ -281,7 +282,7 @@ def estimate(
         inputs = {"source": (sample, sample_weight), "target": (population.rows, target_weight)}
         with resumable(lambda: DensityRatio()._job(inputs) | base._target_job(target) | job):
             mine, theirs = _encoded(covariates, population, dim)
-            if isinstance(theirs, WithMargins):
+            if theirs.margins is not None:
                 again = partial(_encoded, covariates, population, dim)
                 answered = _from_margins((mine, theirs), again, outcomes, variables, design)
             else:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -46,8 +47,11 @@ class Stored(BaseEstimator, Generic[State]):
 
     def _store(self, state: State, attributes: Mapping[str, object]) -> Self:
         """Replace any earlier fit. Each attribute's name gains a trailing underscore."""
-        for name in self._attributes():
-            delattr(self, name)
+        for name in list(vars(self)):
+            if name in self._attributes() or isinstance(
+                getattr(type(self), name, 0), cached_property
+            ):
+                delattr(self, name)
         self._state, encoding = state, state.encoding
         self.n_features_in_ = len(encoding.names) if encoding.names else encoding.width
         if encoding.names:
@@ -59,6 +63,19 @@ class Stored(BaseEstimator, Generic[State]):
     def _fitted(self) -> State:
         check_is_fitted(self)
         return self._state
+
+    def _settings(self) -> dict[str, str | float]:
+        """The settings as resolved, in types that NetCDF and Zarr attributes can hold."""
+        settings: dict[str, str | float] = {"estimator": type(self).__name__}
+        for name, given in self.get_params(deep=False).items():
+            value = getattr(self, f"{name}_", given)
+            if name == "scale":
+                value = None if given is None else getattr(self, "scaling_", "given")
+            if isinstance(value, np.ndarray):
+                value = f"{len(value)} values"
+            is_number = isinstance(value, int | float | np.number) and not isinstance(value, bool)
+            settings[name] = np.asarray(value).item() if is_number else str(value)
+        return settings
 
     def _job(self, inputs: Mapping[str, tuple[Any, Any]]) -> dict[str, object]:
         """What a checkpoint must agree with: the settings, and each side's rows and weights."""

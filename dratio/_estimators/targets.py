@@ -6,26 +6,20 @@ from functools import partial
 from typing import Any, cast
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
 from dratio._core.errors import InputError, note
-from dratio._core.records import Array
 from dratio._data.dataset import Dataset, SummarisedTarget
 from dratio._data.inputs.sample import Sample
 from dratio._data.parsing import encoder
-from dratio._data.schema.encoding import Encoding
-from dratio._data.schema.names import Finder, key
+from dratio._data.schema.names import Finder, key, listed
 from dratio._data.targets import counts
 from dratio._data.targets.counts import Counts
-from dratio._data.targets.margin_terms import Matched
-from dratio._data.targets.margins import Margins
+from dratio._data.targets.margins import Margins, MarginTarget
 from dratio._data.targets.target import Target
-from dratio._diagnostics.evidence import MEAN
 from dratio._engine.reduction import unchanged
 from dratio._estimators.sparse_kde import SparseKDE
 from dratio._estimators.stored import opened
-from dratio._methods.learner import Learned
 
 
 @dataclass(frozen=True)
@@ -35,34 +29,6 @@ class OpenTarget:
     complete: Callable[[Dataset], Target] = unchanged
     """Turns them, once encoded, into the target that they stand for."""
     margins: Margins | None = None
-
-
-@dataclass(frozen=True)
-class WithMargins:
-    """A target that has margins, and perhaps rows."""
-
-    rows: Target | None
-    matched: Matched
-    """`matched.features()` gives the calibration features of the source's rows."""
-    encoding: Encoding
-    """Of the rows that `matched.terms` reads."""
-    unchecked: tuple[str, ...] = ()
-    """The source's columns of which nothing is known in the target."""
-
-    def table(self, learned: Learned) -> pd.DataFrame:
-        """The margins before and after, as `MarginEvidence` holds them."""
-        variables, levels = self.matched.variables, self.matched.levels
-        with_means = set(map(key, variables[self.matched.first :]))
-        names = [
-            f"{name} (bands)" if level and key(name) in with_means else name
-            for name, level in zip(variables, levels, strict=True)
-        ]
-        sides = {"source": "margin_before", "weighted": "margin_after", "target": "margin_target"}
-        figures = {
-            side: cast(tuple[str, Array], learned.diagnostics[name])[1]
-            for side, name in sides.items()
-        }
-        return pd.DataFrame({"variable": names, "level": [x or MEAN for x in levels], **figures})
 
 
 def _from_density(density: SparseKDE, centers: Dataset) -> Target:
@@ -110,24 +76,25 @@ def _only(source: Sample, names: Sequence[str], seed: int) -> Dataset:
     return encoder.learn([replace(source, only=tuple(names), without=())], seed)[0]
 
 
-def _from_margins_alone(source: Sample, margins: Margins, seed: int) -> tuple[Dataset, WithMargins]:
+def _from_margins_alone(source: Sample, margins: Margins, seed: int) -> tuple[Dataset, Target]:
     mine = _only(source, margins.variables, seed)
     mine.count_rows()
     mine.hold_if_small()
     spoken_for = set(map(key, (*margins.variables, *source.without, *source.bookkeeping)))
     spoken_for.add(key(source.weight_column or ""))
-    others = [name for name in source.only or source.names or () if key(name) not in spoken_for]
-    return mine, WithMargins(None, margins.over(mine), mine.encoding, tuple(others))
+    if others := [n for n in source.only or source.names or () if key(n) not in spoken_for]:
+        note(f"No margin speaks of {listed(others)}: neither weighted nor checked.")
+    return mine, MarginTarget(margins, mine)
 
 
-def _beside_rows(source: Sample, mine: Dataset, rows: Target, margins: Margins) -> WithMargins:
+def _with_columns_of(margins: Margins, source: Sample, mine: Dataset) -> Dataset:
     """A margin may speak of a column that the target's rows lack. Such columns come last."""
     shared = mine.encoding
     finder = Finder(shared.column_names(), "the source")
     extra = [name for name in margins.variables if finder.get(name) is None]
     mine.count_rows()
     if not extra:
-        return WithMargins(rows, margins.over(mine), shared)
+        return mine
     own = _only(source, extra, mine.seed).encoding
     wide = replace(
         shared,
@@ -135,7 +102,7 @@ def _beside_rows(source: Sample, mine: Dataset, rows: Target, margins: Margins) 
         names=(*(shared.names or ()), *(own.names or ())),
         columns=shared.columns + own.columns,
     )
-    return WithMargins(rows, margins.over(encoder.apply(wide, source, mine.seed)), wide)
+    return encoder.apply(wide, source, mine.seed)
 
 
 def encoded(
@@ -144,7 +111,7 @@ def encoded(
     seed: int,
     feature_dim: str | None = None,
     sample_size: encoder.SampleSize | None = None,
-) -> tuple[Dataset, Target | WithMargins]:
+) -> tuple[Dataset, Target]:
     """Both sides, as `RatioEstimator._fit_encoded` takes them.
 
     With margins alone, the source has only the margins' columns.
@@ -163,4 +130,7 @@ def encoded(
     whole = target.complete(encoded_rows)
     if rows.names and not encoded_rows.weighted:
         counts.warn_if_uncounted(encoded_rows, rows.names)
-    return mine, whole if margins is None else _beside_rows(source, mine, whole, margins)
+    if margins is not None:
+        wide = _with_columns_of(margins, source, mine)
+        whole.margins, whole.margin_encoding = margins.over(wide), wide.encoding
+    return mine, whole

@@ -36,12 +36,12 @@ def p_values(design, seed):
     source, target = samples(design, np.random.default_rng(seed))
     evidence = Evidence(source, target, source.sample.row_weights(), np.zeros(2), np.ones(2))
     pooled = pool(evidence, seed)
-    gaps = [by_column.own_gaps(column, [pooled.before])[0] for column in pooled.ranked]
+    found = [by_column.own_imbalances(column, [pooled.before])[0] for column in pooled.ranked]
     data = learned.table(pooled, np.zeros(2, bool))
     others = {
-        "columns": combined(np.array(list(map(by_column.overall, gaps)))),
+        "columns": combined(np.array(list(map(by_column.overall, found)))),
         "pairs": by_column.Pairs(pooled.ranked).compare(pooled.before)[1][0, 1],
-        "trees": learned.separation(data, pooled.before, pooled.quarter).p_value,
+        "trees": learned.judge(data, pooled.before, pooled.quarter).p_value,
     }
     test = shift_test.shift_test(evidence, others, 99, seed)
     return [test.p_value, *test.p_values.values()]
@@ -57,13 +57,13 @@ def test_false_alarms_are_consistent_with_the_level(design):
     assert alarms[0] >= stats.binom.ppf(0.001, RUNS, 0.2)
 
 
-def test_with_equal_weights_a_gap_is_tested_as_by_pearson():
+def test_with_equal_weights_an_imbalance_is_tested_as_by_pearson():
     rng = np.random.default_rng(0)
     mine, theirs = rng.choice(4, 300, p=[0.4, 0.3, 0.2, 0.1]), rng.choice(4, 900)
     source = Shares.of(np.full(300, 1 / 300), np.arange(300), 1200)
     target = Shares.of(np.full(900, 1 / 900), np.arange(300, 1200), 1200)
     pearson = stats.chi2_contingency([np.bincount(mine), np.bincount(theirs)])
-    assert Contrast(source, target).gap(np.r_[mine, theirs]).p_value == pytest.approx(
+    assert Contrast(source, target).imbalance(np.r_[mine, theirs]).p_value == pytest.approx(
         pearson.pvalue, rel=1e-6, abs=0
     )
 

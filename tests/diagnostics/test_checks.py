@@ -81,7 +81,7 @@ def test_the_shift_test_has_power_and_a_floor():
     for seed in range(3):
         assert fit(*oracles.shifted(40, 60, 2, 1.2, seed)[:2]).shift_test(99).p_value <= 0.05
     assert fit().shift_test(99).p_value == 0.01
-    assert f"p = {fit().shift_test().p_value:.3g}" in fit().summary().facts[0]
+    assert f"p = {fit().shift_test().p_value:.2g}" in fit().summary().facts[0]
 
 
 def test_the_shift_test_honours_design_weights():
@@ -115,8 +115,8 @@ def test_verdicts():
     assert fit().summary().verdict == "good"
     assert fit(TARGET[::3], TARGET).summary().verdict == "no shift"
     timid = fit(alpha=10).summary()
-    assert timid.verdict == "caution" and "'0' still differs" in str(timid)
-    assert "distance to the target remains" in str(fit(target=SOURCE / 3, alpha=100).summary())
+    assert timid.verdict == "caution" and "Still off the target: '0'" in str(timid)
+    assert fit(target=SOURCE / 3, alpha=100).summary().verdict == "caution"
 
 
 def test_a_small_source_still_sees_a_remote_cluster():
@@ -157,4 +157,4 @@ def test_a_sparse_table_of_two_categories_raises_no_false_alarm(sizes):
         model = dratio.KMM(bandwidth="median", alpha=1.0, rank=10)
         with warnings.catch_warnings(action="ignore", category=dratio.OverlapWarning):
             model.fit(source, X_target=target, sample_weight=rng.lognormal(0, 0.7, sizes[0]))
-        assert not any("The table of" in concern for concern in model.summary().concerns)
+        assert model.shifts()["after"].max() < 0.1

@@ -9,7 +9,8 @@ import pytest
 import dratio
 from dratio._data.inputs.sample import open_sample
 from dratio._data.parsing import encoder
-from dratio._diagnostics.evidence import MEAN
+from dratio._diagnostics import dataset
+from dratio._diagnostics.evidence import MEAN, Evidence, Side
 from dratio._methods.learner import Learned
 
 POLL = pd.DataFrame({"educ": ["HS"] * 100 + ["BA"] * 300, "income": np.tile([40.0, 60.0], 200)})
@@ -25,7 +26,8 @@ def with_margins(weights, shares):
     rows.append(("income", MEAN, 50.0, weights @ POLL.income / 400, 50.0))
     table = pd.DataFrame(rows, columns=["variable", "level", "source", "weighted", "target"])
     (source,) = encoder.learn([open_sample(POLL, "source")])
-    evidence, model.diagnostics_ = model._check_margins(source, Learned(weights), weights, table)
+    evidence = Evidence.of_margins(Side.of(source), weights, table)
+    model.diagnostics_ = dataset.build(evidence, source.encoding, Learned(weights))
     model._state = replace(model._state, evidence=evidence)
     return model
 

@@ -49,7 +49,7 @@ def table_of(page, name):
 
 def test_it_names_the_inputs_and_gives_the_design_effect(model, page):
     assert "poll.csv: 700 rows" in page and "census.parquet: 9,000 rows" in page
-    assert f"design effect of {1 + model.weights_.var():.2f}" in page
+    assert f"design effect of the weights {1 + model.weights_.var():.2f}" in page
     assert model.segments()["rule"][0].replace(">", "&gt;").replace("<", "&lt;") in page
 
 

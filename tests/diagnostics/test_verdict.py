@@ -49,7 +49,7 @@ def test_only_trees_see_a_hole_among_three_columns():
     model = flat(source, target)
     found = model.shift_test(99).p_values
     assert found["trees"] < 1e-6 and min(found["columns"], found["pairs"]) > 0.01
-    assert "Trees can still tell" in str(model.summary())
+    assert model.summary().verdict == "caution" and "AUC 0.7" in str(model.summary())
 
 
 def test_a_gap_is_the_share_of_rows_in_the_wrong_place():
@@ -108,7 +108,7 @@ def test_an_outlier_among_rows_that_were_not_kept_is_still_named():
 def test_a_long_tail_is_no_outlier_and_hides_no_shift():
     source, target, _ = oracles.shifted(300, 900, 3, 0.7)
     model = flat(np.exp(3 * source), np.exp(3 * target))
-    assert model.notes_ == () and "Column '0' still differs" in str(model.summary())
+    assert model.notes_ == () and "Still off the target: '0'" in str(model.summary())
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)
@@ -133,7 +133,8 @@ def test_a_column_that_the_target_lacks_is_a_concern():
     summary = flat(source, trips(600, 1).drop(columns="wait")).summary()
     assert summary.verdict == "caution"
     assert summary.concerns == (
-        "Column 'wait' was left out, and so neither weighted nor checked: the target lacks it.",
+        "Column 'wait' was left out, and so neither weighted nor checked: the target lacks it. "
+        "Mend that, or name the columns to use.",
     )
     assert "how an outcome depends" in summary.facts[-1]
 
@@ -146,12 +147,12 @@ def test_a_level_that_the_source_lacks_counts_by_its_weight(rows, heavy, share):
     model = flat(trips(300, 0), target, target_weight=weights)
     assert model.diagnostics_["uncovered_share"] == pytest.approx(share, abs=1e-9)
     assert model.summary().verdict == ("unreliable" if share else "no shift")
-    assert f"{share:.0%} of the target" in str(model.summary())
+    assert not share or f"{share:.0%} of the target" in str(model.summary())
 
 
-def test_the_checks_wait_until_asked_and_are_then_saved(monkeypatch, tmp_path):
-    calls, real = [], findings._from_rows
-    monkeypatch.setattr(findings, "_from_rows", lambda *args: calls.append(1) or real(*args))
+def test_the_checks_wait_until_asked_and_are_made_once(monkeypatch, tmp_path):
+    calls, real = [], findings.of
+    monkeypatch.setattr(findings, "of", lambda *args: calls.append(1) or real(*args))
     model = dratio.KMM.paper().fit(oracles.shifted()[0], X_target=oracles.shifted()[1])
     assert not calls
     summary = model.summary()
@@ -160,7 +161,7 @@ def test_the_checks_wait_until_asked_and_are_then_saved(monkeypatch, tmp_path):
         assert copy.summary() == summary
         pd.testing.assert_frame_equal(copy.shifts(), model.shifts())
         pd.testing.assert_frame_equal(copy.segments(), model.segments())
-    assert len(calls) == 1
+    assert len(calls) == 2  # A model file holds the rows, and not what was found in them.
 
 
 def test_a_model_of_format_1_is_checked_from_the_rows_that_it_holds():

@@ -58,7 +58,7 @@ def outputs(model, rows):
     ratio = [] if getattr(model, "penalty_", "") is None else model.predict(rows)
     mean = model.weighted_mean(np.arange(len(model.weights_))).estimate
     assert model.summary().verdict in ("good", "no shift", "caution", "unreliable")
-    assert f"{len(model.weights_)} weighted rows" in str(model.summary())
+    assert f"of {len(model.weights_)} rows" in str(model.summary())
     return np.r_[model.to_xarray(), ratio, model.diagnostics_["smd_after"], mean].tolist()
 
 

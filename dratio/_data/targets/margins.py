@@ -3,16 +3,21 @@
 `Margins.over` lays them over a source, and `_io.margins.read_margins` reads a file of them.
 """
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
+import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from dratio._core.errors import InputError
+from dratio._core.layout import Layout
+from dratio._core.records import Block
 from dratio._data.dataset import Dataset
+from dratio._data.moments import Moments
 from dratio._data.schema.names import key
 from dratio._data.targets import margin_rows, margin_tables, margin_terms
+from dratio._data.targets.target import Target
+from dratio._engine.reduction import AnyReduction
 
 
 class Margins:
@@ -26,7 +31,7 @@ class Margins:
     margins : dict or data frame
         For a column, its levels' shares, percentages or totals. For a tuple of columns, the same
         for each tuple of levels. For a numeric column, its mean, or levels that are its values or
-        bands of them, such as "18-29", "65+" or a `pandas.Interval`. The level `None` is a gap.
+        bands of them, such as "18-29", "65+" or a `pandas.Interval`. The level `None` is missing.
         A data frame has the columns variable, level and value.
     rows : optional
         Rows of the target, or `Counts`. The estimator is fitted to them, and its weights are then
@@ -93,12 +98,43 @@ def _pairs(margins: Any) -> list[tuple[Any, Any]]:
     )
 
 
-def calibration_features(margins: Margins, source: Dataset) -> sparse.csr_array:
-    """The features that raking balances, with a row for each row of the source, in order.
+class MarginTarget(Target):
+    """Margins alone: a population without end, of which no row is known."""
 
-    `source` is encoded and has the margins' columns, as `_estimators.targets.encoded` gives it.
-    There is a column of 0 and 1 for each cell of each table, and a standardised column for each
-    mean. There is no intercept, and the columns are collinear, so regress by least squares of
-    least norm. A calibration estimator's variance is that of the residuals on these.
-    """
-    return margins.over(source).features()
+    side, known_rows, in_chunks, has_rows = "target", 0, False, False
+
+    def __init__(self, margins: Margins, source: Dataset) -> None:
+        self.encoding = self.margin_encoding = source.encoding
+        self.layout, self.seed, self.margins = source.layout, source.seed, margins.over(source)
+
+    def scan_together(
+        self, reductions: Sequence[AnyReduction], light: bool = False
+    ) -> list[object]:
+        raise InputError(
+            "This needs rows of the target, and it was given by its margins alone. "
+            "Pass rows too, as in dratio.Margins(margins, rows=...)."
+        )
+
+    def count_rows(self) -> int:
+        return 0
+
+    def effective_size(self) -> float:
+        return np.inf
+
+    def moments(self) -> Moments:
+        return unknown_moments(self.layout)
+
+    def sample(self, size: int | None = None) -> Block:
+        return no_rows(self.layout)
+
+    def as_features(self) -> Self:
+        return self
+
+
+def unknown_moments(layout: Layout) -> Moments:
+    unknown = np.full(layout.features, np.nan)
+    return Moments(0, 0, 0, np.inf, 1.0, unknown, unknown, unknown)
+
+
+def no_rows(layout: Layout) -> Block:
+    return Block(np.zeros((0, layout.columns)), np.zeros(0), numbers=np.zeros(0, np.int64))

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Self, TypeAlias, cast
+from typing import TYPE_CHECKING, Self, TypeAlias, cast
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from dratio._core.records import Array, Block
 from dratio._data.moments import Moments
 from dratio._data.schema.encoding import Encoding
 from dratio._engine.reduction import AnyReduction, Part, Reduction, Result, Shared, given
+
+if TYPE_CHECKING:
+    from dratio._data.targets.margin_terms import Matched
 
 SAMPLE_ROWS = 4096
 """The rows a side that tuning and the checks take, unless they ask for more."""
@@ -59,6 +62,12 @@ class Target(ABC):
     """The number of rows, if it is known without a read."""
     in_chunks: bool
     """The user gave it in chunks, which an ensemble may take for its members."""
+    has_rows = True
+    """If it has none, it is known by its margins alone and cannot be scanned."""
+    margins: "Matched | None" = None
+    """Shares and means that the weights must meet, laid over the source's rows."""
+    margin_encoding: Encoding | None = None
+    """Of the rows that the margins read, which may have columns that the target's rows lack."""
 
     @abstractmethod
     def scan_together(
@@ -82,7 +91,7 @@ class Target(ABC):
 
     @abstractmethod
     def as_features(self) -> Self:
-        """The same target, with each level and each gap as a column of 0 and 1."""
+        """The same target, with each level and each missing value as a column of 0 and 1."""
 
     def scan(self, reduction: Reduction[Shared, Part, Result], light: bool = False) -> Result:
         return cast(Result, self.scan_together([reduction], light)[0])

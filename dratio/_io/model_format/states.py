@@ -2,20 +2,43 @@
 
 import pandas as pd
 
+from dratio._core.errors import InputError
 from dratio._core.records import record
 from dratio._data.schema.encoding import Encoding
-from dratio._diagnostics.evidence import AnyEvidence, Side
+from dratio._diagnostics.evidence import Evidence, Side
+from dratio._diagnostics.reach import Reach
+from dratio._methods.calibration.fit import OnMoreColumns
 from dratio._methods.kde.mixture import Density
 from dratio._methods.learner import RatioFit
+
+
+@record
+class Predictor:
+    """All that `predict` needs."""
+
+    encoding: Encoding
+    fit: RatioFit
+    reach: Reach | None
 
 
 @record
 class RatioState:
     encoding: Encoding
     fit: RatioFit | None
-    evidence: AnyEvidence
+    evidence: Evidence
     index: pd.Index
     seed: int
+
+    def predictor(self) -> Predictor:
+        if self.fit is None:
+            raise InputError(
+                "This model has weights for the source's rows, but no function to predict at new "
+                "ones. That is so for KMM with no penalty, as in paper(), and for an ensemble with "
+                "a member that cannot predict. Use DensityRatio(), or set a penalty."
+            )
+        if isinstance(self.fit, OnMoreColumns):
+            return Predictor(self.fit.encoding, self.fit.fit, None)
+        return Predictor(self.encoding, self.fit, Reach.of(self.evidence, self.encoding))
 
 
 @record
