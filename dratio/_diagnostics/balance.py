@@ -13,7 +13,7 @@ from dratio._diagnostics.overlap import Overlap
 from dratio._methods.kmm import penalised
 from dratio._numerics.kernels import lowrank
 from dratio._numerics.kernels.tiles import Kernel
-from dratio._numerics.solvers import dual
+from dratio._numerics.solvers.link import Link
 
 
 def mean_differences(evidence: Evidence) -> tuple[Array, Array]:
@@ -96,7 +96,7 @@ def frontier(evidence: Evidence) -> tuple[Array, Array]:
     source: Block = discrepancy.source
     target = evidence.target.features(CHECK_ROWS)
     features = lowrank.random_pivots(kernel, source.rows, 300, np.random.default_rng(0))
-    link, values, points = dual.Link("entropy", 1000.0), features.of(source.rows), []
+    link, values, points = Link("entropy", 1000.0), features.of(source.rows), []
     for x in penalised.path(features, link, 10 ** np.arange(1, -5.1, -0.25), source, target):
         weights = source.shares() * link.ratio(x[:-1] @ values + x[-1])
         points.append((effective_size(weights) / source.size, discrepancy(weights / weights.sum())))

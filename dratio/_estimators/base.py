@@ -39,8 +39,8 @@ from dratio._inference.raked_mean import raked_mean
 from dratio._inference.weighted_mean import WeightedMean, weighted_mean
 from dratio._io import writers
 from dratio._io.model_format.states import Predictor, RatioState
+from dratio._methods.calibration.constraints import Constraints
 from dratio._methods.calibration.fit import Calibrated, OnMoreColumns
-from dratio._methods.calibration.goals import Constraints
 from dratio._methods.calibration.learner import CalibratedLearner
 from dratio._methods.learner import Learned, Learner, RatioFit
 

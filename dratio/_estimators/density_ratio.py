@@ -6,7 +6,7 @@ from typing import Any
 from dratio._core.errors import InputError
 from dratio._estimators import options
 from dratio._estimators.base import RatioEstimator
-from dratio._methods.calibration.goals import Constraints
+from dratio._methods.calibration.constraints import Constraints
 from dratio._methods.calibration.learner import calibrating
 from dratio._methods.learner import Learner
 from dratio._methods.stack.learner import StackLearner

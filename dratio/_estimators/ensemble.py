@@ -8,7 +8,7 @@ import numpy as np
 from dratio._core.errors import InputError
 from dratio._estimators import options
 from dratio._estimators.base import RatioEstimator
-from dratio._methods.calibration.goals import Constraints
+from dratio._methods.calibration.constraints import Constraints
 from dratio._methods.ensemble import EnsembleLearner, Part
 from dratio._methods.foreign import ForeignLearner
 from dratio._methods.members import MemberCount

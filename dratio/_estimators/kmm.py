@@ -10,7 +10,7 @@ from dratio._data.targets.target import Target
 from dratio._estimators import options
 from dratio._estimators.base import RatioEstimator
 from dratio._methods import members
-from dratio._methods.calibration.goals import Constraints
+from dratio._methods.calibration.constraints import Constraints
 from dratio._methods.calibration.learner import CalibratedLearner
 from dratio._methods.kmm.learners import PenalisedLearner, PlainLearner
 from dratio._methods.kmm.options import Options

@@ -6,7 +6,7 @@ from typing import Any, cast
 import numpy as np
 
 from dratio._core.errors import InputError
-from dratio._methods.calibration.goals import Constraints
+from dratio._methods.calibration.constraints import Constraints
 from dratio._methods.kmm.outcome import require_feasible
 from dratio._methods.scaling import SCALINGS, Bandwidth, Scale
 

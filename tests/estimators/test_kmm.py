@@ -245,17 +245,18 @@ def test_a_large_source_takes_its_hessians_from_a_sample(monkeypatch):
     source, target, _ = oracles.shifted(12_000, 3000)
     model = KMM(rank=30, bandwidth=1.5, alpha=1e-4)
     held = fit(model, source, target).weights_
-    reads, raw_sums = [], streamed._raw_sums
+    reads, gradient_sums = [], streamed._gradient_sums
 
     def counting(shared, block):
-        reads.extend([shared[-1]] if block.index == 0 else [])
-        return raw_sums(shared, block)
+        reads.append(block.index)
+        return gradient_sums(shared, block)
 
     monkeypatch.setattr(learners, "_HELD_CELLS", 0)
     monkeypatch.setattr(streamed, "_SAMPLE_CELLS", 0)
-    monkeypatch.setattr(streamed, "_raw_sums", counting)
+    monkeypatch.setattr(streamed, "_gradient_sums", counting)
+    monkeypatch.delattr(streamed, "_hessian_sums")
     np.testing.assert_allclose(fit(model, source, target).weights_, held, rtol=1e-3)
-    assert 0 < len(reads) <= 12 and not any(reads)
+    assert 0 < reads.count(0) <= 12
 
 
 def test_shared_landmarks_find_no_shift_where_there_is_none():

@@ -7,8 +7,8 @@ from dratio._core.records import Array, Matrix, record
 from dratio._data.schema.encoding import Encoding
 from dratio._data.targets.terms import Terms
 from dratio._methods.calibration.features import Features
-from dratio._methods.calibration.solver import Link
 from dratio._methods.learner import RatioFit
+from dratio._numerics.solvers.link import Link
 
 _LOWEST_BASE = 1e-6
 """A ratio of 0 could never be raised."""
@@ -31,13 +31,14 @@ class Calibrated(RatioFit):
     score_range: tuple[float, float]
     """That of the source's rows. A row far from them is moved no more than any of them was."""
     ratio_range: tuple[float, float]
-    stiffness: float
+    quadratic: float
 
     def __call__(self, rows: Matrix) -> Array:
         features = Features(self.terms.cells(rows), self.terms.numbers(rows), self.terms.starts)
         scores = np.clip(features.scores(self.coefficients), *self.score_range)
         logs = 0.0 if self.base is None else log_base(self.base(rows[:, : self.base_columns]))
-        return Link(logs, *self.ratio_range, self.stiffness or None).ratio(scores)
+        floor, cap = self.ratio_range
+        return Link("entropy", cap, floor, logs, self.quadratic or None).ratio(scores)
 
 
 @record

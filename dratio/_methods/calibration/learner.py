@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from dratio._core.errors import InputError
+from dratio._core.errors import InputError, SolverError
 from dratio._core.records import Array, record
 from dratio._data.dataset import Dataset
 from dratio._data.targets.margin_terms import Matched
 from dratio._data.targets.target import Target
-from dratio._methods.calibration import goals, refusal
+from dratio._methods.calibration.constraints import Constraints, of_margins, of_means, together
 from dratio._methods.calibration.fit import Calibrated, log_base
-from dratio._methods.calibration.goals import Constraints
-from dratio._methods.calibration.task import Task
+from dratio._methods.calibration.problem import Calibration
+from dratio._methods.calibration.refusal import refusal
 from dratio._methods.learner import Learned, Learner, Variable
 
 
@@ -26,25 +26,26 @@ def _settled_columns(margins: Matched, source: Dataset) -> list[int]:
     return [*(cut.column for cut in by_value), *terms.columns]
 
 
-def _task(
+def _problem(
     constraints: Constraints, source: Dataset, target: Target | None, margins: Matched | None = None
-) -> Task:
+) -> Calibration:
     """Where a margin and the target's rows both speak of a column's mean, the margin holds."""
     design = source.design_weights()
     settled = [] if margins is None else _settled_columns(margins, source)
-    wanted = goals.of_means(constraints.match_means, source, target, settled)
+    wanted = of_means(constraints.match_means, source, target, settled)
     if margins is not None:
-        wanted = goals.together(wanted, goals.of_margins(margins, design / len(design)))
-    return Task(wanted, design, 0.0, constraints)
+        wanted = together(wanted, of_margins(margins, design / len(design)))
+    return Calibration(wanted, design, 0.0, constraints)
 
 
-def _require_room(task: Task) -> None:
-    link = task.link()
-    if task.constraints.weight_bounds and np.any(link.low > link.high):
+def _require_room(problem: Calibration) -> None:
+    link = problem.link()
+    if problem.constraints.weight_bounds and np.any(link.floor > link.cap):
+        least = np.abs(problem.design[problem.design != 0]).min()
         raise InputError(
-            f"weight_bounds cannot be met: a row with {task.design[task.design > 0].min():.3g} of "
-            f"the mean design weight would need a ratio above max_weight={task.constraints.cap:g}. "
-            "Lower the lower bound, or raise max_weight."
+            f"weight_bounds cannot be met: a row with {least:.3g} of the mean design weight would "
+            f"need a ratio above max_weight={problem.constraints.cap:g}. Lower the lower bound, or "
+            "raise max_weight."
         )
 
 
@@ -57,32 +58,33 @@ def _margin_table(margins: Matched, design: Array, ratio: Array) -> dict[str, Va
     }
 
 
-def _calibrated(task: Task, base: Learned | None, columns: int) -> Learned:
-    _require_room(task)
+def _calibrated(problem: Calibration, base: Learned | None, columns: int) -> Learned:
+    _require_room(problem)
     if base is not None:
-        task = replace(task, log_base=log_base(base.ratio))
-    solution = task.solve()
-    if not solution.solved:
-        raise refusal.refusal(task, solution)
-    solution, stiffness = task.stiffened(solution)
-    link, scores = task.link(), solution.scores[task.design > 0]
+        problem = replace(problem, log_base=log_base(base.ratio))
+    solution = problem.solve()
+    if not solution.converged:
+        raise refusal(problem, solution)
+    problem, solution = problem.evened(solution)
+    link, ratio = problem.link(), problem.ratio(solution)
+    scores = problem.means.features.scores(solution.x)[problem.design != 0]
     fit = Calibrated(
         base=None if base is None else base.fit,
         base_columns=columns,
-        terms=task.goals.terms,
+        terms=problem.means.terms,
         coefficients=solution.x,
         score_range=(float(scores.min()), float(scores.max())),
-        ratio_range=(float(np.min(link.low)), float(np.max(link.high))),
-        stiffness=stiffness,
+        ratio_range=(float(np.min(link.floor)), float(np.max(link.cap))),
+        quadratic=problem.quadratic,
     )
     if base is None:
         return Learned(
-            solution.ratio, fit, {"max_weight": task.constraints.cap}, {}, task.constraints.cap
+            ratio, fit, {"max_weight": problem.constraints.cap}, {}, problem.constraints.cap
         )
     # The base may have chosen a cap of its own, which the constraints override.
-    attributes = {**base.attributes, "max_weight": task.constraints.cap}
+    attributes = {**base.attributes, "max_weight": problem.constraints.cap}
     predicts = None if base.fit is None else fit
-    return Learned(solution.ratio, predicts, attributes, base.diagnostics, task.constraints.cap)
+    return Learned(ratio, predicts, attributes, base.diagnostics, problem.constraints.cap)
 
 
 @record
@@ -90,7 +92,7 @@ class CalibratedLearner(Learner[Any]):
     base: Learner[Any]
     constraints: Constraints
     base_meets_constraints: bool = False
-    """The base is then left as it is, and only its refusals gain the tolerance that would work."""
+    """The base is then left as it is, and only a failure to meet them is explained here."""
 
     reads_codes = True
 
@@ -106,29 +108,26 @@ class CalibratedLearner(Learner[Any]):
     def _base_fit(self, source: Dataset, target: Target, settings: Any) -> Learned:
         try:
             return self.base.fit_encoded(source, target, settings)
-        except InputError as error:
-            if not str(error).startswith("match_means cannot be met"):
+        except SolverError:
+            problem = _problem(self.constraints, source, target)
+            if (solution := problem.solve()).converged:
                 raise
-            task = _task(self.constraints, source, target)
-            tolerance, _ = refusal.smallest_tolerance(task, task.solve())
-            if tolerance is None:
-                raise
-            raise InputError(f"{error} {refusal.tolerance_advice(tolerance)}") from error
+            raise refusal(problem, solution) from None
 
     def fit(self, source: Dataset, target: Target, settings: Any) -> Learned:
         base = self._base_fit(source, target, settings)
         if self.base_meets_constraints:
             return base
-        return _calibrated(_task(self.constraints, source, target), base, source.layout.columns)
+        return _calibrated(_problem(self.constraints, source, target), base, source.layout.columns)
 
     def meet(self, source: Dataset, target: Target | None, margins: Matched) -> Learned:
         """Meet the margins too. With no target rows the base is flat, and this is raking."""
         base = None
         if target is not None:
             base = self._base_fit(source, target, self.tune(source, target))
-        task = _task(self.constraints, source, target, margins)
-        learned = _calibrated(task, base, source.layout.columns)
-        table = _margin_table(margins, task.design, learned.ratio)
+        problem = _problem(self.constraints, source, target, margins)
+        learned = _calibrated(problem, base, source.layout.columns)
+        table = _margin_table(margins, problem.design, learned.ratio)
         return replace(learned, diagnostics={**learned.diagnostics, **table})
 
 

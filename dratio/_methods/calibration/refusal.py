@@ -7,45 +7,45 @@ import numpy as np
 
 from dratio._core.errors import InputError
 from dratio._data.schema.names import listed
-from dratio._methods.calibration.solver import Solution
-from dratio._methods.calibration.task import Task
+from dratio._methods.calibration.problem import Calibration
+from dratio._numerics.solvers.balancing import Solution
 
 _TOLERANCES = [float(f"{digits}e{power}") for power in range(-6, 3) for digits in range(10, 100)]
 _POWERS = 1.03 ** np.arange(1, 130)
 
 
 def _first_solved(
-    tasks: Callable[[float], Task], values: Sequence[float], failed: Solution
+    problems: Callable[[float], Calibration], values: Sequence[float], failed: Solution
 ) -> tuple[float | None, Solution]:
     """The first value that works, if any does, and the failure nearest to it."""
-    if not tasks(values[-1]).solve().solved:
+    if not problems(values[-1]).solve().converged:
         return None, failed
     low, high = -1, len(values) - 1
     while high - low > 1:
         middle = (low + high) // 2
-        if (solution := tasks(values[middle]).solve()).solved:
+        if (solution := problems(values[middle]).solve()).converged:
             high = middle
         else:
             low, failed = middle, solution
     return values[high], failed
 
 
-def smallest_tolerance(task: Task, failed: Solution) -> tuple[float | None, Solution]:
+def _smallest_tolerance(problem: Calibration, failed: Solution) -> tuple[float | None, Solution]:
     """The smallest `balance_tol` of two digits that works, and the failure just below it."""
-    return _first_solved(lambda value: task.under(balance_tol=value), _TOLERANCES, failed)
+    return _first_solved(lambda value: problem.under(balance_tol=value), _TOLERANCES, failed)
 
 
-def tolerance_advice(tolerance: float) -> str:
+def _tolerance_advice(tolerance: float) -> str:
     return (
         f"The smallest tolerance that works is balance_tol={tolerance:g} "
         f"(--balance-tol {tolerance:g}), in standard deviations."
     )
 
 
-def _culprits(task: Task, failed: Solution) -> str:
-    goals = task.goals
-    blame = np.abs(failed.x[:-1]) * goals.spreads
-    return listed([goals.names[i] for i in np.argsort(-blame) if blame[i] >= blame.max() / 5], 6)
+def _culprits(problem: Calibration, failed: Solution) -> str:
+    means = problem.means
+    blame = np.abs(failed.x[:-1]) * means.spreads
+    return listed([means.names[i] for i in np.argsort(-blame) if blame[i] >= blame.max() / 5], 6)
 
 
 def _widened(bounds: tuple[float, float], power: float) -> tuple[float, float]:
@@ -53,38 +53,40 @@ def _widened(bounds: tuple[float, float], power: float) -> tuple[float, float]:
     return float(f"{low:.2g}"), float(f"{high:.3g}")
 
 
-def _bounds_refusal(task: Task, failed: Solution, bounds: tuple[float, float]) -> InputError:
+def _bounds_refusal(
+    problem: Calibration, failed: Solution, bounds: tuple[float, float]
+) -> InputError:
     start = f"weight_bounds=({bounds[0]:g}, {bounds[1]:g}) cannot be met"
-    if not len(task.goals.means):
+    if not len(problem.means.values):
         return InputError(
             f"{start} with a mean weight of 1, given the design weights and max_weight. "
             "Widen the bounds, or raise max_weight."
         )
     power, _ = _first_solved(
-        lambda power: task.under(weight_bounds=_widened(bounds, power)), list(_POWERS), failed
+        lambda power: problem.under(weight_bounds=_widened(bounds, power)), list(_POWERS), failed
     )
-    tolerance, failed = smallest_tolerance(task, failed)
-    what = "margins" if task.goals.is_margin.any() else "matched means"
-    message = f"{start} along with the {what}, because of {_culprits(task, failed)}. "
+    tolerance, failed = _smallest_tolerance(problem, failed)
+    what = "margins" if problem.means.is_margin.any() else "matched means"
+    message = f"{start} along with the {what}, because of {_culprits(problem, failed)}. "
     if power is None:
         message += "Widen the bounds, or merge rare levels."
     else:
         low, high = _widened(bounds, power)
         message += f"Widen the bounds to ({low:g}, {high:g}), or merge rare levels."
-    return InputError(f"{message} {tolerance_advice(tolerance)}" if tolerance else message)
+    return InputError(f"{message} {_tolerance_advice(tolerance)}" if tolerance else message)
 
 
-def refusal(task: Task, failed: Solution) -> InputError:
-    task = replace(task, log_base=0.0)  # What can be met does not depend on the base.
-    constraints = task.constraints
-    if constraints.weight_bounds and task.under(weight_bounds=None).solve().solved:
-        return _bounds_refusal(task, failed, constraints.weight_bounds)
-    needs_higher_cap = task.under(cap=np.inf, weight_bounds=None).solve().solved
-    tolerance, failed = smallest_tolerance(task, failed)
-    culprits = _culprits(task, failed)
-    if needs_higher_cap and task.goals.is_margin.all():
+def refusal(problem: Calibration, failed: Solution) -> InputError:
+    problem = replace(problem, log_base=0.0)  # What can be met does not depend on the base.
+    constraints = problem.constraints
+    if constraints.weight_bounds and problem.under(weight_bounds=None).solve().converged:
+        return _bounds_refusal(problem, failed, constraints.weight_bounds)
+    needs_higher_cap = problem.under(cap=np.inf, weight_bounds=None).solve().converged
+    tolerance, failed = _smallest_tolerance(problem, failed)
+    culprits = _culprits(problem, failed)
+    if needs_higher_cap and problem.means.is_margin.all():
         message = f"The margins cannot all be met under the cap, because of {culprits}."
-    elif task.goals.is_margin.all() or (tolerance is None and task.goals.is_margin.any()):
+    elif problem.means.is_margin.all() or (tolerance is None and problem.means.is_margin.any()):
         message = (
             f"The margins cannot all be met, because of {culprits}: the source lacks the "
             "combinations of levels that they need. Merge rare levels, or leave a margin out."
@@ -99,4 +101,4 @@ def refusal(task: Task, failed: Solution) -> InputError:
         )
     if needs_higher_cap:
         message += f" It would be enough to raise max_weight, which is {constraints.cap:g}."
-    return InputError(f"{message} {tolerance_advice(tolerance)}" if tolerance else message)
+    return InputError(f"{message} {_tolerance_advice(tolerance)}" if tolerance else message)

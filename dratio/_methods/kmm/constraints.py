@@ -9,31 +9,13 @@ from dratio._core.arrays import effective_size
 from dratio._core.errors import InputError
 from dratio._core.records import Array
 from dratio._data.dataset import Dataset
-from dratio._data.schema.columns import listed
-from dratio._data.schema.encoding import Encoding
 from dratio._data.targets.target import Target
 from dratio._engine.threads import parallel_map
 from dratio._methods import members
 from dratio._methods.kmm import penalised, streamed, sums
-from dratio._methods.kmm.penalised import Design, Penalised, Prepared
+from dratio._methods.kmm.penalised import Design, Penalised
 from dratio._methods.members import Fusion, Member
 from dratio._numerics.kernels.lowrank import Features
-from dratio._numerics.kernels.scales import limits
-
-_MOST_MATCHED = 5000
-
-
-def matched_features(match_means: bool | Sequence[str | int], encoding: Encoding) -> Array:
-    if isinstance(match_means, bool):
-        matched = np.arange(encoding.width if match_means else 0)
-    else:
-        matched = encoding.positions(match_means)
-    if len(matched) > _MOST_MATCHED:
-        raise InputError(
-            f"match_means takes up to {_MOST_MATCHED} features, not {len(matched)}. List the ones "
-            "that matter."
-        )
-    return matched
 
 
 def design(features: Features, matched: Array, source: Dataset, target: Target) -> Design:
@@ -44,25 +26,6 @@ def design(features: Features, matched: Array, source: Dataset, target: Target) 
     varies = spread > 1e-12 * np.abs(theirs.mean)
     spread = np.where(varies, spread, np.maximum(np.abs(theirs.mean), 1.0))
     return Design(features, matched, theirs.mean[matched], spread[matched])
-
-
-def _refuse_unmet(shared: Prepared, source: Dataset, means: Array) -> None:
-    matched = shared.problem.design.matched
-    gaps = penalised.unmet_means(shared, means) if len(matched) else np.zeros(0)
-    if not (gaps > 1e-4).any():
-        return
-    # A mean beyond its column's range drags the others off too, but only it is to blame.
-    low, high = limits(source.sample().rows[:, matched])
-    center = shared.problem.design.center
-    if (beyond := (gaps > 1e-4) & ((center < low) | (center > high))).any():
-        gaps = 1.0 * beyond
-    names = source.encoding.features()
-    worst = [names[matched[i]] for i in np.argsort(-gaps) if gaps[i] > max(1e-4, gaps.max() / 20)]
-    raise InputError(
-        f"match_means cannot be met for {listed(worst)}: no weights up to max_weight give the "
-        "target's mean there along with the others. Leave those columns out of match_means, "
-        "merge rare levels, or raise max_weight."
-    )
 
 
 def solve(
@@ -97,9 +60,7 @@ def solve(
             return 0.0
         return effective_size(fusion.ratio * shared.source.shares) / len(fusion.ratio)
 
-    if not solve_at(problem.alpha).solved:
-        _refuse_unmet(shared, source, whole.data)
-    elif min_ess is not None:
+    if solve_at(problem.alpha).solved and min_ess is not None:
         alpha = penalised.smallest_alpha(lambda alpha: ess_share(alpha) >= min_ess, problem.alpha)
         if alpha is None:
             raise InputError(

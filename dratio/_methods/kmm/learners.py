@@ -12,6 +12,7 @@ from dratio._core.records import record
 from dratio._data.dataset import Dataset
 from dratio._data.targets.target import SAMPLE_ROWS, Target, bounded
 from dratio._methods import members, scaling, tuner
+from dratio._methods.calibration.constraints import matched_features
 from dratio._methods.folds import Folds
 from dratio._methods.kmm import constraints, outcome, penalised, plain, sums
 from dratio._methods.kmm.options import Options
@@ -22,7 +23,7 @@ from dratio._methods.tuner import Candidate, Choice
 from dratio._numerics.kernels import lowrank
 from dratio._numerics.kernels.scales import median_distance
 from dratio._numerics.kernels.tiles import Kernel
-from dratio._numerics.solvers.dual import Link
+from dratio._numerics.solvers.link import Link
 
 _EXACT_ROWS = 2000
 _HELD_CELLS = 2**24
@@ -151,7 +152,7 @@ class PenalisedLearner(Learner[Tuned]):
         options, choice, rows = self.options, settings.choice, source.count_rows()
         count = members.count(options.members, target)
         features, rank_error = self._features(choice.kernel, source, target)
-        matched = constraints.matched_features(options.match_means, source.encoding)
+        matched = matched_features(options.match_means, source.encoding)
         size = features.rank + len(matched) + 1
         held = self._is_held(source, size)
         guided = not held or options.min_ess is not None or len(matched) > 0

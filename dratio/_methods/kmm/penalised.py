@@ -14,10 +14,13 @@ from dratio._methods.learner import RatioFit
 from dratio._methods.members import Answer, Fusion
 from dratio._numerics.kernels.lowrank import Features
 from dratio._numerics.kernels.tiles import Basis
-from dratio._numerics.solvers import dual, osqp, quasi
+from dratio._numerics.solvers import balancing, osqp
+from dratio._numerics.solvers.balancing import Problem, Sums
+from dratio._numerics.solvers.dense_rows import DenseRows
+from dratio._numerics.solvers.link import Link
 from dratio._numerics.solvers.qp import TOLERANCE, Solution, stationarity
 
-_QUASI_STEPS = 40
+_ROUGH_STEPS = 40
 
 
 def _exact_part(rows: Matrix, matched: Array, center: Array, spread: Array) -> Array:
@@ -61,7 +64,7 @@ class Design:
     def moments(self, kernel_means: Array) -> Array:
         return self.whiten(np.concatenate([kernel_means, np.zeros(len(self.matched)), [1.0]]))
 
-    def ratio(self, link: dual.Link, xs: Array, shares: Array) -> "KmmRatio":
+    def ratio(self, link: Link, xs: Array, shares: Array) -> "KmmRatio":
         """The fit whose members have the columns of `xs` for their solutions."""
         columns = self.matched, self.center, self.spread
         return KmmRatio(self.features.basis, *columns, link, self.coefficients(xs), shares)
@@ -75,7 +78,7 @@ class KmmRatio(RatioFit):
     matched: Array
     center: Array
     spread: Array
-    link: dual.Link
+    link: Link
     coefficients: Array
     shares: Array
 
@@ -94,7 +97,7 @@ class KmmRatio(RatioFit):
 @record
 class Penalised:
     design: Design
-    link: dual.Link
+    link: Link
     alpha: float
     mean_tol: float
     solver: str
@@ -106,43 +109,19 @@ class Penalised:
 
 
 class Source(Protocol):
-    """The source's rows, as far as the solver needs them."""
+    """The source's rows, as far as the solver needs them. `DenseRows` is one."""
 
     @property
     def shares(self) -> Array: ...
-    @property
-    def curvature(self) -> quasi.Curvature: ...
-    @property
-    def decrement(self) -> float:
-        """The mean squared error of the scores at which a solve stops."""
-
-    def sums(self, x: Array, hessian: bool) -> dual.Sums: ...
-    def scores(self, xs: Array) -> Array: ...
+    def sums(self, x: Array, ridge: Array | None = None) -> Sums: ...
+    def scores(self, x: Array) -> Array: ...
 
 
-@record
-class HeldSource:
-    """A source whose features fit in memory."""
-
-    features: Array
-    shares: Array
-    link: dual.Link
-    curvature: quasi.Curvature
-    decrement: float = 1e-18
-
-    def sums(self, x: Array, hessian: bool) -> dual.Sums:
-        return dual.sums(self.features, self.shares, self.link, x, hessian)
-
-    def scores(self, xs: Array) -> Array:
-        return self.features.T @ xs
-
-
-def hold(problem: Penalised, source: Block) -> HeldSource:
+def hold(problem: Penalised, source: Block) -> DenseRows:
     design = problem.design
     features = np.vstack([design.features.of(source.rows), design.exact(source.rows)])
     features.flags.writeable = False
-    shares, link = source.shares(), problem.link
-    return HeldSource(features, shares, link, quasi.Curvature.of(features, shares, link))
+    return DenseRows.of(features, source.shares(), problem.link)
 
 
 @dataclass(frozen=True)
@@ -152,6 +131,8 @@ class Prepared:
     problem: Penalised
     source: Source
     start: Array
+    decrement: float = 1e-18
+    """The mean squared error of the scores at which a solve stops."""
 
     def __sizeof__(self) -> int:
         return self.source.__sizeof__() + self.problem.__sizeof__()
@@ -171,43 +152,41 @@ class Prepared:
 def prepare(problem: Penalised, source: Block, pilot: Array | None) -> Prepared:
     """Hold the source's features, and start from the answer for a typical target."""
     cold = Prepared(problem, hold(problem, source), np.zeros(problem.design.size))
-    return cold if pilot is None else warmed(cold, cold, pilot)
-
-
-def warmed(shared: Prepared, guide: Prepared, kernel_means: Array) -> Prepared:
-    """Start `shared` from the solution of `guide`, which is the same problem or a smaller one."""
-    solution = minimise(guide, kernel_means)[1]
-    return shared.moved_to(solution.x) if solution.solved else shared
+    if pilot is not None and (solution := minimise(cold, pilot)[1]).solved:
+        return cold.moved_to(solution.x)
+    return cold
 
 
 def _optimise(shared: Prepared, moments: Array, ridge: Array) -> tuple[Array, int]:
-    problem, source = shared.problem, shared.source
-    if problem.solver == "osqp" and isinstance(source, HeldSource):
+    """Rough Hessians nearly always do. Exact ones finish the rest, and any fit with a max_iter."""
+    problem, source, x, steps = shared.problem, shared.source, shared.start, 0
+    if problem.solver == "osqp" and isinstance(source, DenseRows):
         data = source.features, source.shares, moments, ridge
-        return osqp.solve_l2(*data, problem.link.cap, problem.max_iter)
-    if problem.max_iter is not None:
-        return dual.newton(source.sums, moments, ridge, shared.start, problem.max_iter)
-    limits = _QUASI_STEPS, source.decrement, TOLERANCE / 2
-    x, steps, is_solved = quasi.minimise(
-        source.sums, source.curvature, moments, ridge, shared.start, *limits
+        return osqp.solve_l2(*data, float(problem.link.cap), problem.max_iter)
+    limits = TOLERANCE / 10, shared.decrement
+    if problem.max_iter is None:
+        rough = Problem(partial(source.sums, ridge=ridge), moments, ridge, is_rough=True)
+        found = balancing.solve(rough, x, _ROUGH_STEPS, *limits)
+        x, steps = found.x, found.steps
+        if found.converged:
+            return x, steps
+    found = balancing.solve(
+        Problem(source.sums, moments, ridge), x, problem.max_iter or 200, *limits
     )
-    if is_solved:
-        return x, steps
-    x, more = dual.newton(source.sums, moments, ridge, x)
-    return x, steps + more
+    return found.x, steps + found.steps
 
 
 def _check(shared: Prepared, moments: Array, x: Array) -> tuple[Array, float]:
     """The ratio that x gives, and its residual in the primal problem."""
     problem, source, rank = shared.problem, shared.source, shared.problem.design.features.rank
-    imbalance = source.sums(x, False).gradient - moments
+    imbalance = source.sums(x).gradient - moments
     # The multiplier of the mean is left out, because the projection sees to that constraint.
-    pull = np.concatenate([imbalance[:rank], -problem.alpha * x[rank:-1], [0.0]])
-    score, gradient = source.scores(np.column_stack([x, pull])).T
+    kernel_gradient = np.concatenate([imbalance[:rank], -problem.alpha * x[rank:-1], [0.0]])
+    score, gradient = source.scores(np.column_stack([x, kernel_gradient])).T
     ratio = problem.link.ratio(score)
-    gradient = gradient + problem.alpha * problem.link.slope(ratio)
+    gradient = gradient + problem.alpha * problem.link.derivative(ratio)
     band = max(1 - problem.mean_tol, 0.0), 1 + problem.mean_tol
-    shares, cap = source.shares, min(problem.link.cap, 1e100)
+    shares, cap = source.shares, np.minimum(problem.link.cap, 1e100)
     stationary = stationarity(shares * ratio, gradient, shares * cap, *band)
     outside = abs(imbalance[-1]) - problem.mean_tol
     return ratio, max(stationary, outside, float(np.abs(imbalance[rank:-1]).max(initial=0.0)))
@@ -222,9 +201,9 @@ def minimise(shared: Prepared, kernel_means: Array) -> tuple[Array, Solution]:
     else:
         # A huge ridge on the constant frees the mean. If it leaves the band, hold it at the edge.
         x, steps = _optimise(shared, moments, np.append(ridge[:-1], 1e12))
-        gap = shared.source.sums(x, False).gradient[-1] - 1
-        if abs(gap) > problem.mean_tol:
-            edge = np.append(moments[:-1], 1 + np.sign(gap) * problem.mean_tol)
+        excess = shared.source.sums(x).gradient[-1] - 1
+        if abs(excess) > problem.mean_tol:
+            edge = np.append(moments[:-1], 1 + np.sign(excess) * problem.mean_tol)
             x, steps = _optimise(shared, edge, ridge)
     ratio, residual = _check(shared, moments, x)
     return ratio, Solution(x, residual, steps, "osqp" if problem.solver == "osqp" else "newton")
@@ -237,29 +216,12 @@ def fitted_ratio(problem: Penalised, fusion: Fusion[Array]) -> KmmRatio:
 
 
 def path(
-    features: Features, link: dual.Link, alphas: Array, source: Block, target: Block
+    features: Features, link: Link, alphas: Array, source: Block, target: Block
 ) -> Iterator[Array]:
     """Rough solutions for two small samples at each alpha, each started from the one before."""
-    design = np.vstack([features.of(source.rows), np.ones(source.size)])
-    means = features.basis.sums(target.rows, target.shares())
-    moments, x = np.append(features.whiten(means), 1.0), np.zeros(len(design))
-    rough = np.where(np.abs(design) > 1e-8, design, 0.0).astype(np.float32)  # No denormals
-    sums_at = partial(dual.sums, design, source.shares(), link, rough=rough)
-    for alpha in alphas:
-        ridge = np.append(np.full(features.rank, alpha), 0.0)
-        x, _ = dual.newton(sums_at, moments, ridge, x, 20, 1e-5)
-        yield x
-
-
-def unmet_means(shared: Prepared, kernel_means: Array) -> Array:
-    """How far each matched mean stays from the target's, in deviations, at the best compromise."""
-    design = shared.problem.design
-    moments, rank = design.moments(kernel_means), design.features.rank
-    x = np.zeros(design.size)
-    for softness in (1e-1, 1e-3, 1e-5, 1e-7):
-        ridge = np.concatenate([np.full(rank, 1e3), np.full(len(design.matched), softness), [0.0]])
-        x, _ = dual.newton(shared.source.sums, moments, ridge, x, 50, 1e-12)
-    return np.abs(shared.source.sums(x, False).gradient[rank:-1])
+    rows = np.vstack([features.of(source.rows), np.ones(source.size)])
+    moments = np.append(features.whiten(features.basis.sums(target.rows, target.shares())), 1.0)
+    return DenseRows.of(rows, source.shares(), link).path(moments, alphas)
 
 
 def smallest_alpha(keeps_enough: Callable[[float], bool], start: float) -> float | None:

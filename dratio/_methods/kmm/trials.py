@@ -5,7 +5,6 @@ are taken only where the features that they leave out could matter at the best a
 """
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 
 import numpy as np
 from scipy.linalg import blas
@@ -17,7 +16,8 @@ from dratio._methods import tuner
 from dratio._methods.folds import Folds
 from dratio._numerics.kernels import lowrank
 from dratio._numerics.kernels.tiles import Kernel, single
-from dratio._numerics.solvers import dual, quasi
+from dratio._numerics.solvers.dense_rows import DenseRows
+from dratio._numerics.solvers.link import Link
 
 _FEW, _MANY = 120, 300
 _EXACT_ROWS = 800
@@ -25,7 +25,6 @@ _EXACT_ROWS = 800
 _SMALL_ROWS = 300
 """Up to this many, a few landmarks would save nothing."""
 _PIVOT_TOLERANCE = 1e-6
-_DECREMENT = 2e-5
 
 
 @record
@@ -52,27 +51,6 @@ class _Values:
         return float(energy[-10:].mean()), 1 - float(energy.sum())
 
 
-def _sums(features: Array, shares: Array, link: dual.Link, x: Array, _: bool) -> dual.Sums:
-    value, ratio, _curvature = link.terms((x.astype(np.float32) @ features).astype(float))
-    gradient = features @ np.minimum(shares * ratio + 1e-20, 1e20).astype(np.float32)
-    return dual.Sums(float(shares @ value), gradient, None)
-
-
-def _solutions(
-    features: Array, shares: Array, moments: Array, link: dual.Link, alphas: Array
-) -> Iterator[Array]:
-    """Rough solutions. Each starts a little ahead of the one before."""
-    curvature = quasi.Curvature.of(features, shares, link)
-    sums_at = partial(_sums, features, shares, link)
-    is_penalised = np.arange(len(moments)) < len(moments) - 1
-    x = start = np.zeros(len(moments))
-    for alpha in alphas:
-        ridge = alpha * is_penalised
-        new = quasi.minimise(sums_at, curvature, moments, ridge, start, 30, _DECREMENT)[0]
-        x, start = new, new + 0.7 * (new - x)
-        yield x
-
-
 def _moments(values: _Values, target_shares: Array) -> Array:
     means = values.at_target @ single(target_shares)
     return np.append(blas.dtrsv(values.upper, means, trans=1), 1.0)
@@ -96,7 +74,7 @@ def _pool(folds: Folds, size: int, seed: int) -> Matrix:
 class Trials:
     """For one pair of samples and their folds."""
 
-    def __init__(self, folds: Folds, link: dual.Link, seed: int) -> None:
+    def __init__(self, folds: Folds, link: Link, seed: int) -> None:
         self._folds, self._link = folds, link
         self._splits = list(folds.splits())
         self._pools = {rank: _pool(folds, 3 * rank // 2, seed) for rank in (_FEW, _MANY)}
@@ -125,7 +103,7 @@ class Trials:
         training = values.features.compress(~source_out, axis=1)
         at_source = values.features.compress(source_out, axis=1)
         at_target = values.at_target.compress(target_out, axis=1)
-        for x in _solutions(training, split.source.shares(), moments, link, alphas):
+        for x in DenseRows.of(training, split.source.shares(), link).path(moments, alphas):
             coefficients = blas.dtrsv(values.upper, x[:-1]).astype(np.float32)
             scores = x.astype(np.float32) @ at_source, coefficients @ at_target + x[-1]
             yield split.loss(*(link.ratio(score.astype(float)) for score in scores))
@@ -166,5 +144,6 @@ class Trials:
         source, target = self._folds.source, self._folds.target
         (values,) = self._values(kernel, _MANY, [np.ones(source.size, bool)])
         moments = _moments(values, target.shares())
-        (x,) = _solutions(values.features, source.shares(), moments, self._link, np.array([alpha]))
-        return self._link.ratio(x @ values.features)
+        rows = DenseRows.of(values.features, source.shares(), self._link)
+        (x,) = rows.path(moments, np.array([alpha]))
+        return self._link.ratio(rows.scores(x))

@@ -14,7 +14,7 @@ from dratio._methods.tuner import Candidate, Choice, Trial
 from dratio._numerics.kernels.scales import median_distance
 from dratio._numerics.kernels.tiles import Kernel
 from dratio._numerics.kernels.warp import Warp, fit_warp
-from dratio._numerics.solvers import dual
+from dratio._numerics.solvers.link import Link
 
 _ALPHAS = 10 ** np.arange(-0.5, -7.1, -0.5)
 _DOUBLINGS = range(-4, 4)  # Bandwidths are the median distance times 2 to these powers.
@@ -37,7 +37,7 @@ class Tuning:
 
     def __init__(self, options: Options, source: Block, target: Block, seed: int) -> None:
         self.options = options
-        self.link = dual.Link(str(options.penalty), max(options.cap, 1.01))
+        self.link = Link(str(options.penalty), max(options.cap, 1.01))
         self.warp: Warp | None = None
         has_auto_scale = isinstance(options.scale, str) and options.scale == "auto"
         if has_auto_scale and isinstance(options.bandwidth, str):
@@ -115,4 +115,4 @@ class Tuning:
         ratio = self.trials.ratio(replace(choice.kernel, warp=None), choice.alpha or 0.0)
         second, first = np.sort(ratio)[-2:]
         cap = max(1.5 * float(second), 3.0)
-        return float(f"{cap:.2g}") if first > cap else self.link.cap
+        return float(f"{cap:.2g}") if first > cap else float(self.link.cap)

@@ -23,7 +23,7 @@ from dratio._methods.stack.training import Labels, Score, Training
 from dratio._numerics.kernels import lowrank, scales
 from dratio._numerics.kernels.tiles import Kernel
 from dratio._numerics.kernels.warp import Warp, fit_warp
-from dratio._numerics.solvers.dual import Link
+from dratio._numerics.solvers.link import Link
 
 _SCALING_ROWS = 3000
 _LANDMARKS = 400

@@ -86,7 +86,7 @@ def solve(qp: BoxQP, kappa: Array, start: Array | None, max_iter: int | None) ->
 def solve_l2(
     features: Array, shares: Array, moments: Array, ridge: Array, cap: float, max_iter: int | None
 ) -> tuple[Array, int]:
-    """Solve the primal of `dual`'s problem under the l2 penalty, and return the dual's unknowns.
+    """Solve the primal of `balancing` under the l2 penalty, and return the dual's unknowns.
 
     The variables are w and a slack for each moment with a ridge. The multipliers of the moment
     constraints are the unknowns, up to sign and scale.

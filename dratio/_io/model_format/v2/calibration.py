@@ -37,6 +37,8 @@ KINDS = (
         ("crossings", "columns", "centers", "scales"),
         rules="columns[k] int >= 0; centers[k]; scales[k] > 0",
     ),
-    Kind("calibrated", Calibrated, _CALIBRATED, build=_calibrated),
+    Kind(
+        "calibrated", Calibrated, _CALIBRATED, build=_calibrated, renamed={"stiffness": "quadratic"}
+    ),
     Kind("on-more-columns", OnMoreColumns, ("encoding", "fit")),
 )

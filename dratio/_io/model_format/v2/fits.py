@@ -8,7 +8,7 @@ from dratio._methods.kmm.penalised import KmmRatio
 from dratio._methods.learner import OnFeatures
 from dratio._numerics.kernels.tiles import KERNELS, Basis, Kernel
 from dratio._numerics.kernels.warp import Warp
-from dratio._numerics.solvers.dual import Link
+from dratio._numerics.solvers.link import Link
 
 _KMM = ("basis", "matched", "center", "spread", "link", "coefficients", "shares")
 

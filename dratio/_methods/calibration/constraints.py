@@ -4,14 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 
+from dratio._core.errors import InputError
 from dratio._core.records import Array, record
 from dratio._data.dataset import Dataset
+from dratio._data.schema.encoding import Encoding
 from dratio._data.targets import margin_terms
 from dratio._data.targets.margin_terms import Matched
 from dratio._data.targets.target import Target
 from dratio._data.targets.terms import NONE, Crossing, Cut, Terms
 from dratio._methods.calibration.features import Features
-from dratio._methods.kmm.constraints import matched_features
+
+_MOST_MATCHED = 5000
+"""Each Newton step factorises a square matrix of this size."""
 
 
 @record
@@ -31,22 +35,35 @@ class Constraints:
 
 
 @record
-class Goals:
+class MeanConstraints:
     """Features of the source's rows, and the weighted mean that each must have."""
 
     terms: Terms
     features: Features
-    means: Array
+    values: Array
     spreads: Array
-    """The standard deviation in which each one's gap is measured."""
+    """The standard deviation in which each one's imbalance is measured."""
     names: Array
     is_margin: Array
 
 
-def _category(column: int, levels: int, has_gaps: bool) -> Crossing:
+def matched_features(match_means: bool | tuple[str | int, ...], encoding: Encoding) -> Array:
+    if isinstance(match_means, bool):
+        matched = np.arange(encoding.width if match_means else 0)
+    else:
+        matched = encoding.positions(match_means)
+    if len(matched) > _MOST_MATCHED:
+        raise InputError(
+            f"match_means takes up to {_MOST_MATCHED} features, not {len(matched)}. List the ones "
+            "that matter."
+        )
+    return matched
+
+
+def _category(column: int, levels: int, has_missing: bool) -> Crossing:
     codes = np.arange(levels)
-    cut = Cut(column, 1.0 * codes, 1.0 * codes, codes, levels if has_gaps else NONE)
-    return Crossing((cut,), np.arange(levels + has_gaps)[:, None])
+    cut = Cut(column, 1.0 * codes, 1.0 * codes, codes, levels if has_missing else NONE)
+    return Crossing((cut,), np.arange(levels + has_missing)[:, None])
 
 
 def of_means(
@@ -54,8 +71,8 @@ def of_means(
     source: Dataset,
     target: Target | None,
     without: list[int],
-) -> Goals:
-    """The target's means of some columns. Gaps are measured as the diagnostics measure them."""
+) -> MeanConstraints:
+    """The target's means of some columns. Imbalance is measured as the diagnostics measure it."""
     layout, starts = source.layout, source.layout.starts
     wanted = matched_features(match_means, source.encoding)
     columns = np.setdiff1d(np.searchsorted(starts, wanted, "right") - 1, without)
@@ -76,39 +93,39 @@ def of_means(
     terms = Terms(crossings, numeric, centers, spreads[at_numbers])
     offsets = (theirs.mean[at_numbers] - centers) / terms.scales
     names = np.array(source.encoding.features(), object)[np.append(at_cells, at_numbers)]
-    return Goals(
+    return MeanConstraints(
         terms=terms,
         features=Features(*margin_terms.read(terms, source), terms.starts),
-        means=np.append(theirs.mean[at_cells], offsets),
+        values=np.append(theirs.mean[at_cells], offsets),
         spreads=np.append(spreads[at_cells], np.ones(len(numeric))),
         names=names,
         is_margin=np.zeros(len(names), bool),
     )
 
 
-def _nothing(rows: int) -> Goals:
+def _nothing(rows: int) -> MeanConstraints:
     none = np.zeros(0)
     terms = Terms((), none.astype(int), none, none)
     features = Features(np.zeros((rows, 0), np.int32), np.zeros((rows, 0)), terms.starts)
-    return Goals(terms, features, none, none, none.astype(object), none.astype(bool))
+    return MeanConstraints(terms, features, none, none, none.astype(object), none.astype(bool))
 
 
-def of_margins(margins: Matched, shares: Array) -> Goals:
+def of_margins(margins: Matched, shares: Array) -> MeanConstraints:
     features, first = Features(margins.cells, margins.numbers, margins.terms.starts), margins.first
     before, after = features.sums(shares)[:first], margins.goals[:first]
     variances = np.maximum((before * (1 - before) + after * (1 - after)) / 2, 1e-18)
-    return Goals(
+    return MeanConstraints(
         terms=margins.terms,
         features=features,
-        means=margins.goals,
+        values=margins.goals,
         spreads=np.append(np.sqrt(variances), np.ones(len(margins.goals) - first)),
         names=np.array(margins.names(), object),
         is_margin=np.ones(len(margins.goals), bool),
     )
 
 
-def together(a: Goals, b: Goals) -> Goals:
-    if not len(a.means):
+def together(a: MeanConstraints, b: MeanConstraints) -> MeanConstraints:
+    if not len(a.values):
         return b
 
     def in_order(name: str) -> Array:
@@ -125,4 +142,6 @@ def together(a: Goals, b: Goals) -> Goals:
     )
     cells = np.hstack([a.features.cells, b.features.cells])
     features = Features(cells, np.hstack([a.features.numbers, b.features.numbers]), terms.starts)
-    return Goals(terms, features, *map(in_order, ("means", "spreads", "names", "is_margin")))
+    return MeanConstraints(
+        terms, features, *map(in_order, ("values", "spreads", "names", "is_margin"))
+    )
