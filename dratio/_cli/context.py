@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import sys
 import zipfile
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
@@ -22,6 +21,7 @@ from dratio._data.inputs.labelled import labelled
 from dratio._data.inputs.sample import Sample, open_sample
 from dratio._data.schema.columns import finder
 from dratio._data.schema.names import key
+from dratio._engine import progress
 from dratio._io import listing, readers, stamps, writers
 from dratio._io.formats import format_of
 from dratio._io.location import Location
@@ -46,13 +46,15 @@ class Context:
         self.notes: list[str] = []
         self.inputs: dict[str, list[Location]] = {}
         self.destinations: list[Path] = []
+        self.exit_code = 0
+        """For a command that has written its outputs and still has bad news."""
         self._specs: list[str] = []
         self.outputs = contextlib.ExitStack()
         """Every draft takes its place when this closes without an error, and none otherwise."""
 
     def say(self, line: str) -> None:
         if not self.args.quiet:
-            print(line, file=sys.stderr, flush=True)
+            progress.say(line)
 
     def settings(self) -> dict[str, Any]:
         return {
@@ -173,5 +175,5 @@ def _beside(sample: Sample, kept: list[int] | None, values: Array, name: str) ->
             table = table.rename_columns([spare if own == name else own for own in names])
         if index is not None and not isinstance(index, pd.RangeIndex) and index.name not in names:
             table = table.add_column(0, str(index.name), pa.array(index[rows]))
-        yield table.append_column(name, pa.array(values[rows]))
+        yield table.append_column(name, pa.array(values[rows], from_pandas=True))
         start = rows.stop

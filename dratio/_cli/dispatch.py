@@ -1,11 +1,9 @@
 """What every command goes through: its cluster, its checkpoint, its outputs and its result."""
 
 import contextlib
-import gc
 import json
 import logging
 import os
-import sys
 import warnings
 from argparse import Namespace
 from typing import Any
@@ -20,6 +18,7 @@ from dratio._clusters.connect import connected
 from dratio._clusters.spec import ClusterSpec, cluster_spec
 from dratio._core.errors import DratioWarning, collected_notes
 from dratio._core.registry import resolve
+from dratio._engine import progress
 
 _COMMANDS = {
     "demo": "dratio._cli.demo:Demo",
@@ -53,19 +52,8 @@ def _cluster(args: Namespace) -> ClusterSpec:
     return cluster_spec(settings or ({"workers": 2} if args.command == "demo" else {}))
 
 
-def _imported(command: str) -> Any:
-    """The command's class. Imports make many objects and little garbage, so none is collected."""
-    was_collecting = gc.isenabled()
-    gc.disable()
-    try:
-        return resolve(_COMMANDS[command])
-    finally:
-        if was_collecting:
-            gc.enable()
-
-
 def _run(args: Namespace, context: Context) -> tuple[str, dict[str, Any]]:
-    spec, command = _cluster(args), _imported(args.command)(context)
+    spec, command = _cluster(args), resolve(_COMMANDS[args.command])(context)
     if getattr(args, "dry_run", False):
         from dratio._cli import dry_run  # It imports distributed, which is slow.
 
@@ -79,7 +67,8 @@ def _run(args: Namespace, context: Context) -> tuple[str, dict[str, Any]]:
         stack.enter_context(context.outputs)
         stack.enter_context(connected(spec))
         try:
-            text, result = command.run()
+            with progress.plan(working=9, writing=1):
+                text, result = command.run()
         except Exception:
             context.require_unchanged_inputs()  # That would be the true cause.
             raise
@@ -89,7 +78,7 @@ def _run(args: Namespace, context: Context) -> tuple[str, dict[str, Any]]:
     return text, result | ({"chunks_reused": saved.reused} if saved else {})
 
 
-def execute(args: Namespace) -> None:
+def execute(args: Namespace) -> int:
     args = job_file.arguments(args) if args.command == "run" else args
     context, show = Context(args), warnings.showwarning
 
@@ -98,7 +87,7 @@ def execute(args: Namespace) -> None:
             show(message, category, *rest)
         elif str(message) not in context.notes:
             context.notes.append(str(message))
-            print(f"dratio: warning: {message}", file=sys.stderr)
+            progress.say(f"dratio: warning: {message}")
 
     # Dask logs what it then raises, and the message that follows says it once.
     logging.disable(logging.NOTSET if os.environ.get("DRATIO_DEBUG") else logging.CRITICAL)
@@ -122,3 +111,4 @@ def execute(args: Namespace) -> None:
         print(json.dumps(result | added, indent=1))
     else:
         print(text + (f"\nWrote {', '.join(written)}." if written else ""))
+    return context.exit_code

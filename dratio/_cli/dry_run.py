@@ -14,11 +14,13 @@ from dratio._data.schema.columns import finder, shared_names
 from dratio._engine.graph import task_count
 from dratio._engine.memory import Need
 from dratio._estimators.base import RatioEstimator
+from dratio._estimators.grouped import Grouped
 from dratio._estimators.planning import chunk_bytes, need_of
 from dratio._methods.kde import fitting
 
 
 def _need(model: object, first: Sample, second: Sample | None = None) -> Need:
+    model = model._template() if isinstance(model, Grouped) else model
     if isinstance(model, RatioEstimator):
         return need_of(model._learner(), first, second)
     return Need(fitting.WORKER_BYTES, chunk_bytes(first))

@@ -7,7 +7,9 @@ from dratio._core.errors import InputError
 
 EXIT_CODES = """exit codes:
   0 done   2 bad input or usage   3 a solver failed   4 the cluster failed
-  5 out of disk or memory, or another system error   130 interrupted"""
+  5 out of disk or memory, or another system error   130 interrupted
+  6 done, but some groups of --by have no weights"""
+FAILED_GROUPS = 6
 DATA = "a file, folder, quoted glob or URL"
 TABLE_OUT = ".csv, .tsv, .parquet, .npy, .zarr or .nc"
 
@@ -16,6 +18,13 @@ Commands: TypeAlias = "argparse._SubParsersAction[Parser]"
 
 
 class Parser(argparse.ArgumentParser):
+    commands: Commands
+
+    def switches(self) -> set[str]:
+        """The options that need no value, by their keys in a job file."""
+        bare = (action for action in self._actions if action.nargs in (0, "*"))
+        return {flag[2:].replace("-", "_") for action in bare for flag in action.option_strings}
+
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See '{self.prog} --help'.")
 

@@ -3,6 +3,7 @@
 import os
 import tomllib
 from argparse import Namespace
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -56,9 +57,9 @@ def _placed(table: dict[str, Any], folder: Path) -> dict[str, Any]:
     return table | {name: str(folder / os.path.expanduser(value)) for name, value in local.items()}
 
 
-def _flag(name: str, value: Any) -> list[str]:
+def _flag(name: str, value: Any, switches: Collection[str]) -> list[str]:
     flag = "--" + name.replace("_", "-")
-    if isinstance(value, bool) and name in ("paper", "match_means", "json", "quiet"):
+    if isinstance(value, bool) and name in switches:
         return [flag] * value
     if value == []:
         raise InputError(f"{name} is an empty list. Fill it, or leave it out.")
@@ -89,9 +90,10 @@ def _arguments(path: Path) -> Namespace:
     if not isinstance(keys.get("output"), str):
         raise InputError(f'[outputs] needs {_OUTPUT_KEYS[command]} = "PATH".')
     inputs = [keys.pop(name) for name in positional]
-    args, unknown = parser.build().parse_known_args(
-        [command, *inputs, *(part for item in keys.items() for part in _flag(*item))]
-    )
+    grammar = parser.build()
+    switches = grammar.commands.choices[command].switches()
+    flags = (part for item in keys.items() for part in _flag(*item, switches))
+    args, unknown = grammar.parse_known_args([command, *inputs, *flags])
     if unknown:
         name = unknown[0].lstrip("-").split("=")[0].replace("-", "_")
         raise InputError(

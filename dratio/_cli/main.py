@@ -13,6 +13,8 @@ from dratio._cli import parser
 from dratio._core.errors import ClusterError, InputError, SolverError
 
 _CODES = {InputError: 2, SolverError: 3, ClusterError: 4, OSError: 5, MemoryError: 5}
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+"""With Python's 700, collections take a fifth of the time of the imports."""
 
 
 class _Interrupts:
@@ -71,9 +73,8 @@ def _message(error: BaseException) -> str:
 
 
 def _collect_less_garbage() -> None:
-    """For a process of our own. A full collection mostly searches the libraries' objects."""
-    young, middle, _ = gc.get_threshold()
-    gc.set_threshold(young, middle, 200)  # The first comes after the imports.
+    """For a process of our own, in which a collection mostly searches the libraries' objects."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
 
 
@@ -86,8 +87,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             args = parser.build().parse_args(argv)
             from dratio._cli import dispatch
 
-            dispatch.execute(args)
-        return 0
+            return dispatch.execute(args)
     except KeyboardInterrupt:
         code = 130
         message = "Interrupted. No output was written."

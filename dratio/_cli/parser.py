@@ -16,7 +16,7 @@ from dratio._cli.grammar import (
 CLUSTER_FLAGS = ("scheduler", "scheduler_file", "tls_ca_file", "tls_cert", "tls_key", "workers")
 
 
-def build() -> argparse.ArgumentParser:
+def build() -> Parser:
     parser = Parser(
         prog="dratio",
         description="Weights that make a sample stand for the population that you care about.",
@@ -25,6 +25,7 @@ def build() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"dratio {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    parser.commands = commands
     add_running(
         add_command(
             commands,

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from dratio import SparseKDE, load
 from dratio._cli.context import Context
 from dratio._core.errors import InputError
@@ -28,8 +30,10 @@ class Predict:
         values = (self.model.predict if name == "ratio" else self.model.score_samples)(self.data)
         if not len(values):
             raise InputError(f"There are no rows in {self.context.args.data}. Export it again.")
+        if np.isnan(values).all():
+            raise InputError(f"No row of {self.context.args.data} is in a group that has a model.")
         self.context.write_rows(self.output, self.data, values, name, {})
-        low, mean, high = float(values.min()), float(values.mean()), float(values.max())
+        low, mean, high = (float(f(values)) for f in (np.nanmin, np.nanmean, np.nanmax))
         text = (
             f"The {name.replace('_', ' ')} at {len(values):,} rows is {mean:.3g} on average, "
             f"from {low:.3g} to {high:.3g}."

@@ -7,13 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dratio import Counts, SparseKDE, load
+from dratio import Counts, Grouped, SparseKDE, load
 from dratio._cli.context import Context
+from dratio._cli.grammar import FAILED_GROUPS
 from dratio._core import registry
 from dratio._core.errors import InputError, warn
 from dratio._data.inputs.sample import Sample
 from dratio._data.schema.columns import finder
 from dratio._data.schema.names import key
+from dratio._engine import progress
+from dratio._estimators.group_fits import FAILED
 from dratio._io import writers
 from dratio._io.margins import read_margins
 from dratio._io.read import column_names
@@ -50,6 +53,8 @@ def _check_flags(args: Namespace) -> None:
         raise InputError("There is no target. Name its file after the source's, or give --margins.")
     if args.target is None and (args.target_weight or args.target_counts):
         raise InputError("--target-weight and --target-counts need the target's file. Name it.")
+    if (args.merge_levels or args.scale_to_target) and not args.by:
+        raise InputError("--merge-levels and --scale-to-target need groups. Name them in --by.")
     if args.total is not None and not 0 < args.total < np.inf:
         raise InputError(f"--total is {args.total:g}. Give the population's size, above 0.")
 
@@ -73,6 +78,19 @@ def _records(table: pd.DataFrame) -> object:
     return json.loads(table.to_json(orient="records"))
 
 
+def _figures(model: Any) -> dict[str, Any]:
+    diagnostics = model.diagnostics_
+    result: dict[str, Any] = {name: _figure(diagnostics[name].item()) for name in _FIGURES}
+    for name in ("smd_before", "smd_after"):
+        result[f"max_{name}"] = float(abs(diagnostics[name]).max())
+    result["shifts"] = _records(model.shifts().reset_index())
+    result["segments"] = _records(model.segments())
+    if "learner" in diagnostics.coords:
+        learners = diagnostics[["learner_loss", "learner_share"]].to_pandas()
+        result["learners"] = _records(learners.reset_index())
+    return result
+
+
 class Weights:
     def __init__(self, context: Context) -> None:
         self.context, args = context, context.args
@@ -90,6 +108,11 @@ class Weights:
         self.population = self._population()
         if args.match_means:
             self.model.set_params(match_means=list(column_names(args.match_means, self.source)))
+        if args.by:
+            by = list(column_names(args.by, self.source))
+            options = {name: getattr(args, name) for name in ("merge_levels", "scale_to_target")}
+            self.model = Grouped(self.model, by, **options)
+            self.model._columns(self.source)
 
     def _target(self) -> Sample | SparseKDE | None:
         context, path = self.context, self.context.args.target
@@ -117,7 +140,7 @@ class Weights:
         if args.margins is None:
             return rows
         margins = read_margins(args.margins, rows, args.decimal)
-        for name in margins.variables if self.source.names else ():
+        for name in margins.variables if self.source.names and not args.by else ():
             finder(self.source).require(name)
         return margins
 
@@ -163,31 +186,31 @@ class Weights:
             sample_weight=args.source_weight,
             target_weight=args.target_weight,
         )
+        progress.begin("writing")
         settings = model.to_xarray().attrs
         weights = model.weights_
         if args.total is not None:
-            weights, settings["total"] = weights * args.total / weights.sum(), args.total
+            weights, settings["total"] = weights * args.total / np.nansum(weights), args.total
         context.write_rows(self.output, self.source, weights, "weight", settings)
         if self.saved:
             model.save(context.draft(self.saved))
         if self.report:
             model.report(context.draft(self.report))
-        summary, diagnostics = model.summary(), model.diagnostics_
+        summary = model.summary()
         result = {"verdict": summary.verdict, "concerns": summary.concerns, "facts": summary.facts}
-        result |= {name: _figure(diagnostics[name].item()) for name in _FIGURES}
-        result |= {
-            f"max_{name}": float(abs(diagnostics[name]).max())
-            for name in ("smd_before", "smd_after")
-        }
-        result["shifts"] = _records(model.shifts().reset_index())
-        result["segments"] = _records(model.segments())
-        if "learner" in diagnostics.coords:
-            learners = diagnostics[["learner_loss", "learner_share"]].to_pandas()
-            result["learners"] = _records(learners.reset_index())
-        if args.method == "auto":
+        text = str(summary)
+        if args.by:
+            table = model.groups_.reset_index()
+            result["groups"] = _records(table)
+            shown = table.drop(columns=["cause", "merged"])
+            text = f"{shown.to_string(index=False, float_format='%.0f', na_rep='')}\n\n{text}"
+            context.exit_code = FAILED_GROUPS if (table["verdict"] == FAILED).any() else 0
+        else:
+            result |= _figures(model)
+        if args.method == "auto" and not args.by:
             settings = dict.fromkeys(_KMM_SETTINGS, "None") | settings
         settings = {k: str(v) if v == np.inf else v for k, v in settings.items()}
-        return str(summary), result | {
+        return text, result | {
             "columns": list(map(str, getattr(model, "feature_names_in_", ()))),
             "settings": settings,
             "notes": model.notes_,

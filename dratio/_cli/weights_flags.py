@@ -46,6 +46,16 @@ def add(commands: Commands) -> None:
     either.add_argument(
         "--target-counts", metavar="NAME", help="the target's rows are cells, with these counts"
     )
+    groups = parser.add_argument_group("groups")
+    groups.add_argument(
+        "--by", action="extend", nargs="+", metavar="NAME", help="weight each group on its own"
+    )
+    groups.add_argument(
+        "--merge-levels", action="store_true", help="merge a level that a group lacks into the next"
+    )
+    groups.add_argument(
+        "--scale-to-target", action="store_true", help="give each group its share of the target"
+    )
     method = add_settings(
         parser,
         {

@@ -43,6 +43,23 @@ def collected_notes() -> Iterator[list[str]]:
         _NOTES.reset(token)
 
 
+_HELD: contextvars.ContextVar[list[str] | None] = contextvars.ContextVar(
+    "dratio_held", default=None
+)
+
+
+@contextlib.contextmanager
+def held_warnings() -> Iterator[list[str]]:
+    """For one fit of many: its warnings go to this list, and its notes to no outer one."""
+    held: list[str] = []
+    tokens = _HELD.set(held), _NOTES.set(())
+    try:
+        yield held
+    finally:
+        _HELD.reset(tokens[0])
+        _NOTES.reset(tokens[1])
+
+
 def note(message: str) -> None:
     """Record, for the result's notes, something that needs no warning."""
     for notes in _NOTES.get():
@@ -55,6 +72,9 @@ def warn(message: str, category: type[DratioWarning] = DratioWarning) -> None:
     import inspect  # Slow to import, and `dratio --help` loads this module.
 
     note(message)
+    if (held := _HELD.get()) is not None:
+        held.append(message)
+        return
     package = os.path.dirname(os.path.dirname(__file__)) + os.sep
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_code.co_filename.startswith(package):

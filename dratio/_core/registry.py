@@ -16,6 +16,7 @@ METHODS = {
 
 _OTHERS = (
     "dratio._estimators.ensemble:Ensemble",
+    "dratio._estimators.grouped:Grouped",
     "dratio._estimators.sparse_kde:SparseKDE",
     "dratio._estimators.weighted:ImportanceWeighted",
     "dratio._estimators.weighted:weighted_scorer",

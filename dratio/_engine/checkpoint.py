@@ -159,10 +159,14 @@ def resumable(describe_job: Callable[[], Mapping[str, object]]) -> Iterator[None
         saved._token = outer
 
 
+def is_saving() -> bool:
+    return (saved := _ACTIVE.get()) is not None and bool(saved._token)
+
+
 def next_stage(reductions: Sequence[AnyReduction]) -> tuple[Stage | None, dict[int, Partials]]:
     """Where to save the parts of the next read, and those that are there already."""
     saved = _ACTIVE.get()
-    if saved is None or not saved._token:
+    if saved is None or not is_saving():
         return None, {}
     stage = saved._next_stage(reductions)
     done = stage.load()

@@ -147,11 +147,17 @@ class Parts(Generic[State]):
     def __len__(self) -> int:
         return self._count
 
-    def _chunks(self) -> Chunks:
+    def _made(self) -> Chunks:
         if not isinstance(self._kept, Chunks):
             step = _Step(self._name, self._stay_local)
             self._kept, self._folder = self._kept(step), step.folder
         return self._kept
+
+    def chunks(self, indices: Sequence[int], function: Callable[[State], Any]) -> Chunks:
+        """A function of each of these parts, as the chunks of a sample. It makes the parts now."""
+        kept = self._made()
+        parts = (Task(None, restored, kept.nodes[i]) for i in indices)
+        return Chunks([Task(None, function, part) for part in parts], kept.graph)
 
     def map(
         self, name: str, shared: Shared, function: Callable[[Shared, State], Next]
@@ -159,7 +165,7 @@ class Parts(Generic[State]):
         """A new state for each part."""
 
         def make(step: _Step) -> Chunks:
-            before, keeper = self._chunks(), step.keeper(len(self))
+            before, keeper = self._made(), step.keeper(len(self))
             step.tasks.update(before.graph)
             bound = step.share(partial(function, shared))
             return step.started([step.add("map", _map, bound, keeper, p) for p in before.nodes])
@@ -210,8 +216,7 @@ class _Chosen:
         return len(self.indices)
 
     def loaded(self) -> Chunks:
-        kept = self.parts._chunks()
-        return Chunks([Task(None, restored, kept.nodes[i]) for i in self.indices], kept.graph)
+        return self.parts.chunks(self.indices, unchanged)
 
 
 def shuffle(

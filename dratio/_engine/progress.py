@@ -112,3 +112,11 @@ def one_pass(name: str, tasks: int, done: int) -> Iterator[Callable[[], None]]:
             current.bar.reach(start + (end - start) * done / tasks, f"{name} {done}/{tasks}")
 
         yield advance
+
+
+def say(line: str) -> None:
+    """Write a line to standard error. A bar that is on show goes on below it."""
+    bar = current.bar if (current := _current()) else None
+    if bar is not None and not bar.disable and bar.last_print_t > bar.start_t:
+        bar.clear()
+    print(line, file=sys.stderr, flush=True)

@@ -28,10 +28,11 @@ from dratio._diagnostics.checks import Checks
 from dratio._diagnostics.evidence import Evidence, wanted_rows
 from dratio._diagnostics.shift_test import ShiftTest
 from dratio._diagnostics.summary import Summary, summarise
-from dratio._engine import progress
+from dratio._engine import memory, progress
 from dratio._engine.checkpoint import resumable
 from dratio._engine.threads import single_blas
 from dratio._estimators import options, targets
+from dratio._estimators.planning import need_of
 from dratio._estimators.rowwise import Rowwise
 from dratio._estimators.stored import Stored, opened
 from dratio._inference.conformal import Thresholds, warn_of_infinite
@@ -118,7 +119,10 @@ class RatioEstimator(Stored[RatioState]):
             source = opened(X, "source", sample_weight, dim)
             target = targets.open_target(X_target, target_weight, dim)
             inputs = {"source": (source, sample_weight), "target": (target.rows, target_weight)}
-            with resumable(lambda: self._job(inputs) | _target_job(X_target)):
+            with (
+                resumable(lambda: self._job(inputs) | _target_job(X_target)),
+                memory.expected(need_of(learner, source, target.rows)),
+            ):
                 sample_size = partial(self._sample_size, learner)
                 mine, theirs = targets.encoded(source, target, seed, dim, sample_size)
                 _take_notes([source] if target.rows is None else [source, target.rows], mine)

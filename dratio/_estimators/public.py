@@ -10,6 +10,7 @@ from dratio._estimators.direct import KLIEP, ULSIF, KDERatio
 from dratio._estimators.effect import effect
 from dratio._estimators.ensemble import Ensemble
 from dratio._estimators.estimate import estimate
+from dratio._estimators.grouped import Grouped
 from dratio._estimators.kernel_mean import kernel_mean
 from dratio._estimators.kmm import KMM, EnsembleKMM
 from dratio._estimators.sparse_kde import SparseKDE
@@ -26,6 +27,7 @@ __all__ = [
     "DensityRatio",
     "Ensemble",
     "EnsembleKMM",
+    "Grouped",
     "ImportanceWeighted",
     "KDERatio",
     "Margins",

@@ -16,10 +16,10 @@ from dratio._core import registry
 from dratio._core.errors import InputError
 from dratio._data.inputs.sample import Sample, open_sample, with_weights
 from dratio._io.model_format.kinds import Described, Kind, Model
-from dratio._io.model_format.states import DensityState, RatioState
+from dratio._io.model_format.states import DensityState, GroupedState, RatioState
 from dratio._io.read import read
 
-State = TypeVar("State", RatioState, DensityState)
+State = TypeVar("State", RatioState, DensityState, GroupedState)
 
 _FROM_THE_ENCODING = ("n_features_in_", "feature_names_in_")
 

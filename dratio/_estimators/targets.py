@@ -76,33 +76,57 @@ def _only(source: Sample, names: Sequence[str], seed: int) -> Dataset:
     return encoder.learn([replace(source, only=tuple(names), without=())], seed)[0]
 
 
-def _from_margins_alone(source: Sample, margins: Margins, seed: int) -> tuple[Dataset, Target]:
-    mine = _only(source, margins.variables, seed)
+def _for_margins_alone(source: Sample, variables: Sequence[str], seed: int) -> Dataset:
+    mine = _only(source, variables, seed)
     mine.count_rows()
     mine.hold_if_small()
-    spoken_for = set(map(key, (*margins.variables, *source.without, *source.bookkeeping)))
+    spoken_for = set(map(key, (*variables, *source.without, *source.bookkeeping)))
     spoken_for.add(key(source.weight_column or ""))
     if others := [n for n in source.only or source.names or () if key(n) not in spoken_for]:
         note(f"No margin speaks of {listed(others)}: neither weighted nor checked.")
-    return mine, MarginTarget(margins, mine)
+    return mine
 
 
-def _with_columns_of(margins: Margins, source: Sample, mine: Dataset) -> Dataset:
+def _with_columns(variables: Sequence[str], source: Sample, mine: Dataset) -> Dataset:
     """A margin may speak of a column that the target's rows lack. Such columns come last."""
-    shared = mine.encoding
-    finder = Finder(shared.column_names(), "the source")
-    extra = [name for name in margins.variables if finder.get(name) is None]
+    finder = Finder(mine.encoding.column_names(), "the source")
     mine.count_rows()
-    if not extra:
+    if not (extra := [name for name in variables if finder.get(name) is None]):
         return mine
-    own = _only(source, extra, mine.seed).encoding
-    wide = replace(
-        shared,
-        width=shared.width + own.width,
-        names=(*(shared.names or ()), *(own.names or ())),
-        columns=shared.columns + own.columns,
-    )
+    wide = mine.encoding.beside(_only(source, extra, mine.seed).encoding)
     return encoder.apply(wide, source, mine.seed)
+
+
+def sides(
+    source: Sample,
+    target: OpenTarget,
+    variables: Sequence[str],
+    seed: int,
+    feature_dim: str | None = None,
+    sample_size: encoder.SampleSize | None = None,
+) -> tuple[Dataset, Dataset, Dataset | None]:
+    """The source, the source with all the margins' `variables`, and the target's rows, encoded."""
+    for message in target.margins.notes if target.margins else ():
+        note(message)
+    if (rows := target.rows) is None:
+        mine = _for_margins_alone(source, variables, seed)
+        return mine, mine, None
+    theirs = set(map(key, rows.names or variables))
+    lacking = (name for name in variables if key(name) not in theirs)
+    fitted_on = replace(source, without=(*source.without, *lacking))
+    mine, encoded_rows = encoder.learn([fitted_on, rows], seed, feature_dim, sample_size)
+    if rows.names and not encoded_rows.weighted:
+        counts.warn_if_uncounted(encoded_rows, rows.names)
+    return mine, _with_columns(variables, source, mine) if variables else mine, encoded_rows
+
+
+def joined(wide: Dataset, rows: Target | None, margins: Margins | None) -> Target:
+    """The target that its rows and its margins make. `wide` is the second result of `sides`."""
+    if rows is None:
+        return MarginTarget(cast(Margins, margins), wide)
+    if margins is not None:
+        rows.margins, rows.margin_encoding = margins.over(wide), wide.encoding
+    return rows
 
 
 def encoded(
@@ -116,21 +140,6 @@ def encoded(
 
     With margins alone, the source has only the margins' columns.
     """
-    margins, rows = target.margins, target.rows
-    for message in margins.notes if margins else ():
-        note(message)
-    if rows is None:
-        return _from_margins_alone(source, cast(Margins, margins), seed)
-    fitted_on = source
-    if margins and rows.names:
-        theirs = set(map(key, rows.names))
-        lacking = (name for name in margins.variables if key(name) not in theirs)
-        fitted_on = replace(source, without=(*source.without, *lacking))
-    mine, encoded_rows = encoder.learn([fitted_on, rows], seed, feature_dim, sample_size)
-    whole = target.complete(encoded_rows)
-    if rows.names and not encoded_rows.weighted:
-        counts.warn_if_uncounted(encoded_rows, rows.names)
-    if margins is not None:
-        wide = _with_columns_of(margins, source, mine)
-        whole.margins, whole.margin_encoding = margins.over(wide), wide.encoding
-    return mine, whole
+    variables = target.margins.variables if target.margins else ()
+    mine, wide, rows = sides(source, target, variables, seed, feature_dim, sample_size)
+    return mine, joined(wide, rows and target.complete(rows), target.margins)

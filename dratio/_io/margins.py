@@ -25,7 +25,8 @@ def read_margins(
     suggested = "comma" if any(origin.dialect == ";" for origin in sample.origins) else None
     frames = list(readers.frames(sample))
     frame = pd.concat(frames) if frames else pd.DataFrame(columns=list(sample.names or ()))
+    frame.attrs[margin_rows.NUMBER_FORMATS] = _SPELLINGS.get(decimal or ""), suggested
     try:
-        return Margins(margin_rows.as_pairs(frame, _SPELLINGS.get(decimal or ""), suggested), rows)
+        return Margins(frame, rows)
     except InputError as error:
         raise InputError(f"In {os.fspath(path)}: {error}") from error

@@ -93,3 +93,23 @@ def test_mistakes_are_explained_and_nothing_is_written(cli, flags, message):
     code, _, errors = cli("weights", "poll.csv", "-o", "w.csv", *flags.split())
     assert code == 2 and message in errors
     assert not Path("w.csv").exists()
+
+
+def test_groups_from_a_job_file_with_one_that_fails(cli):
+    rows = [f"{age},sex,{sex},{500 + 100 * (sex == 'f')}" for age in list(AGES)[1:] for sex in "fm"]
+    Path("margins.csv").write_text("\n".join(["Age,variable,level,value", *rows]))
+    Path("job.toml").write_text(
+        '[inputs]\nsource = "poll.csv"\nmargins = "margins.csv"\nby = "age"\n'
+        "[method]\nscale_to_target = true\nmerge_levels = false\n"
+        '[outputs]\nweights = "w.csv"\nmodel = "m.dratio"\nreport = "r.html"'
+    )
+    command = [sys.executable, "-m", "dratio", "run", "job.toml", "--json"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 6 and "missing: '18-29'" in done.stderr
+    assert [row["ess"] is None for row in strict_json(done.stdout)["groups"]] == [1, 0, 0, 0]
+    written = pd.read_csv("w.csv", keep_default_na=False, na_values="")
+    assert written["weight"].isna().equals(written["age"] == "18-29")
+    totals = written.dropna().groupby(["age", "sex"])["weight"].sum()
+    np.testing.assert_allclose(totals / totals.sum(), np.tile([6, 5], 3) / 33, rtol=1e-6)
+    assert cli("predict", "m.dratio", "poll.csv", "-o", "p.csv")[0] == 0
+    np.testing.assert_allclose(pd.read_csv("p.csv")["ratio"], written["weight"])

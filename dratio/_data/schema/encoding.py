@@ -1,6 +1,7 @@
 """What a model knows of its columns."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -32,6 +33,12 @@ class Encoding:
             has_missing=np.array([column.has_missing for column in self.columns]),
             fills=np.array([column.fill for column in self.columns], float),
         )
+
+    def beside(self, other: "Encoding") -> "Encoding":
+        """With another's columns after its own."""
+        names = (*(self.names or ()), *(other.names or ()))
+        columns = self.columns + other.columns
+        return replace(self, width=self.width + other.width, names=names, columns=columns)
 
     def column_names(self) -> list[str]:
         """A name for each column of the layout."""

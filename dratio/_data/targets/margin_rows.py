@@ -12,6 +12,9 @@ from dratio._data.parsing import text
 from dratio._data.schema.columns import MISSING
 from dratio._data.schema.names import key, listed
 
+NUMBER_FORMATS = "dratio_number_formats"
+"""An attribute of a file's frame: "dot" or "comma" as the user stated, and as the file suggests."""
+
 _HEADINGS = (
     ("variable", "var", "column", "margin", "name", "question"),
     ("level", "category", "group", "band"),
@@ -64,14 +67,19 @@ def _without_total(levels: list[str], values: list[float]) -> tuple[list[str], l
     return (levels[:-1], values[:-1]) if is_total else (levels, values)
 
 
-def as_pairs(
-    frame: pd.DataFrame, stated: str | None = None, suggested: str | None = None
-) -> list[tuple[Any, Any]]:
+def repeats_by_group(frame: pd.DataFrame) -> bool:
+    """It has a column to spare, and some level of a variable more than once."""
+    named = _three_columns(frame).iloc[:, :2].dropna(how="all")
+    pairs = named.assign(**{str(named.columns[0]): named.iloc[:, 0].ffill()})
+    return frame.shape[1] > 3 and bool(pairs.duplicated().any())
+
+
+def as_pairs(frame: pd.DataFrame) -> list[tuple[Any, Any]]:
     """Each variable with its mean, or with a series of its levels' values.
 
     A row without a variable continues the one above.
-    The spelling of numbers, "dot" or "comma", may be stated by the user or suggested by the file.
     """
+    stated, suggested = frame.attrs.get(NUMBER_FORMATS, (None, None))
     frame = _three_columns(frame)
     variables, levels, written = (_cells(frame.iloc[:, i]) for i in range(3))
     values = _values(frame.iloc[:, 2], stated, suggested)

@@ -20,7 +20,7 @@ Cell: TypeAlias = tuple[str, ...]
 
 _MOST_ROUNDING = 0.02
 _MOST_TOTAL_ROUNDING = 0.001
-_SMALLEST_TOTAL = 200
+SMALLEST_TOTAL = 200
 _OVERLAP_ROUNDING = 0.003
 
 
@@ -157,7 +157,7 @@ def as_shares(tables: Sequence[Table]) -> tuple[list[Table], list[str]]:
     totals = [table for table in tables if are_alike or _whole(table) is None]
     if any(_whole(table) == 100 for table in tables if table not in totals):
         # Beside percentages, so small a total is a percentage with a slip in it.
-        totals = [table for table in totals if table.values.sum() > _SMALLEST_TOTAL]
+        totals = [table for table in totals if table.values.sum() > SMALLEST_TOTAL]
     for table in totals[1:]:
         _require_same_total(totals[0], table)
     notes = []

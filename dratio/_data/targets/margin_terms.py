@@ -271,3 +271,9 @@ def matched(tables: Sequence[Table], means: Mapping[str, float], source: Dataset
         variables=(*(" x ".join(t.variables) for t in tables for _ in t.cells), *spelled),
         levels=(*(" x ".join(cell) for t in tables for cell in t.cells), *[""] * len(means)),
     )
+
+
+def rows_in_cells(table: Table, source: Dataset) -> Array:
+    """How many of the source's rows with a design weight above 0 are in each cell."""
+    cells = source.apply(_crossing(table, _Columns(source)), "margins")
+    return np.bincount(cells + 1, source.design_weights() > 0, len(table.cells) + 1)[1:]

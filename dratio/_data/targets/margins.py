@@ -32,7 +32,7 @@ class Margins:
         For a column, its levels' shares, percentages or totals. For a tuple of columns, the same
         for each tuple of levels. For a numeric column, its mean, or levels that are its values or
         bands of them, such as "18-29", "65+" or a `pandas.Interval`. The level `None` is missing.
-        A data frame has the columns variable, level and value.
+        A data frame has the columns variable, level and value, and for `Grouped` perhaps the group.
     rows : optional
         Rows of the target, or `Counts`. The estimator is fitted to them, and its weights are then
         moved as little as possible to meet the margins.
@@ -49,6 +49,12 @@ class Margins:
     def __init__(self, margins: Any, rows: Any = None) -> None:
         self.rows = rows
         self.means: dict[str, float] = {}
+        self.frame = margins if isinstance(margins, pd.DataFrame) else None
+        self.repeats = self.frame is not None and margin_rows.repeats_by_group(self.frame)
+        self.tables: list[margin_tables.Table] = []
+        self.notes: list[str] = []
+        if self.repeats:
+            return  # `GroupMargins` reads the frame, group by group.
         tables = []
         for name, given in _pairs(margins):
             variables = tuple(map(str, name)) if isinstance(name, tuple) else (str(name),)
@@ -70,15 +76,22 @@ class Margins:
     @property
     def variables(self) -> tuple[str, ...]:
         """The columns that the margins speak of, each once."""
+        if self.repeats:
+            raise InputError(
+                "The table of margins gives a level more than once. If it has a column for groups, "
+                "name that column in dratio.Grouped (--by). Otherwise keep each level once."
+            )
         names = [*(name for table in self.tables for name in table.variables), *self.means]
         return tuple({key(name): name for name in names}.values())
 
     def __repr__(self) -> str:
         parts = [f"{table.title} ({len(table.cells)} levels)" for table in self.tables]
-        return f"Margins of {', '.join([*parts, *(f'{name!r} (mean)' for name in self.means)])}"
+        parts += [f"{name!r} (mean)" for name in self.means]
+        return f"Margins of {', '.join(parts) or 'groups'}"
 
     def __dask_tokenize__(self) -> object:
-        return [(t.variables, t.cells, t.values.tolist()) for t in self.tables], self.means
+        tables = [(t.variables, t.cells, t.values.tolist()) for t in self.tables]
+        return tables, self.means, None if self.frame is None else self.frame.to_csv()
 
     def over(self, source: Dataset) -> margin_terms.Matched:
         """The margins as features of the source's rows. Levels that do not fit it are refused."""

@@ -66,7 +66,7 @@ def _tried(model: Model) -> Model:
     if isinstance(state, DensityState):
         layout = state.encoding.layout()
         state.density(dense(layout.expand(layout.fills[None])))
-    elif state.fit is not None:
+    elif getattr(state, "fit", None) is not None:
         owner = state.fit if isinstance(state.fit, OnMoreColumns) else state
         if not 0 <= owner.fit(owner.encoding.layout().fills[None]).item() < math.inf:
             raise ValueError("its ratio is not a positive number")

@@ -1,9 +1,12 @@
 """What a fitted estimator holds beside its public attributes."""
 
+from typing import Any
+
 import pandas as pd
 
 from dratio._core.errors import InputError
-from dratio._core.records import record
+from dratio._core.records import Array, record
+from dratio._data.schema.columns import Column
 from dratio._data.schema.encoding import Encoding
 from dratio._diagnostics.evidence import Evidence, Side
 from dratio._diagnostics.reach import Reach
@@ -46,3 +49,16 @@ class DensityState:
     encoding: Encoding
     density: Density
     data: Side
+
+
+@record
+class GroupedState:
+    encoding: Encoding
+    """The columns that the groups' models read, and then `by`."""
+    by: tuple[Column, ...]
+    keys: Array
+    """Each group's number, from its codes."""
+    factors: Array
+    models: tuple[Any, ...]
+    """Estimators, or in a file the bytes of their own files. None for a group that failed."""
+    index: pd.Index

@@ -7,7 +7,7 @@ import xarray as xr
 
 from dratio._core.records import Array
 from dratio._io.model_format.kinds import Described, Kind, Model
-from dratio._io.model_format.states import DensityState, RatioState
+from dratio._io.model_format.states import DensityState, GroupedState, RatioState
 from dratio._io.model_format.validation import check_rules
 
 _Variables = dict[str, tuple[tuple[str, ...], Array]]
@@ -46,6 +46,9 @@ def table_from(columns: dict[str, Array]) -> pd.DataFrame:
 
 def _has_weights(model: Model) -> bool:
     attributes = model.attributes
+    if isinstance(model.state, GroupedState):
+        check_rules("model", attributes, "weights[n] nan; ratio[n] nan")
+        return isinstance(attributes.get("groups"), pd.DataFrame)
     check_rules("model", attributes, "weights[n]; ratio[n] >= 0")
     has_state = isinstance(model.state, RatioState | DensityState)
     return has_state and isinstance(attributes.get("diagnostics", xr.Dataset()), xr.Dataset)
@@ -56,6 +59,13 @@ KINDS = (
     Kind("estimator", Described, ("name", "settings")),
     Kind("ratio-state", RatioState, ("encoding", "fit", "evidence", "index", "seed")),
     Kind("density-state", DensityState, ("encoding", "density", "data")),
+    Kind(
+        "grouped-state",
+        GroupedState,
+        ("encoding", "by", "keys", "factors", "models", "index"),
+        rules="keys[n] int; factors[n] >= 0",
+        holds=lambda state: len(state.models) == len(state.keys),
+    ),
     Kind("index", pd.Index, ("stream",), _index_as_arrow, index_from),
     Kind("dataset", xr.Dataset, ("data", "coordinates"), _variables, dataset_from),
     Kind("table", pd.DataFrame, ("columns",), _columns, table_from),
