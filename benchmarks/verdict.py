@@ -47,7 +47,7 @@ def _two_samples(name: str, folder: Path | None, n: int, m: int, rng: Any) -> li
     return [rows.iloc[:n], rows.iloc[n:].copy()]
 
 
-def _breakable(table: pd.DataFrame, fault: str) -> list[str]:
+def breakable(table: pd.DataFrame, fault: str) -> list[str]:
     """Measurements. Shuffling one that goes with no other column changes nothing, so it is out."""
     numbers = table.select_dtypes("number")
     names = [name for name in numbers if numbers[name].nunique() > 30]
@@ -66,7 +66,7 @@ def _by_ks(source: pd.DataFrame, target: pd.DataFrame) -> pd.Series:
 def _one_break(fault: str, name: str, folder: Path | None, seed: int) -> list[bool]:
     rng = np.random.default_rng([seed, list(BREAKS).index(fault)])
     source, target = _two_samples(name, folder, 500, 1000, rng)
-    column = rng.choice(_breakable(source, fault))
+    column = rng.choice(breakable(source, fault))
     target[column] = BREAKS[fault](target[column].astype(float), rng)
     model, ks = _quick_fit(source, target), _by_ks(source, target)
     test, means = model.shift_test(199), abs(model.diagnostics_["smd_before"])

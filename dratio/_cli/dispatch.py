@@ -28,6 +28,7 @@ _COMMANDS = {
     "compare": "dratio._cli.density_commands:Compare",
     "estimate": "dratio._cli.answers:Estimate",
     "effect": "dratio._cli.answers:Effect",
+    "drift": "dratio._cli.drift:Drift",
 }
 
 

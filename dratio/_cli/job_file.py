@@ -16,15 +16,18 @@ _POSITIONAL = {
     "kde": ("data",),
     "estimate": ("source", "target"),
     "effect": ("data",),
+    "drift": ("reference", "stream"),
 }
-_OUTPUT_KEYS = {"weights": "weights", "kde": "model", "estimate": "table", "effect": "table"}
-"""What each command's main output is called under [outputs]."""
+_OUTPUT_KEYS = {"weights": "weights", "kde": "model"}
+"""What each command's main output is called under [outputs], if it is not "table"."""
 _TABLES = ("inputs", "method", "outputs", "cluster")
 _PATHS = (
     "source",
     "target",
     "margins",
     "data",
+    "reference",
+    "stream",
     "output",
     "report",
     "model",
@@ -78,7 +81,7 @@ def _arguments(path: Path) -> Namespace:
             raise InputError(
                 f"{name!r} is not one of the tables {', '.join(f'[{t}]' for t in _TABLES)}."
             )
-    renamed = _RENAMED | {_OUTPUT_KEYS[command]: "output"}
+    renamed = _RENAMED | {_OUTPUT_KEYS.get(command, "table"): "output"}
     keys = {renamed.get(k, k): v for name in _TABLES[:3] for k, v in job.get(name, {}).items()}
     keys = _placed(keys, path.parent)
     positional = _POSITIONAL[command]
@@ -88,7 +91,7 @@ def _arguments(path: Path) -> Namespace:
         if not isinstance(keys.get(name), str):
             raise InputError(f'[inputs] needs {name} = "PATH".')
     if not isinstance(keys.get("output"), str):
-        raise InputError(f'[outputs] needs {_OUTPUT_KEYS[command]} = "PATH".')
+        raise InputError(f'[outputs] needs {_OUTPUT_KEYS.get(command, "table")} = "PATH".')
     inputs = [keys.pop(name) for name in positional]
     grammar = parser.build()
     switches = grammar.commands.choices[command].switches()

@@ -3,7 +3,7 @@
 import argparse
 
 from dratio import __version__
-from dratio._cli import answer_flags, density_flags, reading_flags, weights_flags
+from dratio._cli import answer_flags, density_flags, drift_flags, reading_flags, weights_flags
 from dratio._cli.grammar import (
     DATA,
     EXIT_CODES,
@@ -36,6 +36,7 @@ def build() -> Parser:
     )
     weights_flags.add(commands)
     answer_flags.add(commands)
+    drift_flags.add(commands)
 
     predict = add_command(
         commands,

@@ -26,6 +26,7 @@ _OTHERS = (
     "dratio._estimators.compare:plot_mds",
     "dratio._estimators.estimate:estimate",
     "dratio._estimators.effect:effect",
+    "dratio._estimators.drift:drift",
     "dratio._data.targets.counts:Counts",
     "dratio._data.targets.margins:Margins",
     "dratio._estimators.stored:load",

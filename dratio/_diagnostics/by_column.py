@@ -13,30 +13,23 @@ _REPEATS = 3
 """A value that comes so often is a cell of its own."""
 
 
-def own_imbalances(column: Ranked, contrasts: Sequence[Contrast]) -> list[dict[str, Imbalance]]:
-    """For each contrast, the imbalance in each respect, with the plainest respect first."""
-    views = {}
+def own_imbalances(column: Ranked, contrast: Contrast, groups: int) -> dict[str, Imbalance]:
+    """The imbalance in each respect, with the plainest first. A number is cut into `groups`."""
+    found, distinct = {}, len(column.values)
     if column.counts[-1]:
-        views["missing values"] = (column.codes == len(column.values)).astype(np.intp)
+        found["missing values"] = contrast.imbalance((column.codes == distinct).astype(np.intp))
     if column.is_category:
-        views["levels"] = column.codes
-    elif len(column.values) > 1:
-        views["location"] = column.cells(2)
-    is_number = not column.is_category and len(column.values) > 2
-    groups = int(np.clip(1 / (10 * contrasts[0].noise), 3, 16))
-    if is_number:
-        views["shape"] = column.cells(groups)
+        return found | {"levels": contrast.imbalance(column.codes)}
+    if distinct > 1:
+        found["location"] = contrast.imbalance(half := column.cells(2))
+    if distinct > 2:
+        if not np.isnan(found["location"].p_value):
+            found["location"] = _by_ranks(contrast, column.ranks(), half)
+        found["shape"] = contrast.imbalance(column.cells(groups))
     is_repeated = column.counts >= _REPEATS
-    if is_number and len(column.values) > groups and is_repeated[:-1].any():
-        views["exact values"] = (is_repeated * np.cumsum(is_repeated))[column.codes]
-    found = [
-        {name: contrast.imbalance(cell) for name, cell in views.items()} for contrast in contrasts
-    ]
-    if is_number:
-        ranks = column.ranks()
-        for respects, contrast in zip(found, contrasts, strict=True):
-            if not np.isnan(respects["location"].p_value):
-                respects["location"] = _by_ranks(contrast, ranks, views["location"])
+    if distinct > groups and is_repeated[:-1].any():
+        cell = (is_repeated * np.cumsum(is_repeated))[column.codes]
+        found["exact values"] = contrast.imbalance(cell)
     return found
 
 

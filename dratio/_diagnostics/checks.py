@@ -10,7 +10,8 @@ from dratio._core.errors import InputError
 from dratio._data.schema.encoding import Encoding
 from dratio._data.schema.names import Finder
 from dratio._diagnostics import findings, margins, variables
-from dratio._diagnostics.evidence import Evidence, Findings
+from dratio._diagnostics.evidence import Evidence
+from dratio._diagnostics.results import Findings
 from dratio._diagnostics.variables import Variable
 from dratio._engine.threads import single_blas
 
@@ -40,7 +41,7 @@ class Checks:
     def variables(self, columns: Sequence[str | int] | None = None) -> list[Variable]:
         """The user's columns or margins, by name or position. By default, the most shifted."""
         if columns is None:
-            columns = list(self.findings.shifts["column"][:_SHOWN_COLUMNS])
+            columns = self.findings.columns[:_SHOWN_COLUMNS]
         columns = [columns] if isinstance(columns, str) else columns
         if not len(columns):
             raise InputError("No columns were given. Name some, or leave `columns` out.")

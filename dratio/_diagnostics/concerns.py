@@ -96,13 +96,11 @@ def _imbalances(checks: Checks) -> list[str]:
     messages = [
         f"The rows where {row.rule} are {percent(row.weighted)} of the weighted source and "
         f"{percent(row.target)} of the target."
-        for row in found.segments.iloc[list(found.missed[:1])].itertuples()
+        for row in found.listed[:1]
+        if row.is_missed
     ]
-    off = found.shifts[found.shifts["column"].isin(found.unbalanced)]
-    parts = [
-        f"{row.column!r} by {_points(row.after)}, in {row.left_in}"
-        for row in off.sort_values("after", ascending=False, kind="stable").itertuples()
-    ]
+    off = sorted(found.unbalanced, key=lambda name: found.after[name].order())
+    parts = [f"{n!r} by {_points(found.after[n].size)}, in {found.after[n].respect}" for n in off]
     if parts:
         more = f"; and {len(parts) - _MOST_NAMED} more" if len(parts) > _MOST_NAMED else ""
         messages.append(f"Still off the target: {'; '.join(parts[:_MOST_NAMED])}{more}.")

@@ -69,7 +69,7 @@ class Shares:
         shares = np.where(np.abs(shares) > 1e-15, shares, 0.0)  # Squares of less could underflow.
         return cls(np.bincount(unit, shares, count))
 
-    def take(self, which: Array) -> "Shares":
+    def take(self, which: Array | slice) -> "Shares":
         mass = self.values[which].sum()
         return Shares(self.values[which] * (1 / mass if mass > 0 else 0.0))
 
@@ -88,7 +88,7 @@ class Contrast:
     source: Shares
     target: Shares
 
-    def take(self, which: Array) -> "Contrast":
+    def take(self, which: Array | slice) -> "Contrast":
         return Contrast(self.source.take(which), self.target.take(which))
 
     @property

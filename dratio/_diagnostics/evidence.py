@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 import numpy as np
 import pandas as pd
@@ -84,46 +84,6 @@ class Side:
         block = self.sample.head(limit)
         rows = self.layout.expand(block.rows)
         return block.with_rows(stored_as(rows, self.layout.expanded().sparse))
-
-
-@dataclass(frozen=True)
-class Separation:
-    """How well a classifier tells the target from the source, on rows that it has not seen."""
-
-    auc: float = np.nan
-    error: float = 0.0
-    """The standard error of the AUC."""
-
-    @property
-    def excess(self) -> float:
-        return self.auc - 0.5 if self.auc > 0.5 else 0.0
-
-    @property
-    def is_clear(self) -> bool:
-        return self.excess > 3 * self.error
-
-
-UNTESTED = Separation()
-
-
-@record
-class Findings:
-    """What the costlier checks found."""
-
-    shifts: pd.DataFrame
-    unbalanced: tuple[str, ...]
-    """The columns that the weights leave too far off."""
-    segments: pd.DataFrame
-    missed: tuple[int, ...]
-    """The positions of the segments that the weights leave too far off."""
-    p_values: dict[str, float]
-    """Of each test for a shift but the kernel's."""
-    p_value: float
-    """Of all the tests together."""
-    classifier: tuple[Separation, Separation] = (UNTESTED, UNTESTED)
-    """Before and after weighting."""
-    smallest_segment: float = np.nan
-    """The share of rows in the smallest segment where weights that are off twofold would show."""
 
 
 def _margin_table(margins: Matched, design: Array, weights: Array) -> pd.DataFrame:

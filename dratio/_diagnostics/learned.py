@@ -5,15 +5,17 @@ and are judged on the last. Unlike the folds of a cross-validation, those two ju
 uncorrelated, so their sum has a known variance whatever the weights.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from dratio._core.records import Array
+from dratio._data.schema.encoding import Encoding
 from dratio._diagnostics import cuts
 from dratio._diagnostics.contrast import Contrast, upper_tail, z_score
-from dratio._diagnostics.evidence import UNTESTED, Separation
 from dratio._diagnostics.pooled import Pooled, Ranked
+from dratio._diagnostics.results import UNTESTED, Separation
 from dratio._numerics.trees.bins import Binned
 from dratio._numerics.trees.boosting import Examples, Growth, boost
 
@@ -60,8 +62,11 @@ def _screened(pooled: Pooled) -> Array:
     return np.sort(list(dict.fromkeys(np.column_stack(orders).ravel()))[:_COLUMNS])
 
 
-def table(pooled: Pooled, is_date: Array) -> Table:
-    columns = _screened(pooled)
+def table(pooled: Pooled, encoding: Encoding) -> Table:
+    columns, is_date = (
+        _screened(pooled),
+        np.array(encoding.column_kinds())[pooled.columns] == "date",
+    )
     rows = np.ascontiguousarray(pooled.rows[:, columns])
     bins, edges = np.where(rows < 0, np.nan, rows), list[Array | None]()
     for k, position in enumerate(columns):
@@ -126,3 +131,8 @@ def judge(data: Table, contrast: Contrast, quarter: Array) -> Judge:
         if judged == min(_GROWTHS):
             gains = boosted.gains
     return Judge(gains, scores, separation(scores, contrast, quarter))
+
+
+def gains(pooled: Pooled, data: Table, judges: Sequence[Judge]) -> Array:
+    """What each pooled column gave the trees."""
+    return np.bincount(data.columns, sum(each.gains for each in judges), len(pooled.ranked))

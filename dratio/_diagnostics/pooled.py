@@ -5,10 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from dratio._core.arrays import dense, stack
-from dratio._core.records import Array
-from dratio._diagnostics import balance
+from dratio._core.records import Array, Block, Matrix
 from dratio._diagnostics.contrast import Contrast, Shares, units
-from dratio._diagnostics.evidence import Evidence
 
 MOST_COLUMNS = 400
 """Of wider data, only the columns whose exact means or variances differ most are looked into."""
@@ -66,36 +64,40 @@ class Pooled:
     def first_half(self) -> Array:
         return self.quarter < 2
 
-
-def _looked_into(evidence: Evidence) -> Array:
-    layout = evidence.source.layout
-    if layout.columns <= MOST_COLUMNS:
-        return np.arange(layout.columns)
-    means = np.abs(balance.mean_differences(evidence)).max(axis=0)
-    mine, theirs = evidence.source.moments.variance, evidence.target.moments.variance
-    spreads = np.abs(mine - theirs) / np.maximum(mine + theirs, 1e-300)
-    # A feature that is rare has a variance of 0 on one side by chance alone.
-    sizes = means + 0.3 * spreads * (not layout.sparse)
-    by_column = np.maximum.reduceat(sizes, layout.starts[:-1])
-    return np.sort(np.argsort(-by_column, kind="stable")[:MOST_COLUMNS])
+    @property
+    def groups(self) -> int:
+        """Into how many a number is cut, so that each has about 10 effective rows or more."""
+        return int(np.clip(1 / (10 * self.before.noise), 3, 16))
 
 
-def pool(evidence: Evidence, seed: int) -> Pooled:
-    source, target, layout = evidence.source.kept(), evidence.target.kept(), evidence.source.layout
+def _looked_into(rows: Matrix, levels: Array, residual: Array) -> Array:
+    if len(levels) <= MOST_COLUMNS:
+        return np.arange(len(levels))
+    return np.sort(
+        np.argsort(-np.abs(np.nan_to_num(residual @ rows)), kind="stable")[:MOST_COLUMNS]
+    )
+
+
+def pool(
+    source: Block, target: Block, levels: Array, seed: int, weighted: Block | None = None
+) -> Pooled:
+    """`weighted` is the source under its final weights."""
     stacked = stack([source.rows, target.rows])
     leaders, unit = units(stacked)
     mine, theirs = np.split(unit, [source.size])
-    before = Shares.of(source.shares(), mine, len(leaders))
-    after = Shares.of(evidence.reweighted(source).shares(), mine, len(leaders))
     wanted = Shares.of(target.shares(), theirs, len(leaders))
-    columns = _looked_into(evidence)
+    before, after = (
+        Contrast(Shares.of(block.shares(), mine, len(leaders)), wanted)
+        for block in (source, weighted or source)
+    )
+    columns = _looked_into(stacked[leaders], levels, before.difference)
     rows = np.asfortranarray(dense(stacked[:, columns])[leaders])
     return Pooled(
         rows=rows,
         columns=columns,
-        all_columns=layout.columns,
-        ranked=tuple(map(Ranked.of, rows.T, layout.levels[columns] > 0)),
-        before=Contrast(before, wanted),
-        after=Contrast(after, wanted),
+        all_columns=len(levels),
+        ranked=tuple(map(Ranked.of, rows.T, levels[columns] > 0)),
+        before=before,
+        after=after,
         quarter=np.random.default_rng(seed).permutation(len(leaders)) % 4,
     )

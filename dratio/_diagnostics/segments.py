@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from dratio._core.records import Array
 from dratio._data.schema.encoding import Encoding
@@ -12,6 +11,7 @@ from dratio._diagnostics import rules
 from dratio._diagnostics.contrast import Contrast
 from dratio._diagnostics.learned import Judge, Table
 from dratio._diagnostics.pooled import Pooled
+from dratio._diagnostics.results import Segment
 from dratio._diagnostics.rules import Rule
 
 TOO_FAR = 0.05
@@ -24,14 +24,9 @@ _MISSED_AT = 2.6
 
 
 @dataclass(frozen=True, eq=False)
-class _Segment:
+class _Candidate:
     rule: Rule
     inside: Array
-
-
-def as_table(rows: Sequence[tuple[str, float, float, float, float]]) -> pd.DataFrame:
-    table = pd.DataFrame(list(rows), columns=["rule", "source", "weighted", "target", "margin"])
-    return table.astype(dict.fromkeys(table.columns[1:], float))
 
 
 def _z(contrast: Contrast, inside: Array) -> float:
@@ -39,7 +34,7 @@ def _z(contrast: Contrast, inside: Array) -> float:
     return excess / error if error > 1e-12 else 0.0
 
 
-def _are_alike(first: _Segment, second: _Segment) -> bool:
+def _are_alike(first: _Candidate, second: _Candidate) -> bool:
     """They cut the same one column, are nearly the same rows, or one is the rest of the other."""
     if len({condition.column for condition in first.rule + second.rule}) == 1:
         return True
@@ -49,7 +44,7 @@ def _are_alike(first: _Segment, second: _Segment) -> bool:
 
 def _candidates(
     data: Table, cells: Array, contrast: Contrast, picks: Array, trees: Judge, known: Rule = ()
-) -> list[_Segment]:
+) -> list[_Candidate]:
     """Those with a clear imbalance on the picking rows, the widest first."""
     picking, own = contrast.take(picks), np.asfortranarray(cells[picks])
     if not picking.is_usable:
@@ -67,15 +62,15 @@ def _candidates(
             if sign * excess > _PICKED_AT * error > 0:
                 # A longer rule fits more noise, and so must do better.
                 found.append(
-                    (round(sign * excess - len(rule) * error / 2, 9), _Segment(rule, inside))
+                    (round(sign * excess - len(rule) * error / 2, 9), _Candidate(rule, inside))
                 )
     return [segment for _, segment in sorted(found, key=lambda pair: -pair[0])]
 
 
 def _confirmed(
-    candidates: Sequence[_Segment], contrast: Contrast, picks: Array, least: float
-) -> list[_Segment]:
-    distinct: list[_Segment] = []
+    candidates: Sequence[_Candidate], contrast: Contrast, picks: Array, least: float
+) -> list[_Candidate]:
+    distinct: list[_Candidate] = []
     for segment in candidates:
         if not any(_are_alike(segment, other) for other in distinct):
             distinct.append(segment)
@@ -104,15 +99,12 @@ def _text(rule: Rule, data: Table, pooled: Pooled, encoding: Encoding) -> str:
 
 def find(
     pooled: Pooled, data: Table, trees: Sequence[Judge], encoding: Encoding
-) -> tuple[pd.DataFrame, tuple[int, ...]]:
-    """The table, and the positions in it of the segments that the weights leave too far off.
-
-    `trees` is how they did before weighting and after.
-    """
+) -> tuple[Segment, ...]:
+    """`trees` is how they did before weighting and after."""
     picks, cells = pooled.first_half, rules.cells_of(data.binned)
     before, after = pooled.before.take(~picks), pooled.after.take(~picks)
     if not (before.is_usable and after.is_usable):
-        return as_table([]), ()
+        return ()
     shifted = _candidates(data, cells, pooled.before, picks, trees[0])
     # What weights miss often lies within the widest shift, or within the rest.
     widest = shifted[0].rule if shifted else ()
@@ -121,14 +113,14 @@ def find(
     left = _candidates(data, cells, pooled.after, picks, trees[1], known)
     left = _confirmed(left, pooled.after, picks, _MISSED_AT)
 
-    def is_missed(segment: _Segment) -> bool:
+    def is_missed(segment: _Candidate) -> bool:
         if abs(after.share_difference(segment.inside[~picks])[0]) <= TOO_FAR:
             return False
         # What the weights leave did not pick the other segments, so every row may judge them.
         excess, error = pooled.after.share_difference(segment.inside)
         return abs(excess) > TOO_FAR and (segment in left or abs(excess) > _MISSED_AT * error)
 
-    listed: list[_Segment] = []
+    listed: list[_Candidate] = []
     for segment in sorted([*left, *shifted], key=lambda segment: not is_missed(segment)):
         if not any(_are_alike(segment, other) for other in listed):
             listed.append(segment)
@@ -138,5 +130,6 @@ def find(
         shares = (float(s.values @ inside) for s in (before.source, after.source, after.target))
         source, weighted, target = shares
         margin = 1.96 * after.share_difference(inside)[1]
-        rows.append((_text(segment.rule, data, pooled, encoding), source, weighted, target, margin))
-    return as_table(rows), tuple(k for k, segment in enumerate(listed) if is_missed(segment))
+        text = _text(segment.rule, data, pooled, encoding)
+        rows.append(Segment(text, source, weighted, target, margin, is_missed(segment)))
+    return tuple(rows)

@@ -23,6 +23,7 @@ _SCOPE = (
     "This judges balance, not bias: weights cannot see a change in how an outcome depends on "
     "these columns, nor a difference in any other column."
 )
+_MOST_NAMED = 3
 _NEARLY_FLAT = 0.9
 """Weights that keep less of the effective size than this do not agree that there is no shift."""
 _BELIEVED = 0.5
@@ -54,17 +55,17 @@ class Summary:
 
 
 def _shift(checks: Checks) -> str:
-    shifts, p_value = checks.findings.shifts, checks.findings.p_value
+    found, p_value = checks.findings, checks.findings.p_value
     finding = "differ" if p_value <= LEVEL else "do not clearly differ"
     test = "two-sample test" if checks.evidence.has_rows else "chi-squared tests"
     text = f"Source and target {finding} ({test}, p = {p_value:.2g})."
-    clear = shifts[(shifts["p_before"] < LEVEL / len(shifts)) & (shifts["before"] > 0)]
-    if clear.empty or p_value > LEVEL:
+    parts = [
+        f"{name!r} {100 * found.before[name].size:.0f} to {100 * found.after[name].size:.0f}"
+        for name in found.columns[:_MOST_NAMED]
+        if found.before[name].size > 0 and found.before[name].p_value < LEVEL / len(found.before)
+    ]
+    if not parts or p_value > LEVEL:
         return text
-    parts = (
-        f"{row.column!r} {100 * row.before:.0f} to {100 * row.after:.0f}"
-        for row in clear.head(3).itertuples()
-    )
     return f"{text} Imbalance before and after weighting, in points: {', '.join(parts)}."
 
 

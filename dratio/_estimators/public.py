@@ -7,6 +7,7 @@ from dratio._estimators.classifier import ClassifierRatio
 from dratio._estimators.compare import kl_divergence, pairwise_kl, plot_mds
 from dratio._estimators.density_ratio import DensityRatio
 from dratio._estimators.direct import KLIEP, ULSIF, KDERatio
+from dratio._estimators.drift import drift
 from dratio._estimators.effect import effect
 from dratio._estimators.ensemble import Ensemble
 from dratio._estimators.estimate import estimate
@@ -33,6 +34,7 @@ __all__ = [
     "Margins",
     "SparseKDE",
     "checkpoint",
+    "drift",
     "effect",
     "estimate",
     "kernel_mean",

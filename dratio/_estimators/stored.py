@@ -30,6 +30,18 @@ def opened(data: Any, side: str, weights: Any = None, feature_dim: str | None = 
     return with_weights(open_sample(data, side, feature_dim), weights)
 
 
+def job_of(inputs: Mapping[str, tuple[Any, Any]]) -> dict[str, object]:
+    """Each side's rows and weights, as a checkpoint knows them."""
+    job: dict[str, object] = {}
+    for side, (data, weights) in inputs.items():
+        if isinstance(data, Sample):
+            job[f"the {side} files" if data.files else f"the {side}"] = data.stamp and data.stamp()
+        else:
+            job[f"the {side}"] = data
+        job[f"the {side}'s weights"] = weights
+    return job
+
+
 class Stored(BaseEstimator, Generic[State]):
     _kinds: ClassVar[Sequence[Kind]] = ()
     """What this estimator's fits add to the model format."""
@@ -79,16 +91,7 @@ class Stored(BaseEstimator, Generic[State]):
 
     def _job(self, inputs: Mapping[str, tuple[Any, Any]]) -> dict[str, object]:
         """What a checkpoint must agree with: the settings, and each side's rows and weights."""
-        job: dict[str, object] = {"the method": type(self).__name__, **self.get_params(deep=False)}
-        for side, (data, weights) in inputs.items():
-            if isinstance(data, Sample):
-                job[f"the {side} files" if data.files else f"the {side}"] = (
-                    data.stamp and data.stamp()
-                )
-            else:
-                job[f"the {side}"] = data
-            job[f"the {side}'s weights"] = weights
-        return job
+        return {"the method": type(self).__name__, **self.get_params(deep=False), **job_of(inputs)}
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model in a versioned format with no pickle. `dratio.load` reads it."""

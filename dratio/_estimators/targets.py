@@ -72,12 +72,12 @@ def open_target(data: Any, weights: Any, feature_dim: str | None) -> OpenTarget:
     return OpenTarget(centers, partial(_from_density, data))
 
 
-def _only(source: Sample, names: Sequence[str], seed: int) -> Dataset:
+def only(source: Sample, names: Sequence[str], seed: int) -> Dataset:
     return encoder.learn([replace(source, only=tuple(names), without=())], seed)[0]
 
 
 def _for_margins_alone(source: Sample, variables: Sequence[str], seed: int) -> Dataset:
-    mine = _only(source, variables, seed)
+    mine = only(source, variables, seed)
     mine.count_rows()
     mine.hold_if_small()
     spoken_for = set(map(key, (*variables, *source.without, *source.bookkeeping)))
@@ -93,7 +93,7 @@ def _with_columns(variables: Sequence[str], source: Sample, mine: Dataset) -> Da
     mine.count_rows()
     if not (extra := [name for name in variables if finder.get(name) is None]):
         return mine
-    wide = mine.encoding.beside(_only(source, extra, mine.seed).encoding)
+    wide = mine.encoding.beside(only(source, extra, mine.seed).encoding)
     return encoder.apply(wide, source, mine.seed)
 
 

@@ -7,6 +7,7 @@ from scipy import stats
 from dratio._core.layout import Layout
 from dratio._core.records import Block
 from dratio._data import moments
+from dratio._data.schema.encoding import Encoding
 from dratio._diagnostics import by_column, learned, shift_test
 from dratio._diagnostics.contrast import Contrast, Shares, combined
 from dratio._diagnostics.evidence import Evidence, Side
@@ -35,9 +36,11 @@ def samples(design, rng):
 def p_values(design, seed):
     source, target = samples(design, np.random.default_rng(seed))
     evidence = Evidence(source, target, source.sample.row_weights(), np.zeros(2), np.ones(2))
-    pooled = pool(evidence, seed)
-    found = [by_column.own_imbalances(column, [pooled.before])[0] for column in pooled.ranked]
-    data = learned.table(pooled, np.zeros(2, bool))
+    pooled = pool(source.sample, target.sample, np.zeros(2, int), seed)
+    found = [
+        by_column.own_imbalances(column, pooled.before, pooled.groups) for column in pooled.ranked
+    ]
+    data = learned.table(pooled, Encoding(2))
     others = {
         "columns": combined(np.array(list(map(by_column.overall, found)))),
         "pairs": by_column.Pairs(pooled.ranked).compare(pooled.before)[1][0, 1],

@@ -19,27 +19,6 @@ ESTIMATORS = {
     "ulsif": dratio.ULSIF(bandwidth="median", alpha=0.1),
     "classifier": dratio.ClassifierRatio(),
 }
-FAULTS = {
-    "clipped": (lambda x: x.clip(lower=0), "shape|location|exact values"),
-    "stuck": (lambda x: 0 * x + x.mean(), "shape|exact values"),
-    "rounded": (lambda x: (x / 5).round() * 5, "exact values"),
-    "shuffled": (lambda x: x.to_numpy()[::-1], "how it goes with (late|wait)"),
-    "in other units": (lambda x: 3 * x, "shape"),
-    "with gaps": (lambda x: x.mask(np.arange(len(x)) % 10 == 0), "missing values"),
-}
-
-
-@pytest.mark.parametrize("fault", FAULTS)
-def test_a_broken_column_is_found_and_named(fault):
-    source, target = trips(400, 0), trips(1000, 1)
-    breaking, respect = FAULTS[fault]
-    target["delay"] = breaking(target["delay"])
-    model = flat(source, target)
-    first = model.shifts().iloc[0]
-    assert first.name == "delay" and pd.Series(first["differs_in"]).str.fullmatch(respect).all()
-    assert model.shift_test(99).p_value == 0.01
-    assert model.summary().verdict in ("caution", "unreliable")
-    assert "'delay'" in " ".join(model.summary().concerns)
 
 
 def test_only_trees_see_a_hole_among_three_columns():

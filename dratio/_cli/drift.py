@@ -1,0 +1,64 @@
+"""`dratio drift`."""
+
+import json
+from typing import Any
+
+import pandas as pd
+
+import dratio
+from dratio._cli.context import Context
+from dratio._cli.grammar import DRIFT_FOUND
+from dratio._core.errors import InputError
+from dratio._data.schema.columns import finder
+from dratio._diagnostics import windows
+from dratio._io import writers
+
+_PRINTED_WINDOWS = 30
+
+
+class Drift:
+    model = "drift"
+
+    def __init__(self, context: Context) -> None:
+        self.context, args = context, context.args
+        if not 0 <= (args.fail_on_drift or 0) < 1:
+            raise InputError(
+                "--fail-on-drift takes a share of the rows, such as 0.05 for 5 points."
+            )
+        for side in ("reference", "stream"):
+            context.locate(side, getattr(args, side))
+        self.output = context.destination(args.output, writers.TABLE_FORMATS)
+        self.report = context.destination(args.report, endings=(".html", ".htm", ""))
+        self.source = context.read("reference", args.reference)
+        self.target = context.read("stream", args.stream)
+        if args.by is not None:
+            finder(self.target).require(args.by)
+
+    def run(self) -> tuple[str, dict[str, Any]]:
+        args = self.context.args
+        self.context.say(f"Comparing {args.stream} with {args.reference} ...")
+        table = dratio.drift(
+            self.source,
+            self.target,
+            args.by,
+            period=args.period,
+            reference_weight=args.reference_weight,
+            stream_weight=args.stream_weight,
+            report=self.report and self.context.draft(self.report),
+        )
+        flat = table.reset_index()
+        if args.by is None:
+            table = pd.concat({"all": table}, names=["window"])
+        elif flat["window"].dtype == object:
+            flat["window"] = flat["window"].map(windows.written)
+        if self.output:
+            writers.write_table(self.context.draft(self.output), lambda: [flat])
+        headline, lines = windows.described(table, args.fail_on_drift or 0.0)
+        if lines and args.fail_on_drift is not None:
+            self.context.exit_code = DRIFT_FOUND
+        earlier = [f"... {len(lines) - _PRINTED_WINDOWS:,} earlier"] * (
+            len(lines) > _PRINTED_WINDOWS
+        )
+        rows = json.loads(flat.to_json(orient="records", date_format="iso", double_precision=15))
+        text = "\n  ".join([headline, *earlier, *lines[-_PRINTED_WINDOWS:]])
+        return text, {"drift": bool(lines), "table": rows}

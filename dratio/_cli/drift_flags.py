@@ -1,0 +1,34 @@
+"""The flags of `dratio drift`."""
+
+from dratio._cli import reading_flags
+from dratio._cli.grammar import DATA, Commands, add_command, add_running
+
+
+def add(commands: Commands) -> None:
+    parser = add_command(
+        commands,
+        "drift",
+        "find the columns of a stream that have moved from a reference, window by window",
+        "dratio drift train.parquet 'logs/*.parquet' --by time --period week --fail-on-drift",
+    )
+    parser.add_argument("reference", help=f"the rows as they should be: {DATA}")
+    parser.add_argument("stream", help="the rows to check, likewise")
+    parser.add_argument("-o", "--output", metavar="OUT", help="also write the whole table")
+    parser.add_argument("--report", metavar="FILE", help="also write an HTML report")
+    group = parser.add_argument_group("windows")
+    group.add_argument("--by", metavar="NAME", help="the stream's column that gives the windows")
+    group.add_argument(
+        "--period", help="if that holds dates: hour, day, week, month, quarter or year"
+    )
+    group.add_argument(
+        "--fail-on-drift",
+        nargs="?",
+        type=float,
+        const=0.0,
+        metavar="DISTANCE",
+        help="exit with code 7 if any column has drifted, or by more than this, such as 0.05",
+    )
+    for side in ("reference", "stream"):
+        group.add_argument(f"--{side}-weight", metavar="NAME", help=f"the {side}'s design weights")
+    reading_flags.add(parser)
+    add_running(parser, long=True)

@@ -1,0 +1,160 @@
+"""`dratio.drift`: one reference against a stream, window by window."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dratio._core.errors import InputError, collected_notes, warn
+from dratio._data.dataset import Dataset
+from dratio._data.inputs.sample import Sample, feature_dimension
+from dratio._data.parsing import encoder
+from dratio._data.schema.columns import MISSING, Column, finder
+from dratio._data.schema.names import key, listed
+from dratio._diagnostics import windows
+from dratio._diagnostics.verdict import FEW_ROWS
+from dratio._engine import progress
+from dratio._engine.checkpoint import resumable
+from dratio._engine.threads import single_blas
+from dratio._estimators import base, options, targets
+from dratio._estimators.stored import job_of, opened
+from dratio._io import writers
+
+
+def _covariates(reference: Sample, columns: Sequence[str] | None, by: str | None) -> Sample:
+    if columns is not None:
+        only = (columns,) if isinstance(columns, str) else tuple(map(str, columns))
+        reference = replace(reference, only=only, without=())
+    if by is None:
+        return reference
+    if reference.only is None:
+        return replace(reference, without=(*reference.without, by))
+    return replace(reference, only=tuple(name for name in reference.only if key(name) != key(by)))
+
+
+def _labels(keys: Sequence[float], column: Column) -> list[object]:
+    def label(value: float) -> object:
+        if value == np.inf:
+            return MISSING
+        if column.kind == "category":
+            return column.levels[int(value)]
+        if column.kind == "date":
+            return pd.Timestamp(value, unit="s")
+        return int(value) if value.is_integer() else value
+
+    return list(map(label, keys))
+
+
+def _windows(marks: Dataset, period: str | None) -> dict[float, int]:
+    column, *others = marks.encoding.columns
+    if others or (period is not None and column.kind != "date"):
+        needed = "dates, as a period needs" if period else "one value for each row"
+        raise InputError(f"Column {column.origin!r} does not hold {needed}. Choose another `by`.")
+    counts = windows.counted(marks, period)
+    if len(counts) > windows.MOST_WINDOWS:
+        mend = 'Give a longer period, such as "week".' if column.kind == "date" else "Group them."
+        raise InputError(
+            f"Column {column.name!r} gives over {windows.MOST_WINDOWS:,} windows. {mend}"
+        )
+    return counts
+
+
+def _compared(
+    reference: Sample, stream: Sample, by: str | None, period: str | None, dim: str | None
+) -> dict[object, tuple[int, list[windows.Row]]]:
+    """Each window's size and its rows of the table."""
+    most = windows.sample_size(1)
+    mine, theirs = encoder.learn([reference, stream], 0, dim, lambda _: most)
+    base._take_notes([reference, stream], mine)
+    size = windows.sample_size(mine.layout.columns)
+    fixed = windows.Reference(mine.sample(size), mine.encoding, mine.seed)
+    if by is None:
+        return {"all": (theirs.count_rows(), fixed.compared(theirs.sample(size)))}
+    marks = targets.only(stream, [by], mine.seed)
+    counts = _windows(marks, period)
+    marked = encoder.apply(mine.encoding.beside(marks.encoding), stream, mine.seed)
+    progress.begin("comparing")
+    found = zip(counts.values(), windows.compared(fixed, marked, counts, period), strict=True)
+    return dict(zip(_labels(list(counts), marks.encoding.columns[0]), found, strict=True))
+
+
+def drift(
+    reference: Any,
+    stream: Any,
+    by: str | None = None,
+    *,
+    period: str | None = None,
+    columns: Sequence[str] | None = None,
+    reference_weight: Any = None,
+    stream_weight: Any = None,
+    report: str | os.PathLike[str] | None = None,
+) -> pd.DataFrame:
+    """Which columns of a stream have moved from a reference, and how far, in each window.
+
+    No weights are fitted. A window without drift has a false alarm, in any of its columns, less
+    than 5% of the time.
+
+    Parameters
+    ----------
+    reference, stream
+        As `X` and `X_target` in `DensityRatio.fit`: rows in memory, in Dask or in files.
+    by
+        The stream's column that names each row's window. Without it the stream is one window.
+    period : "hour", "day", "week", "month", "quarter" or "year"
+        If `by` holds dates, the length of a window. Weeks start on Monday.
+    columns
+        Those to compare. By default they are all that both tables have.
+    reference_weight, stream_weight
+        Design weights: a column's name, or one for each row.
+    report
+        A path for an HTML report, with a heat map and plots over time.
+
+    Returns
+    -------
+    A data frame indexed by window and column, or without `by` by column. `distance` is the share
+    of rows that would have to move for the column to match, and 0 where chance explains it.
+    `differs_in` says in what respect, and `p_value` is the column's own, unadjusted. `role` is
+    "follower" if other columns' drift explains this one's, and otherwise "driver". `rows` is the
+    window's size.
+
+    Examples
+    --------
+    >>> import numpy as np, pandas as pd, dratio
+    >>> rng = np.random.default_rng(0)
+    >>> reference = pd.DataFrame({"price": rng.normal(10, 1, 500)})
+    >>> stream = pd.DataFrame({"price": rng.normal([10, 11] * 300, 1), "day": [1, 2] * 300})
+    >>> dratio.drift(reference, stream, by="day")["differs_in"].to_dict()
+    {(1, 'price'): '', (2, 'price'): 'location'}
+    """
+    options.choice("period", period, None, *windows.PERIODS)
+    if not isinstance(by, str) and (by is not None or period is not None):
+        raise InputError("`by` must be the name of the stream's column that gives the windows.")
+    if report is not None:
+        writers.check_destination(Path(report))
+    with collected_notes() as notes, single_blas(), progress.plan(reading=2, comparing=1):
+        dim = feature_dimension(reference, stream)
+        first = _covariates(opened(reference, "reference", reference_weight, dim), columns, by)
+        second = opened(stream, "stream", stream_weight, dim)
+        if by is not None:
+            finder(second).require(by)
+        inputs = {"reference": (first, reference_weight), "stream": (second, stream_weight)}
+        with resumable(lambda: job_of(inputs) | {"the windows": (by, period, first.only)}):
+            found = _compared(first, second, by, period, dim)
+        if small := [str(window) for window, (rows, _) in found.items() if rows < FEW_ROWS]:
+            warn(
+                f"{len(small):,} window(s) have under {FEW_ROWS} rows, too few to show most drift: "
+                f"{listed(small, 3)}. Use longer windows."
+            )
+    rows = [(window, *row, size) for window, (size, own) in found.items() for row in own]
+    table = pd.DataFrame(rows, columns=["window", "column", *windows.COLUMNS])
+    table = table.set_index(["window", "column"])
+    table.attrs["notes"] = list(notes)
+    if report is not None:
+        from dratio._diagnostics import drift_report  # Importing matplotlib is slow.
+
+        writers.write_text(Path(report), drift_report.render(table, by))
+    return table.droplevel("window") if by is None else table
