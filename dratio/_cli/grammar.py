@@ -23,7 +23,7 @@ class Parser(argparse.ArgumentParser):
 
     def switches(self) -> set[str]:
         """The options that need no value, by their keys in a job file."""
-        bare = (action for action in self._actions if action.nargs in (0, "*"))
+        bare = (action for action in self._actions if action.nargs in (0, "*", "?"))
         return {flag[2:].replace("-", "_") for action in bare for flag in action.option_strings}
 
     def error(self, message: str) -> NoReturn:

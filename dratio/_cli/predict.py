@@ -20,7 +20,7 @@ class Predict:
         self.output = context.destination(
             args.output, writers.TABLE_FORMATS + writers.ARRAY_FORMATS
         )
-        columns = self.model._fitted().encoding.columns
+        columns = self.model._state.encoding.columns
         self.data = as_in_fit(columns, context.read("input", args.data))
         context.kept_columns(self.data, self.output)
 

@@ -101,6 +101,8 @@ class Weights:
         self.output = context.destination(args.output, _FORMATS)
         self.report = context.destination(args.report, endings=(".html", ".htm", ""))
         self.saved = context.destination(args.model)
+        if args.no_rows and not args.model:
+            raise InputError("--no-rows says how the model is saved. Add --model FILE.")
         self.model = self._estimator()
         self.source = context.read("source", args.source)
         context.kept_columns(self.source, self.output)
@@ -193,7 +195,7 @@ class Weights:
             weights, settings["total"] = weights * args.total / np.nansum(weights), args.total
         context.write_rows(self.output, self.source, weights, "weight", settings)
         if self.saved:
-            model.save(context.draft(self.saved))
+            model.save(context.draft(self.saved), rows=not args.no_rows)
         if self.report:
             model.report(context.draft(self.report))
         summary = model.summary()

@@ -28,6 +28,9 @@ def add(commands: Commands) -> None:
     parser.add_argument("--report", metavar="FILE", help="also write an HTML report")
     parser.add_argument("--model", metavar="FILE", help="also save the model, for 'dratio predict'")
     parser.add_argument(
+        "--no-rows", action="store_true", help="save it small, with no row of the data"
+    )
+    parser.add_argument(
         "--total", type=float, metavar="N", help="write weights that sum to N, not with a mean of 1"
     )
     reading = reading_flags.add(parser)

@@ -13,6 +13,7 @@ import pandas as pd
 import xarray as xr
 from dask.base import is_dask_collection
 from dask.tokenize import tokenize
+from sklearn.utils.validation import check_is_fitted
 
 from dratio._core.errors import InputError, collected_notes, note, warn
 from dratio._core.records import Array
@@ -183,7 +184,11 @@ class RatioEstimator(Stored[RatioState]):
 
     @cached_property
     def _predictor(self) -> Predictor:
-        return self._fitted().predictor()
+        check_is_fitted(self)
+        return self._state if isinstance(self._state, Predictor) else self._state.predictor()
+
+    def _without_rows(self) -> Predictor:
+        return replace(self._predictor, encoding=replace(self._predictor.encoding, notes=()))
 
     def _ratio_function(self) -> tuple[Encoding, RatioFit]:
         """The ratio, and how the rows that it takes are read."""

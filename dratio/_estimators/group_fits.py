@@ -31,10 +31,10 @@ from dratio._estimators.stored import load
 FAILED = "failed"
 
 
-def packed(model: RatioEstimator, **options: Any) -> Array:
+def packed(model: RatioEstimator, rows: bool = True) -> Array:
     """The bytes of its model file."""
     with tempfile.TemporaryDirectory() as folder:
-        model.save(path := Path(folder, "group.dratio"), **options)
+        model.save(path := Path(folder, "group.dratio"), rows)
         return np.fromfile(path, np.uint8)
 
 

@@ -347,12 +347,16 @@ class Grouped(Stored[GroupedState]):
         state = replace(state, models=tuple(map(unpacked, state.models)))
         return super()._store(state, {**attributes, "groups": table.sort_index()})
 
-    def save(self, path: str | os.PathLike[str], **options: Any) -> None:
-        """Write all the groups' models in one file, with the options of any model's `save`."""
+    def save(self, path: str | os.PathLike[str], rows: bool = True) -> None:
+        """Write all the groups' models in one file, as any model's `save` does."""
         state, stored = self._fitted(), copy.copy(self)
-        models = tuple(model and packed(model, **options) for model in state.models)
+        models = tuple(model and packed(model, rows) for model in state.models)
         stored._state, stored.groups_ = replace(state, models=models), self._table
-        Stored.save(stored, path)
+        Stored.save(stored, path, rows)
+
+    def _without_rows(self) -> GroupedState:
+        encoding = replace(self._state.encoding, notes=())
+        return replace(self._state, encoding=encoding, index=pd.RangeIndex(0))
 
     def __getitem__(self, group: Any) -> Any:
         """One group's fitted estimator. Its weights have a mean of 1."""

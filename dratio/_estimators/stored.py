@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -15,13 +15,25 @@ from sklearn.utils.validation import check_is_fitted
 from dratio._core import registry
 from dratio._core.errors import InputError
 from dratio._data.inputs.sample import Sample, open_sample, with_weights
+from dratio._estimators import options
 from dratio._io.model_format.kinds import Described, Kind, Model
-from dratio._io.model_format.states import DensityState, GroupedState, RatioState
+from dratio._io.model_format.states import DensityState, GroupedState, Predictor, RatioState
 from dratio._io.read import read
 
 State = TypeVar("State", RatioState, DensityState, GroupedState)
 
 _FROM_THE_ENCODING = ("n_features_in_", "feature_names_in_")
+_OF_ROWS = ("weights_", "ratio_", "diagnostics_")
+
+
+class RowsNotSaved(InputError, AttributeError):
+    """It is an AttributeError too, so that `hasattr` can ask for the weights."""
+
+    def __str__(self) -> str:
+        return (
+            "This model was saved with rows=False, so it can only predict. Weights, checks and "
+            "intervals need the rows: use a model that was saved with them, or fit it again."
+        )
 
 
 def opened(data: Any, side: str, weights: Any = None, feature_dim: str | None = None) -> Sample:
@@ -74,7 +86,16 @@ class Stored(BaseEstimator, Generic[State]):
 
     def _fitted(self) -> State:
         check_is_fitted(self)
+        if isinstance(self._state, Predictor):
+            raise RowsNotSaved
         return self._state
+
+    if not TYPE_CHECKING:  # A type checker would take any name for an attribute.
+
+        def __getattr__(self, name: str) -> object:
+            if name in _OF_ROWS and "_state" in vars(self) and "weights_" not in vars(self):
+                raise RowsNotSaved
+            return object.__getattribute__(self, name)
 
     def _settings(self) -> dict[str, str | float]:
         """The settings as resolved, in types that NetCDF and Zarr attributes can hold."""
@@ -93,15 +114,29 @@ class Stored(BaseEstimator, Generic[State]):
         """What a checkpoint must agree with: the settings, and each side's rows and weights."""
         return {"the method": type(self).__name__, **self.get_params(deep=False), **job_of(inputs)}
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted model in a versioned format with no pickle. `dratio.load` reads it."""
+    def _without_rows(self) -> object:
+        """The state, less all that it holds of the data's rows."""
+        return self._fitted()
+
+    def save(self, path: str | os.PathLike[str], rows: bool = True) -> None:
+        """Write the fitted model in a versioned format with no pickle. `dratio.load` reads it.
+
+        With `rows=False` the file is small and holds no row of the data. It can predict, but it has
+        no weights and no checks. A method whose kernels are centred on rows cannot be saved so.
+        """
         from dratio._io.model_format import file  # It imports every method.
 
-        state = self._fitted()
-        kinds: list[Kind] = []
+        check_is_fitted(self)
+        options.choice("rows", rows, True, False)
+        rows = rows and "weights_" in vars(self)
         names = [name for name in self._attributes() if name not in _FROM_THE_ENCODING]
         attributes = {name.removesuffix("_"): getattr(self, name) for name in names}
-        file.save(Path(path), Model(_describe(self, kinds), attributes, state), kinds)
+        if not rows:  # Notes may quote a row's values.
+            attributes = {k: v for k, v in attributes.items() if f"{k}_" not in _OF_ROWS}
+            attributes["notes"] = ()
+        kinds: list[Kind] = []
+        state = self._state if rows else self._without_rows()
+        file.save(Path(path), Model(_describe(self, kinds), attributes, state), kinds, rows)
 
 
 def _describe(value: Any, kinds: list[Kind]) -> Any:

@@ -17,9 +17,10 @@ from dratio._io.writers import check_destination
 from dratio._methods.calibration.fit import OnMoreColumns
 
 VERSION = 3
+_ON_ROWS = ("kmm-ratio", "kernel-sum", "density")
 
 
-def save(path: Path, model: Model, own_kinds: Sequence[Kind]) -> None:
+def save(path: Path, model: Model, own_kinds: Sequence[Kind], rows: bool = True) -> None:
     """`own_kinds` are those that the estimator adds to the schema."""
     check_destination(path)
     kinds = (*v2.KINDS, *own_kinds)
@@ -27,6 +28,12 @@ def save(path: Path, model: Model, own_kinds: Sequence[Kind]) -> None:
     def split(value: object) -> tuple[str, Mapping[str, object]]:
         for kind in kinds:
             if isinstance(value, kind.cls):
+                if not rows and kind.name in _ON_ROWS:
+                    raise InputError(
+                        f"This {model.estimator.name} cannot be saved with rows=False, since its "
+                        "kernels are centred on rows of the data. Save it with them, or use "
+                        "DensityRatio() or ClassifierRatio()."
+                    )
                 return kind.name, kind.fields_of(value)
         raise TypeError(f"a {type(value).__name__} is not plain data")
 

@@ -6,8 +6,9 @@ import pyarrow as pa
 import xarray as xr
 
 from dratio._core.records import Array
+from dratio._diagnostics.reach import Reach
 from dratio._io.model_format.kinds import Described, Kind, Model
-from dratio._io.model_format.states import DensityState, GroupedState, RatioState
+from dratio._io.model_format.states import DensityState, GroupedState, Predictor, RatioState
 from dratio._io.model_format.validation import check_rules
 
 _Variables = dict[str, tuple[tuple[str, ...], Array]]
@@ -50,7 +51,7 @@ def _has_weights(model: Model) -> bool:
         check_rules("model", attributes, "weights[n] nan; ratio[n] nan")
         return isinstance(attributes.get("groups"), pd.DataFrame)
     check_rules("model", attributes, "weights[n]; ratio[n] >= 0")
-    has_state = isinstance(model.state, RatioState | DensityState)
+    has_state = isinstance(model.state, RatioState | DensityState | Predictor)
     return has_state and isinstance(attributes.get("diagnostics", xr.Dataset()), xr.Dataset)
 
 
@@ -58,6 +59,13 @@ KINDS = (
     Kind("model", Model, ("estimator", "attributes", "state"), holds=_has_weights),
     Kind("estimator", Described, ("name", "settings")),
     Kind("ratio-state", RatioState, ("encoding", "fit", "evidence", "index", "seed")),
+    Kind(
+        "predictor",
+        Predictor,
+        ("encoding", "fit", "reach"),
+        holds=lambda own: not own.reach or len(own.reach.low) == own.encoding.layout().columns,
+    ),
+    Kind("reach", Reach, ("low", "high", "names"), rules="low[n] inf; high[n] inf"),
     Kind("density-state", DensityState, ("encoding", "density", "data")),
     Kind(
         "grouped-state",
