@@ -1,7 +1,5 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t dratio:local .
 FROM python:3.11-slim
-# LightGBM's wheel needs the system's OpenMP library.
-RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 && rm -rf /var/lib/apt/lists/*
 COPY pyproject.toml README.md /src/
 COPY dratio /src/dratio
 RUN pip install --no-cache-dir "/src[cluster,fcs,netcdf]"

@@ -16,16 +16,17 @@ from dratio._diagnostics import cuts
 from dratio._diagnostics.contrast import Contrast, upper_tail, z_score
 from dratio._diagnostics.pooled import Pooled, Ranked
 from dratio._diagnostics.results import UNTESTED, Separation
+from dratio._numerics.response import Response
 from dratio._numerics.trees.bins import Binned
-from dratio._numerics.trees.boosting import Examples, Growth, boost
+from dratio._numerics.trees.boosting import Growth, boost
 
 _COLUMNS = 32
 _BINS = 64
 _FEWEST_ROWS = 40
 """Effective rows, below which trees learn nothing that the other tests would miss."""
 _GROWTHS = {
-    2: Growth(rounds=12, rate=0.3, leaves=12, least_hessian=2.0, least_gain=1.0),
-    3: Growth(rounds=6, rate=0.2, leaves=12, least_hessian=2.0, least_gain=4.0),
+    2: Growth(rounds=12, rate=0.3, leaves=12, least_curvature=2.0, least_gain=1.0),
+    3: Growth(rounds=6, rate=0.2, leaves=12, least_curvature=2.0, least_gain=4.0),
 }
 """By the quarter that judges. A change in how columns go together needs a first split of little
 gain, so the threshold starts low."""
@@ -68,16 +69,19 @@ def table(pooled: Pooled, encoding: Encoding) -> Table:
         np.array(encoding.column_kinds())[pooled.columns] == "date",
     )
     rows = np.ascontiguousarray(pooled.rows[:, columns])
-    bins, edges = np.where(rows < 0, np.nan, rows), list[Array | None]()
-    for k, position in enumerate(columns):
+    edges = list[Array | None]()
+    for position in columns:
         column = pooled.ranked[position]
         if column.is_category:
             edges.append(None)
             continue
         own = cuts.thresholds(column.values, column.counts[:-1], _BINS, 1.0, is_date[position])
-        bins[:, k] = np.append(np.searchsorted(own, column.values) + 1, np.nan)[column.codes]
         edges.append(own)
-    return Table(columns, rows, Binned(bins.astype(np.float32), tuple(edges)))
+    return Table(
+        columns,
+        rows,
+        Binned.of(rows, edges, np.fmax.reduce(rows, initial=0).clip(max=2**16).astype(int) + 1),
+    )
 
 
 @dataclass(frozen=True)
@@ -94,11 +98,9 @@ class Judge:
         return np.nan if np.isnan(auc) else upper_tail(z_score(auc - 0.5, error**2))
 
 
-def _examples(binned: Binned, contrast: Contrast, score: Array) -> Examples:
+def _response(contrast: Contrast) -> Response:
     """A unit is on the side where it weighs more, so one that both hold alike teaches nothing."""
-    weights = np.abs(contrast.difference) / contrast.noise
-    examples = Examples(binned, (contrast.difference < 0).astype(float), 2 * weights, score)
-    return examples.take(np.flatnonzero(weights))
+    return Response(contrast.difference < 0, 2 * np.abs(contrast.difference) / contrast.noise)
 
 
 def separation(scores: Array, contrast: Contrast, quarter: Array) -> Separation:
@@ -122,10 +124,10 @@ def judge(data: Table, contrast: Contrast, quarter: Array) -> Judge:
         known = quarter < judged
         if not (part := contrast.take(known)).is_usable:
             return Judge(gains, scores)
-        examples = _examples(data.binned.take(known), part, running[known])
-        if len(examples.outcome) < _FEWEST_ROWS:
+        response = _response(part)
+        if np.count_nonzero(response.weights) < _FEWEST_ROWS:
             return Judge(gains, scores)
-        boosted = boost(examples, growth)
+        boosted = boost(data.binned.take(known), response, growth, running[known])
         running += boosted.forest(data.rows)
         scores[quarter == judged] = running[quarter == judged]
         if judged == min(_GROWTHS):

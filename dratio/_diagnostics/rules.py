@@ -60,8 +60,7 @@ Rule: TypeAlias = tuple[Condition, ...]
 
 
 def cells_of(binned: Binned) -> Array:
-    is_category = np.array([edges is None for edges in binned.edges])
-    return np.asfortranarray(np.nan_to_num(binned.rows + is_category).astype(np.intp))
+    return np.asfortranarray(binned.rows, np.intp)
 
 
 def meets(rule: Rule, cells: Array) -> Array:

@@ -9,9 +9,8 @@ from dratio._estimators.base import RatioEstimator
 from dratio._methods.calibration.constraints import Constraints
 from dratio._methods.calibration.learner import calibrating
 from dratio._methods.learner import Learner
-from dratio._methods.stack.learner import StackLearner
+from dratio._methods.stack.learner import LEARNERS, StackLearner
 from dratio._methods.stack.own import OwnLearner
-from dratio._methods.stack.tasks import LEARNERS
 
 
 def _own_model(learner: Any) -> Any:

@@ -12,8 +12,9 @@ from dratio._engine.reduction import given, join
 from dratio._engine.run import run_each
 from dratio._inference import additive
 from dratio._inference.additive import Additive
+from dratio._numerics.response import Response
 from dratio._numerics.trees import bins
-from dratio._numerics.trees.boosting import Examples, Growth, boost
+from dratio._numerics.trees.boosting import Growth, boost
 from dratio._numerics.trees.forest import Forest
 
 FOLDS = 5
@@ -21,8 +22,8 @@ _TRAINING_ROWS = 100_000
 _TRAINING_CELLS = 2**23
 _COLUMNS = 500
 _ROWS_FOR_TREES = 40
-_FIRST_TREES = Growth("squared", rounds=80, rate=0.25, leaves=8, patience=8, column_share=0.5)
-_SECOND_TREES = Growth("squared", rounds=150, rate=0.15, leaves=8, patience=10, column_share=0.5)
+_FIRST_TREES = Growth(rounds=80, rate=0.25, leaves=8, patience=8)
+_SECOND_TREES = Growth(rounds=150, rate=0.15, leaves=8, patience=10)
 MEMBERS = 5
 
 
@@ -126,12 +127,14 @@ def _fit_fold(training: Training, number: int) -> list[FoldModel]:
     if not training.with_trees or used.sum() < _ROWS_FOR_TREES or not out.any():
         return [FoldModel(center, scale, columns, linear, linear, none, none)]
 
-    binned, ones = bins.cut(rows, levels, 100), np.ones(len(rows))
-    examples = Examples(binned, outcome, ones, 0 * ones)
-    trees = boost(examples.take(used), _FIRST_TREES, examples.take(out))
+    binned, response = (
+        bins.cut(own, levels, 100),
+        Response(outcome[used], np.ones(len(own)), "squared"),
+    )
+    validation = np.arange(len(own)) % 5 == 0
+    trees = boost(binned, response, _FIRST_TREES, None, validation)
     smooth = additive.fit(own, outcome[used], terms, trees.gains)
-    examples = Examples(binned, outcome, ones, smooth(rows))
-    corrections = boost(examples.take(used), _SECOND_TREES, examples.take(out))
+    corrections = boost(binned, response, _SECOND_TREES, smooth(own), validation)
     return [FoldModel(center, scale, columns, linear, smooth, trees.forest, corrections.forest)]
 
 

@@ -1,32 +1,31 @@
 """The ratio as the cross-fitted odds of a classifier that tells the target from the source."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn import config_context
 from sklearn.base import clone
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from dratio._core.arrays import stack
 from dratio._core.errors import InputError
-from dratio._core.hashing import fingerprints
+from dratio._core.hashing import fingerprints, row_numbers
 from dratio._core.records import Array, Block, Matrix, record
 from dratio._data.dataset import Dataset
 from dratio._data.targets.target import Target
+from dratio._data.units import fold_of
 from dratio._engine.reduction import Reduction, given, join
 from dratio._engine.threads import parallel_map
 from dratio._methods import tuner
 from dratio._methods.fits import Blend, Odds, Standardised, normalised, standardise
-from dratio._methods.folds import Folds, Split, fold_of
+from dratio._methods.folds import Folds, Split
 from dratio._methods.learner import Learned, Learner, RatioFit, Variable
+from dratio._numerics import glm
 from dratio._numerics.kernels.scales import tempered_deviation
+from dratio._numerics.response import Response
 
 _ALPHAS = 10.0 ** np.arange(2, -5.1, -0.5)
 
@@ -77,52 +76,46 @@ def fit_classifier(classifier: Any, source: Block, target: Block, seed: int) -> 
     return ClassifierOdds(model, target.mass / source.mass)
 
 
-def _fit_logistic(alpha: float, fold: tuple[LogisticRegression, Split]) -> tuple[Odds, float]:
-    solver, split = fold
-    # scikit-learn 1.10 has alpha in the place of C.
-    solver.set_params(**({"alpha": alpha} if hasattr(solver, "alpha") else {"C": 1 / alpha}))
-    # Equal mass in the two classes leaves no prior odds to divide out.
-    weights = np.concatenate([split.source.shares(), split.target.shares()])
-    solver.fit(*_labelled(split.source, split.target), weights)
-    odds = Odds(solver.coef_[0].copy(), float(solver.intercept_[0]))
-    return odds, split.loss(odds(split.source_out.rows), odds(split.target_out.rows))
+def _logistic_path(split: Split) -> Iterator[tuple[Odds, float]]:
+    """Equal mass in the two classes leaves no prior odds to divide out."""
+    rows, labels = _labelled(split.source, split.target)
+    response = Response(labels, np.concatenate([split.source.shares(), split.target.shares()]))
+    for theta in glm.ridge_path(rows, response, _ALPHAS, 300, 1e-12):
+        odds = Odds(theta[:-1], float(theta[-1]))
+        yield odds, split.loss(odds(split.source_out.rows), odds(split.target_out.rows))
 
 
 def _tuned_logistic(folds: Folds) -> tuple[Sequence[RatioFit], dict[str, Variable]]:
     """Walk from a strong ridge to a weak one until the held-out loss turns up."""
-    solvers = [
-        (LogisticRegression(max_iter=300, tol=1e-6, warm_start=True), split)
-        for split in folds.splits()
-    ]
+    paths = list(map(_logistic_path, folds.splits()))
     models: list[Sequence[RatioFit]] = []
 
     def losses() -> Iterator[float]:
-        for alpha in _ALPHAS:
-            fits = parallel_map(partial(_fit_logistic, alpha), solvers)
+        for _ in _ALPHAS:
+            fits = parallel_map(next, paths)
             models.append([odds for odds, _ in fits])
             yield float(np.mean([loss for _, loss in fits]))
 
     margin = folds.noise / 2
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        trial = tuner.Trial(None, _ALPHAS, tuner.walk(losses(), margin))
+    trial = tuner.Trial(None, _ALPHAS, tuner.walk(losses(), margin))
     found_shift = tuner.winner([trial], trial.losses[0] - margin) is not None
     return models[int(trial.losses.argmin()) if found_shift else 0], tuner.path([trial])
 
 
-def _out_of_fold(shared: tuple[Sequence[RatioFit], int], block: Block) -> list[tuple[Array, Array]]:
-    """Each row's odds from the model that did not see it, and the row's fingerprint."""
-    models, seed = shared
-    fold, odds = fold_of(block, len(models), seed), np.empty(block.size)
-    for k in np.unique(fold):
-        odds[fold == k] = models[k](block.rows[fold == k])
-    return [(odds, fingerprints(block.rows))]
+def _out_of_fold(shared: tuple[Sequence[RatioFit], Array, Array], block: Block) -> list[Array]:
+    """Each row's odds from a model that did not see it, and the same for equal rows.
 
-
-def _shared_by_copies(parts: list[tuple[Array, Array]]) -> Array:
-    """Copies of a row can fall in different folds. They share the mean of their odds."""
-    odds, prints = map(np.concatenate, zip(*parts, strict=True))
-    group = np.unique(prints, return_inverse=True)[1]
-    return (np.bincount(group, odds) / np.bincount(group))[group]
+    Those that are not copies lie in any fold, so each model counts by its share of them.
+    """
+    models, seen, counts = shared
+    prints = fingerprints(block.rows)
+    at = np.searchsorted(seen, prints).clip(max=len(seen) - 1)
+    shares = np.where((seen[at] == prints)[:, None], counts[at], 1.0)
+    odds = np.zeros(block.size)
+    for model, own in zip(models, shares.T, strict=True):
+        if len(rows := np.flatnonzero(own)):
+            odds[rows] += own[rows] * model(block.rows[rows])
+    return [odds / shares.sum(axis=1)]
 
 
 @record
@@ -141,7 +134,7 @@ class ClassifierLearner(Learner[None]):
 
     def _sample(self, side: Target) -> Block:
         sample = side.sample(self.max_rows)
-        if len(np.unique(fold_of(sample, self.folds, side.seed))) < self.folds:
+        if len(np.unique(fold_of(row_numbers(sample), self.folds, side.seed))) < self.folds:
             raise InputError(
                 f"The {side.side} has {sample.size} rows, too few for cv={self.folds} folds. "
                 "Lower cv, or use KMM."
@@ -163,7 +156,12 @@ class ClassifierLearner(Learner[None]):
                 fit_classifier(self.classifier, split.source, split.target, source.seed)
                 for split in folds.splits()
             ]
-        shared = [Standardised(model, center, scale) for model in models], source.seed
-        crossing = Reduction("ratio", given(shared), _out_of_fold, join, _shared_by_copies)
+        order = np.argsort(row_numbers(mine))
+        places = order[np.searchsorted(row_numbers(mine)[order], row_numbers(folds.source))]
+        seen, group = np.unique(fingerprints(samples[0].rows[places]), return_inverse=True)
+        counts = np.zeros((len(seen), self.folds), np.float32)
+        np.add.at(counts, (group, folds.source_fold), 1)
+        shared = [Standardised(model, center, scale) for model in models], seen, counts
+        crossing = Reduction("ratio", given(shared), _out_of_fold, join, np.concatenate)
         fit = Standardised(Blend(tuple(models), np.full(self.folds, 1 / self.folds)), center, scale)
         return normalised(source, fit, self.cap, {}, path, source.scan(crossing, light=True))

@@ -1,21 +1,16 @@
-"""Folds, which follow from row numbers, and the loss by which held-out rows judge a ratio."""
+"""Both samples in folds, and the loss by which held-out rows judge a ratio."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from dratio._core.arrays import stack
-from dratio._core.hashing import assign, fingerprints, row_numbers
 from dratio._core.records import Array, Block
+from dratio._data.units import fold_of, merged, units_of
 
 FOLDS = 4
 NO_SHIFT = float(2 * np.log(2))
 """The loss of a ratio of 1."""
-
-
-def fold_of(block: Block, count: int, seed: int) -> Array:
-    return assign(row_numbers(block), count, seed)
 
 
 @dataclass(frozen=True)
@@ -46,9 +41,10 @@ class Folds:
 
     @classmethod
     def of(cls, source: Block, target: Block, seed: int, count: int = FOLDS) -> "Folds":
-        return cls(
-            source, target, fold_of(source, count, seed), fold_of(target, count, seed), count
-        )
+        """Copies of a row become one row with their weight, so the samples may shrink."""
+        mine, theirs = units_of(source, target)
+        (source, mine), (target, theirs) = merged(source, mine, seed), merged(target, theirs, seed)
+        return cls(source, target, fold_of(mine, count, seed), fold_of(theirs, count, seed), count)
 
     @property
     def usable(self) -> bool:
@@ -70,23 +66,3 @@ class Folds:
                 source_out=self.source.take(source_out),
                 target_out=self.target.take(target_out),
             )
-
-
-def paired_folds(source: Block, target: Block, count: int, seed: int) -> Array:
-    """The folds of the source's rows and then the target's. A row that is in both has one fold.
-
-    Otherwise a model would meet a held-out row's copy under the other label. Rows are taken to be
-    shared only if far more of them match across the samples than chance matches within them.
-    """
-    folds = [fold_of(block, count, seed) for block in (source, target)]
-    groups = np.unique(fingerprints(stack([source.rows, target.rows])), return_inverse=True)[1]
-    mine, theirs = np.split(groups, [source.size])
-    in_source, in_target = (
-        np.bincount(side, minlength=groups.max() + 1) for side in (mine, theirs)
-    )
-    chance = in_target @ (in_target - 1.0) * source.size / max(target.size - 1, 1)
-    if in_source @ in_target > 2 * chance + 3:
-        fold_of_group = np.zeros(len(in_source), int)
-        fold_of_group[mine] = folds[0]
-        folds[1] = np.where(in_source[theirs] == 1, fold_of_group[theirs], folds[1])
-    return np.concatenate(folds)

@@ -1,72 +1,67 @@
+import itertools
 from dataclasses import replace
 
-import lightgbm
 import numpy as np
 import pytest
+from sklearn.tree import DecisionTreeRegressor
 
-from dratio._numerics.trees import bins, boosting
-from dratio._numerics.trees.boosting import Examples, Growth
+from dratio._numerics.response import Response
+from dratio._numerics.trees import bins
+from dratio._numerics.trees.boosting import Growth, boost
 
 RNG = np.random.default_rng(0)
 ROWS = np.column_stack([RNG.normal(size=3000), RNG.integers(0, 9, 3000), RNG.random(3000)])
 ROWS[RNG.random(ROWS.shape) < 0.1] = np.nan
 TRUTH = 1.0 * (ROWS[:, 0] > 0.5) + np.isin(ROWS[:, 1], [2, 7]) - np.isnan(ROWS[:, 0])
+NOISE = RNG.logistic(size=3000)
 LEVELS = np.array([0, 9, 0])
+ONE_TREE = Growth(rounds=1, rate=1.0, ridge=1e-9, least_curvature=5, least_gain=0.0)
 
 
-def examples(outcome, rows=ROWS):
-    return Examples(bins.cut(rows, LEVELS), outcome, np.ones(3000), np.zeros(3000))
+def squared(outcome, weights=None):
+    return Response(outcome, np.ones(len(outcome)) if weights is None else weights, "squared")
 
 
-@pytest.mark.parametrize("library", [lightgbm, None], ids=["lightgbm", "bare machine"])
 @pytest.mark.parametrize("loss", ["logistic", "squared"])
-def test_a_known_function_is_found(library, loss, monkeypatch):
-    monkeypatch.setattr(boosting, "_lightgbm", lambda: library)
-    noise = np.random.default_rng(1).logistic(size=3000)
-    data = examples(1.0 * (TRUTH + noise > 0) if loss == "logistic" else TRUTH + noise / 2)
-    found = boosting.boost(
-        data.take(slice(2400)), Growth(loss, leaves=4), data.take(slice(2400, None))
-    )
+def test_a_known_function_is_found(loss):
+    values = TRUTH + NOISE > 0 if loss == "logistic" else TRUTH + NOISE / 2
+    response = Response(values, np.ones(3000), loss)
+    found = boost(bins.cut(ROWS, LEVELS), response, Growth(leaves=4), None, np.arange(3000) < 600)
     assert np.mean((found.forest.require_sound()(ROWS) - TRUTH) ** 2) < 0.15 * TRUTH.var()
     assert found.gains.argmin() == 2
-
-
-def test_the_arrays_predict_as_the_library_does(monkeypatch):
-    boosters, make = [], lightgbm.Booster
-    monkeypatch.setattr(lightgbm, "Booster", lambda *a: boosters.append(make(*a)) or boosters[0])
-    data = examples(TRUTH + np.random.default_rng(1).normal(size=3000))
-    forest = boosting.boost(data, Growth("squared", rounds=30)).forest
-    np.testing.assert_allclose(forest(ROWS), boosters[0].predict(data.binned.rows), atol=1e-9)
     with pytest.raises(ValueError, match="do not hold together"):
-        replace(forest, lefts=0 * forest.lefts).require_sound()
+        replace(found.forest, lefts=0 * found.forest.lefts).require_sound()
+
+
+def test_a_tree_is_the_one_that_scikit_learn_grows():
+    rows, weights = np.round(ROWS[:, [0, 2]], 1), RNG.uniform(0.5, 2, 3000)
+    outcome = TRUTH + np.nan_to_num(rows[:, 1]) + NOISE
+    ours = boost(bins.cut(rows, np.zeros(2, int)), squared(outcome, weights), ONE_TREE).forest
+    theirs = DecisionTreeRegressor(max_leaf_nodes=8, min_weight_fraction_leaf=5 / weights.sum())
+    np.testing.assert_allclose(ours(rows), theirs.fit(rows, outcome, weights).predict(rows), 1e-6)
+
+
+def test_a_category_is_split_into_its_best_two_sets():
+    codes, outcome = np.nan_to_num(ROWS[:, [1]]), TRUTH + NOISE
+    stump = boost(bins.cut(codes, LEVELS[[1]]), squared(outcome), replace(ONE_TREE, leaves=2))
+    sides = (
+        np.isin(codes[:, 0], s) for k in range(1, 5) for s in itertools.combinations(range(9), k)
+    )
+    best = min(sum(outcome[s].var() * s.sum() for s in (side, ~side)) for side in sides)
+    assert np.sum((outcome - stump.forest(codes)) ** 2) == pytest.approx(best)
 
 
 def test_only_the_order_of_the_values_counts():
-    outcome, bent = TRUTH + np.random.default_rng(1).normal(size=3000), ROWS.copy()
+    bent = ROWS.copy()
     bent[:, 0] = np.exp(3 * ROWS[:, 0]) + 7
     plain, other = (
-        boosting.boost(examples(outcome, r), Growth("squared", 9)) for r in (ROWS, bent)
+        boost(bins.cut(rows, LEVELS), squared(TRUTH + NOISE), Growth(9)) for rows in (ROWS, bent)
     )
     np.testing.assert_array_equal(plain.forest(ROWS), other.forest(bent))
 
 
-def test_a_free_tree_finds_a_column_that_matters_only_with_another():
-    sign, level = np.resize([-1.0, 1.0], 3000), np.resize([0.0, 0.0, 1.0, 1.0], 3000)
-    rows, truth = np.column_stack([sign, level, 0 * sign]), sign * level
-    data = examples(truth + np.random.default_rng(1).normal(0, 0.3, 3000), rows)
-    growth = Growth("squared", rounds=30, rate=0.3, least_gain=4.0)
-    floored, freed = (boosting.boost(data, replace(growth, free_every=k)) for k in (0, 3))
-    assert floored.gains[1] == 0
-    assert np.var(freed.forest(rows) - truth) < np.var(floored.forest(rows) - truth) / 4
-
-
-def test_free_trees_find_two_categories_that_matter_only_together():
-    rng = np.random.default_rng(0)
-    rows = 1.0 * np.column_stack([np.arange(8000) % 2, np.arange(8000) // 2 % 2])
-    outcome = 1.0 * (rng.random(8000) < 0.3 + 0.4 * (rows[:, 0] != rows[:, 1]))
-    binned = bins.cut(rows, np.array([2, 2]), 100)
-    examples = boosting.Examples(binned, outcome, np.ones(8000), np.zeros(8000))
-    growth = boosting.Growth(rate=0.2, least_gain=8, patience=6, free_every=3)
-    boosted = boosting.boost(examples.take(slice(6000)), growth, examples.take(slice(6000, None)))
-    odds = np.log(0.7 / 0.3)
-    np.testing.assert_allclose(boosted.forest(rows[:4]), [-odds, odds, odds, -odds], atol=0.15)
+def test_bins_are_equal_and_agree_with_a_plain_search():
+    binned, values = bins.cut(ROWS, LEVELS, 10), ROWS[:, 0]
+    expected = np.where(np.isnan(values), 0, np.searchsorted(binned.edges[0], values) + 1)
+    np.testing.assert_array_equal(binned.rows[:, 0], expected)
+    assert np.ptp(np.bincount(expected)[1:]) <= 1 and list(binned.starts) == [0, 11, 21, 32]

@@ -19,10 +19,9 @@ from dratio._core.records import Array, Block, Matrix, record
 from dratio._data.dataset import Dataset
 from dratio._data.targets.target import FeatureSums, Target, mean_of
 from dratio._engine.reduction import Reduction
-from dratio._methods.stack.additive import Additive, Effects, GapEffect, Pair, PairEffects, Term
-from dratio._methods.stack.coordinates import Coordinate, column_of
 from dratio._methods.stack.kernel import MOST_INPUTS
-from dratio._methods.stack.training import SCREENED, Training, likeliest_columns
+from dratio._methods.stack.terms import Additive, Curve, Effects, Pair, PairEffects, Term, column_of
+from dratio._methods.stack.training import SCREENED, Training
 
 _QUANTILES = (0.02, 0.25, 0.5, 0.75, 0.98)
 _MOST_FEATURES = 1000
@@ -64,8 +63,9 @@ class _Tents:
             if self.is_category[k]:
                 found.append(Effects(column, theta[own]))
             else:
-                found.append(Coordinate(column, self.knots[own][:-1], theta[own][:-1]))
-                found.append(GapEffect(column, float(theta[own][-1])))
+                found.append(
+                    Curve(column, self.knots[own][:-1], theta[own][:-1], float(theta[own][-1]))
+                )
         for k, pair in enumerate(self.pairs, len(self.columns)):
             found.append(PairEffects(pair, theta[self.starts[k] : self.starts[k + 1]]))
         return tuple(found)
@@ -149,7 +149,7 @@ def _pairs(levels: Array, columns: Array) -> tuple[Pair, ...]:
 
 
 def _tents(training: Training, shifted: bool) -> _Tents:
-    levels, columns = training.layout.levels, likeliest_columns(training)
+    levels, columns = training.layout.levels, training.likeliest_columns()
     pairs = _pairs(levels, columns) if shifted else ()
     by_size = columns[np.argsort(levels[columns], kind="stable")]
     sizes = np.where(levels[by_size], levels[by_size], len(_QUANTILES)) + 1
@@ -189,7 +189,9 @@ def _is_flag(training: Training, column: int) -> bool:
 
 def _loose_variance(training: Training) -> float:
     """Of a wide table's columns, those that were picked differ mostly by chance."""
-    return _PRIOR_SCALE * min(1.0, SCREENED / training.layout.columns) / training.labels.information
+    return (
+        _PRIOR_SCALE * min(1.0, SCREENED / training.layout.columns) / training.response.information
+    )
 
 
 def _prior_variances(tents: _Tents, training: Training, counts: Array, spread: float) -> Array:
@@ -198,7 +200,7 @@ def _prior_variances(tents: _Tents, training: Training, counts: Array, spread: f
     Those are the shares that people check, and each costs about one row of effective size. A slight
     shift would drown in that noise, so the budget follows `spread`, the stack's ratio's variance.
     """
-    information, sizes = training.labels.information, np.diff(tents.starts)
+    information, sizes = training.response.information, np.diff(tents.starts)
     variances = np.full(tents.starts[-1], _loose_variance(training))
     signal = information * min(spread, 1.0)
     is_single = np.arange(len(sizes)) < len(tents.columns)
@@ -238,7 +240,7 @@ def tilt(
         return Additive(0.0, ())
     wanted = _as_shares(tents, target.scan(_summing(tents, theta), light=True))
     weighted = source.reweighted(ratio * source.design_weights())
-    sample = source.sample(min(int((~training.labels.is_target).sum()), _HESSIAN_ROWS))
+    sample = source.sample(min(int((~training.response.values).sum()), _HESSIAN_ROWS))
     places, values = tents.cells(sample.rows)
     starts = np.arange(sample.size + 1) * 2 * len(tents.is_category)
     features = sparse.csr_array((values, places, starts), shape=(sample.size, len(theta)))

@@ -12,12 +12,12 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from dratio._core.arrays import spans
-from dratio._core.jit import jit
 from dratio._core.records import Array, Matrix, record
-from dratio._methods.stack import logistic
-from dratio._methods.stack.additive import Additive, ColumnTerm, Effects, GapEffect, categories_of
-from dratio._methods.stack.coordinates import standard_score
-from dratio._methods.stack.training import Score, Training
+from dratio._methods.stack.additive import categories_of, level_terms
+from dratio._methods.stack.basis import known_values, standard_score
+from dratio._methods.stack.terms import Additive, ColumnTerm, Curve, Effects, Score
+from dratio._methods.stack.training import Training
+from dratio._numerics import glm
 from dratio._numerics.kernels import lowrank
 from dratio._numerics.kernels.tiles import Basis, Kernel
 
@@ -28,6 +28,8 @@ _METRIC_RANK = 90
 _METRIC_POWER = 0.3
 """At 0.5 the metric would be the gradients' own. Less keeps weak directions in play."""
 _LEVEL_ROWS = 30
+_GRID = 0.25
+"""Landmarks are rounded to this, so that a model holds no row of the data."""
 _FARTHEST = 0.5  # Beyond this squared distance, a landmark is no likelier for being farther.
 
 
@@ -54,21 +56,16 @@ def _stacked(inputs: Sequence[ColumnTerm], rows: Matrix) -> Array:
     return np.column_stack([term(rows) for term in inputs])
 
 
-@jit()
 def _spread_out(points: Array, uniforms: Array) -> Array:
     """Landmarks, each drawn by its squared distance from those before, as in k-means++."""
-    chosen, squares = np.zeros(len(uniforms), np.int64), np.full(len(points), _FARTHEST)
-    for k in range(len(uniforms)):
-        totals = np.cumsum(squares)
-        if totals[-1] < 1e-9:
-            return chosen[:k]
-        chosen[k] = min(np.searchsorted(totals, uniforms[k] * totals[-1]), len(points) - 1)
-        for i in range(len(points)):
-            square = 0.0
-            for j in range(points.shape[1]):
-                square += (points[i, j] - points[chosen[k], j]) ** 2
-            squares[i] = min(squares[i], square)
-    return chosen
+    points = np.asfortranarray(np.round(points / _GRID) * _GRID)
+    chosen, squares, norms = [], np.full(len(points), _FARTHEST), (points * points).sum(axis=1)
+    for uniform in uniforms:
+        if (totals := np.cumsum(squares))[-1] < 1e-9:
+            break
+        chosen.append(at := min(np.searchsorted(totals, uniform * totals[-1]), len(points) - 1))
+        np.minimum(squares, norms + norms[at] - 2 * (points @ points[at]), out=squares)
+    return points[chosen]
 
 
 def whitened(parts: Sequence[lowrank.Features], points: Matrix) -> tuple[Array, Array]:
@@ -87,17 +84,17 @@ def whitened(parts: Sequence[lowrank.Features], points: Matrix) -> tuple[Array, 
 
 def _fit_kernels(
     points: Array, training: Training, named: Array, start: Array, rank: int
-) -> tuple[list[Basis], list[Array], logistic.Fitted]:
+) -> tuple[list[Basis], list[Array], glm.Coefficients]:
     rng = np.random.default_rng(training.seed)
     sizes = rank // 3, rank - rank // 3
-    spread = points[_spread_out(np.ascontiguousarray(points[:3000]), rng.random(max(sizes)))]
+    spread = _spread_out(points[:2000], rng.random(max(sizes)))
     parts = [
         lowrank.exact(Kernel("gaussian", bandwidth), spread[:size], 1e-3)
         for bandwidth, size in zip(_BANDWIDTHS, sizes, strict=True)
     ]
     features, groups = whitened(parts, points)
-    fitted = logistic.fit(features, groups, training.labels, categories_of(training, named), start)
-    weights = [part.coefficients(fitted.coefficients[groups == i]) for i, part in enumerate(parts)]
+    fitted = glm.fit(features, groups, training.response, categories_of(training, named), start)
+    weights = [part.coefficients(fitted.dense[groups == i]) for i, part in enumerate(parts)]
     return [part.basis for part in parts], weights, fitted
 
 
@@ -121,18 +118,22 @@ def _inputs(
     """Terms of unit variance for the most important columns, and their importances."""
     rows, found = training.rows, list[ColumnTerm]()
     effects = {term.column: term for term in additive.terms if isinstance(term, Effects)}
-    gaps = {term.column for term in additive.terms if isinstance(term, GapEffect)}
+    missing = {
+        term.column for term in additive.terms if isinstance(term, Curve) and term.at_missing
+    }
     for column in map(int, np.argsort(-importance, kind="stable")[: 2 * MOST_INPUTS]):
         # A level's effect has seen the rows that it is taken at, so it must rest on many.
-        if column in effects and training.labels.information > _LEVEL_ROWS * len(
+        if column in effects and training.response.information > _LEVEL_ROWS * len(
             effects[column].values
         ):
             term = effects[column]
             found.append(replace(term, values=term.values / max(term(rows[:4000]).std(), 1e-9)))
-        elif not training.layout.levels[column] and (line := standard_score(rows, column)):
+        elif not training.layout.levels[column] and (
+            line := standard_score(known_values(rows, column), column)
+        ):
             found.append(line)
-        if column in gaps:
-            found.append(GapEffect(column, 2.0))
+        if column in missing and training.layout.has_missing[column]:
+            found.append(Curve.of_missing(column, 2.0))
     found = found[:MOST_INPUTS]
     return found, importance[[term.column for term in found]]
 
@@ -164,8 +165,7 @@ def fit(training: Training, importance: Array, additive: Additive) -> KernelScor
     named = np.array([term.column for term in additive.terms if isinstance(term, Effects)], int)
     head = slice(_METRIC_ROWS)
     metric = _learned_metric(values[head], importance, training.take(head), named, start[head])
-    rank = int(np.clip(2 * training.labels.information**0.5, 120, 240))
+    rank = int(np.clip(2 * training.response.information**0.5, 120, 240))
     bases, weights, fitted = _fit_kernels(values @ metric, training, named, start, rank)
-    effects = [Effects(int(c), v) for c, v in zip(named, fitted.effects, strict=True) if v.any()]
-    rest = Additive(fitted.intercept, tuple(effects))
+    rest = Additive(fitted.intercept, tuple(level_terms(named, fitted)))
     return KernelScore(tuple(inputs), metric, tuple(bases), tuple(weights), rest)

@@ -1,21 +1,24 @@
 """The stack as a learner: draw samples, fit the learners by fold, share them out, and balance."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
-from dratio._core.arrays import spans
 from dratio._core.errors import note
-from dratio._core.records import Array, Matrix, record
+from dratio._core.records import record
 from dratio._data.dataset import Dataset
 from dratio._data.targets.target import SAMPLE_ROWS, Target
 from dratio._methods.fits import normalised
-from dratio._methods.folds import FOLDS, paired_folds
-from dratio._methods.learner import Learned, Learner, RatioFit, Variable
+from dratio._methods.folds import FOLDS
+from dratio._methods.learner import Learned, Learner, Variable
 from dratio._methods.stack import balance, shares, tasks
+from dratio._methods.stack.kernel import MOST_INPUTS
 from dratio._methods.stack.own import OwnLearner
-from dratio._methods.stack.training import Score, Training
+from dratio._methods.stack.stack import Stack, StackRatio
+from dratio._methods.stack.training import Training
 
+LEARNERS = ("trees", "additive", "kernel", "kmm", "linear")
 DEFAULT_ROWS = 300_000
 _DEFAULT_CELLS = 2**24
 _LEAST_TARGET_ROWS = 8000
@@ -23,37 +26,14 @@ _TARGET_ROWS_A_SOURCE_ROW = 3
 _LEAST_FOLD_ROWS = 3
 
 
-@record
-class Stack(Score):
-    """A weighted sum of the learners' log ratios, with a cap."""
-
-    scores: tuple[Score, ...] = ()
-    factors: tuple[float, ...] = ()
-    highest: float = 0.0
-
-    def __call__(self, rows: Matrix) -> Array:
-        total = np.zeros(rows.shape[0])
-        step = (
-            2**14
-            if not isinstance(rows, np.ndarray)
-            else max(256, min(2**14, 2**22 // rows.shape[1]))
-        )
-        for span in spans(len(total), step):
-            for score, factor in zip(self.scores, self.factors, strict=True):
-                total[span] += factor * score(rows[span])
-        return np.minimum(total, self.highest)
-
-
-@record
-class StackRatio(RatioFit):
-    """The stack's ratio times the balancing step's factor, at most 1 as at the source's rows."""
-
-    stack: Stack
-    tilt: Score
-    shift: float
-
-    def __call__(self, rows: Matrix) -> Array:
-        return np.exp(np.clip(self.stack(rows) + self.tilt(rows) + self.shift, -200, 0))
+def _models(asked: Sequence[str] | None, training: Training) -> list[str]:
+    """The models that these learners stand for. The additive one covers a narrow linear model."""
+    is_wide = training.layout.columns > MOST_INPUTS
+    if asked is None:
+        asked = [name for name in LEARNERS if is_wide or name != "linear"]
+    kernels = ["kernel", *["round kernel"] * is_wide]
+    brings = {"trees": ["trees", "rules"], "kernel": kernels, "kmm": kernels}
+    return list(dict.fromkeys(model for name in asked for model in brings.get(name, [name])))
 
 
 @record
@@ -85,17 +65,17 @@ class StackLearner(Learner[None]):
             most = max(SAMPLE_ROWS, _DEFAULT_CELLS // source.layout.columns)
             sizes = min(sizes[0], most), min(sizes[1], most)
         mine, theirs = source.sample(sizes[0]), target.sample(sizes[1])
-        folds = paired_folds(mine, theirs, FOLDS, source.seed)
-        return Training.of(mine, theirs, folds, source.layout, source.seed)
+        return Training.of_samples(mine, theirs, source.layout, source.seed)
 
     def _stack(self, training: Training, source: Dataset) -> tuple[Stack, dict[str, Variable]]:
-        counts = np.bincount(2 * training.folds + training.labels.is_target, minlength=2 * FOLDS)
+        counts = np.bincount(2 * training.folds + training.response.values, minlength=2 * FOLDS)
         if counts.min() < _LEAST_FOLD_ROWS:
             note("There were too few rows to hold any out, so no learner was used.")
             return Stack(), {}
-        fits = tasks.fit_all(
-            training, source.encoding, self.learners or tasks.default_learners(training)
-        )
+        asked = self.learners or ()
+        names = [name for name in asked if isinstance(name, str)] if asked else None
+        own = {x.name: partial(x.fit, source.encoding) for x in asked if isinstance(x, OwnLearner)}
+        fits = tasks.fit_all(training, _models(names, training), own)
         found = shares.of(list(fits.values()), training)
         scores, factors = [], []
         for folds, factor in zip(fits.values(), found.factors, strict=True):
@@ -119,7 +99,7 @@ class StackLearner(Learner[None]):
         log_ratio = log_ratio + source.apply(tilt)
         shift = -float(log_ratio[source.design_weights() > 0].max())
         fit = StackRatio(stack, tilt, shift)
-        target_rows = int(training.labels.is_target.sum())
+        target_rows = int(training.response.values.sum())
         diagnostics |= {
             "learned_source_rows": training.size - target_rows,
             "learned_target_rows": target_rows,

@@ -10,7 +10,9 @@ from dratio._core.records import Array, Block, Matrix, record
 from dratio._data.dataset import held
 from dratio._data.schema.encoding import Encoding
 from dratio._methods.learner import Learner, OnFeatures, RatioFit
-from dratio._methods.stack.training import Score, Training
+from dratio._methods.stack.tasks import Fold, FoldFit
+from dratio._methods.stack.terms import Score
+from dratio._methods.stack.training import Training
 
 
 @record
@@ -40,9 +42,9 @@ class OwnLearner:
             training.layout, fit_classifier(self.model, source, target, training.seed)
         )
 
-    def fit(self, training: Training, encoding: Encoding) -> LogOf:
+    def fit(self, encoding: Encoding, fold: Fold) -> FoldFit:
         try:
-            fit = self._fit(training, encoding)
+            fit = self._fit(fold.training, encoding)
         except (InputError, SolverError) as error:
             raise type(error)(f"The learner {self.name} failed: {error}") from error
         if fit is None:
@@ -50,7 +52,7 @@ class OwnLearner:
                 f"The learner {self.name} cannot predict at new rows, so held-out rows cannot "
                 "judge it. Use one that can."
             )
-        return LogOf(fit)
+        return fold.judged(LogOf(fit))
 
 
 def _plain(block: Block) -> Block:

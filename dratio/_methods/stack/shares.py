@@ -7,8 +7,9 @@ from scipy.optimize import nnls
 from scipy.special import expit
 
 from dratio._core.records import Array, record
-from dratio._methods.stack.tasks import FoldFit
-from dratio._methods.stack.training import Labels, Training
+from dratio._methods.stack.tasks import FoldFit, out_of_fold
+from dratio._methods.stack.training import Training
+from dratio._numerics.response import Response
 
 _PRIOR_STRENGTH = 30.0
 """The factors are drawn towards the learners that do best alone, as if by this many rows."""
@@ -27,13 +28,13 @@ class Shares:
     """The largest log ratio, before any intercept, that the target's rows bear out."""
 
 
-def _non_negative(hessian: Array, pull: Array) -> Array:
+def _non_negative(hessian: Array, linear: Array) -> Array:
     values, vectors = np.linalg.eigh(hessian)
     roots = np.sqrt(np.maximum(values, 1.0))
-    return np.asarray(nnls((vectors * roots).T, vectors.T @ pull / roots)[0])
+    return np.asarray(nnls((vectors * roots).T, vectors.T @ linear / roots)[0])
 
 
-def _fit(scores: Array, scatter: Array, labels: Labels, prior: Array) -> tuple[Array, float]:
+def _fit(scores: Array, scatter: Array, labels: Response, prior: Array) -> tuple[Array, float]:
     """Non-negative logistic regression: the factors and the intercept.
 
     The stack averages each learner's folds, which removes their `scatter`. So that part of the
@@ -46,9 +47,9 @@ def _fit(scores: Array, scatter: Array, labels: Labels, prior: Array) -> tuple[A
         score = scores @ factors + intercept
         chance = expit(score + labels.prior)
         weights = labels.weights * np.exp(np.clip(score / 2, -1.5, 1.5))
-        weights *= labels.masses[0] / weights[~labels.is_target].sum()
+        weights *= labels.masses[0] / weights[~labels.values].sum()
         curvature = weights * (chance * (1 - chance) + 1e-4)
-        working = weights * (labels.is_target - chance) + curvature * score
+        working = weights * (labels.values - chance) + curvature * score
         center = curvature @ scores / curvature.sum()
         centered = scores - center
         at_probes = curvature[probes] * curvature.sum() / curvature[probes].sum()
@@ -61,23 +62,19 @@ def _fit(scores: Array, scatter: Array, labels: Labels, prior: Array) -> tuple[A
     return factors, intercept
 
 
-def _highest(score: Array, labels: Labels) -> float:
+def _highest(score: Array, labels: Response) -> float:
     """A source row with ratio r stands for r / n of the target, which should then be as high.
 
     The cap is where a tenth of that is left, so that no lone spike survives.
     """
-    order = np.argsort(-score[labels.is_target])
-    ordered = score[labels.is_target][order]
-    shares = np.cumsum(labels.weights[labels.is_target][order]) / labels.masses[1]
+    order = np.argsort(-score[labels.values])
+    ordered = score[labels.values][order]
+    shares = np.cumsum(labels.weights[labels.values][order]) / labels.masses[1]
     return float(np.minimum(ordered, np.log(10 * labels.masses[0] * shares)).max())
 
 
 def of(fits: Sequence[Sequence[FoldFit]], training: Training) -> Shares:
-    scores = np.empty((training.size, len(fits)))
-    for column, folds in enumerate(fits):
-        for fit in folds:
-            scores[training.folds == fit.fold, column] = fit.held_out
-    scores, labels = np.clip(scores, -12, 12), training.labels
+    scores, labels = np.clip(out_of_fold(fits, training), -12, 12), training.response
     at_probes = np.clip([[fit.at_probes for fit in folds] for folds in fits], -12, 12)
     flat = labels.deviance(np.zeros(training.size))
     deviances = np.array([labels.deviance(column) for column in scores.T])

@@ -1,200 +1,144 @@
-"""The stack's tasks: each fits one learner to all folds but one.
+"""The stack's tasks: each fits one model to all folds but one.
 
-There are two rounds, because the second learners build on what the first found in the same fold.
+There are two rounds, because the second models build on what the first found in the same fold.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
 from dratio._core.records import Array, record
-from dratio._data.schema.encoding import Encoding
 from dratio._engine.reduction import given, join
 from dratio._engine.run import run_each
 from dratio._methods.folds import FOLDS
 from dratio._methods.stack import additive, dense_shift, interactions, kernel, trees
-from dratio._methods.stack.additive import Additive
-from dratio._methods.stack.dense_shift import DenseScore
-from dratio._methods.stack.own import OwnLearner
-from dratio._methods.stack.training import Score, Training, likeliest_columns
+from dratio._methods.stack.terms import Additive, Score
+from dratio._methods.stack.training import Training
 from dratio._methods.stack.trees import TreeScore
 
-LEARNERS = ("trees", "additive", "kernel", "kmm", "linear")
-_PROBE_ROWS = 2000
+PROBE_ROWS = 2000
 _TRIAL_ROWS = 8000
-_DENSE_CELLS = 2**26
-_KMM_INFORMATION = 3000
-_NOTHING = Additive(0.0, ())
+_PROMISING = 0.95
+"""A dense model gets all the rows if, on a few, it has this share of the best gain so far."""
 
 
 @record
 class FoldFit:
-    name: str
-    fold: int
     score: Score
     held_out: Array
-    """The log ratio at the fold's own rows."""
+    """The score at the fold's own rows."""
     at_probes: Array
     """At the first rows, which every fold's model is asked about."""
     gain: float
     """The fall in held-out deviance."""
     importance: Array | None = None
+    """Of each column."""
+
+
+class Fold:
+    """What one task works on. Its methods are the built-in models."""
+
+    def __init__(self, whole: Training, number: int, earlier: Mapping[str, FoldFit]) -> None:
+        self.training = whole.take(whole.folds != number)
+        self._held_out = whole.take(whole.folds == number)
+        self._probes, self._earlier = whole.rows[:PROBE_ROWS], earlier
+
+    def judged(self, score: Score, importance: Array | None = None) -> FoldFit:
+        held_out, response = score(self._held_out.rows), self._held_out.response
+        gain = response.deviance(0 * held_out) - response.deviance(held_out)
+        return FoldFit(score, held_out, score(self._probes), gain, importance)
+
+    def _additive(self) -> Additive:
+        score = self._earlier["additive"].score
+        assert isinstance(score, Additive)
+        return score
+
+    def additive(self) -> FoldFit:
+        columns = self.training.likeliest_columns()
+        score = interactions.added(additive.fit(self.training, columns), self.training, columns)
+        variances, head = np.zeros(self.training.layout.columns), self.training.rows[:4000]
+        for term in score.terms:
+            variances[list(term.columns)] += term(head).var()
+        return self.judged(score, variances)
+
+    def trees(self) -> FoldFit:
+        return self.judged(*trees.boost(self.training, Additive()))
+
+    def corrected(self) -> FoldFit:
+        """Trees on top of the additive model."""
+        return self.judged(*trees.boost(self.training, self._additive()))
+
+    def rules(self) -> FoldFit:
+        boosted = self._earlier["trees"].score
+        assert isinstance(boosted, TreeScore)
+        return self.judged(trees.refit(self.training, boosted, self._additive()))
+
+    def kernel(self) -> FoldFit:
+        parts = [fit.importance for fit in self._earlier.values() if fit.importance is not None]
+        importance = np.sum([part / max(part.sum(), 1e-12) for part in parts], axis=0)
+        return self.judged(kernel.fit(self.training, importance, self._additive()) or Additive())
+
+    def _dense(self, fit: Callable[[Training], Score]) -> FoldFit:
+        found = self.judged(fit(self.training.take(slice(_TRIAL_ROWS))))
+        best = max(earlier.gain for earlier in self._earlier.values())
+        if self.training.size > _TRIAL_ROWS and found.gain > _PROMISING * best:
+            return self.judged(fit(dense_shift.affordable(self.training)))
+        return found
+
+    def linear(self) -> FoldFit:
+        return self._dense(dense_shift.fit_linear)
+
+    def round_kernel(self) -> FoldFit:
+        return self._dense(dense_shift.fit_round_kernel)
+
+
+Model: TypeAlias = Callable[[Fold], FoldFit]
+
+_FIRST: dict[str, Model] = {"trees": Fold.trees, "additive": Fold.additive}
+_SECOND: dict[str, Model] = {
+    "linear": Fold.linear,
+    "round kernel": Fold.round_kernel,
+    "kernel": Fold.kernel,
+    "corrected": Fold.corrected,
+    "rules": Fold.rules,
+}
 
 
 @record
 class _Round:
     training: Training
-    encoding: Encoding
-    steps: Sequence["_Step"]
-    earlier: Mapping[tuple[str, int], FoldFit]
-
-
-class _Fold:
-    def __init__(self, shared: _Round, number: int) -> None:
-        self.shared, self.number, whole = shared, number, shared.training
-        self.training = whole.take(whole.folds != number)
-        self.held_out = whole.take(whole.folds == number)
-        self.probes = whole.rows[:_PROBE_ROWS]
-
-    def _scored(self, name: str, score: Score, held_out: Array, at_probes: Array) -> FoldFit:
-        labels = self.held_out.labels
-        gain = labels.deviance(0 * held_out) - labels.deviance(held_out)
-        return FoldFit(name, self.number, score, held_out, at_probes, gain)
-
-    def judged(self, name: str, score: Score, importance: Array | None = None) -> FoldFit:
-        fit = self._scored(name, score, score(self.held_out.rows), score(self.probes))
-        return replace(fit, importance=importance)
-
-    def earlier(self, name: str) -> FoldFit | None:
-        return self.shared.earlier.get((name, self.number))
-
-    def _additive_model(self) -> Additive:
-        found = self.earlier("additive")
-        return found.score if found and isinstance(found.score, Additive) else _NOTHING
-
-    def trees(self) -> list[FoldFit]:
-        score, gains = trees.boost(self.training, self.held_out, likeliest_columns(self.training))
-        return [self.judged("trees", score, gains)]
-
-    def additive(self) -> list[FoldFit]:
-        columns = likeliest_columns(self.training)
-        score = interactions.added(additive.fit(self.training, columns), self.training, columns)
-        variances = np.zeros(self.training.layout.columns)
-        for term in score.terms:
-            assert not isinstance(term, additive.PairEffects)  # Only the balancing adds those.
-            parts = (term.first, term.second) if isinstance(term, additive.Product) else (term,)
-            variances[[part.column for part in parts]] += term(self.training.rows[:4000]).var()
-        return [self.judged("additive", score, variances)]
-
-    def rules(self) -> list[FoldFit]:
-        boosted = self.earlier("trees")
-        assert boosted is not None and isinstance(boosted.score, TreeScore)
-        return [
-            self.judged("rules", trees.refit(self.training, boosted.score, self._additive_model()))
-        ]
-
-    def kernel(self, with_kmm: bool) -> list[FoldFit]:
-        """The kernel learner, and on a narrow table KMM in the metric that it learned."""
-        found = (self.earlier(name) for name in ("trees", "additive"))
-        parts = [fit.importance for fit in found if fit and fit.importance is not None]
-        importance = np.sum([part / max(part.sum(), 1e-12) for part in parts], axis=0)
-        score = kernel.fit(self.training, importance, self._additive_model())
-        fits = [self.judged("kernel", score or _NOTHING)]
-        if with_kmm:
-            matched = (
-                dense_shift.fit_kmm_like(score, self.training, self.held_out) if score else None
-            )
-            fits.append(self.judged("kmm", matched or _NOTHING))
-        return fits
-
-    def dense(self, names: Sequence[str]) -> list[FoldFit]:
-        """These cost most on many rows, and get them only if they do well on a few."""
-        scaled, layout = dense_shift.Scaled.of(self.training), self.training.layout
-        held_out, probes = self.held_out.mapped(scaled), scaled(self.probes)
-
-        def fit(name: str, training: Training) -> FoldFit:
-            judges = held_out.take(slice(training.size))
-            score = DenseScore(scaled, *dense_shift.FITS[name](training, judges))
-            return self._scored(name, score, *map(score.at_features, (held_out.rows, probes)))
-
-        few = self.training.take(slice(_TRIAL_ROWS)).mapped(scaled)
-        fits = {name: fit(name, few) for name in names}
-        rivals = [fit.gain for (_, fold), fit in self.shared.earlier.items() if fold == self.number]
-        promising = [
-            name for name in fits if name != "kmm" and fits[name].gain > 0.95 * max(rivals)
-        ]
-        if promising and self.training.size > _TRIAL_ROWS:
-            width = 400 if layout.expanded().sparse else max(layout.features, 400)
-            many = self.training.take(slice(_DENSE_CELLS // width)).mapped(scaled)
-            fits |= {name: fit(name, many) for name in promising}
-        return list(fits.values())
-
-
-def is_wide(training: Training) -> bool:
-    return training.layout.columns > kernel.MOST_INPUTS
-
-
-_Step: TypeAlias = Callable[[_Fold], list[FoldFit]]
-
-
-def _fit_own(learner: OwnLearner, fold: _Fold) -> list[FoldFit]:
-    return [fold.judged(learner.name, learner.fit(fold.training, fold.shared.encoding))]
+    models: Sequence[Model]
+    earlier: Mapping[str, Sequence[FoldFit]]
 
 
 def _work(shared: _Round, number: int) -> list[FoldFit]:
-    step, fold = divmod(number, FOLDS)
-    return shared.steps[step](_Fold(shared, fold))
-
-
-def _models(asked: Sequence[str], training: Training) -> list[str]:
-    """The models that these learners stand for."""
-    brings = {"trees": ["trees", "rules"]}
-    if is_wide(training):
-        brings["kernel"] = ["kernel", "round kernel"]
-    return [model for name in asked for model in brings.get(name, [name])]
-
-
-def _rounds(models: Sequence[str], training: Training) -> tuple[list[_Step], list[_Step]]:
-    """The steps of each round. The others start from the additive model, so it is always fitted."""
-    first: list[_Step] = [_Fold.additive] if models else []
-    second: list[_Step] = []
-    if "trees" in models:
-        first.insert(0, _Fold.trees)
-        second.append(_Fold.rules)
-    kmm_is_dense = is_wide(training)
-    if "kernel" in models or ("kmm" in models and not kmm_is_dense):
-        second.insert(0, partial(_Fold.kernel, with_kmm="kmm" in models and not kmm_is_dense))
-    dense = [
-        name for name in dense_shift.FITS if name in models and (name != "kmm" or kmm_is_dense)
-    ]
-    if dense:
-        second.insert(0, partial(_Fold.dense, names=dense))
-    return first, second
-
-
-def default_learners(training: Training) -> tuple[str, ...]:
-    """The additive model covers the linear one on a narrow table, and KMM serves small samples."""
-    unneeded = set() if is_wide(training) else {"linear"}
-    if training.labels.information > _KMM_INFORMATION:
-        unneeded.add("kmm")
-    return tuple(name for name in LEARNERS if name not in unneeded)
+    model, fold = divmod(number, FOLDS)
+    earlier = {name: fits[fold] for name, fits in shared.earlier.items()}
+    return [shared.models[model](Fold(shared.training, fold, earlier))]
 
 
 def fit_all(
-    training: Training, encoding: Encoding, learners: Sequence[str | OwnLearner]
+    training: Training, names: Sequence[str], own: Mapping[str, Model] | None = None
 ) -> dict[str, list[FoldFit]]:
-    """Each model's fit for each fold."""
-    models = _models([name for name in learners if isinstance(name, str)], training)
-    own = [learner for learner in learners if isinstance(learner, OwnLearner)]
-    first, second = _rounds(models, training)
-    first += [partial(_fit_own, learner) for learner in own]
-    fits: dict[tuple[str, int], FoldFit] = {}
-    for steps in filter(None, (first, second)):
-        shared = _Round(training, encoding, steps, dict(fits))
-        found = run_each("learners", given(shared), _work, join, FOLDS * len(steps))
-        fits |= {(fit.name, fit.fold): fit for fit in found}
-    names = [*models, *(learner.name for learner in own)]
-    return {name: [fits[name, fold] for fold in range(FOLDS)] for name in names}
+    """Each model's fit for each fold. The second round needs the additive model in any case."""
+    second = {name: model for name, model in _SECOND.items() if name in names}
+    needed = {*names, "additive"} if second else names
+    first = {name: model for name, model in _FIRST.items() if name in needed} | dict(own or {})
+    fits: dict[str, list[FoldFit]] = {}
+    for models in filter(None, (first, second)):
+        brief = {k: [replace(fit, held_out=np.zeros(0)) for fit in fits[k]] for k in fits}
+        shared = _Round(training, list(models.values()), brief)
+        found = run_each("learners", given(shared), _work, join, FOLDS * len(models))
+        fits |= {name: found[k * FOLDS : (k + 1) * FOLDS] for k, name in enumerate(models)}
+    return {name: fits[name] for name in (*names, *(own or ()))}
+
+
+def out_of_fold(fits: Sequence[Sequence[FoldFit]], training: Training) -> Array:
+    """A column for each model: its score at each row, from the fold that did not see the row."""
+    scores, folds = np.empty((training.size, len(fits))), training.folds
+    for column, own in enumerate(fits):
+        for fold, fit in enumerate(own):
+            scores[folds == fold, column] = fit.held_out
+    return scores

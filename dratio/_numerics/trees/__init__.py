@@ -1,1 +1,1 @@
-"""Boosted trees: grown by a library, and kept as plain arrays."""
+"""Boosted trees on binned columns, kept as plain arrays."""

@@ -1,4 +1,6 @@
-"""Columns cut at their quantiles, so that trees depend on the order of the values alone."""
+"""Columns cut at their quantiles, so that models depend on the order of the values alone."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -6,33 +8,68 @@ from dratio._core.arrays import frozen
 from dratio._core.jit import jit
 from dratio._core.records import Array, record
 
+_MOST_LEVELS = 2**16 - 1
+
 
 @record
 class Binned:
     rows: Array
-    """Each number's bin, counted from 1; each category's code; and NaN for a gap."""
+    """Each value's cell: 0 if it is missing, and else 1 more than its bin or its level's code."""
     edges: tuple[Array | None, ...]
     """For a number, the largest value of each bin but the last. None for a category."""
+    starts: Array
+    """Where each column's cells start among those of all columns, and last where they end."""
+
+    @classmethod
+    def of(cls, rows: Array, edges: Sequence[Array | None], levels: Array) -> "Binned":
+        cells, sizes = np.empty(rows.shape[::-1], np.uint16), [0]
+        for column, own in enumerate(edges):
+            values = rows[:, column]
+            if own is None:
+                count = min(levels[column], _MOST_LEVELS)
+                cells[column] = np.where((values >= 0) & (values < count), values + 1, 0)
+            else:
+                count = len(own) + 1
+                cells[column] = _bins(frozen(values.astype(float, copy=False)), frozen(own))
+            sizes.append(count + 1)
+        return cls(np.ascontiguousarray(cells.T), tuple(edges), np.cumsum(sizes))
+
+    @property
+    def is_category(self) -> Array:
+        return np.array([edges is None for edges in self.edges], bool)
 
     def take(self, which: Array | slice) -> "Binned":
-        return Binned(self.rows[which], self.edges)
+        return Binned(self.rows[which], self.edges, self.starts)
 
-    def threshold(self, column: int, highest_bin: float) -> float:
-        """The largest value that lies in this bin or below."""
+    def threshold(self, column: int, highest_cell: int) -> float:
+        """The largest value that lies in this cell or below."""
         edges = self.edges[column]
         assert edges is not None
-        if highest_bin < 1:
+        if highest_cell < 1:
             return -np.inf
-        return float(edges[int(highest_bin) - 1]) if highest_bin < len(edges) + 1 else np.inf
+        return float(edges[highest_cell - 1]) if highest_cell <= len(edges) else np.inf
 
 
-def _edges(ordered: Array, count: int) -> Array:
+def known(values: Array) -> Array:
+    """The values that are not missing, in order."""
+    return np.sort(values[~np.isnan(values)])
+
+
+def quantiles(ordered: Array, shares: Array) -> Array:
+    """The distinct values at these shares of the way through. This is the one quantile cut."""
+    if not len(ordered):
+        return ordered
+    return np.unique(ordered[(np.asarray(shares) * (len(ordered) - 1)).astype(int)])
+
+
+def edges_of(values: Array, count: int) -> Array:
     """Midway between values, at the quantiles. Few distinct values each get a bin."""
-    steps = np.flatnonzero(ordered[1:] != ordered[:-1])
-    if len(steps) >= count:
-        quantiles = np.arange(1, count) * len(ordered) // count
-        steps = np.unique(steps[np.searchsorted(steps, quantiles).clip(max=len(steps) - 1)])
-    return ordered[steps] + (ordered[steps + 1] - ordered[steps]) / 2
+    ordered = known(values)
+    lower = ordered[:-1][ordered[1:] != ordered[:-1]]
+    if len(lower) >= count:
+        lower = np.unique(quantiles(ordered, np.arange(1, count) / count).clip(max=lower[-1]))
+    upper = ordered[np.searchsorted(ordered, lower, "right")]
+    return lower + (upper - lower) / 2
 
 
 @jit()
@@ -41,27 +78,19 @@ def _bins(values: Array, edges: Array) -> Array:
     size = 1
     while size <= len(edges):
         size *= 2
-    padded = np.full(size, np.inf)
-    padded[: len(edges)] = edges
-    out = np.empty(len(values), np.float32)
+    padded, out = np.empty(size), np.empty(len(values), np.uint16)
+    for k in range(size):
+        padded[k] = edges[k] if k < len(edges) else np.inf
     for i in range(len(values)):
         below, step = 0, size // 2
         while step:
             below += step * (padded[below + step - 1] < values[i])
             step //= 2
-        out[i] = np.nan if np.isnan(values[i]) else below + 1
+        out[i] = below + 1 if values[i] == values[i] else 0
     return out
 
 
 def cut(rows: Array, levels: Array, count: int = 250) -> Binned:
     """`levels` is 0 for a number, as in a `Layout`."""
-    out, all_edges = np.empty(rows.shape[::-1], np.float32), list[Array | None]()
-    for column, values in enumerate(np.ascontiguousarray(rows.T, float)):
-        if levels[column]:
-            out[column] = np.where(values < 0, np.nan, values)
-            all_edges.append(None)
-        else:
-            edges = _edges(np.sort(values[~np.isnan(values)]), count)
-            out[column] = _bins(frozen(values), edges)
-            all_edges.append(edges)
-    return Binned(np.ascontiguousarray(out.T), tuple(all_edges))
+    edges = [None if own else edges_of(rows[:, k], count) for k, own in enumerate(levels)]
+    return Binned.of(rows, edges, levels)

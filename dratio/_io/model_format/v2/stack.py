@@ -1,14 +1,18 @@
 """Trees, and the stack of learners."""
 
 from dratio._io.model_format.kinds import Kind
-from dratio._methods.stack import additive, dense_shift, own
-from dratio._methods.stack.coordinates import Coordinate
+from dratio._methods.stack import dense_shift, own, terms
 from dratio._methods.stack.kernel import KernelScore
-from dratio._methods.stack.learner import Stack, StackRatio
+from dratio._methods.stack.stack import Stack, StackRatio
 from dratio._methods.stack.trees import TreeScore
 from dratio._numerics.trees.forest import Forest
 
 _FOREST = ("roots", "columns", "values", "lefts", "gaps_go_left", "level_starts", "level_sets")
+
+
+class _MissingEffect:
+    """Format 2 has these, and they open as curves."""
+
 
 KINDS = (
     Kind("stack-ratio", StackRatio, ("stack", "tilt", "shift"), rules="shift"),
@@ -28,18 +32,25 @@ KINDS = (
         ("columns", "recoded", "forest", "rest"),
         rules="columns[k] int >= 0",
     ),
-    Kind("additive-score", additive.Additive, ("intercept", "terms"), rules="intercept"),
+    Kind("additive-score", terms.Additive, ("intercept", "terms"), rules="intercept"),
     Kind(
         "curve",
-        Coordinate,
+        terms.Curve,
         ("column", "knots", "values", "at_gaps"),
         rules="column >= 0; knots[n]; values[n]; at_gaps",
+        renamed={"at_gaps": "at_missing"},
     ),
-    Kind("level-effects", additive.Effects, ("column", "values"), rules="column >= 0; values[n]"),
-    Kind("category-pair", additive.Pair, ("columns", "levels"), rules="columns >= 0; levels > 0"),
-    Kind("pair-effects", additive.PairEffects, ("pair", "values"), rules="values[n]"),
-    Kind("product", additive.Product, ("first", "second")),
-    Kind("gap-effect", additive.GapEffect, ("column", "value"), rules="column >= 0; value"),
+    Kind("level-effects", terms.Effects, ("column", "values"), rules="column >= 0; values[n]"),
+    Kind("category-pair", terms.Pair, ("columns", "levels"), rules="columns >= 0; levels > 0"),
+    Kind("pair-effects", terms.PairEffects, ("pair", "values"), rules="values[n]"),
+    Kind("product", terms.Product, ("first", "second")),
+    Kind(
+        "gap-effect",
+        _MissingEffect,
+        ("column", "value"),
+        build=terms.Curve.of_missing,
+        rules="column >= 0; value",
+    ),
     Kind(
         "kernel-score",
         KernelScore,

@@ -1,0 +1,93 @@
+"""Independent units of sampling, and the one scheme of folds, which keeps each unit whole.
+
+A unit is a row, a cluster, or a row with its copies. Equal rows are copies only if chance does not
+explain them: in a table of a few categories, equal rows are independent draws.
+"""
+
+import numpy as np
+
+from dratio._core.arrays import dense, stack
+from dratio._core.hashing import assign, fingerprints, row_numbers, uniforms
+from dratio._core.records import Array, Block, Matrix
+
+_RARE = 0.2
+"""Repeats are copies if they happen under this share as often in the other sample, and if the
+columns' own frequencies predict under this many of them for a row."""
+_LEAST_REPEATS = 3
+_TESTED_COLUMNS = 64
+
+
+def fold_of(units: Array, count: int, seed: int, strata: Array | None = None) -> Array:
+    """A fold for each row, given its unit's number. Units are spread evenly, also in each stratum.
+
+    Without strata a unit's fold follows from its number alone, so any chunk can work it out.
+    """
+    if strata is None:
+        return assign(units, count, seed)
+    numbers, firsts, place = np.unique(units, return_index=True, return_inverse=True)
+    return (np.argsort(np.lexsort((uniforms(numbers, seed), strata[firsts]))) % count)[place]
+
+
+def _expected_matches(rows: Matrix, repeated: Array) -> float:
+    """How many rows would equal a typical repeated one, if the columns were independent."""
+    spaced = np.unique(np.linspace(0, rows.shape[1] - 1, _TESTED_COLUMNS).astype(int))
+    matches = np.full(len(repeated), float(rows.shape[0]))
+    for values in dense(rows[:, spaced]).T:
+        _, cell, counts = np.unique(values, return_inverse=True, return_counts=True)
+        matches *= counts[cell[repeated]] / len(values)
+    return float(np.median(matches))
+
+
+def has_copies(sample: Block) -> bool:
+    """Whether a sample on its own repeats rows that its columns' frequencies do not explain."""
+    _, groups, counts = np.unique(
+        fingerprints(sample.rows), return_inverse=True, return_counts=True
+    )
+    repeated = np.flatnonzero(counts[groups] > 1)
+    return len(repeated) > _LEAST_REPEATS and _expected_matches(sample.rows, repeated) < _RARE
+
+
+def _are_copies(rows: Matrix, groups: Array, own: Array, other: Array) -> bool:
+    """`own` and `other` count each group of equal rows, in these rows and in the other sample."""
+    expected = (own[own > 1] - 1) * other.sum() / own.sum()
+    due = np.minimum(expected, 1).sum()
+    seen = (np.minimum(other[own > 1], expected) / np.maximum(expected, 1)).sum()
+    if due < _LEAST_REPEATS or seen > _RARE * due:
+        return False
+    return _expected_matches(rows, np.flatnonzero(own[groups] > 1)) < _RARE
+
+
+def units_of(source: Block, target: Block) -> tuple[Array, Array]:
+    """The number of each row's unit, for both samples. A row that both hold is one unit.
+
+    Otherwise a model would meet a held-out row's copy in training.
+    """
+    blocks = source, target
+    groups = np.unique(fingerprints(stack([source.rows, target.rows])), return_inverse=True)[1]
+    sides = np.split(groups, [source.size])
+    counts = [np.bincount(side, minlength=groups.max() + 1) for side in sides]
+    units, distinct = [row_numbers(block) for block in blocks], list(counts)
+    units[1] = units[1] + units[0].max() + 1
+    for k, (block, side) in enumerate(zip(blocks, sides, strict=True)):
+        if _are_copies(block.rows, side, counts[k], counts[1 - k]):
+            firsts = np.full(len(counts[k]), units[k].max() + 1)
+            np.minimum.at(firsts, side, units[k])
+            units[k] = units[k].min() + np.argsort(np.argsort(firsts))[side]
+            distinct[k] = np.minimum(counts[k], 1)
+    # Rows are shared only if far more of them match across the samples than within the target.
+    mine, theirs = distinct
+    if mine @ theirs > 2 * (theirs @ (theirs - 1.0)) * mine.sum() / max(theirs.sum() - 1, 1) + 3:
+        unit_of_group = np.zeros(len(mine), int)
+        unit_of_group[sides[0]] = units[0]
+        units[1] = np.where(mine[sides[1]] == 1, unit_of_group[sides[1]], units[1])
+    return units[0], units[1]
+
+
+def merged(block: Block, units: Array, seed: int) -> tuple[Block, Array]:
+    """One row for each unit, with the sum of its copies' weights, in random order; and its unit."""
+    numbers, firsts, place = np.unique(units, return_index=True, return_inverse=True)
+    if len(numbers) == block.size:
+        return block, units
+    order, weights = np.argsort(uniforms(numbers, seed)), np.bincount(place, block.row_weights())
+    kept = firsts[order]
+    return Block(block.rows[kept], weights[order], numbers=row_numbers(block)[kept]), numbers[order]

@@ -1,0 +1,97 @@
+"""The one basis: functions of a column, as a table of their values at its knots or its levels."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dratio._core.records import Array, Matrix, record
+from dratio._methods.stack.terms import ColumnTerm, Curve, Effects, column_of, level_codes
+from dratio._numerics.kernels.warp import is_heavy_tailed, normal_scores
+from dratio._numerics.trees import bins
+
+_ROWS = 10_000
+_RANK_KNOTS = 41
+
+
+@record
+class ColumnBasis:
+    column: int
+    knots: Array | None
+    """A function is straight between these, and flat beyond them. None for a category."""
+    table: Array
+    """A column for each function. A row for each knot or level, and last for a missing value."""
+
+    @property
+    def size(self) -> int:
+        return int(self.table.shape[1])
+
+    def located(self, rows: Matrix) -> tuple[Array, Array]:
+        """The table's row at or below each value, and how far the value lies towards the next."""
+        values, missing = column_of(rows, self.column), len(self.table) - 1
+        if self.knots is None:
+            return level_codes(values, missing), np.zeros(len(values), np.float32)
+        place = np.interp(values, self.knots, np.arange(missing))
+        place[np.isnan(values)] = missing
+        below = place.astype(np.intp)
+        return below, (place - below).astype(np.float32)
+
+    def __call__(self, rows: Matrix) -> Array:
+        """Each function at each row, in single precision."""
+        (below, part), table = self.located(rows), self.table.astype(np.float32)
+        slopes = np.diff(table, axis=0, append=table[-1:])
+        return np.take(table, below, axis=0) + part[:, None] * np.take(slopes, below, axis=0)
+
+    def shares(self, rows: Matrix, weights: Array) -> Array:
+        """The weight that falls on each row of the table."""
+        (below, part), count = self.located(rows), len(self.table)
+        onwards = np.bincount(below + 1, weights * part, count + 1)
+        return np.bincount(below, weights, count) + onwards[:-1] - onwards[1:]
+
+    def centered(self, shares: Array) -> "ColumnBasis":
+        return replace(self, table=self.table - shares @ self.table)
+
+    def term(self, coefficients: Array) -> ColumnTerm:
+        """The weighted sum of the functions."""
+        values = self.table @ coefficients
+        if self.knots is None:
+            return Effects(self.column, values)
+        return Curve(self.column, self.knots, values[:-1], float(values[-1]))
+
+
+def known_values(rows: Matrix, column: int) -> Array:
+    """Those of the first rows, in order."""
+    return bins.known(column_of(rows[:_ROWS], column))
+
+
+def standard_score(ordered: Array, column: int) -> Curve | None:
+    """Deviations from the mean, or normal scores if the tails are heavy. None if it is constant."""
+    if not len(ordered):
+        return None
+    if is_heavy_tailed(ordered):
+        knots, values = normal_scores(ordered)
+    else:
+        trimmed = min(max(2, len(ordered) // 1000), (len(ordered) - 1) // 2)
+        knots = np.unique(ordered[[trimmed, -1 - trimmed]])
+        values = np.arange(len(knots), dtype=float)
+    if len(knots) < 2:
+        return None
+    scores = np.interp(ordered, knots, values)
+    # A rare value would otherwise lie very many deviations out.
+    spread = max(scores.std(), np.ptp(values) / 12)
+    return Curve(column, knots, (values - scores.mean()) / spread)
+
+
+def cosines(ordered: Array, column: int, count: int, line: Curve | None = None) -> ColumnBasis:
+    """The line if there is one, up to `count` cosines of the rank, and a flag of missing values."""
+    cuts = bins.quantiles(ordered, np.linspace(0, 1, _RANK_KNOTS))
+    if not len(cuts):
+        return ColumnBasis(column, np.zeros(1), np.array([[0.0], [1.0]]))
+    ranks = (np.searchsorted(ordered, cuts) + np.searchsorted(ordered, cuts, "right")) / 2
+    knots = cuts if line is None else np.union1d(cuts, line.knots)
+    waves = np.arange(1, min(count, len(cuts) - 1 - (line is not None)) + 1)
+    functions = np.cos(np.pi * np.outer(np.interp(knots, cuts, ranks / len(ordered)), waves))
+    table = np.zeros((len(knots) + 1, (line is not None) + len(waves) + 1))
+    table[:-1, -1 - len(waves) : -1], table[-1, -1] = functions / waves, 1.0
+    if line is not None:
+        table[:-1, 0] = np.interp(knots, line.knots, line.values)
+    return ColumnBasis(column, knots, table)

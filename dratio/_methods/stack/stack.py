@@ -1,0 +1,48 @@
+"""A weighted sum of scores, and the ratio that it gives."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from dratio._core.arrays import spans
+from dratio._core.records import Array, Matrix, record
+from dratio._methods.learner import RatioFit
+from dratio._methods.stack.terms import Score
+
+LOWEST_LOG_RATIO = -200.0
+
+
+@record
+class Stack(Score):
+    """A weighted sum of the learners' scores, with a cap."""
+
+    scores: tuple[Score, ...] = ()
+    factors: tuple[float, ...] = ()
+    highest: float = 0.0
+
+    @classmethod
+    def of(
+        cls, scores: Iterable[Score], factors: Iterable[float], highest: float = np.inf
+    ) -> "Stack":
+        return cls(tuple(scores), tuple(map(float, factors)), highest)
+
+    def __call__(self, rows: Matrix) -> Array:
+        total = np.zeros(rows.shape[0])
+        step = max(256, 2**22 // rows.shape[1]) if isinstance(rows, np.ndarray) else len(total)
+        for span in spans(len(total), min(max(step, 1), 2**14)):
+            for score, factor in zip(self.scores, self.factors, strict=True):
+                total[span] += factor * score(rows[span])
+        return np.minimum(total, self.highest)
+
+
+@record
+class StackRatio(RatioFit):
+    """The stack's ratio times the balancing step's factor, at most 1 as at the source's rows."""
+
+    stack: Stack
+    tilt: Score
+    shift: float
+
+    def __call__(self, rows: Matrix) -> Array:
+        log_ratio = self.stack(rows) + self.tilt(rows) + self.shift
+        return np.exp(np.clip(log_ratio, LOWEST_LOG_RATIO, 0))

@@ -1,0 +1,127 @@
+"""Fitted functions of one or two columns, and their sum."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from dratio._core.arrays import dense
+from dratio._core.records import Array, Matrix, record
+
+
+class Score(ABC):
+    """A fitted log ratio, or a prediction of an outcome. Subclasses are records."""
+
+    @abstractmethod
+    def __call__(self, rows: Matrix) -> Array:
+        """The score at each encoded row."""
+
+
+def column_of(rows: Matrix, column: int) -> Array:
+    return rows[:, column] if isinstance(rows, np.ndarray) else dense(rows[:, [column]]).ravel()
+
+
+def level_codes(column: Array, levels: int) -> Array:
+    """Missing values, and levels that the fit did not meet, share the code after the last."""
+    return np.where((column >= 0) & (column < levels), column, levels).astype(np.intp)
+
+
+class _OfOneColumn:
+    column: int
+
+    @property
+    def columns(self) -> tuple[int, ...]:
+        return (self.column,)
+
+
+@record
+class Curve(_OfOneColumn):
+    """A piecewise linear function of a number, flat beyond its knots."""
+
+    column: int
+    knots: Array
+    values: Array
+    at_missing: float = 0.0
+
+    @classmethod
+    def of_missing(cls, column: int, value: float) -> "Curve":
+        return cls(column, np.zeros(1), np.zeros(1), value)
+
+    def times(self, factor: float) -> "Curve":
+        return Curve(self.column, self.knots, factor * self.values, float(factor * self.at_missing))
+
+    def __call__(self, rows: Matrix) -> Array:
+        numbers = column_of(rows, self.column)
+        found = np.interp(numbers, self.knots, self.values)
+        found[np.isnan(numbers)] = self.at_missing
+        return found
+
+
+@record
+class Effects(_OfOneColumn):
+    """A value for each level of a category, and last for its missing values and unseen levels."""
+
+    column: int
+    values: Array
+
+    def __call__(self, rows: Matrix) -> Array:
+        return self.values[level_codes(column_of(rows, self.column), len(self.values) - 1)]
+
+
+@record
+class Pair:
+    """Two categories as one. A missing value or an unseen level in either gives -1."""
+
+    columns: tuple[int, int]
+    levels: tuple[int, int]
+
+    @property
+    def size(self) -> int:
+        return self.levels[0] * self.levels[1]
+
+    def __call__(self, rows: Matrix) -> Array:
+        first, second = (column_of(rows, column) for column in self.columns)
+        return np.where((first >= 0) & (second >= 0), first * self.levels[1] + second, -1.0)
+
+
+@record
+class PairEffects:
+    pair: Pair
+    values: Array
+
+    @property
+    def columns(self) -> tuple[int, ...]:
+        return self.pair.columns
+
+    def __call__(self, rows: Matrix) -> Array:
+        return self.values[level_codes(self.pair(rows), self.pair.size)]
+
+
+ColumnTerm = Curve | Effects
+
+
+@record
+class Product:
+    first: ColumnTerm
+    second: ColumnTerm
+
+    @property
+    def columns(self) -> tuple[int, ...]:
+        return self.first.column, self.second.column
+
+    def __call__(self, rows: Matrix) -> Array:
+        return self.first(rows) * self.second(rows)
+
+
+Term = ColumnTerm | PairEffects | Product
+
+
+@record
+class Additive(Score):
+    intercept: float = 0.0
+    terms: tuple[Term, ...] = ()
+
+    def __call__(self, rows: Matrix) -> Array:
+        total = np.full(rows.shape[0], self.intercept)
+        for term in self.terms:
+            total += term(rows)
+        return total
