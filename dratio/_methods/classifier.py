@@ -37,7 +37,16 @@ def weight_argument(model: Any) -> str:
         return f"{name}__{weight_argument(last)}"
     if hasattr(model, "param_grid") or hasattr(model, "param_distributions"):
         return weight_argument(model.estimator)
-    if not has_fit_parameter(model, "sample_weight"):
+    if hasattr(model, "regressor") and hasattr(model, "inverse_func"):  # A transformed target.
+        return "sample_weight" if model.regressor is None else weight_argument(model.regressor)
+    if hasattr(model, "named_estimators"):  # Voting and stacking hand the weights to each member.
+        for member in [*model.named_estimators.values(), getattr(model, "final_estimator", None)]:
+            if member not in (None, "drop") and weight_argument(member) != "sample_weight":
+                raise InputError(
+                    f"{type(model).__name__} cannot pass weights into a pipeline. Put the "
+                    "pipeline's other steps before it."
+                )
+    elif not has_fit_parameter(model, "sample_weight"):
         raise InputError(
             f"{type(model).__name__}.fit takes no sample_weight, so it would ignore the weights. "
             "Use a model that takes them."

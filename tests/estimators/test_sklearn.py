@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 from sklearn import config_context
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.ensemble import StackingRegressor, VotingRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsRegressor
@@ -116,3 +118,50 @@ def test_a_search_with_the_weighted_scorer():
         cv=3,
     )
     assert search.fit(SOURCE, Y, X_target=TARGET).best_params_ == {"estimator__alpha": 1}
+
+
+class Recorder(Ridge):
+    def fit(self, X, y, sample_weight=None, eval_set=None):
+        self.seen_ = sample_weight, eval_set
+        return super().fit(np.nan_to_num(X), y, sample_weight)
+
+    def predict(self, X, offset=0):
+        return super().predict(X) + offset
+
+
+def test_arguments_missing_values_and_a_power_reach_the_model():
+    source = np.where(np.arange(300)[:, None] % 50, SOURCE, np.nan)
+    model = ImportanceWeighted(Recorder(), KMM(**FIXED), power=0.5)
+    weights, eval_set = model.fit(source, Y, X_target=TARGET, eval_set="own").estimator_.seen_
+    roots = np.sqrt(model.weighter_.weights_)
+    np.testing.assert_allclose(weights, roots / roots.mean())
+    assert eval_set == "own" and model.predict(TARGET, offset=1e6).min() > 1e5
+    again = ImportanceWeighted(Recorder(), model.weighter_, power=0.5).fit(source, Y)
+    np.testing.assert_allclose(again.estimator_.seen_[0], weights, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "wrap, inner",
+    [
+        (lambda m: VotingRegressor([("a", m)]), lambda m: m.estimators_[0]),
+        (lambda m: StackingRegressor([("a", m)]), lambda m: m.estimators_[0]),
+        (lambda m: TransformedTargetRegressor(make_pipeline(m)), lambda m: m.regressor_[-1]),
+    ],
+)
+def test_models_made_of_models_get_the_weights(wrap, inner):
+    model = ImportanceWeighted(wrap(Recorder()), KMM(**FIXED)).fit(SOURCE, Y, X_target=TARGET)
+    np.testing.assert_allclose(inner(model.estimator_).seen_[0], model.weighter_.weights_)
+    with pytest.raises(dratio.InputError, match="takes no sample_weight"):
+        ImportanceWeighted(wrap(KNeighborsRegressor())).fit(SOURCE, Y, X_target=TARGET)
+
+
+def test_a_search_reuses_a_fitted_weighter(monkeypatch):
+    weighter = KMM(**FIXED).fit(SOURCE, X_target=TARGET)
+    with pytest.warns(dratio.DratioWarning, match="fitted again"):
+        ImportanceWeighted(Ridge(), weighter).fit(SOURCE, Y, X_target=TARGET)
+    monkeypatch.setattr(KMM, "fit", lambda *_, **__: pytest.fail("fitted again"))
+    search = GridSearchCV(ImportanceWeighted(Recorder(), weighter), {"estimator__alpha": [1, 9]})
+    seen = search.fit(SOURCE, Y).best_estimator_.estimator_.seen_[0]
+    np.testing.assert_allclose(seen, weighter.weights_, rtol=1e-5)
+    with pytest.raises(dratio.InputError, match="fitted already"):
+        GridSearchCV(search.estimator, {"weighter__alpha": [1]}, error_score="raise").fit(SOURCE, Y)
