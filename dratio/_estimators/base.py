@@ -114,6 +114,13 @@ class RatioEstimator(Stored[RatioState]):
         sample_weight, target_weight
             Design weights: one for each row, or the name of a column of the table.
         """
+        self._fit(X, X_target, sample_weight, target_weight)
+        return self
+
+    def _fit(
+        self, X: Any, X_target: Any, sample_weight: Any, target_weight: Any
+    ) -> tuple[Dataset, Target]:
+        """Gives both sides as they were encoded."""
         learner, seed = self._learner(), options.seed(self.random_state)
         with collected_notes() as notes, single_blas(), progress.plan(**_STAGES):
             dim = feature_dimension(X, X_target)
@@ -132,7 +139,7 @@ class RatioEstimator(Stored[RatioState]):
         files = source.files, target.rows.files if target.rows else ()
         self._state = replace(self._state, evidence=self._state.evidence.named(*files))
         self.notes_ = tuple(notes)
-        return self
+        return mine, theirs
 
     def _fit_encoded(
         self, learner: Learner[Any], source: Dataset, target: Target, index: pd.Index | None
@@ -145,14 +152,11 @@ class RatioEstimator(Stored[RatioState]):
         self._keep(learned, source, target, index)
 
     def _learned(self, learner: Learner[Any], source: Dataset, target: Target) -> Learned:
-        if target.margins is None:
-            return learner.learn(source, self._as_read(target))
-        if not isinstance(learner, CalibratedLearner):
+        if target.margins is not None and not isinstance(learner, CalibratedLearner):
             learner = CalibratedLearner(learner, self._constraints())
-        if target.has_rows:
-            return learner.meet(source, self._as_read(target), target.margins)
-        self._warn_of_idle_settings()
-        return learner.meet(source, None, target.margins)
+        if not target.has_rows:
+            self._warn_of_idle_settings()
+        return learner.learn(source, self._as_read(target))
 
     def _keep(
         self, learned: Learned, source: Dataset, target: Target, index: pd.Index | None

@@ -63,9 +63,9 @@ class DensityRatio(RatioEstimator):
         density-ratio estimators that can predict. "auto" takes the five that suit the data.
     match_means : bool or list of columns
         Make these weighted means, and these levels' shares, equal the target's.
-    balance_tol : float, optional
+    balance_tol : float or "auto", optional
         Let each matched mean be this many standard deviations off. Without `match_means`, it
-        holds for every column.
+        holds for every column. "auto" loosens only the columns or margins that conflict.
     weight_bounds : (low, high), optional
         Bounds on `weights_`, whose mean is 1.
     min_ess : float, optional
@@ -100,7 +100,7 @@ class DensityRatio(RatioEstimator):
         *,
         learners: Any = "auto",
         match_means: Any = False,
-        balance_tol: float | None = None,
+        balance_tol: float | str | None = None,
         weight_bounds: Any = None,
         min_ess: float | None = None,
         max_weight: float | None = 1000.0,

@@ -63,9 +63,9 @@ class KMM(RatioEstimator):
         Take the smallest alpha that keeps this share of effective sample size.
     match_means : bool or list of columns
         Make these weighted means equal the target's.
-    balance_tol : float, optional
+    balance_tol : float or "auto", optional
         Let each matched mean be this many standard deviations off. Without `match_means`, it
-        holds for every column.
+        holds for every column. "auto" loosens only the columns or margins that conflict.
     weight_bounds : (low, high), optional
         Bounds on `weights_`, whose mean is 1. With this or `balance_tol`, the solution above is
         then moved as little as possible, in entropy, to meet them.
@@ -105,7 +105,7 @@ class KMM(RatioEstimator):
         dtype: Any = "auto",
         min_ess: float | None = None,
         match_means: Any = False,
-        balance_tol: float | None = None,
+        balance_tol: float | str | None = None,
         weight_bounds: Any = None,
         max_iter: int | None = None,
         random_state: Any = 0,
@@ -237,7 +237,7 @@ class EnsembleKMM(KMM):
         dtype: Any = "auto",
         min_ess: float | None = None,
         match_means: Any = False,
-        balance_tol: float | None = None,
+        balance_tol: float | str | None = None,
         weight_bounds: Any = None,
         max_iter: int | None = None,
         random_state: Any = 0,

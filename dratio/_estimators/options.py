@@ -133,13 +133,14 @@ def weight_bounds(value: Any) -> tuple[float, float] | None:
 
 def constraints(estimator: Any) -> Constraints:
     """An estimator's max_weight, match_means, balance_tol, weight_bounds and min_ess."""
-    number("balance_tol", estimator.balance_tol, None, closed=True)
+    number("balance_tol", estimator.balance_tol, "auto", None, closed=True)
     number("min_ess", estimator.min_ess, None, high=1)
     match_means = columns_or_flag("match_means", estimator.match_means)
-    tolerance = None if estimator.balance_tol is None else float(estimator.balance_tol)
+    given = estimator.balance_tol
+    tolerance = given if given in (None, "auto") else float(given)
     return Constraints(
         cap=cap(estimator.max_weight),
-        match_means=match_means or tolerance is not None,
+        match_means=match_means or isinstance(tolerance, float),
         balance_tol=tolerance,
         weight_bounds=weight_bounds(estimator.weight_bounds),
         min_ess=estimator.min_ess,

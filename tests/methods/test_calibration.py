@@ -28,7 +28,7 @@ WIDER = table(1000, 0.5, [0.2, 0.3, 0.495, 0.005], 1)
 DESIGN = np.random.default_rng(3).uniform(1, 4, len(SOURCE))
 
 
-def gaps(model):
+def imbalances(model):
     return np.abs(model.diagnostics_["smd_after"].to_series())
 
 
@@ -60,10 +60,10 @@ def test_bounds_that_are_too_tight_are_refused_with_some_that_work():
 
 
 @pytest.mark.parametrize("kind", [KMM, dratio.DensityRatio])
-def test_every_aim_holds_at_once_and_the_model_is_saved(kind, tmp_path):
+def test_every_constraint_holds_at_once_and_the_model_is_saved(kind, tmp_path):
     model = kind(balance_tol=0.02, weight_bounds=(0.2, 4.5), min_ess=0.45)
     weights = model.fit(SOURCE, X_target=TARGET, sample_weight=DESIGN).weights_
-    assert 0.019 < gaps(model).max() <= 0.02
+    assert 0.019 < imbalances(model).max() <= 0.02
     assert weights.min() >= 0.2 - 1e-12 and weights.max() <= 4.5 + 1e-12
     assert weights.mean() == pytest.approx(1)
     assert model.diagnostics_["ess_share"] >= 0.45
@@ -82,14 +82,14 @@ def test_a_refusal_gives_the_smallest_tolerance_that_works(kind):
     least = share / np.sqrt(share * (1 - share) / 2)
     assert least <= tolerance <= 1.1 * least
     model = kind(match_means=True, balance_tol=tolerance).fit(SOURCE, X_target=WIDER)
-    assert gaps(model).max() <= tolerance
+    assert imbalances(model).max() <= tolerance
     with pytest.raises(InputError, match=f"within.*balance_tol={tolerance}"):
         kind(balance_tol=0.98 * least).fit(SOURCE, X_target=WIDER)
 
 
 def test_a_tolerance_holds_only_for_the_columns_named_and_changes_nothing_needlessly():
     model = KMM(match_means=["z"], balance_tol=0.0).fit(SOURCE, X_target=TARGET)
-    assert gaps(model).filter(like="z").max() < 1e-8 < gaps(model)["x"]
+    assert imbalances(model).filter(like="z").max() < 1e-8 < imbalances(model)["x"]
     np.testing.assert_allclose(model.predict(SOURCE), model.ratio_, 1e-5)
     loose = KMM(balance_tol=5.0, max_weight=50).fit(SOURCE, X_target=TARGET)
     plain = KMM(max_weight=50).fit(SOURCE, X_target=TARGET)
@@ -132,3 +132,24 @@ def test_a_margin_overrides_the_matched_mean_of_its_column():
     weights = KMM(match_means=["group", "x"]).fit(SOURCE, X_target=margins).weights_
     assert np.average(SOURCE["group"] == "a", weights=weights) == pytest.approx(0.3)
     assert np.average(SOURCE["x"], weights=weights) == pytest.approx(TARGET["x"].mean())
+
+
+def test_auto_loosens_only_the_margin_that_conflicts():
+    source = SOURCE.assign(sex=np.where(SOURCE["x"] > 0.3, "f", "m"))
+    margins = Margins({"sex": {"f": 0.45, "m": 0.55}, "group": {"a": 0.1, "b": 0.1, "c": 0.8}})
+    with pytest.raises(InputError, match='balance_tol="auto"'):
+        KMM(weight_bounds=(0.2, 2)).fit(source, X_target=margins)
+    sexes, is_c = pd.get_dummies(source["sex"]).T / 200, (source["group"] == "c") / 200
+    most = -optimize.linprog(-is_c, A_eq=sexes, b_eq=[0.45, 0.55], bounds=(0.2, 2)).fun
+    with pytest.warns(dratio.DratioWarning, match=f"'group=c' is {most:.1%} for 80.0%. All other"):
+        weights = (
+            KMM(weight_bounds=(0.2, 2), balance_tol="auto").fit(source, X_target=margins).weights_
+        )
+    assert weights @ is_c == pytest.approx(most, abs=1e-4)
+    assert np.average(source["sex"] == "f", weights=weights) == pytest.approx(0.45, abs=1e-9)
+
+
+def test_auto_matches_the_means_that_can_be_matched():
+    with pytest.warns(dratio.DratioWarning, match="'group=d' is 0.0% for"):
+        model = KMM(balance_tol="auto", bandwidth=2.0, alpha=0.1).fit(SOURCE, X_target=WIDER)
+    assert imbalances(model)[["x", "z"]].max() < 1e-8

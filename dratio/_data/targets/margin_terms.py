@@ -183,7 +183,7 @@ def _refuse_levels(variable: str, labels: list[str], cut: Cut, rows: Array, own:
 
 
 def _refuse_omitted(table: Table, crossing: Crossing, source: Dataset, cells: Array) -> None:
-    counts, own = source.design_weights() > 0, _Columns(source)
+    counts, own = source.design_weights() != 0, _Columns(source)
     first, cell = int(np.argmax(counts & (cells == NONE))), []
     for variable, labels, cut in zip(table.variables, _labels(table), crossing.cuts, strict=True):
         values = source.apply(partial(column_of, cut.column), "margins")
@@ -254,7 +254,7 @@ def matched(tables: Sequence[Table], means: Mapping[str, float], source: Dataset
     columns, scales = _numbers(means, source, own)
     terms = Terms(crossings, columns, np.array(list(means.values()), float), scales)
     cells, numbers = read(terms, source)
-    counts = source.design_weights() > 0
+    counts = source.design_weights() != 0
     for table, crossing, cell in zip(tables, crossings, cells.T, strict=True):
         rows = np.bincount(cell + 1, counts, len(table.cells) + 1).astype(int)
         if rows[0]:
@@ -276,4 +276,4 @@ def matched(tables: Sequence[Table], means: Mapping[str, float], source: Dataset
 def rows_in_cells(table: Table, source: Dataset) -> Array:
     """How many of the source's rows with a design weight above 0 are in each cell."""
     cells = source.apply(_crossing(table, _Columns(source)), "margins")
-    return np.bincount(cells + 1, source.design_weights() > 0, len(table.cells) + 1)[1:]
+    return np.bincount(cells + 1, source.design_weights() != 0, len(table.cells) + 1)[1:]

@@ -1,6 +1,8 @@
 """What a calibration must meet: the user's constraints, and the means that they come to."""
 
 from dataclasses import replace
+from itertools import compress
+from typing import Literal
 
 import numpy as np
 
@@ -24,7 +26,7 @@ class Constraints:
 
     cap: float = np.inf
     match_means: bool | tuple[str | int, ...] = False
-    balance_tol: float | None = None
+    balance_tol: float | Literal["auto"] | None = None
     weight_bounds: tuple[float, float] | None = None
     min_ess: float | None = None
 
@@ -45,6 +47,21 @@ class MeanConstraints:
     """The standard deviation in which each one's imbalance is measured."""
     names: Array
     is_margin: Array
+    ridges: Array
+    """Above 0 where a constraint is soft."""
+
+    @property
+    def variables(self) -> Array:
+        """A number for each feature, which the cells of one table share."""
+        sizes = np.append(np.diff(self.terms.starts), np.ones(len(self.terms.columns), int))
+        return np.repeat(np.arange(len(sizes)), sizes)
+
+    def terms_of_rows(self) -> Terms:
+        """Without the margins, whose columns the target's rows may lack."""
+        terms, starts = self.terms, self.terms.starts
+        crossings = tuple(compress(terms.crossings, ~self.is_margin[starts[:-1]]))
+        kept = ~self.is_margin[starts[-1] :]
+        return Terms(crossings, terms.columns[kept], terms.centers[kept], terms.scales[kept])
 
 
 def matched_features(match_means: bool | tuple[str | int, ...], encoding: Encoding) -> Array:
@@ -60,23 +77,23 @@ def matched_features(match_means: bool | tuple[str | int, ...], encoding: Encodi
     return matched
 
 
-def _category(column: int, levels: int, has_missing: bool) -> Crossing:
+def category(column: int, levels: int, has_missing: bool) -> Crossing:
     codes = np.arange(levels)
     cut = Cut(column, 1.0 * codes, 1.0 * codes, codes, levels if has_missing else NONE)
     return Crossing((cut,), np.arange(levels + has_missing)[:, None])
 
 
-def of_means(
+def _of_means(
     match_means: bool | tuple[str | int, ...],
     source: Dataset,
-    target: Target | None,
+    target: Target,
     without: list[int],
 ) -> MeanConstraints:
     """The target's means of some columns. Imbalance is measured as the diagnostics measure it."""
     layout, starts = source.layout, source.layout.starts
     wanted = matched_features(match_means, source.encoding)
     columns = np.setdiff1d(np.searchsorted(starts, wanted, "right") - 1, without)
-    if target is None or not len(columns):
+    if not target.has_rows or not len(columns):
         return _nothing(source.count_rows())
     mine, theirs = source.moments(), target.moments()
     spreads = np.sqrt((mine.variance + theirs.variance) / 2)
@@ -84,7 +101,7 @@ def of_means(
     spreads = np.where(spreads > 1e-12 * sizes, spreads, np.maximum(sizes, 1.0))
     crossed = [c for c in columns if layout.levels[c] or layout.has_missing[c]]
     crossings = tuple(
-        _category(int(c), int(layout.levels[c]), layout.has_missing[c]) for c in crossed
+        category(int(c), int(layout.levels[c]), layout.has_missing[c]) for c in crossed
     )
     cells = [np.arange(starts[c] + (layout.levels[c] == 0), starts[c + 1]) for c in crossed]
     numeric = columns[layout.levels[columns] == 0]
@@ -100,6 +117,7 @@ def of_means(
         spreads=np.append(spreads[at_cells], np.ones(len(numeric))),
         names=names,
         is_margin=np.zeros(len(names), bool),
+        ridges=np.zeros(len(names)),
     )
 
 
@@ -107,10 +125,12 @@ def _nothing(rows: int) -> MeanConstraints:
     none = np.zeros(0)
     terms = Terms((), none.astype(int), none, none)
     features = Features(np.zeros((rows, 0), np.int32), np.zeros((rows, 0)), terms.starts)
-    return MeanConstraints(terms, features, none, none, none.astype(object), none.astype(bool))
+    return MeanConstraints(
+        terms, features, none, none, none.astype(object), none.astype(bool), none
+    )
 
 
-def of_margins(margins: Matched, shares: Array) -> MeanConstraints:
+def _of_margins(margins: Matched, shares: Array) -> MeanConstraints:
     features, first = Features(margins.cells, margins.numbers, margins.terms.starts), margins.first
     before, after = features.sums(shares)[:first], margins.goals[:first]
     variances = np.maximum((before * (1 - before) + after * (1 - after)) / 2, 1e-18)
@@ -121,6 +141,7 @@ def of_margins(margins: Matched, shares: Array) -> MeanConstraints:
         spreads=np.append(np.sqrt(variances), np.ones(len(margins.goals) - first)),
         names=np.array(margins.names(), object),
         is_margin=np.ones(len(margins.goals), bool),
+        ridges=np.zeros(len(margins.goals)),
     )
 
 
@@ -143,5 +164,23 @@ def together(a: MeanConstraints, b: MeanConstraints) -> MeanConstraints:
     cells = np.hstack([a.features.cells, b.features.cells])
     features = Features(cells, np.hstack([a.features.numbers, b.features.numbers]), terms.starts)
     return MeanConstraints(
-        terms, features, *map(in_order, ("values", "spreads", "names", "is_margin"))
+        terms, features, *map(in_order, ("values", "spreads", "names", "is_margin", "ridges"))
     )
+
+
+def _settled_columns(margins: Matched, source: Dataset) -> list[int]:
+    """Bands of a number leave its mean free."""
+    levels, terms = source.layout.levels, margins.terms
+    cuts = (cut for crossing in terms.crossings for cut in crossing.cuts)
+    shared = (cut for cut in cuts if cut.column < len(levels))
+    by_value = (c for c in shared if levels[c.column] or np.allclose(c.lows, c.highs))
+    return [*(cut.column for cut in by_value), *terms.columns]
+
+
+def mean_constraints(constraints: Constraints, source: Dataset, target: Target) -> MeanConstraints:
+    """Where a margin and the target's rows both speak of a column's mean, the margin holds."""
+    if (margins := target.margins) is None:
+        columns = constraints.match_means or constraints.balance_tol == "auto"
+        return _of_means(columns, source, target, [])
+    of_rows = _of_means(constraints.match_means, source, target, _settled_columns(margins, source))
+    return together(of_rows, _of_margins(margins, source.design_weights() / source.count_rows()))

@@ -3,7 +3,8 @@
 import numpy as np
 
 from dratio._core.jit import jit
-from dratio._core.records import Array, record
+from dratio._core.records import Array, Matrix, record
+from dratio._data.targets.terms import Terms
 
 
 @record
@@ -13,6 +14,10 @@ class Features:
     cells: Array
     numbers: Array
     starts: Array
+
+    @classmethod
+    def of(cls, terms: Terms, rows: Matrix) -> "Features":
+        return cls(terms.cells(rows), terms.numbers(rows), terms.starts)
 
     @property
     def size(self) -> int:

@@ -34,7 +34,7 @@ class Calibrated(RatioFit):
     quadratic: float
 
     def __call__(self, rows: Matrix) -> Array:
-        features = Features(self.terms.cells(rows), self.terms.numbers(rows), self.terms.starts)
+        features = Features.of(self.terms, rows)
         scores = np.clip(features.scores(self.coefficients), *self.score_range)
         logs = 0.0 if self.base is None else log_base(self.base(rows[:, : self.base_columns]))
         floor, cap = self.ratio_range

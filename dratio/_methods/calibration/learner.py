@@ -10,32 +10,11 @@ from dratio._core.records import Array, record
 from dratio._data.dataset import Dataset
 from dratio._data.targets.margin_terms import Matched
 from dratio._data.targets.target import Target
-from dratio._methods.calibration.constraints import Constraints, of_margins, of_means, together
+from dratio._methods.calibration.constraints import Constraints
 from dratio._methods.calibration.fit import Calibrated, log_base
 from dratio._methods.calibration.problem import Calibration
-from dratio._methods.calibration.refusal import refusal
+from dratio._methods.calibration.refusal import refusal, warn_of_unmet
 from dratio._methods.learner import Learned, Learner, Variable
-
-
-def _settled_columns(margins: Matched, source: Dataset) -> list[int]:
-    """Bands of a number leave its mean free."""
-    levels, terms = source.layout.levels, margins.terms
-    cuts = (cut for crossing in terms.crossings for cut in crossing.cuts)
-    shared = (cut for cut in cuts if cut.column < len(levels))
-    by_value = (c for c in shared if levels[c.column] or np.allclose(c.lows, c.highs))
-    return [*(cut.column for cut in by_value), *terms.columns]
-
-
-def _problem(
-    constraints: Constraints, source: Dataset, target: Target | None, margins: Matched | None = None
-) -> Calibration:
-    """Where a margin and the target's rows both speak of a column's mean, the margin holds."""
-    design = source.design_weights()
-    settled = [] if margins is None else _settled_columns(margins, source)
-    wanted = of_means(constraints.match_means, source, target, settled)
-    if margins is not None:
-        wanted = together(wanted, of_margins(margins, design / len(design)))
-    return Calibration(wanted, design, 0.0, constraints)
 
 
 def _require_room(problem: Calibration) -> None:
@@ -62,10 +41,10 @@ def _calibrated(problem: Calibration, base: Learned | None, columns: int) -> Lea
     _require_room(problem)
     if base is not None:
         problem = replace(problem, log_base=log_base(base.ratio))
-    solution = problem.solve()
+    problem, solution = problem.solved()
     if not solution.converged:
         raise refusal(problem, solution)
-    problem, solution = problem.evened(solution)
+    warn_of_unmet(problem, solution)
     link, ratio = problem.link(), problem.ratio(solution)
     scores = problem.means.features.scores(solution.x)[problem.design != 0]
     fit = Calibrated(
@@ -103,31 +82,27 @@ class CalibratedLearner(Learner[Any]):
         return self.base.worker_bytes(source_rows, width)
 
     def tune(self, source: Dataset, target: Target) -> Any:
-        return self.base.tune_encoded(source, target)
+        return self.base.tune_encoded(source, target) if target.has_rows else None
 
     def _base_fit(self, source: Dataset, target: Target, settings: Any) -> Learned:
         try:
             return self.base.fit_encoded(source, target, settings)
         except SolverError:
-            problem = _problem(self.constraints, source, target)
-            if (solution := problem.solve()).converged:
+            problem = Calibration.of(self.constraints, source, target)
+            if not self.base_meets_constraints or (solution := problem.solve()).converged:
                 raise
             raise refusal(problem, solution) from None
 
     def fit(self, source: Dataset, target: Target, settings: Any) -> Learned:
-        base = self._base_fit(source, target, settings)
-        if self.base_meets_constraints:
+        """With margins alone the base is flat, and this is raking."""
+        base = self._base_fit(source, target, settings) if target.has_rows else None
+        if base and self.base_meets_constraints and target.margins is None:
             return base
-        return _calibrated(_problem(self.constraints, source, target), base, source.layout.columns)
-
-    def meet(self, source: Dataset, target: Target | None, margins: Matched) -> Learned:
-        """Meet the margins too. With no target rows the base is flat, and this is raking."""
-        base = None
-        if target is not None:
-            base = self._base_fit(source, target, self.tune(source, target))
-        problem = _problem(self.constraints, source, target, margins)
+        problem = Calibration.of(self.constraints, source, target)
         learned = _calibrated(problem, base, source.layout.columns)
-        table = _margin_table(margins, problem.design, learned.ratio)
+        if target.margins is None:
+            return learned
+        table = _margin_table(target.margins, problem.design, learned.ratio)
         return replace(learned, diagnostics={**learned.diagnostics, **table})
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dratio._core.errors import InputError
+from dratio._core.errors import InputError, warn
 from dratio._data.schema.names import listed
 from dratio._methods.calibration.problem import Calibration
 from dratio._numerics.solvers.balancing import Solution
@@ -38,7 +38,8 @@ def _smallest_tolerance(problem: Calibration, failed: Solution) -> tuple[float |
 def _tolerance_advice(tolerance: float) -> str:
     return (
         f"The smallest tolerance that works is balance_tol={tolerance:g} "
-        f"(--balance-tol {tolerance:g}), in standard deviations."
+        f"(--balance-tol {tolerance:g}), in standard deviations. To loosen only what conflicts, "
+        'and meet the rest exactly, use balance_tol="auto".'
     )
 
 
@@ -92,9 +93,7 @@ def refusal(problem: Calibration, failed: Solution) -> InputError:
             "combinations of levels that they need. Merge rare levels, or leave a margin out."
         )
     else:
-        within = (
-            f" within balance_tol={constraints.balance_tol:g}" if constraints.balance_tol else ""
-        )
+        within = f" within balance_tol={constraints.balance_tol}" if constraints.balance_tol else ""
         message = (
             f"match_means cannot be met{within} for {culprits}: no weights give the target's mean "
             "there along with the others. Leave those columns out, or merge rare levels."
@@ -102,3 +101,22 @@ def refusal(problem: Calibration, failed: Solution) -> InputError:
     if needs_higher_cap:
         message += f" It would be enough to raise max_weight, which is {constraints.cap:g}."
     return InputError(f"{message} {_tolerance_advice(tolerance)}" if tolerance else message)
+
+
+def warn_of_unmet(problem: Calibration, solution: Solution) -> None:
+    """Name the furthest level of each variable that `balance_tol="auto"` had to loosen."""
+    means, variables, found = problem.means, problem.means.variables, []
+    for variable in np.unique(variables[means.ridges > 0]):
+        i = int(
+            np.argmax(np.abs(solution.imbalance[:-1]) / means.spreads * (variables == variable))
+        )
+        name, wanted, excess = means.names[i], means.values[i], solution.imbalance[i]
+        if i < means.terms.starts[-1]:
+            found.append(f"{name!r} is {wanted + excess:.1%} for {wanted:.1%}")
+        else:
+            found.append(f"the mean of {name!r} is off by {excess:+.2g} standard deviations")
+    if found:
+        warn(
+            f"Not every constraint can be met, and these are as near as they can be: "
+            f"{'; '.join(found)}. All other variables are met exactly."
+        )

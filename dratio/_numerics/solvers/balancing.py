@@ -30,7 +30,7 @@ from dratio._core.records import Array, record
 _EXACT = 1e-11
 _ACCEPTED = 1e-8
 """The residual at which a solve stops, and the largest that counts if rounding stops it first."""
-_DIVERGED = 1e12
+_DIVERGED = 1e9
 """A multiplier this large belongs to a constraint that cannot be met."""
 _DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 1e-2, 1e-9, 1e3
 """Levenberg's, per unit of residual. Cells of a table sum to 1, so Hessians are often singular."""
@@ -106,7 +106,8 @@ def _is_infeasible(problem: Problem, at: _Iterate) -> bool:
     needed = (problem.moments - problem.tolerances * np.sign(at.x)) @ at.x
     is_beyond_every_row = needed > at.sums.highest_score + 1e-9 * (1 + size)
     is_proved = is_beyond_every_row or -at.value > problem.largest_cost
-    return bool(not size < _DIVERGED or (is_proved and not np.any(problem.ridge)))
+    has_diverged = not (np.abs(at.x) * (problem.ridge == 0)).max() < _DIVERGED
+    return bool(has_diverged or (is_proved and not np.any(problem.ridge)))
 
 
 def _inverse(matrix: Array) -> _Inverse:
