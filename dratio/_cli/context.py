@@ -28,7 +28,11 @@ from dratio._io.location import Location
 from dratio._io.read import column_names
 
 _FLAG_FORMATS = {
-    "variable": ({"npz", "zarr", "netcdf", "excel", "fcs"}, ".npz, Zarr, NetCDF, Excel and FCS"),
+    "variable": (
+        {"npz", "zarr", "netcdf", "excel", "fcs", "root"},
+        ".npz, Zarr, NetCDF, Excel, FCS and ROOT",
+    ),
+    "encoding": ({"csv", "tsv"}, "text"),
     "rows": ({"zarr", "netcdf"}, "Zarr and NetCDF"),
     "no_compensation": ({"fcs"}, "FCS"),
 }
@@ -61,12 +65,21 @@ class Context:
             name[4:]: value for name, value in vars(self.args).items() if name.startswith("set_")
         }
 
+    @property
+    def storage_options(self) -> dict[str, Any]:
+        pairs = [text.partition("=") for text in self.args.storage_options or ()]
+        if not all(name and mark for name, mark, _ in pairs):
+            raise InputError("--storage-options takes NAME=VALUE, such as anon=true.")
+        return {name: {"true": True, "false": False}.get(v.lower(), v) for name, _, v in pairs}
+
     def locate(self, side: str, *specs: str) -> None:
         self._specs += map(os.path.abspath, specs)
         self.inputs[side] = [
             file
             for spec in specs
-            for file in listing.find(spec, "model" if is_model(spec) else None)
+            for file in listing.find(
+                spec, "model" if is_model(spec) else None, self.storage_options
+            )
         ]
 
     def require_unchanged_inputs(self) -> None:
@@ -123,6 +136,8 @@ class Context:
             variable=args.variable,
             rows=args.rows,
             compensate=not args.no_compensation,
+            encoding=args.encoding,
+            storage_options=self.storage_options,
         )
         for line in sample.notes:
             note(line)
@@ -175,5 +190,6 @@ def _beside(sample: Sample, kept: list[int] | None, values: Array, name: str) ->
             table = table.rename_columns([spare if own == name else own for own in names])
         if index is not None and not isinstance(index, pd.RangeIndex) and index.name not in names:
             table = table.add_column(0, str(index.name), pa.array(index[rows]))
+        table = writers.with_labels(table, sample)
         yield table.append_column(name, pa.array(values[rows], from_pandas=True))
         start = rows.stop

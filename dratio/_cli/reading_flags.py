@@ -37,7 +37,17 @@ def add(parser: argparse.ArgumentParser, choose: bool = True) -> argparse._Argum
         "--dates", choices=["dmy", "mdy"], help="the order of dates, where a file is ambiguous"
     )
     group.add_argument(
-        "--variable", metavar="NAME", help="the array, sheet or FCS data set to take from a file"
+        "--encoding", metavar="NAME", help="that of text files, such as cp1250 (default: detected)"
+    )
+    group.add_argument(
+        "--storage-options",
+        action="extend",
+        nargs="+",
+        metavar="NAME=VALUE",
+        help="fsspec's options for a URL, such as anon=true",
+    )
+    group.add_argument(
+        "--variable", metavar="NAME", help="the array, sheet, ROOT tree or FCS data set in a file"
     )
     group.add_argument(
         "--rows", metavar="DIM", help="the dimension that counts the rows, in NetCDF or Zarr"

@@ -11,7 +11,7 @@ from dratio._core.records import Array, Block, Matrix
 from dratio._data.inputs import labelled
 from dratio._data.inputs import sample as samples
 from dratio._data.inputs.labelled import is_instance
-from dratio._data.parsing import encoder
+from dratio._data.parsing import encoder, records
 from dratio._data.schema.encoding import Encoding
 from dratio._diagnostics.reach import Reach
 from dratio._engine.reduction import per_row
@@ -38,6 +38,8 @@ class Rowwise:
         return evaluated[:, 0].copy()
 
     def _computed(self, data: Any) -> Array:
+        if (plain := records.encoded(self.encoding, data)) is not None:
+            return self._checked(self._evaluate(plain))
         sample = opened(data, "input", None, self.encoding.feature_dim)
         rows = encoder.apply(self.encoding, sample)
         evaluated = rows.scan_once(per_row(self.name, self._evaluate), light=True)
@@ -81,12 +83,12 @@ class Rowwise:
 
     def __call__(self, data: Any) -> Any:
         if is_instance(data, "xarray", "Dataset") or is_instance(data, "xarray", "DataArray"):
-            return self._on_xarray(labelled.unwrap(data))
+            return self._on_xarray(labelled.decoded(data))
         if is_instance(data, "dask.array", "Array"):
             return self._lazy(data, data)
         if hasattr(data, "map_partitions"):
             return data.map_partitions(self._on_partition, meta=(self.name, float))
-        values = self._computed(data)
+        values = self._computed(data := records.as_rows(self.encoding, data))
         if isinstance(data, pd.DataFrame | pd.Series):
             return pd.Series(values, data.index, name=self.name)
         return values

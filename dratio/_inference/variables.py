@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from dratio._core.errors import InputError
 from dratio._core.records import Array, Block
+from dratio._data.inputs.frames import series_of
 from dratio._data.inputs.sample import Sample
 from dratio._data.parsing import encoder, text
 from dratio._data.schema.columns import MISSING, Column, finder
@@ -85,7 +86,7 @@ class Outcome:
 
 def _cells_of(_: None, block: Block) -> list[pd.Series]:
     if isinstance(block.rows, pa.Table):  # A gap must not turn whole numbers into floats.
-        return [block.rows.column(0).to_pandas(integer_object_nulls=True)]
+        return [series_of(block.rows.column(0))]
     return [pd.DataFrame(block.rows).iloc[:, 0]]
 
 

@@ -13,32 +13,34 @@ from scipy import sparse
 from dratio._core.arrays import spans
 from dratio._core.errors import InputError
 from dratio._core.records import Array, Matrix
+from dratio._data.inputs.metadata import ReadOptions, of_array
 from dratio._data.inputs.sample import block_rows
 from dratio._data.schema.names import listed
 from dratio._io.location import Location
-from dratio._io.opened import Opened, Options, Piece
+from dratio._io.opened import Opened, StoredChunk
 
 
-def row_pieces(
+def row_chunks(
     load: Callable[..., Any], rows: int, width: int, stored_rows: int = 1
-) -> list[Piece]:
+) -> list[StoredChunk]:
     """Chunks are whole multiples of the file's own, so that none is decoded twice."""
     step = max(block_rows(rows, width) // stored_rows, 1) * stored_rows
-    return [
-        Piece(partial(load, cut), cut.stop - cut.start, 8 * width * (cut.stop - cut.start))
-        for cut in spans(rows, step)
-    ]
+    return [StoredChunk.of(load, cut, width) for cut in spans(rows, step)]
 
 
 def matrix(
-    file: Location, shape: Sequence[int], load: Callable[[slice], Matrix], stored_rows: int = 1
+    file: Location,
+    shape: Sequence[int],
+    dtype: Any,
+    load: Callable[[slice], Matrix],
+    stored_rows: int = 1,
 ) -> Opened:
     if len(shape) not in (1, 2) or 0 in shape[1:]:
         raise InputError(
             f"{file.name} holds an array of shape {shape}. Save it as rows x features."
         )
     width = math.prod(shape[1:])
-    return Opened(row_pieces(load, shape[0], width, stored_rows), width)
+    return Opened(row_chunks(load, shape[0], width, stored_rows), width, declared=of_array(dtype))
 
 
 def array_rows(array: Any, rows: slice) -> Array:
@@ -92,9 +94,9 @@ class _Npy:
         return self._values(rows.start * width, rows.stop * width).reshape(-1, *self.shape[1:])
 
 
-def npy(file: Location, _: Options) -> Opened:
+def npy(file: Location, _: ReadOptions) -> Opened:
     array = _Npy(file)
-    return matrix(file, array.shape, partial(array_rows, array))
+    return matrix(file, array.shape, array.dtype, partial(array_rows, array))
 
 
 def _csr_rows(parts: list[_Npy], width: int, rows: slice) -> Matrix:
@@ -114,14 +116,14 @@ def _unchanged(rows: Matrix) -> Matrix:
 
 def _whole_sparse(rows: sparse.csr_array) -> Opened:
     stored = 2 * rows.nnz // max(rows.shape[0], 1) + 1
-    pieces = [
-        replace(piece, load=partial(_unchanged, piece.load()))
-        for piece in row_pieces(rows.__getitem__, rows.shape[0], stored)
+    chunks = [
+        replace(chunk, load=partial(_unchanged, chunk.load()))
+        for chunk in row_chunks(rows.__getitem__, rows.shape[0], stored)
     ]
-    return Opened(pieces, rows.shape[1], sparse=True)
+    return Opened(chunks, rows.shape[1], sparse=True, declared=of_array(rows.dtype))
 
 
-def npz(file: Location, options: Options) -> Opened:
+def npz(file: Location, options: ReadOptions) -> Opened:
     with file.open() as stream, zipfile.ZipFile(stream) as archive:
         names = [name.removesuffix(".npy") for name in archive.namelist()]
         if not {"format", "shape", "data"} <= set(names):
@@ -136,4 +138,5 @@ def npz(file: Location, options: Options) -> Opened:
             for name in ("data", "indices", "indptr")
         ]
     stored = 2 * parts[0].shape[0] // max(rows, 1) + 1
-    return Opened(row_pieces(partial(_csr_rows, parts, width), rows, stored), width, sparse=True)
+    chunks = row_chunks(partial(_csr_rows, parts, width), rows, stored)
+    return Opened(chunks, width, sparse=True, declared=of_array(parts[0].dtype))

@@ -1,11 +1,11 @@
-"""CSV and TSV files, as chunks of text cells. `_data.profile` decides what the text means.
+"""CSV and TSV files, as chunks of text cells. `_data.parsing` decides what the text means.
 
 One scan finds the encoding and where rows end; Arrow's reader then parses each chunk in its task.
 """
 
 import codecs
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any
 
@@ -15,12 +15,13 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from dratio._core.errors import InputError, note
+from dratio._data.inputs.metadata import ReadOptions
 from dratio._data.schema.names import require_few_columns
 from dratio._io.dialect import BLANK, sniff
 from dratio._io.location import Location
-from dratio._io.opened import Opened, Options, Piece, Positions
+from dratio._io.opened import Opened, Positions, StoredChunk
 from dratio._io.stray_rows import TOTALS, refuse_totals, swallowed_rows
-from dratio._io.text_bytes import as_bytes_per_character, encoding_of
+from dratio._io.text_bytes import as_utf8, encoding_of
 
 CHUNK_BYTES = 2**23
 _HEAD_BYTES, _HEAD_LINES = 2**21, 300
@@ -51,7 +52,12 @@ def _last_row_end(data: bytes, newline: bytes) -> int:
 
 
 def _scan(
-    file: Location, start: int, line: int, newline: bytes, encoding: str, header: bytes | None
+    file: Location,
+    start: int,
+    line: int,
+    newline: bytes,
+    encoding: str | None,
+    header: bytes | None,
 ) -> tuple[list[_Span], str]:
     spans, data = [], b""
     with file.open() as stream:
@@ -65,11 +71,10 @@ def _scan(
             repeats = header is not None and (rows.startswith(header) or newline + header in rows)
             lines = rows.count(newline) + (not rows.endswith(newline))
             spans.append(_Span(start, start + end, line, lines, repeats))
-            if encoding == "utf-8" and not rows.isascii():
-                encoding = encoding_of(rows)
+            encoding = encoding or encoding_of(rows)
             start += end
             line += lines
-    return _without_stub(spans), encoding
+    return _without_stub(spans), encoding or "utf-8"
 
 
 def _without_stub(spans: list[_Span]) -> list[_Span]:
@@ -79,6 +84,16 @@ def _without_stub(spans: list[_Span]) -> list[_Span]:
     *others, a, b = spans
     repeats = a.repeats_header or b.repeats_header
     return [*others, _Span(a.start, b.stop, a.line, a.lines + b.lines, repeats)]
+
+
+def _decoded(data: bytes, encoding: str, name: str, line: int) -> str:
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"{name}, line {line + len(data[: error.end].splitlines()) - 1}, is not in the "
+            f"encoding {encoding}. Name the file's own with --encoding, or save it as UTF-8."
+        ) from error
 
 
 def _contains(data: bytes, pattern: str) -> bool:
@@ -179,8 +194,8 @@ class _Reader:
 
     def __call__(self, span: _Span, positions: Positions) -> pa.Table:
         data = self.file.read(span.start, span.stop)
-        if self.encoding != "utf-8":
-            data = data.decode(self.encoding, "replace").encode()
+        if not data.isascii():
+            data = _decoded(data, self.encoding, self.file.name, span.line).encode()
         data = self._unspaced(data.rstrip(b"\x1a"))
         if not data.endswith(b"\n"):
             data += b"\n"
@@ -204,10 +219,14 @@ class _Reader:
         return table.rename_columns([self.names[i] for i in chosen])
 
 
-def read(file: Location, _: Options) -> Opened:
-    file = as_bytes_per_character(file)
+def read(file: Location, options: ReadOptions) -> Opened:
     with file.open() as stream:
         head = stream.read(_HEAD_BYTES)
+    encoding = options.encoding or encoding_of(head)
+    if encoding and encoding.startswith(("utf-16", "utf-32")):  # A line must end at one byte.
+        note(f"Read {file.name} in the encoding {encoding}.")
+        return read(as_utf8(file, encoding), replace(options, encoding="utf-8"))
+    encoding = encoding and encoding.removesuffix("-sig")
     if b"\0" in head[:4096]:
         raise InputError(
             f"{file.name} is not a text file: it holds NUL bytes. "
@@ -217,7 +236,10 @@ def read(file: Location, _: Options) -> Opened:
     lines = head[mark:].splitlines(keepends=True)
     if len(head) == _HEAD_BYTES and len(lines) > 1:
         lines.pop()
-    dialect = sniff([line.decode("latin-1") for line in lines[:_HEAD_LINES]], file.name)
+    numbered = enumerate(lines[:_HEAD_LINES], 1)
+    dialect = sniff(
+        [_decoded(s, encoding or "utf-8", file.name, n) for n, s in numbered], file.name
+    )
     header = dialect.header
     require_few_columns(len(header.names), file.name)
     start = mark + sum(map(len, lines[: header.lines]))
@@ -225,8 +247,11 @@ def read(file: Location, _: Options) -> Opened:
     # Files that were joined end to end repeat their header.
     can_repeat = len(header.names) > 1 and not header.extra and not header.names[-1].isdigit()
     repeatable = lines[header.lines - 1] if can_repeat else None
-    spans, encoding = _scan(file, start, header.lines + 1, newline, encoding_of(head), repeatable)
-    fields = [name.encode("latin-1").decode(encoding, "replace").strip() for name in header.names]
+    spans, encoding = _scan(file, start, header.lines + 1, newline, encoding, repeatable)
+    if encoding != "utf-8":
+        mend = "" if options.encoding else " If its text looks wrong, name another with --encoding."
+        note(f"Read {file.name} in the encoding {encoding}.{mend}")
+    fields = [name.strip() for name in header.names]
     kept = tuple(i for i in range(len(fields)) if i not in dialect.unused)
     names = tuple(fields[i] or f"Unnamed: {i}" for i in kept)
     end = spans[-1].stop if spans else 0
@@ -234,8 +259,10 @@ def read(file: Location, _: Options) -> Opened:
     header.report(file.name)
     if any(span.repeats_header for span in spans):
         note(f"Skipped the repeats of the header within {file.name}.")
-    pieces = [
-        Piece(partial(reader, span), span.lines, 5 * (span.stop - span.start), is_counted=False)
+    chunks = [
+        StoredChunk(
+            partial(reader, span), span.lines, 5 * (span.stop - span.start), is_counted=False
+        )
         for span in spans
     ]
-    return Opened(pieces, len(names), names, table=True, dialect=dialect.separator)
+    return Opened.of_table(chunks, names, dialect=dialect.separator)

@@ -4,18 +4,20 @@ import csv
 import re
 from collections import Counter
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 from dratio._core.errors import InputError, note, warn
 from dratio._data.parsing.text import MISSING_WORDS
 
 BLANK = " \t\u00a0-=_"
-"""A row of nothing else is a rule or a gap, and not data."""
+"""A row of nothing else is a rule or a missing value, and not data."""
 
 _SEPARATORS = "\t;|,"  # A tie goes to the first, since commas also occur inside numbers.
 _NUMBER = re.compile(r"\s*[+-]?[\d.,]*\d([eE][+-]?\d+)?\s*")
 _NUMBER_OR_DATE = re.compile(rf"{_NUMBER.pattern}|\s*\d{{1,4}}[./-]\d\d?[./-]\d{{1,4}}([ T].*)?")
 _IMPORT_ID = re.compile(r"""\s*\{\s*["']ImportId["']\s*:""")
 _QUESTION = re.compile(r"(?s)(\S+\s+){2,}\S+\?|(Open-Ended )?Response")
+_ANSWER_BOXES = ("Response", "Open-Ended Response")
 _EXTRA_HEADERS = 3
 
 Row = tuple[int, list[str]]
@@ -137,11 +139,37 @@ def _with_extra_rows(header: Header, body: list[Row]) -> Header:
     return header
 
 
+def _names_of_grids(rows: list[Row]) -> list[str] | None:
+    """A survey tool leaves its header blank over a grid's items, and names them in the next row.
+
+    Unlike a header under a title, that row does not name the other columns.
+    """
+    if len(rows) < 2:
+        return None
+    first, second = ([cell.strip() for cell in row] for _, row in rows[:2])
+    items = [i for i, cell in enumerate(first) if not cell]
+    if len(first) != len(second) or not first[0] or not items or len(first) - len(items) < 2:
+        return None
+    are_named = all(map(_is_word, (second[i] for i in items)))
+    names_all = not any(cell in ("", *_ANSWER_BOXES) for cell in second)
+    if not are_named or names_all or any(map(_NUMBER_OR_DATE.fullmatch, second)):
+        return None
+    names = [above or item for above, item in zip(first, second, strict=True)]
+    questions = accumulate(first, lambda question, cell: cell or question)
+    return [
+        name if names.count(name) == 1 or name == question else f"{question} {name}"
+        for name, question in zip(names, questions, strict=True)
+    ]
+
+
 def _header_row(rows: list[Row], width: int, name: str) -> int:
     if not rows:
         raise InputError(f"{name} has no header and no rows. Export it again.")
     if width > 1:
-        return next((i for i, (_, row) in enumerate(rows) if not _is_title(row, width)), 0)
+        for at, (_, row) in enumerate(rows):
+            if not _is_title(row, width) or (len(row) == width and _names_of_grids(rows[at:])):
+                return at
+        return 0
     # One column. A first line that stands apart is its title.
     return int(len(rows) > 2 and rows[1][0] > rows[0][0] + 1 and not _is_data(rows[1][1]))
 
@@ -153,6 +181,9 @@ def find_header(rows: list[Row], width: int, name: str) -> Header:
         raise InputError(
             f"{name} has no header: line {line} holds numbers. Add a first line of column names."
         )
+    if completed := _names_of_grids(rows[at:]):
+        item = next(new for new, old in zip(completed, names, strict=True) if not old.strip())
+        return Header(completed, rows[at + 1][0], titles=at, extra=1, guess=item)
     return _with_extra_rows(Header(names, line, titles=at), rows[at + 1 :])
 
 

@@ -1,26 +1,28 @@
-"""Flow cytometry files. FlowIO parses the keywords, and the events are decoded here by chunks.
+"""Flow cytometry files, in list mode, as the FCS standard has them. Events are read by chunks.
 
-FlowIO's own decoder reads a whole file through Python's arrays, and only 8, 16 and 32 bits.
+FlowIO would read a whole file, and only 8, 16 and 32 bits. It also skips the supplemental
+keywords, and loses its place at an empty value.
 """
 
 import re
-import warnings
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from dratio._core.errors import InputError, warn
 from dratio._core.records import Array
-from dratio._io.arrays import row_pieces
-from dratio._io.formats import optional
+from dratio._data.inputs.metadata import Declared, ReadOptions
+from dratio._io.arrays import row_chunks
 from dratio._io.location import Location
-from dratio._io.opened import Opened, Options, Positions
+from dratio._io.opened import Opened, Positions
 
 _CLOCK = re.compile(r"(?i)time([\W_].*|lsw|msw|stamp)?|hdr-t|event[\W_]*(#|no|number|count|id)?")
 _MOST_DATA_SETS = 1000
+
+Keywords = dict[str, str]
+"""In lower case and without the $. Empty values are left out."""
 
 
 @dataclass(frozen=True)
@@ -71,24 +73,35 @@ class _Events:
         return pa.table([values[i] for i in wanted], [self.names[i] for i in wanted])
 
 
-def _data_sets(file: Location) -> list[tuple[int, Any]]:
+def _keywords(segment: bytes) -> Keywords:
+    """A doubled delimiter is an escape within a value, and after a keyword an empty value."""
+    mark, text = chr(segment[0]), segment[1:].decode(errors="replace")
+    pairs = re.findall("([^{0}]+){0}((?:[^{0}]|{0}{0})*)".format(re.escape(mark)), text)
+    values = ((key, value.replace(2 * mark, mark).strip()) for key, value in pairs)
+    return {key.strip().lower().removeprefix("$"): value for key, value in values if value}
+
+
+def _data_sets(file: Location) -> list[tuple[int, Keywords]]:
     """The offset and keywords of each."""
-    flowio, offset = optional("flowio", "fcs"), 0
-    found: list[tuple[int, Any]] = []
+    found: list[tuple[int, Keywords]] = []
+    offset = 0
     while len(found) < _MOST_DATA_SETS:
-        with file.open() as stream, warnings.catch_warnings(action="ignore"):
-            head = flowio.FlowData(
-                stream, only_text=True, ignore_offset_discrepancy=True, nextdata_offset=offset
-            )
-        found.append((offset, head))
-        step = int(head.text.get("nextdata", "0").strip() or 0)
-        offset += step
+        if (header := file.read(offset, offset + 42))[:3] != b"FCS":
+            raise ValueError("it has no FCS header")
+        start, stop, *data = (int(header[at : at + 8].strip() or 0) for at in (10, 18, 26, 34))
+        text = _keywords(segment := file.read(offset + start, offset + stop + 1))
+        start, stop = int(text.get("beginstext", 0)), int(text.get("endstext", 0))
+        more = file.read(offset + start, offset + stop + 1) if 0 < start < stop else b""
+        if more[:1] == segment[:1]:  # Some cytometers keep other things there.
+            text = _keywords(more) | text
+        found.append((offset, text | {"header": f"{data[0]},{data[1]}"}))
+        offset += (step := int(text.get("nextdata", 0)))
         if step <= 0 or offset >= (file.size or 0):
             break
     return found
 
 
-def _data_set(file: Location, variable: str | None) -> tuple[int, Any]:
+def _data_set(file: Location, variable: str | None) -> tuple[int, Keywords]:
     found = _data_sets(file)
     if variable is not None and variable not in map(str, range(1, len(found) + 1)):
         raise InputError(
@@ -108,62 +121,65 @@ def _unsupported(file: Location, what: str) -> InputError:
     )
 
 
-def _channels(file: Location, head: Any) -> list[_Channel]:
-    if head.text.get("mode", "L").strip().upper() != "L":
+def _channels(file: Location, text: Keywords) -> list[_Channel]:
+    if text.get("mode", "L").upper() != "L":
         raise _unsupported(file, "histograms")
     channels, offset = [], 0
-    for number in range(1, head.channel_count + 1):
-        kind = head.text.get(f"p{number}datatype", head.data_type).strip().upper()
+    for p in (f"p{number}" for number in range(1, int(text["par"]) + 1)):
+        kind = text.get(f"{p}datatype", text["datatype"]).upper()
         if kind not in ("I", "F", "D"):
             raise _unsupported(file, "events written as text")
-        bits = {"F": 32, "D": 64}.get(kind) or int(head.text[f"p{number}b"])
+        bits = {"F": 32, "D": 64}.get(kind) or int(text[f"{p}b"])
         if bits % 8 or bits > 64:
             raise _unsupported(file, f"packed integers of {bits} bits")
-        stated = head.channels[number]
-        decades, start = stated["pne"]
-        gain = stated["png"] or 1.0
-        if number - 1 == head.time_index:
-            gain = 1 / (float(head.text.get("timestep", "").strip() or 1) or 1)
+        decades, start = map(float, text.get(f"{p}e", "0,0").split(","))
+        gain = float(text.get(f"{p}g", 1)) or 1.0
+        if text.get(f"{p}n", "").lower() == "time":
+            gain = 1 / (float(text.get("timestep", 1)) or 1.0)
+        limit = float(text[f"{p}r"]) if kind == "I" else 0.0
         channels.append(
-            _Channel(offset, bits // 8, kind == "I", stated["pnr"], decades, start, gain)
+            _Channel(offset, bits // 8, kind == "I", limit, decades, start or 1.0, gain)
         )
         offset += bits // 8
     return channels
 
 
-def _byte_order(file: Location, head: Any) -> str:
-    order = [int(place) for place in head.text["byteord"].split(",")]
+def _byte_order(file: Location, text: Keywords) -> str:
+    order = [int(place) for place in text["byteord"].split(",")]
     if order not in (sorted(order), sorted(order, reverse=True)):
-        raise _unsupported(file, f"the byte order {head.text['byteord']}")
+        raise _unsupported(file, f"the byte order {text['byteord']}")
     return "<" if order == sorted(order) else ">"
 
 
-def _start(file: Location, offset: int, head: Any, size: int) -> int:
-    """The header and the keywords both place the events. Either may be off by a byte at the end."""
-    places = [(head.header["data_start"], head.header["data_stop"])]
-    if "begindata" in head.text:
-        places.insert(0, (int(head.text["begindata"]), int(head.text["enddata"])))
-    places = [(start, stop) for start, stop in places if start]
-    exact = [start for start, stop in places if abs(stop + 1 - start - size) <= 1]
-    roomy = [start for start, stop in places if stop + 1 - start > size]
-    if size and not exact and not roomy:
+def _extent(file: Location, offset: int, text: Keywords, size: int) -> tuple[int, int]:
+    """Where the events start, and their number. `size` is the bytes in one.
+
+    The header and the keywords both place them. Either may be off by a byte at the end.
+    """
+    stated = (text.get("begindata", 0), text.get("enddata", 0)), text["header"].split(",")
+    places = [(int(a), int(b) + 1 - int(a)) for a, b in stated if int(a)] or [(0, 0)]
+    count = int(text.get("tot", (places[0][1] + 1) // size))  # FCS 2.0 may leave it out.
+    start, length = min(places, key=lambda place: abs(place[1] - count * size))
+    start, spare = offset + start, length - count * size
+    if start + min(length, count * size) > (file.size or 0):
+        raise EOFError(f"it ends at byte {file.size} of {start + length}")
+    end = start + count * size
+    has_more = spare + 1 >= size > 1 and file.read(end, end + size - 1).strip(b"\0 ")
+    if spare < -1 or has_more:
         raise InputError(
-            f"{file.name} declares {head.event_count} events, which its data segment is too "
-            "short to hold. Export it again from the cytometer's software."
+            f"{file.name} declares {count} events, but its data segment holds "
+            f"{(length + 1) // size}. Export it again from the cytometer's software."
         )
-    start = offset + next(iter(exact + roomy), 0)
-    if start + size > (file.size or 0):
-        raise EOFError(f"it ends at byte {file.size} of {start + size}")
-    return start
+    return start, count
 
 
-def _spillover(file: Location, head: Any) -> tuple[tuple[int, ...], Array | None]:
+def _spillover(
+    file: Location, text: Keywords, labels: list[str]
+) -> tuple[tuple[int, ...], Array | None]:
     """The channels that spill into each other, and the matrix that undoes it."""
-    stated = head.text.get("spillover") or head.text.get("spill") or ""
-    fields = [field.strip() for field in stated.split(",")]
+    fields = [field.strip() for field in text.get("spillover", text.get("spill", "")).split(",")]
     if fields[0] in ("", "0"):
         return (), None
-    labels = [label.strip() for label in head.pnn_labels]
     try:
         count = int(fields[0])
         spilling = tuple(
@@ -181,10 +197,8 @@ def _spillover(file: Location, head: Any) -> tuple[tuple[int, ...], Array | None
         ) from error
 
 
-def _names(head: Any) -> tuple[str, ...]:
+def _names(markers: list[str], channels: list[str]) -> tuple[str, ...]:
     """A channel goes by its marker. Where channels share one, by both."""
-    markers = [marker.strip() for marker in head.pns_labels]
-    channels = [channel.strip() for channel in head.pnn_labels]
     plain = [marker or channel for marker, channel in zip(markers, channels, strict=True)]
     counts = Counter(plain)
     return tuple(
@@ -193,27 +207,26 @@ def _names(head: Any) -> tuple[str, ...]:
     )
 
 
-def read(file: Location, options: Options) -> Opened:
-    offset, head = _data_set(file, options.variable)
-    channels, names = _channels(file, head), _names(head)
-    spilling, unmixing = _spillover(file, head) if options.compensate else ((), None)
-    start = _start(file, offset, head, head.event_count * sum(c.size for c in channels))
-    order = _byte_order(file, head)
-    events = _Events(file, start, order, tuple(channels), names, spilling, unmixing)
-    labels = [label.strip() for label in head.pnn_labels]
-    clocks = [
-        name
-        for number, (name, label) in enumerate(zip(names, labels, strict=True), 1)
-        if _CLOCK.fullmatch(label)
-        or name.lower() == "time"
-        or head.text.get(f"p{number}type", "").lower() in ("time", "index")
-    ]
-    return Opened(
-        row_pieces(events, head.event_count, len(names)),
-        len(names),
-        names,
-        table=True,
-        is_compensated=bool(spilling),
-        bookkeeping=tuple(clocks),
-        channels=dict(zip(labels, names, strict=True)),
+def read(file: Location, options: ReadOptions) -> Opened:
+    offset, text = _data_set(file, options.variable)
+    channels = _channels(file, text)
+    labels, markers, types = (
+        [text.get(f"p{number}{key}", "") for number in range(1, len(channels) + 1)]
+        for key in ("n", "s", "type")
     )
+    names = _names(markers, labels)
+    spilling, unmixing = _spillover(file, text, labels) if options.compensate else ((), None)
+    start, count = _extent(file, offset, text, sum(channel.size for channel in channels))
+    order = _byte_order(file, text)
+    events = _Events(file, start, order, tuple(channels), names, spilling, unmixing)
+    declared = {
+        name: Declared(
+            channel=label,
+            is_bookkeeping=bool(_CLOCK.fullmatch(label))
+            or name.lower() == "time"
+            or kind.lower() in ("time", "index"),
+        )
+        for name, label, kind in zip(names, labels, types, strict=True)
+    }
+    chunks = row_chunks(events, count, len(names))
+    return Opened.of_table(chunks, names, declared, is_compensated=bool(spilling))

@@ -5,7 +5,7 @@ from typing import Any
 
 from dratio._core.errors import InputError
 
-READABLE = "CSV, TSV, Parquet, Delta, Excel, Stata, SPSS, .npy, .npz, Zarr, NetCDF and FCS"
+READABLE = "CSV, TSV, Parquet, Delta, Excel, Stata, SPSS, .npy, .npz, Zarr, NetCDF, FCS and ROOT"
 COMPRESSIONS = (".gz", ".bz2", ".xz", ".zip", ".zst")
 _FORMATS = {
     "csv": (".csv", ".txt"),
@@ -16,6 +16,7 @@ _FORMATS = {
     "zarr": (".zarr",),
     "netcdf": (".nc", ".nc4", ".netcdf", ".cdf"),
     "fcs": (".fcs", ".lmd"),
+    "root": (".root",),
     "excel": (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
     "stata": (".dta",),
     "spss": (".sav", ".zsav"),

@@ -1,6 +1,5 @@
 """NetCDF files and Zarr stores: one matrix, or variables along one dimension as a table."""
 
-import contextlib
 import mmap
 import warnings
 from collections.abc import Callable, Hashable, Sequence
@@ -17,11 +16,13 @@ from dratio._core.errors import InputError, note
 from dratio._core.records import Array
 from dratio._data.inputs import cf
 from dratio._data.inputs.labelled import index_of, table_dimension
+from dratio._data.inputs.metadata import ReadOptions
+from dratio._data.parsing.text import label
 from dratio._data.schema.names import listed
-from dratio._io.arrays import array_rows, chosen, matrix, row_pieces
+from dratio._io.arrays import array_rows, chosen, matrix, row_chunks
 from dratio._io.formats import optional
 from dratio._io.location import Location
-from dratio._io.opened import Opened, Options, Positions
+from dratio._io.opened import Opened, Positions
 
 _UNDECODED: dict[str, Any] = {
     "mask_and_scale": False,
@@ -39,20 +40,13 @@ class _Store:
 
     def decoded(self, variable: xr.Variable) -> Array:
         variable = variable.load()
-        bad = cf.invalid(variable.values, variable.attrs, self.default_fill)
-        gaps = xr.Variable(variable.dims, np.zeros(variable.shape, bool) if bad is None else bad)
-        if bad is not None:
-            variable = variable.copy(data=np.where(bad, 0, variable.values))
+        if not self.default_fill and variable.attrs.get("_FillValue") == 0:
+            del variable.attrs["_FillValue"]  # It is Zarr 2's default, and marks no missing value.
         calendar = str(variable.attrs.get("calendar", "standard")).lower()
-        if calendar not in ("standard", "gregorian", "proleptic_gregorian"):
+        is_monthly = str(variable.attrs.get("units")).startswith(("months since", "years since"))
+        if is_monthly or calendar not in ("standard", "gregorian", "proleptic_gregorian"):
             optional("cftime", "netcdf")
-        numbers = xr.decode_cf(xr.Dataset({"v": variable}), decode_times=False)["v"].variable
-        gaps = gaps | numbers.isnull()
-        if " since " in str(variable.attrs.get("units", "")):
-            times = xr.Dataset({"v": numbers.copy(data=np.where(gaps, 0, numbers.values))})
-            with contextlib.suppress(ValueError):  # Such as "months since": they stay numbers.
-                numbers = xr.decode_cf(times)["v"].variable
-        return numbers.where(~gaps).values if gaps.any() else numbers.values
+        return cf.decoded(variable, self.default_fill).values
 
     def matrix_rows(self, name: Hashable, dim: Hashable, rows: slice) -> Array:
         with self.open() as dataset:
@@ -67,11 +61,6 @@ class _Store:
 
     def _column(self, variable: xr.Variable) -> pa.Array:
         values = cf.ordinary_dates(self.decoded(variable))
-        if meanings := cf.flags(variable.attrs):
-            words = pd.Series(values, dtype=float).map(
-                lambda code: meanings.get(code, f"{code:g}"), na_action="ignore"
-            )
-            return pa.array(words.astype(object), pa.string(), from_pandas=True)
         if values.dtype.kind == "S":
             values = np.char.decode(values, "utf-8", "replace")
         if values.dtype.kind in "UT":
@@ -88,23 +77,19 @@ class _Store:
         return pd.Index(cf.ordinary_dates(values), name=dim)
 
 
-def _label(value: object) -> str:
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-
-
-def _as_matrix(file: Location, store: _Store, array: xr.DataArray, options: Options) -> Opened:
+def _as_matrix(file: Location, store: _Store, array: xr.DataArray, options: ReadOptions) -> Opened:
     dim = cf.row_dimension(array, f"{array.name!r} in {file.name}", options.rows)
     others = [other for other in array.dims if other != dim]
     shape = tuple(array.sizes[each] for each in (dim, *others))
     stored = array.encoding.get("preferred_chunks", {}).get(dim, 1)
-    opened = matrix(file, shape, partial(store.matrix_rows, array.name, dim), stored)
+    opened = matrix(file, shape, array.dtype, partial(store.matrix_rows, array.name, dim), stored)
     names = None
     if others and others[0] in array.coords:
-        names = tuple(map(_label, array[others[0]].values))
+        names = tuple(map(label, array[others[0]].values))
     return replace(opened, names=names, index=partial(store.index, dim))
 
 
-def _labelled(file: Location, store: _Store, options: Options) -> Opened:
+def _labelled(file: Location, store: _Store, options: ReadOptions) -> Opened:
     """A matrix among the variables is the sample. If there is none, they are a table's columns."""
     with store.open() as dataset:
         variables = cf.data_variables(dataset)
@@ -122,14 +107,9 @@ def _labelled(file: Location, store: _Store, options: Options) -> Opened:
             raise InputError(f"The rows of {file.name} lie along {dim!r}. Leave out --rows.")
         if beside := [str(name) for name in dataset[variables].coords if name != dim]:
             note(f"Skipped the coordinates {listed(beside)}.")
-        return Opened(
-            row_pieces(partial(store.table_rows, names), dataset.sizes[dim], len(names)),
-            len(names),
-            names,
-            table=True,
-            index=partial(store.index, dim),
-            categorical=tuple(name for name in names if cf.flags(dataset[name].attrs)),
-        )
+        chunks = row_chunks(partial(store.table_rows, names), dataset.sizes[dim], len(names))
+        declared = {name: cf.declared(dataset.variables[name]) for name in names}
+        return Opened.of_table(chunks, names, declared, index=partial(store.index, dim))
 
 
 def _require_whole(file: Location) -> None:
@@ -149,7 +129,7 @@ def _require_whole(file: Location) -> None:
                     raise EOFError(f"it ends within {variable.name!r}") from None
 
 
-def netcdf(file: Location, options: Options) -> Opened:
+def netcdf(file: Location, options: ReadOptions) -> Opened:
     file = file.downloaded()
     engine = {b"CDF\x01": "scipy", b"CDF\x02": "scipy", b"CDF\x05": "netcdf4"}.get(file.read(0, 4))
     if engine == "netcdf4":
@@ -160,11 +140,12 @@ def netcdf(file: Location, options: Options) -> Opened:
     return _labelled(file, _Store(opener, default_fill=True), options)
 
 
-def zarr_store(file: Location, options: Options) -> Opened:
+def zarr_store(file: Location, options: ReadOptions) -> Opened:
     import zarr
 
     url = file.path if file.local else file.fs.unstrip_protocol(file.path)
-    node: Any = zarr.open(url, mode="r")
+    access: Any = {"storage_options": None if file.local else dict(file.fs.storage_options)}
+    node: Any = zarr.open(url, mode="r", **access)
     if isinstance(node, zarr.Group):
         consolidated = not file.local and node.metadata.consolidated_metadata is not None
         try:
@@ -173,13 +154,15 @@ def zarr_store(file: Location, options: Options) -> Opened:
             arrays = {}
         if arrays and all(map(_has_dimensions, arrays.values())):
             opener = partial(
-                xr.open_zarr, url, chunks=None, consolidated=consolidated, **_UNDECODED
+                xr.open_zarr, url, chunks=None, consolidated=consolidated, **access, **_UNDECODED
             )
             return _labelled(file, _Store(opener, default_fill=False), options)
         if not arrays:
             arrays = _unlisted(file, node, options.variable or "X")
         node = arrays[chosen(file, sorted(arrays), options.variable)]
-    return matrix(file, node.shape, partial(array_rows, node), node.chunks[0] if node.ndim else 1)
+    return matrix(
+        file, node.shape, node.dtype, partial(array_rows, node), node.chunks[0] if node.ndim else 1
+    )
 
 
 def _has_dimensions(array: Any) -> bool:

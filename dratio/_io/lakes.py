@@ -1,57 +1,40 @@
 """Table formats that keep a log, which says which of a folder's Parquet files are current."""
 
+import json
 import posixpath
 import re
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+import tempfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 import pyarrow as pa
-from fsspec.implementations.local import LocalFileSystem
 
 from dratio._core.errors import InputError, note
+from dratio._data.inputs.frames import copied
 from dratio._io.formats import optional
-from dratio._io.location import Location, is_http
+from dratio._io.location import is_http, is_local
+
+if TYPE_CHECKING:
+    from dratio._io.folders import Entries
 
 _OTHER_FORMATS = {
-    "Iceberg": re.compile(r"/metadata/[^/]*metadata\.json(\.gz)?$"),
-    "Hudi": re.compile(r"/\.hoodie(/|$)"),
-    "Paimon": re.compile(r"/snapshot/snapshot-\d+$"),
-    "Lance": re.compile(r"/_versions/[^/]*\.manifest$"),
-    "Hive ACID": re.compile(r"/delete_delta_\d+_\d+[^/]*/"),
+    "Iceberg": ("metadata", r".*metadata\.json(\.gz)?"),
+    "Hudi": (r"\.hoodie", ".*"),
+    "Paimon": ("snapshot", r"snapshot-\d+"),
+    "Lance": ("_versions", r".*\.manifest"),
+    "Hive ACID": (r"delete_delta_\d+_\d+.*", ".*"),
 }
-_LOG_FOLDERS = ("_delta_log", ".hoodie", "metadata", "snapshot")
+"""For each, a folder and a file in it that give it away."""
+_LOGS = re.compile(
+    "|".join(["_delta_log", "_spark_metadata", *(folder for folder, _ in _OTHER_FORMATS.values())])
+)
 
 
-def _folders_above(root: str, paths: Sequence[str]) -> list[str]:
-    """Where a table could start, if a glob or a subfolder has picked some of its files."""
-    folders = {root}
-    for folder in {root, *map(posixpath.dirname, paths)}:
-        while "=" in (name := posixpath.basename(folder)) or name == "data":
-            folder = posixpath.dirname(folder)
-        folders.add(folder)
-    return sorted(folders)
-
-
-def delta_tables(fs: Any, root: str, paths: Sequence[str]) -> list[str]:
-    """The Delta tables that these files are part of. Any other table format is refused."""
-    if is_http(fs) or not any(path.endswith((".parquet", ".lance", ".orc")) for path in paths):
-        logs = []
-    else:
-        candidates = [f"{f}/{log}" for f in _folders_above(root, paths) for log in _LOG_FOLDERS]
-        logs = [path for log in candidates if fs.isdir(log) for path in fs.ls(log, detail=False)]
-    tables = set()
-    for path in (*paths, *logs):
-        if "/_delta_log/" in path:
-            tables.add(path.partition("/_delta_log/")[0])
-        for name, mark in _OTHER_FORMATS.items():
-            if found := mark.search(path):
-                raise InputError(
-                    f"{path[: found.start()]} is a table in the {name} format, which dratio does "
-                    "not read: its folder also holds deleted rows. Export it as plain Parquet."
-                )
-    return sorted(tables)
+def may_have_log(entries: "Entries") -> list[str]:
+    folders = (path for path, info in entries.items() if info["type"] == "directory")
+    return sorted(path for path in folders if _LOGS.fullmatch(posixpath.basename(path)))
 
 
 def _require_plain_files(table: Any, root: str) -> None:
@@ -70,41 +53,68 @@ def _require_plain_files(table: Any, root: str) -> None:
     )
 
 
-def current_files(fs: Any, root: str, files: Sequence[Location], whole: bool) -> list[Location]:
-    """The files, less those that the Delta table has removed. `whole` asks for all of it."""
+def _copy_log(fs: Any, log: Iterable[str], folder: Path) -> None:
+    """From the last checkpoint on. deltalake then needs no client and no credentials of its own."""
+    names = {posixpath.basename(p): p for p in log if re.search(r"/\d+\.[^/]*(json|parquet)$", p)}
+    start = max((name[:20] for name in names if name.endswith(".checkpoint.parquet")), default="")
+    folder.mkdir()
+    for name in filter(start.__le__, names):
+        (folder / name).write_bytes(fs.cat_file(names[name]))
+
+
+def _delta(fs: Any, root: str, log: Iterable[str]) -> "Entries":
     deltalake = optional("deltalake", "delta")
-    try:
-        table = deltalake.DeltaTable(
-            root if isinstance(fs, LocalFileSystem) else fs.unstrip_protocol(root)
-        )
-        _require_plain_files(table, root)
-        actions = pa.table(table.get_add_actions(flatten=True))
-    except deltalake.exceptions.DeltaError as error:
-        raise InputError(f"The log of the Delta table {root} cannot be read: {error}") from error
-    keys = table.metadata().partition_columns
-    columns = tuple(field.name for field in table.schema().fields)
-    values = [actions[f"partition.{key}"].cast(pa.string()).to_pylist() for key in keys]
-    listed = {file.path for file in files}
-    partitions = {}
-    for number, name in enumerate(actions["path"].to_pylist()):
-        path = f"{root}/{unquote(name)}"
-        if path not in listed and f"{root}/{name}" in listed:
-            path = f"{root}/{name}"
-        if whole and path not in listed:
+    with tempfile.TemporaryDirectory(prefix="dratio-") as scratch:
+        if not is_local(fs):
+            _copy_log(fs, log, Path(scratch, "_delta_log"))
+        try:
+            table = deltalake.DeltaTable(root if is_local(fs) else scratch)
+            _require_plain_files(table, root)
+            actions = pa.table(table.get_add_actions(flatten=True))
+        except (deltalake.exceptions.DeltaError, OSError) as error:
             raise InputError(
-                f"The Delta table {root} lists {name}, which is not in its folder. "
-                "Copy the whole table, or export it as plain Parquet."
-            )
-        partitions[path] = tuple(
-            (key, column[number] or "") for key, column in zip(keys, values, strict=True)
-        )
-    kept = []
-    for file in files:
-        if file.path in partitions:
-            kept.append(replace(file, partition=partitions[file.path], columns=columns))
-        elif not file.path.startswith(f"{root}/"):
-            kept.append(file)
-    read = f"Read version {table.version()} of the Delta table {root}"
-    removed = len(files) - len(kept)
-    note(f"{read}, without {removed} file(s) of other versions." if removed else f"{read}.")
-    return kept
+                f"The log of the Delta table {root} cannot be read: {error}"
+            ) from error
+    if not len(actions):
+        raise InputError(f"There are no rows in the current version of {root}.")
+    note(f"Read version {table.version()} of the Delta table {root}.")
+    keys, actions = table.metadata().partition_columns, copied(actions)
+    columns = tuple(field.name for field in table.schema().fields)
+    return {
+        f"{root}/{name if is_http(fs) else unquote(name)}": {
+            "type": "file",
+            "logged": {
+                "partition": {key: actions[f"partition.{key}"][row] for key in keys},
+                "columns": columns,
+            },
+        }
+        for row, name in enumerate(actions["path"].to_pylist())
+    }
+
+
+def _spark_stream(fs: Any, root: str, log: Iterable[str]) -> "Entries":
+    """The output of a streaming job. Its log has whole paths, from where the job wrote it."""
+    batches = [path for path in log if re.search(r"/\d+(\.compact)?$", path)]
+    lines = (line for path in batches for line in fs.cat_file(path).splitlines()[1:])
+    written = (entry["path"] for entry in map(json.loads, lines) if entry["action"] == "add")
+    names = [re.split(r"/(?=(?:[^/]*=[^/]*/)*[^/]*$)", path, maxsplit=1)[1] for path in written]
+    note(f"Read the files that Spark's log has committed to {root}.")
+    return {f"{root}/{name if is_http(fs) else unquote(name)}": {"type": "file"} for name in names}
+
+
+def committed(
+    fs: Any, root: str, entries: "Entries", children: Callable[[str], "Entries"]
+) -> "Entries | None":
+    """The current files, if the folder is a table with a log. Other such formats are refused."""
+    for path in may_have_log(entries):
+        name, log = posixpath.basename(path), children(path)
+        if read := {"_delta_log": _delta, "_spark_metadata": _spark_stream}.get(name):
+            return read(fs, root, log)
+        for title, (folder, mark) in _OTHER_FORMATS.items():
+            marks = (re.fullmatch(mark, posixpath.basename(each)) for each in log)
+            if re.fullmatch(folder, name) and any(marks):
+                raise InputError(
+                    f"{root} is a table in the {title} format, which dratio does not read: "
+                    "its folder also holds deleted rows. Export it as plain Parquet."
+                )
+    return None

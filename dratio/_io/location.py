@@ -5,8 +5,8 @@ import io
 import os
 import shutil
 import tempfile
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import IO, Any, TypeVar
 
 from fsspec.implementations.local import LocalFileSystem
@@ -15,11 +15,16 @@ from dratio._io.failures import fetched, parsed
 
 T = TypeVar("T")
 
+REQUESTS_AT_ONCE = 16
 _COPY_BYTES = 2**23
 
 
 def is_http(fs: Any) -> bool:
     return "http" in fs.protocol or "https" in fs.protocol
+
+
+def is_local(fs: Any) -> bool:
+    return isinstance(fs, LocalFileSystem)
 
 
 def without_query(fs: Any, path: str) -> str:
@@ -36,16 +41,18 @@ class Location:
     size: int | None = None
     stamp: tuple[str, ...] = ()
     """What the file system said of it when it was listed."""
-    partition: tuple[tuple[str, str], ...] = ()
-    """The columns that its key=value folders give it."""
+    partition: Mapping[str, Any] = field(default_factory=dict)
+    """The columns that its key=value folders give it, as Arrow's scalars."""
     columns: tuple[str, ...] | None = None
     """The columns of the Delta table that it is part of. An older file may lack some."""
+    member: str | None = None
+    """The tree that was named after a colon."""
     notes: tuple[str, ...] = ()
     """What the listing skipped beside it."""
 
     @property
     def local(self) -> bool:
-        return isinstance(self.fs, LocalFileSystem)
+        return is_local(self.fs)
 
     @property
     def plain_path(self) -> str:

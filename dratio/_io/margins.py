@@ -11,7 +11,7 @@ from dratio._data.targets.margins import Margins
 from dratio._io import readers
 from dratio._io.read import read
 
-_SPELLINGS = {".": "dot", ",": "comma"}
+_FORMATS = {".": "dot", ",": "comma"}
 
 
 def read_margins(
@@ -22,10 +22,10 @@ def read_margins(
     `rows` is the target's rows, if there are any, and `decimal` is the value of `--decimal`.
     """
     sample = read(path)
-    suggested = "comma" if any(origin.dialect == ";" for origin in sample.origins) else None
+    suggested = "comma" if any(origin.dialect == ";" for origin in sample.storage.origins) else None
     frames = list(readers.frames(sample))
     frame = pd.concat(frames) if frames else pd.DataFrame(columns=list(sample.names or ()))
-    frame.attrs[margin_rows.NUMBER_FORMATS] = _SPELLINGS.get(decimal or ""), suggested
+    frame.attrs[margin_rows.NUMBER_FORMATS] = _FORMATS.get(decimal or ""), suggested
     try:
         return Margins(frame, rows)
     except InputError as error:

@@ -1,6 +1,5 @@
 """Parquet files, a row group or a few at a time."""
 
-import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,9 +13,11 @@ import pyarrow.parquet as pq
 
 from dratio._core.arrays import spans
 from dratio._core.errors import InputError, note
+from dratio._data.inputs import frames
+from dratio._data.inputs.metadata import Declared, ReadOptions
 from dratio._data.schema.names import UNNAMED_INDEX, listed
 from dratio._io.location import Location
-from dratio._io.opened import Opened, Options, Piece, Positions
+from dratio._io.opened import Opened, Positions, StoredChunk
 
 CHUNK_CELLS = 2**24
 DICTIONARY_ROWS = 4096  # Fewer rows are not worth a dictionary of their own.
@@ -31,7 +32,7 @@ def _stream(file: Location) -> IO[bytes]:
 def _reader(stream: IO[bytes], **options: object) -> pq.ParquetReader:
     """`ParquetFile` wraps this, at a cost for each file that is felt when they are small."""
     reader = pq.ParquetReader()
-    reader.open(stream, pre_buffer=False, **options)
+    reader.open(stream, pre_buffer=False, page_checksum_verification=True, **options)
     return reader
 
 
@@ -47,8 +48,7 @@ class _Layout:
     int96: frozenset[str]
     cells: int
     """The values in a row, those within lists too."""
-    categorical: tuple[str, ...]
-    indexes: tuple[str, ...]
+    declared: dict[str, Declared]
 
 
 def _layout(parquet: pq.ParquetReader, file: Location) -> _Layout:
@@ -57,7 +57,6 @@ def _layout(parquet: pq.ParquetReader, file: Location) -> _Layout:
     if unnamed:
         note(f"Skipped the row index {listed(unnamed)}.")
     names = file.columns or tuple(name for name in schema.names if name not in unnamed)
-    indexes = json.loads((schema.metadata or {}).get(b"pandas", "{}")).get("index_columns", ())
     cells = len(names)
     if metadata.num_rows and any(pa.types.is_nested(field.type) for field in schema):
         groups = map(metadata.row_group, range(metadata.num_row_groups))
@@ -66,6 +65,11 @@ def _layout(parquet: pq.ParquetReader, file: Location) -> _Layout:
     leaves: dict[str, list[int]] = {}
     for number, path in enumerate(parquet.column_paths):
         leaves.setdefault(path[0], []).append(number)
+    declared = frames.declared(schema.empty_table())
+    coded = [leaves[name][0] for name, about in declared.items() if about.is_category]
+    if coded and metadata.num_rows:  # Their levels are stored with the rows.
+        head = next(parquet.iter_batches(1, range(metadata.num_row_groups), coded, False))
+        declared |= frames.declared(pa.table(head).replace_schema_metadata(schema.metadata))
     return _Layout(
         schema,
         names,
@@ -73,13 +77,12 @@ def _layout(parquet: pq.ParquetReader, file: Location) -> _Layout:
         text=frozenset(f.name for f in schema if f.type in (pa.string(), pa.large_string())),
         int96=frozenset(leaf.path for leaf in metadata.schema if leaf.physical_type == "INT96"),
         cells=cells,
-        categorical=tuple(field.name for field in schema if pa.types.is_dictionary(field.type)),
-        indexes=tuple(name for name in indexes if name in names),
+        declared=declared,
     )
 
 
 @dataclass(frozen=True)
-class _Rows:
+class _RowGroups:
     file: Location
     groups: tuple[int, ...]
     count: int
@@ -99,7 +102,7 @@ class _Rows:
             return pa.Table.from_batches(islice(batches, number, number + 1))
 
 
-def _with_nanoseconds(table: pa.Table, rows: _Rows, name: str, leaves: list[int]) -> pa.Table:
+def _with_nanoseconds(table: pa.Table, rows: _RowGroups, name: str, leaves: list[int]) -> pa.Table:
     """INT96 holds both nanoseconds and the year 9999, and Arrow's types only one or the other."""
     largest = pc.max(pc.abs(table[name].cast(pa.int64()))).as_py()
     if largest is None or largest > _NANOSECOND_RANGE:
@@ -110,7 +113,7 @@ def _with_nanoseconds(table: pa.Table, rows: _Rows, name: str, leaves: list[int]
     return table.set_column(table.schema.get_field_index(name), name, exact)
 
 
-def _load(layout: _Layout, rows: _Rows, positions: Positions) -> pa.Table:
+def _load(layout: _Layout, rows: _RowGroups, positions: Positions) -> pa.Table:
     names = layout.names if positions is None else [layout.names[i] for i in positions]
     stored = [name for name in dict.fromkeys(names) if name in layout.leaves]
     coded = None
@@ -128,18 +131,18 @@ def _load(layout: _Layout, rows: _Rows, positions: Positions) -> pa.Table:
     return pa.table(columns, list(names))
 
 
-def _cuts(file: Location, counts: Sequence[int], most: int) -> list[_Rows]:
-    cuts: list[_Rows] = []
+def _cuts(file: Location, counts: Sequence[int], most: int) -> list[_RowGroups]:
+    cuts: list[_RowGroups] = []
     for group, count in enumerate(counts):
         last = cuts[-1] if cuts else None
         if count > most:
             size = math.ceil(count / math.ceil(count / most))
             for number, span in enumerate(spans(count, size)):
-                cuts.append(_Rows(file, (group,), span.stop - span.start, (size, number)))
+                cuts.append(_RowGroups(file, (group,), span.stop - span.start, (size, number)))
         elif last and last.batch is None and last.count + count <= most // 8:
-            cuts[-1] = _Rows(file, (*last.groups, group), last.count + count)
+            cuts[-1] = _RowGroups(file, (*last.groups, group), last.count + count)
         elif count:
-            cuts.append(_Rows(file, (group,), count))
+            cuts.append(_RowGroups(file, (group,), count))
     return cuts
 
 
@@ -159,7 +162,7 @@ class Reader:
             self._last = parquet.metadata, _layout(parquet, file)
         return self._last[1]
 
-    def __call__(self, file: Location, _: Options) -> Opened:
+    def __call__(self, file: Location, _: ReadOptions) -> Opened:
         with _stream(file) as stream:
             parquet = _reader(stream)
             layout, metadata = self._layout(parquet, file), parquet.metadata
@@ -169,16 +172,8 @@ class Reader:
         cuts = _cuts(file, counts, max(1, CHUNK_CELLS // max(layout.cells, 16)))
         if len(cuts) == 1 and metadata.serialized_size <= _KEPT_FOOTER_BYTES:
             cuts = [replace(cuts[0], footer=metadata)]
-        pieces = [
-            Piece(partial(_load, layout, rows), rows.count, 8 * layout.cells * rows.count)
+        chunks = [
+            StoredChunk(partial(_load, layout, rows), rows.count, 8 * layout.cells * rows.count)
             for rows in cuts
         ]
-        return Opened(
-            pieces,
-            len(layout.names),
-            layout.names,
-            table=True,
-            schema=layout,
-            categorical=layout.categorical,
-            bookkeeping=layout.indexes,
-        )
+        return Opened.of_table(chunks, layout.names, layout.declared, schema=layout)

@@ -1,21 +1,22 @@
 """`dratio.read`: files as a sample that any estimator takes."""
 
+import codecs
 import os
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, replace
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 from dratio._core.errors import InputError
+from dratio._data.inputs.metadata import ReadOptions
 from dratio._data.inputs.sample import Sample
 from dratio._data.parsing.text import label
 from dratio._data.schema.columns import finder
 from dratio._data.schema.names import key
 from dratio._io import listing, readers, stamps
 from dratio._io.location import Location
-from dratio._io.opened import Options
 
-_SPELLINGS = {".": "dot", ",": "comma", "dmy": "dayfirst", "mdy": "monthfirst"}
+_FORMATS = {".": "dot", ",": "comma", "dmy": "dayfirst", "mdy": "monthfirst"}
 
 
 def column_names(given: str | Sequence[str] | None, sample: Sample) -> tuple[str, ...]:
@@ -49,6 +50,8 @@ def read(
     variable: str | None = None,
     rows: str | None = None,
     compensate: bool = True,
+    encoding: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> Sample:
     """Open a file, folder, glob or URL. The result can be passed wherever rows can.
 
@@ -59,39 +62,45 @@ def read(
     columns, exclude
         The only columns to use, or some to leave out.
     categorical
-        Columns to read as categories, such as postcodes. "NA" is then a level, and not a gap.
+        Columns to read as categories, such as postcodes. "NA" is then a level, and not missing.
     missing
-        More values that mark a gap, such as -99. A model keeps them for `predict`.
+        More values that mark a missing value, such as -99. A model keeps them for `predict`.
     decimal, dates
         The decimal mark and the order of dates, where text could be read in two ways.
     variable
-        The array, the sheet, or the number of the FCS data set, in a file that has several.
+        The array, sheet, ROOT tree or number of the FCS data set, in a file that has several.
     rows
         The dimension that counts the rows of a NetCDF or Zarr matrix.
     compensate
         Whether to apply the spillover matrix that an FCS file declares.
+    encoding
+        That of a text file, such as "cp1250". By default it is detected.
+    storage_options
+        fsspec's options for a URL, such as `key`, `secret` and `endpoint_url` for S3.
     """
     for name, value, allowed in (("decimal", decimal, ".,"), ("dates", dates, ("dmy", "mdy"))):
         if value not in (None, *allowed):
             raise InputError(f"{name}={value!r} is not allowed. It must be one of {list(allowed)}.")
-    files = listing.find(os.fspath(path))
-    sample = readers.read(files, "input", Options(variable, rows, compensate))
+    try:
+        encoding = encoding and codecs.lookup(encoding).name
+        "".encode(encoding or "utf-8")  # Some codecs are not for text.
+    except LookupError as error:
+        raise InputError(
+            f"There is no encoding {encoding!r}. Name one such as utf-8, cp1252 or shift_jis."
+        ) from error
+    formats = tuple(_FORMATS[stated] for stated in (decimal, dates) if stated)
+    options = ReadOptions(_codes(missing), formats, encoding, variable, rows, compensate)
+    files = listing.find(os.fspath(path), storage_options=storage_options)
+    sample = readers.read(files, "input", options)
     only, without = column_names(columns, sample), column_names(exclude, sample)
-    coded, codes = column_names(categorical, sample), _codes(missing)
-    if (coded or codes) and not sample.table:
+    coded = column_names(categorical, sample)
+    if (coded or options.missing) and not sample.table:
         raise InputError(
             f"--categorical and --missing need a table, and {files[0].name} is an array."
         )
+    declared = dict(sample.declared)
     for name in coded:
-        finder(sample).require(name)
-    spellings = tuple(_SPELLINGS[stated] for stated in (decimal, dates) if stated)
-    options = only, without, coded, codes, spellings, variable, rows, compensate
-    return replace(
-        sample,
-        only=only or None,
-        without=without,
-        categorical=(*sample.categorical, *coded),
-        missing=codes,
-        spellings=spellings,
-        stamp=partial(_stamp, files, options),
-    )
+        name = (sample.names or ())[finder(sample).require(name)]
+        declared[name] = replace(sample.about(name), is_category=True)
+    stamp = partial(_stamp, files, (only, without, coded, *astuple(options)))
+    return replace(sample, only=only or None, without=without, declared=declared, stamp=stamp)

@@ -1,6 +1,6 @@
 """Any number of files of one kind, as one sample."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,16 +10,19 @@ import pyarrow as pa
 
 from dratio._core.arrays import dense
 from dratio._core.errors import InputError, collected_notes, warn
+from dratio._data.inputs.metadata import Declared, ReadOptions
 from dratio._data.inputs.origin import Origin
-from dratio._data.inputs.sample import Sample
+from dratio._data.inputs.sample import Sample, Storage
+from dratio._data.parsing.text import named
+from dratio._data.schema import value_labels
 from dratio._data.schema.names import Finder, listed
 from dratio._engine.blocks import Blocks, Chunks
-from dratio._io import arrays, delimited, excel, fcs, parquet, stamps, statistical
+from dratio._io import arrays, delimited, excel, fcs, parquet, root, stamps, statistical
 from dratio._io.formats import compression_of
 from dratio._io.location import Location
-from dratio._io.opened import Opened, Options, Piece, Positions
+from dratio._io.opened import Opened, Positions, StoredChunk
 from dratio._io.text_bytes import decompressed
-from dratio._io.writers import as_frame
+from dratio._io.writers import as_frame, with_labels
 
 _FEW_FILES = 16
 _GROUP_BYTES = 2**24
@@ -27,10 +30,10 @@ _GROUP_FILES = {True: 256, False: 16}
 """The most small files in a chunk, on a local disk and elsewhere."""
 _MOST_NOTES = 20
 
-Reader = Callable[[Location, Options], Opened]
+Reader = Callable[[Location, ReadOptions], Opened]
 
 
-def _gridded(file: Location, options: Options) -> Opened:
+def _gridded(file: Location, options: ReadOptions) -> Opened:
     from dratio._io import gridded  # xarray is slow to import.
 
     return (gridded.zarr_store if file.kind == "zarr" else gridded.netcdf)(file, options)
@@ -46,53 +49,54 @@ def _readers() -> dict[str, Reader]:
         "zarr": _gridded,
         "netcdf": _gridded,
         "fcs": fcs.read,
+        "root": root.read,
         "excel": excel.read,
         "stata": statistical.read,
         "spss": statistical.read,
     }
 
 
-def _open(reader: Reader, file: Location, options: Options) -> Opened:
+def _open(reader: Reader, file: Location, options: ReadOptions) -> Opened:
     return reader(decompressed(file.seekable(), compression_of(file.plain_path)), options)
 
 
 def _all_names(file: Location, opened: Opened) -> tuple[str, ...]:
     own = opened.names or ()
-    return own + tuple(name for name, _ in file.partition if name not in own)
+    return own + tuple(name for name in file.partition if name not in own)
 
 
 @dataclass(frozen=True)
 class _Part:
-    """A piece of one file, with the sample's columns in the sample's order."""
+    """A chunk of one file, with the sample's columns in the sample's order."""
 
     file: Location
-    piece: Piece
+    chunk: StoredChunk
     own: tuple[str, ...]
     """The file's names, with those from its folders."""
     order: Sequence[int] | None
+    recoded: Mapping[str, Mapping[str, str]]
+    """By column, the first file's codes in place of this one's, where their labels differ."""
 
     def array(self) -> Any:
-        rows = self.file.guarded(self.piece.load)
+        rows = self.file.guarded(self.chunk.load)
         return rows if self.order is None else rows[:, self.order]
 
     def table(self, names: tuple[str, ...], positions: Positions) -> pa.Table:
-        if self.order is None and not self.file.partition:
-            return self.file.guarded(self.piece.load, positions)
+        folders = self.file.partition
+        if self.order is None and not folders and not self.recoded:
+            return self.file.guarded(self.chunk.load, positions)
         wanted = range(len(names)) if positions is None else positions
-        places = [i if self.order is None else self.order[i] for i in wanted]
-        folders = dict(self.file.partition)
-        stored = [i for i in places if self.own[i] not in folders]
-        table = self.file.guarded(
-            self.piece.load, None if positions is None else (*stored,) or (0,)
-        )
-        columns = [self._column(table, self.own[i], folders) for i in places]
-        return pa.table(columns, [names[i] for i in wanted])
-
-    @staticmethod
-    def _column(table: pa.Table, name: str, folders: dict[str, str]) -> pa.ChunkedArray:
-        if name in folders:
-            return pa.repeat(pa.scalar(folders[name] or None, pa.string()), len(table))
-        return table[name]
+        own = {names[i]: self.own[i if self.order is None else self.order[i]] for i in wanted}
+        stored = tuple(self.own.index(name) for name in own.values() if name not in folders)
+        table = self.file.guarded(self.chunk.load, None if positions is None else stored or (0,))
+        columns = {
+            name: pa.repeat(folders[its], len(table)) if its in folders else table[its]
+            for name, its in own.items()
+        }
+        for name in self.recoded.keys() & columns.keys():
+            codes = named(columns[name].cast(pa.string()), self.recoded[name])
+            columns[name] = codes.cast(columns[name].type)
+        return pa.table([columns[names[i]] for i in wanted], [names[i] for i in wanted])
 
 
 def _joined(parts: Sequence[_Part], names: tuple[str, ...], positions: Positions) -> pa.Table:
@@ -132,16 +136,39 @@ def _order(files: Sequence[Location], pair: Sequence[Opened]) -> list[int] | Non
     return order
 
 
-def _grouped(files: Sequence[Location], opened: Sequence[Opened]) -> list[list[_Part]]:
+def _recoded(
+    declared: dict[str, Declared], own: Mapping[str, Declared]
+) -> dict[str, dict[str, str]]:
+    """Add what one file declares to what the others do. Gives the codes that it must change."""
+    changes = {}
+    for name, about in own.items():
+        known = declared.setdefault(name, about)
+        labels, codes = value_labels.joined(name, known.value_labels, about.value_labels)
+        is_category = known.is_category or about.is_category
+        declared[name] = replace(known, is_category=is_category, value_labels=labels)
+        if any(code != other for code, other in codes.items()):
+            changes[name] = codes
+    return changes
+
+
+def _grouped(
+    files: Sequence[Location], opened: Sequence[Opened], declared: dict[str, Declared]
+) -> list[list[_Part]]:
     """Many small files of one schema share a chunk: tasks are few, and text is parsed once."""
     groups: list[list[_Part]] = []
     schema, size, are_many = None, 0, len(files) > _FEW_FILES
     for file, found in zip(files, opened, strict=True):
         order = _order((files[0], file), (opened[0], found))
-        for piece in found.pieces:
-            part = _Part(file, piece, _all_names(file, found), order)
-            size += piece.bytes
-            is_whole = are_many and found.schema is not None and len(found.pieces) == 1
+        own = _all_names(file, found)
+        about = found.declared
+        if order is not None:
+            pairs = zip(_all_names(files[0], opened[0]), order, strict=True)
+            about = {name: about[own[i]] for name, i in pairs if own[i] in about}
+        recoded = _recoded(declared, about)
+        for chunk in found.chunks:
+            part = _Part(file, chunk, own, order, recoded)
+            size += chunk.bytes
+            is_whole = are_many and found.schema is not None and len(found.chunks) == 1
             has_room = (
                 groups and size <= _GROUP_BYTES and len(groups[-1]) < _GROUP_FILES[file.local]
             )
@@ -149,13 +176,14 @@ def _grouped(files: Sequence[Location], opened: Sequence[Opened]) -> list[list[_
                 groups[-1].append(part)
             else:
                 groups.append([part])
-                size = piece.bytes
+                size = chunk.bytes
             schema = found.schema if is_whole else None
     return groups
 
 
 def _sample(files: Sequence[Location], opened: Sequence[Opened], side: str) -> Sample:
-    first, groups = opened[0], _grouped(files, opened)
+    declared: dict[str, Declared] = {}
+    first, groups = opened[0], _grouped(files, opened, declared)
     if not groups:
         raise InputError(f"There are no rows in {files[0].name}. Export it again.")
     names = _all_names(files[0], first)
@@ -165,15 +193,14 @@ def _sample(files: Sequence[Location], opened: Sequence[Opened], side: str) -> S
     origins = [
         Origin(
             tuple(part.file.name for part in group),
-            tuple(part.piece.rows for part in group),
+            tuple(part.chunk.rows for part in group),
             dialects[group[0].file.name],
         )
         for group in groups
     ]
-    are_counted = all(group[0].piece.is_counted for group in groups)
+    are_counted = all(group[0].chunk.is_counted for group in groups)
     sizes = [sum(origin.rows) for origin in origins] if are_counted else None
-    categorical = {name for found in opened for name in found.categorical}
-    largest = max(sum(part.piece.bytes for part in group) for group in groups)
+    largest = max(sum(part.chunk.bytes for part in group) for group in groups)
     return Sample(
         Blocks(side, chunks, sizes, chunk_bytes=largest),
         len(names) or first.width,
@@ -182,24 +209,21 @@ def _sample(files: Sequence[Location], opened: Sequence[Opened], side: str) -> S
         sparse=first.sparse,
         index=first.index if len(files) == 1 else None,
         select=select,
-        files=[file.name for file in files],
-        origins=origins,
-        categorical=tuple(name for name in names if name in categorical),
-        bookkeeping=first.bookkeeping,
-        channels=first.channels,
-        verify=partial(stamps.require_unchanged, files),
+        declared=declared,
+        storage=Storage([f.name for f in files], origins, partial(stamps.require_unchanged, files)),
     )
 
 
-def read(files: Sequence[Location], side: str, options: Options) -> Sample:
+def read(files: Sequence[Location], side: str, options: ReadOptions) -> Sample:
     readers = _readers()
     with collected_notes() as notes:
         opened = [f.guarded(_open, readers[f.kind], f, options) for f in files]
         sample = _sample(files, opened, side)
-    sample = replace(sample, compensate=options.compensate)
+    sample = replace(sample, options=options)
     if any(found.is_compensated for found in opened):
         raw = replace(options, compensate=False)
-        sample = replace(sample, uncompensated=partial(read, files, side, raw))
+        storage = replace(sample.storage, uncompensated=partial(read, files, side, raw))
+        sample = replace(sample, storage=storage)
     if len(notes) > _MOST_NOTES:
         notes[_MOST_NOTES:] = [f"There are {len(notes) - _MOST_NOTES} more notes on such files."]
     return replace(sample, notes=(*(line for file in files for line in file.notes), *notes))
@@ -217,4 +241,4 @@ def tables(sample: Sample, positions: Sequence[int] | None = None) -> Iterator[p
 
 
 def frames(sample: Sample, positions: Sequence[int] | None = None) -> Iterator[pd.DataFrame]:
-    return map(as_frame, tables(sample, positions))
+    return (as_frame(with_labels(table, sample)) for table in tables(sample, positions))

@@ -8,9 +8,8 @@ from functools import partial
 
 from dratio._core.errors import InputError
 from dratio._io.failures import fetched
-from dratio._io.location import Location, is_http
+from dratio._io.location import REQUESTS_AT_ONCE, Location, is_http
 
-_REQUESTS_AT_ONCE = 16
 _ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup", ".zmetadata")
 _VERSIONS = ("ETag", "etag", "Content-MD5", "Digest", "md5Hash", "generation")
 _TIMES = ("mtime", "LastModified", "Last-Modified", "last_modified", "updated", "created")
@@ -35,7 +34,7 @@ def _digest(value: object) -> str:
 def _of_store(file: Location) -> tuple[str, ...]:
     fs = file.fs
     if file.local:
-        return (_digest([(path, _local(path)) for path in fs.find(file.path)]),)
+        return (_digest([(path, _local(path)) for path in fs.find(file.path, on_error="raise")]),)
     if not is_http(fs):
         found = fs.find(file.path, detail=True)
         return (_digest([(path, _remote(found[path])) for path in sorted(found)]),)
@@ -68,7 +67,7 @@ def stamp(file: Location, info: Mapping[str, object] | None = None) -> tuple[str
 
 def identity(files: Sequence[Location]) -> list[list[str]]:
     """Plain data that differs if the files do. A URL's signature is no part of it."""
-    return [[file.plain_path, *file.stamp] for file in files]
+    return [[file.plain_path, *file.stamp, *filter(None, [file.member])] for file in files]
 
 
 def _is_unchanged(file: Location) -> bool:
@@ -81,7 +80,7 @@ def _is_unchanged(file: Location) -> bool:
 def require_unchanged(files: Sequence[Location]) -> None:
     for fs in {id(file.fs): file.fs for file in files}.values():
         fs.invalidate_cache()
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
         results = list((map if files[0].local else pool.map)(_is_unchanged, files))
     for file, is_unchanged in zip(files, results, strict=True):
         if not is_unchanged:

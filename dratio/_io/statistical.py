@@ -1,7 +1,9 @@
-"""Stata and SPSS files, with their value labels and their codes for missing values."""
+"""Stata and SPSS files. The cells hold codes, and their labels travel beside them."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import re
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -9,83 +11,93 @@ import pyarrow as pa
 
 from dratio._core.arrays import spans
 from dratio._core.errors import warn
+from dratio._data.inputs.metadata import Declared, ReadOptions
 from dratio._data.parsing.text import label
 from dratio._data.schema.names import listed
 from dratio._io.formats import optional
 from dratio._io.location import Location
-from dratio._io.opened import Opened, Options, Piece, Positions
+from dratio._io.opened import Opened, Positions, StoredChunk
 
 CHUNK_CELLS = 2**22
+_DATES = re.compile(r"%-?t?d.*|([AEJS]?DATE|[QMW][OK]?YR)\d*(\.0)?")
+_TIMESTAMPS = re.compile(r"%-?t[cC].*|(DATETIME|YMDHMS)[\d.]*")
 
-Labels = Mapping[float | str, str]
 
-
-def _read(file: Location, **options: object) -> tuple[pd.DataFrame, Any]:
+def load(file: Location, **options: object) -> tuple[pd.DataFrame, Any]:
     library = optional("pyreadstat", "stats")
     return (library.read_dta if file.kind == "stata" else library.read_sav)(file.path, **options)
 
 
-def _rows(file: Location, rows: slice, names: Sequence[str]) -> pd.DataFrame:
-    limit = rows.stop - rows.start
-    return _read(file, usecols=list(names), row_offset=rows.start, row_limit=limit)[0]
+def _table(file: Location, formats: dict[str, str], rows: slice, positions: Positions) -> pa.Table:
+    """Times and durations stay seconds, which pyreadstat would wrap at 24 hours."""
+    names = list(formats) if positions is None else [[*formats][i] for i in positions]
+    dates, timestamps = (
+        {name: formats[name] for name in names if pattern.fullmatch(formats[name])}
+        for pattern in (_DATES, _TIMESTAMPS)
+    )
+    read = partial(load, file, row_offset=rows.start, row_limit=rows.stop - rows.start)
+    columns = {}
+    if plain := list({*names} - {*dates, *timestamps}):
+        columns |= dict(read(usecols=plain, disable_datetime_conversion=True)[0].items())
+    if dates or timestamps:
+        frame, _ = read(
+            usecols=[*dates, *timestamps],
+            extra_date_formats=list(dates.values()),
+            extra_datetime_formats=list(timestamps.values()),
+        )
+        columns |= dict(frame.items())
+    return pa.table([pa.array(columns[name], from_pandas=True) for name in names], names)
 
 
-@dataclass(frozen=True)
-class _Loader:
-    file: Location
-    rows: slice
-    names: tuple[str, ...]
-    labels: Mapping[str, Labels]
+def _is_category(name: str, labels: dict[str, str], values: set[str], is_nominal: bool) -> bool:
+    """Labels make a category of a column if they tell its values apart, or if it is nominal.
 
-    def __call__(self, positions: Positions) -> pa.Table:
-        names = self.names if positions is None else [self.names[i] for i in positions]
-        frame = _rows(self.file, self.rows, names)
-        return pa.table([self._column(frame[name], name) for name in names], list(names))
-
-    def _column(self, values: pd.Series, name: str) -> pa.Array:
-        if labels := self.labels.get(name):
-            words = values.map(lambda code: labels.get(code) or label(code), na_action="ignore")
-            return pa.array(words.astype(object), pa.string(), from_pandas=True)
-        return pa.array(values, from_pandas=True)
-
-
-def _categories(file: Location, about: Any, cuts: list[slice]) -> dict[str, Any]:
-    """Labels make a category of a column if all its values have one, or if it is nominal.
-
-    An age with a label on 99 alone, or a scale with labels at its ends, stays a number.
+    An age with a label on 99 alone stays a number, and so does a scale with labels at its ends,
+    or with one label for most of its steps.
     """
-    labels = about.variable_value_labels
-    seen: dict[str, set[object]] = {name: set() for name in labels}
-    for rows in cuts if labels else ():
-        for name, values in _rows(file, rows, list(labels)).items():
-            seen[str(name)].update(values.dropna().unique()[:10_000])
-    categories = {}
-    for name, values in seen.items():
-        used = [code for code in labels[name] if code in values]
-        unlabelled = len(values) - len(used)
-        is_nominal = about.variable_measure.get(name) == "nominal" and unlabelled < len(used)
-        if used and (is_nominal or not unlabelled):
-            categories[name] = labels[name]
-        elif used:
-            pairs = listed([f"{label(code)} = {labels[name][code]}" for code in used], 4)
-            warn(
-                f"Only some values of {name!r} have labels ({pairs}), so it is read without them. "
-                "If they mean no answer, name them with --missing."
-            )
-    return categories
+    used = {code: text for code, text in labels.items() if code in values}
+    unlabelled = len(values) - len(used)
+    if is_nominal and unlabelled < len(used):
+        return True
+    if used and unlabelled:
+        pairs = listed([f"{code} = {text}" for code, text in used.items()], 4)
+        warn(
+            f"Only some values of {name!r} have labels ({pairs}), so it is read without them. "
+            "If they mean no answer, name them with --missing."
+        )
+    uses = Counter(labels.values())
+    return not unlabelled and 2 * sum(uses[text] == 1 for text in used.values()) > len(used)
 
 
-def read(file: Location, _: Options) -> Opened:
+def _declared(
+    file: Location, about: Any, cuts: Sequence[slice], missing: Sequence[str]
+) -> dict[str, Declared]:
+    values: dict[str, set[str]] = {name: set() for name in about.variable_value_labels}
+    for rows in cuts if values else ():
+        span = {"row_offset": rows.start, "row_limit": rows.stop - rows.start}
+        for name, cells in load(file, usecols=list(values), **span)[0].items():
+            values[str(name)].update(map(label, cells.dropna().unique()[:10_000]))
+    declared = {}
+    for name, title in about.column_names_to_labels.items():
+        given = about.variable_value_labels.get(name, {})
+        # Stata's missing values, .a to .z, are letters among the codes.
+        codes = sorted(code for code in given if file.kind == "spss" or not isinstance(code, str))
+        labels = {label(code): given[code].strip() for code in codes}
+        own = values.get(name, set()) - {"", *missing}
+        own -= {code for code, text in labels.items() if text in missing}
+        is_nominal = about.variable_measure.get(name) == "nominal"
+        is_category = _is_category(name, labels, own, is_nominal) if labels else False
+        declared[name] = Declared(title or "", is_category, value_labels=labels)
+    return declared
+
+
+def read(file: Location, options: ReadOptions) -> Opened:
     file = file.downloaded()
-    about = _read(file, metadataonly=True)[1]
-    names = tuple(about.column_names)
-    count = about.number_rows
+    about = load(file, metadataonly=True)[1]
+    formats = {name: about.original_variable_types.get(name) or "" for name in about.column_names}
+    count, width = about.number_rows, len(formats)
     if count is None or count < 0:  # Some writers leave the count out.
-        count = len(_read(file, usecols=[names[0]])[0])
-    cuts = list(spans(count, max(256, CHUNK_CELLS // len(names))))
-    labels = _categories(file, about, cuts)
-    pieces = []
-    for rows in cuts:
-        size = rows.stop - rows.start
-        pieces.append(Piece(_Loader(file, rows, names, labels), size, 8 * size * len(names)))
-    return Opened(pieces, len(names), names, table=True, categorical=tuple(labels))
+        count = len(load(file, usecols=about.column_names[:1])[0])
+    cuts = list(spans(count, max(256, CHUNK_CELLS // width)))
+    chunks = [StoredChunk.of(partial(_table, file, formats), rows, width) for rows in cuts]
+    return Opened.of_table(chunks, formats, _declared(file, about, cuts, options.missing))

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from dratio._core.errors import InputError
 from dratio._data.parsing import text
+from dratio._data.parsing.cells import cells_of, values_of
 from dratio._io.dialect import is_number
 
 TOTALS = r"(grand )?totals?|sum|summe|gesamt"
@@ -16,9 +17,9 @@ _LABEL = re.compile(rf"\s*({TOTALS})\s*:?\s*", re.IGNORECASE)
 
 def _ends_in_sum(column: pa.ChunkedArray) -> bool:
     """The last value is the sum of the others, or more, if they are only the last of many."""
-    strings = text.trimmed(column.combine_chunks().cast(pa.string()))
-    for spelling in text.RIVALS["number"]:
-        values = text.parse(strings, spelling)
+    cells = cells_of(pa.table([column], ["cells"]), 0)
+    for format in text.FORMATS["number"]:
+        values = values_of(cells, "number", format, ())
         above = values[:-1][np.isfinite(values[:-1])]
         if np.count_nonzero(above) < 2:
             continue

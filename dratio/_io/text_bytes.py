@@ -1,7 +1,6 @@
 """From a text file as it is stored to bytes that can be cut at line ends."""
 
 import codecs
-import re
 import zipfile
 
 import pyarrow as pa
@@ -30,36 +29,16 @@ def decompressed(file: Location, ending: str | None) -> Location:
         return file.unpacked(archive.open(names[0]))
 
 
-def as_bytes_per_character(file: Location) -> Location:
-    """UTF-16 is rewritten as UTF-8, so that a line ends at one byte."""
+def encoding_of(data: bytes) -> str | None:
+    """None for ASCII, which shows nothing of the rest of the file."""
+    if data.isascii() and b"\0" not in data:
+        return None
+    import chardet
+
+    found = chardet.detect(data, max_bytes=len(data), prefer_superset=True)["encoding"]
+    return codecs.lookup(found or "utf-8").name
+
+
+def as_utf8(file: Location, encoding: str) -> Location:
     with file.open() as raw:
-        head = raw.read(4)
-        if head[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-            encoding = "utf-16"
-        elif head[1::2] == b"\0\0":
-            encoding = "utf-16-le"
-        elif head[::2] == b"\0\0":
-            encoding = "utf-16-be"
-        else:
-            return file
-        raw.seek(0)
         return file.unpacked(codecs.EncodedFile(raw, "utf-8", encoding))
-
-
-def _legacy_encoding(data: bytes) -> str:
-    """Western text has its accents one at a time, and is too like its neighbours to be detected."""
-    runs = re.findall(rb"[\x80-\xff]+", data[: 2**20])
-    if sum(map(len, runs)) < 2 * len(runs) + 4:
-        return "cp1252"
-    import charset_normalizer
-
-    match = charset_normalizer.from_bytes(data[: 2**20]).best()
-    return match.encoding if match else "cp1252"
-
-
-def encoding_of(data: bytes) -> str:
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(data)
-    except UnicodeDecodeError:
-        return _legacy_encoding(data)
-    return "utf-8"

@@ -16,6 +16,10 @@ import pyarrow.parquet as pq
 
 from dratio._core.archive import atomic
 from dratio._core.errors import InputError
+from dratio._data.inputs.frames import series_of
+from dratio._data.inputs.sample import Sample
+from dratio._data.parsing import text
+from dratio._data.schema.value_labels import distinct
 from dratio._io.formats import compression_of, format_of, optional
 
 if TYPE_CHECKING:
@@ -63,15 +67,15 @@ def check_destination(path: Path, inputs: Iterable[str] = (), formats: Sequence[
         )
 
 
-def write_text(path: Path, text: str) -> None:
+def write_text(path: Path, page: str) -> None:
     with atomic(path) as draft:
-        draft.write_text(text, encoding="utf-8")
+        draft.write_text(page, encoding="utf-8")
 
 
-def _inert(text: pd.Series) -> pd.Series:
+def _inert(cells: pd.Series) -> pd.Series:
     """A leading apostrophe stops a spreadsheet from running a cell as a formula."""
-    risky = text.str.match(r"\s*[=+\-@]|[\t\r]", na=False) & ~text.str.fullmatch(_NUMBER, na=False)
-    return text.where(~risky, "'" + text)
+    is_number = cells.str.fullmatch(_NUMBER, na=False)
+    return cells.where(~cells.str.match(r"\s*[=+\-@]|[\t\r]", na=False) | is_number, "'" + cells)
 
 
 def _spreadsheet_safe(frame: pd.DataFrame) -> pd.DataFrame:
@@ -85,7 +89,7 @@ def _spreadsheet_safe(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _exact_type(kind: pa.DataType) -> pd.ArrowDtype | None:
-    """NumPy's types would turn identifiers with gaps into floats, and dates into times."""
+    """NumPy would turn identifiers with missing values into floats, and dates into times."""
     exact = pa.types.is_integer(kind) or pa.types.is_boolean(kind) or pa.types.is_date(kind)
     return pd.ArrowDtype(kind) if exact else None
 
@@ -96,19 +100,37 @@ def _as_text(cell: object) -> str | None:
     return None if cell is None else json.dumps(cell, default=str, ensure_ascii=False)
 
 
+def with_labels(table: pa.Table, sample: Sample) -> pa.Table:
+    """For a format that cannot hold both codes and labels, a category goes by its levels' names."""
+    for i, name in enumerate(table.column_names):
+        if (about := sample.about(name)).is_category and about.value_labels:
+            levels = text.named(table[i].cast(pa.string()), distinct(about.value_labels))
+            table = table.set_column(i, name, levels)
+    return table
+
+
 def as_frame(table: pa.Table) -> pd.DataFrame:
     """Bytes become text, and so do lists, maps and records, as JSON."""
     binary = pa.types.is_binary, pa.types.is_large_binary, pa.types.is_fixed_size_binary
+    mixed = {}
     for i, field in enumerate(table.schema):
+        if pa.types.is_union(field.type):
+            mixed[i] = series_of(table[i])
         if any(test(field.type) for test in (pa.types.is_nested, *binary)):
             cells = pa.array(map(_as_text, table[i].to_pylist()), pa.string())
             table = table.set_column(i, field.name, cells)
-    return table.to_pandas(ignore_metadata=True, types_mapper=_exact_type, use_threads=False)
+    frame = table.to_pandas(ignore_metadata=True, types_mapper=_exact_type, use_threads=False)
+    for i, cells in mixed.items():
+        frame.isetitem(i, cells)
+    return frame
 
 
 def _as_arrow(chunk: pd.DataFrame | pa.Table) -> pa.Table:
     if isinstance(chunk, pd.DataFrame):
         chunk = pa.Table.from_pandas(chunk, preserve_index=False)
+    for i, field in enumerate(chunk.schema):
+        if pa.types.is_union(field.type):  # A Parquet column has one type.
+            chunk = chunk.set_column(i, field.name, pa.array(series_of(chunk[i]).astype("string")))
     return chunk.replace_schema_metadata()
 
 

@@ -35,7 +35,7 @@ def test_na_stays_a_level_when_it_comes_as_text():
 
 def test_a_word_that_is_read_as_a_gap_is_noted():
     (dataset,) = learned(column("a", "b", "NA"))
-    assert dataset.encoding.notes == ("In 'z', 'NA' is read as a gap.",)
+    assert dataset.encoding.notes == ("In 'z', 'NA' is read as a missing value.",)
 
 
 @pytest.mark.parametrize("odd", ["north", "North.", "\uff2e\uff4f\uff52\uff54\uff48", "NORTH;"])

@@ -17,7 +17,7 @@ PEOPLE = people(300, 0, 0.3)
 
 
 def test_a_sheet_is_read_like_a_frame(tmp_path):
-    with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+    with pd.ExcelWriter(tmp_path / "t.xlsx", engine="openpyxl") as book:
         pd.DataFrame({"About": ["A panel"]}).to_excel(book, sheet_name="cover", index=False)
         PEOPLE.to_excel(book, sheet_name="data", index=False, startrow=2, startcol=1, na_rep="n/a")
         book.sheets["data"]["B1"] = "Panel 2024"
@@ -60,7 +60,10 @@ def test_a_number_with_a_few_labels_stays_a_number(tmp_path):
     labels = {"age": {99: "refused"}}
     pyreadstat.write_sav(pd.DataFrame({"age": [20, 30, 99]}), path, variable_value_labels=labels)
     with pytest.warns(DratioWarning, match="99 = refused.*--missing"):
-        np.testing.assert_equal(seen(dratio.read(path, missing=99))["age"].values, [20, 30, np.nan])
+        assert list(seen(path)["age"]) == [20, 30, 99]
+    for missing in (99, "refused"):
+        ages = seen(dratio.read(path, missing=missing))["age"]
+        np.testing.assert_equal(ages.values, [20, 30, np.nan])
 
 
 @pytest.mark.parametrize(
@@ -68,7 +71,7 @@ def test_a_number_with_a_few_labels_stays_a_number(tmp_path):
     [
         ("t.xlsx", "python_calamine", "excel"),
         ("t.dta", "pyreadstat", "stats"),
-        ("t.fcs", "flowio", "fcs"),
+        ("t.root", "uproot", "root"),
         ("t.nc", "h5netcdf", "netcdf"),
         ("_delta_log/0.json", "deltalake", "delta"),
     ],

@@ -1,7 +1,9 @@
 """The Climate and Forecast (CF) conventions: which variables are data, and what they hold."""
 
+import operator
 import re
 from collections.abc import Hashable
+from functools import reduce
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,21 +11,24 @@ import pandas as pd
 
 from dratio._core.errors import InputError, note
 from dratio._core.records import Array
+from dratio._data.inputs.metadata import Declared
+from dratio._data.parsing.text import label
 from dratio._data.schema.names import listed
 
 if TYPE_CHECKING:
     import xarray as xr
 
 _DEFAULT_FILLS = {
-    "f4": np.float32(9.969209968386869e36),
-    "f8": np.float64(9.969209968386869e36),
-    "i2": np.int16(-32767),
-    "i4": np.int32(-2147483647),
-    "i8": np.int64(-9223372036854775806),
-    "u2": np.uint16(65535),
-    "u4": np.uint32(4294967295),
-    "u8": np.uint64(18446744073709551614),
+    "f4": 9.969209968386869e36,
+    "f8": 9.969209968386869e36,
+    "i2": -32767,
+    "i4": -2147483647,
+    "i8": -9223372036854775806,
+    "u2": 65535,
+    "u4": 4294967295,
+    "u8": 18446744073709551614,
 }
+"""What NetCDF leaves where nothing was written."""
 _REFERENCES = ("bounds", "climatology", "grid_mapping", "ancillary_variables")
 _BOUNDS = re.compile(r".*_(bnds|bounds)")
 _ROWS = re.compile(
@@ -34,6 +39,7 @@ _FEATURES = re.compile(
     r"(n_?)?(feat|feature|var|variable|col|column|channel|band|gene|marker|pixel|component"
     r"|param|parameter|attribute|dim|dimension|lev|level|wavelength|embedding|word|term)s?"
 )
+_MONTHS = {"month": 1, "year": 12}
 _UNNAMED = re.compile(r"(phony_)?dim_\d+")
 
 
@@ -85,35 +91,66 @@ def row_dimension(array: "xr.DataArray", title: str, asked: str | None) -> Hasha
     )
 
 
-def invalid(stored: Array, attributes: dict[Hashable, object], default_fill: bool) -> Array | None:
-    """The values, as stored, that are outside the valid range or were never written."""
-    if stored.dtype.kind not in "iuf":
-        return None
-    found = np.zeros(stored.shape, bool)
-    fill = _DEFAULT_FILLS.get(stored.dtype.str[1:])
-    declared = attributes.get("_FillValue")
+def _valid(variable: "xr.Variable", default_fill: bool) -> "xr.Variable | None":
+    """What xarray leaves to its users: the valid range, and values that were never written."""
+    stored, attributes = variable.encoding, variable.attrs
+    dtype = np.dtype(stored.get("dtype", variable.dtype))
+    scale, offset = stored.get("scale_factor", 1), stored.get("add_offset", 0)
+    tests = []
     # xarray gives every float the fill value NaN, and so keeps default fills that it has read.
-    if default_fill and fill is not None and (declared is None or pd.isna(declared)):
-        found |= stored == fill
-    low, high = np.ravel(np.asarray(attributes.get("valid_range", (-np.inf, np.inf))))
-    low, high = attributes.get("valid_min", low), attributes.get("valid_max", high)
-    if "_Unsigned" not in attributes and not isinstance(low, str) and not isinstance(high, str):
-        found |= (stored < low) | (stored > high)
-    return found if found.any() else None
+    if default_fill and dtype.str[1:] in _DEFAULT_FILLS and pd.isna(stored.get("_FillValue")):
+        fill = np.array(_DEFAULT_FILLS[dtype.str[1:]], dtype).astype(variable.dtype)
+        tests.append(variable != (fill * scale + offset).astype(variable.dtype))
+    low, high = np.ravel(attributes.get("valid_range", (None, None)))
+    limits = attributes.get("valid_min", low), attributes.get("valid_max", high)
+    for limit, sign in zip(map(np.asarray, limits), (1, -1), strict=True):
+        if limit.dtype.kind in "iu" and dtype.kind in "iu":  # It is in the stored units.
+            limit = (
+                limit.astype(dtype).view(f"u{dtype.itemsize}") if "_Unsigned" in stored else limit
+            )
+            tests.append(sign * (variable - float(offset)) / scale > sign * float(limit) - 0.5)
+        elif limit.dtype.kind in "iuf":
+            edge = limit.astype(variable.dtype) if variable.dtype.kind == "f" else limit
+            tests.append(variable >= edge if sign > 0 else variable <= edge)
+    return reduce(operator.and_, tests) if tests else None
 
 
-def flags(attributes: dict[Hashable, object]) -> dict[float, str]:
-    """The meaning of each code, if the variable holds codes."""
-    codes = np.ravel(np.asarray(attributes.get("flag_values", ())))
+def decoded(variable: "xr.Variable", default_fill: bool) -> "xr.Variable":
+    """The values that a variable stands for, whether or not xarray has decoded it already."""
+    import xarray as xr
+
+    variable = xr.decode_cf(xr.Dataset({"v": variable}), decode_times=False)["v"].variable
+    if variable.dtype.kind not in "iuf":
+        return variable
+    valid, attributes = _valid(variable, default_fill), dict(variable.attrs)
+    if valid is not None and (variable.chunks or not valid.all()):
+        variable = variable.where(valid)
+    unit, since, start = str(attributes.get("units", "")).partition(" since ")
+    if not since:
+        return variable
+    is_known, counts = variable.notnull(), variable.fillna(0)
+    if months := _MONTHS.get(unit.lower().rstrip("s")):  # Only one calendar has equal months.
+        counts = 30.0 * months * counts
+        attributes |= {"units": f"days since {start}", "calendar": "360_day"}
+    times = xr.Dataset({"v": (counts.dims, counts.data, attributes)})
+    return xr.decode_cf(times)["v"].variable.where(is_known)
+
+
+def declared(variable: "xr.Variable") -> Declared:
+    """Flags are codes with labels."""
+    attributes = variable.attrs
+    codes = np.ravel(attributes.get("flag_values", ()))
     meanings = str(attributes.get("flag_meanings", "")).split()
-    if "flag_masks" in attributes or len(codes) != len(meanings) or codes.dtype.kind not in "iuf":
-        return {}
-    return dict(zip(map(float, codes), meanings, strict=True))
+    are_flags = "flag_masks" not in attributes and len(codes) == len(meanings)
+    labels = dict(zip(map(label, codes), meanings, strict=True)) if are_flags else {}
+    return Declared(str(attributes.get("long_name", "")), bool(labels), value_labels=labels)
 
 
 def ordinary_dates(values: Array) -> Array:
     """Dates of a model's calendar as the same dates of ours. 30 February runs on into March."""
-    if values.dtype != object or not any(hasattr(value, "calendar") for value in values[:100]):
+    if values.dtype != object or not any(
+        hasattr(value, "calendar") for value in values[pd.notna(values)][:1]
+    ):
         return values
     dates = np.full(len(values), np.datetime64("NaT", "us"))
     for i, date in enumerate(values):

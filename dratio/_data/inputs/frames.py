@@ -1,22 +1,33 @@
 """Tables that are given in Python, and taking some of their columns."""
 
+import os
+import shutil
+import tempfile
+import weakref
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import dask
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 from dask.task_spec import DataNode, Task
 
 from dratio._core.arrays import dense
+from dratio._core.errors import InputError
+from dratio._data.inputs.metadata import Declared
 from dratio._data.parsing.cells import is_list
+from dratio._data.parsing.text import label
 from dratio._engine.blocks import Chunks
+
+_SPILLED_CELLS = 2**22
 
 
 def as_arrow(data: Any) -> pa.Table | None:
     """Arrow's own objects, polars' frames and series, and any table that Arrow can import."""
     if type(data).__module__.split(".")[0] == "polars":
-        data = data.collect() if hasattr(data, "collect") else data
         return (data.to_frame() if hasattr(data, "to_frame") else data).to_arrow()
     if isinstance(data, pa.Array | pa.ChunkedArray):
         return pa.table([data], ["0"])
@@ -27,25 +38,99 @@ def as_arrow(data: Any) -> pa.Table | None:
     return None
 
 
-def categorical_names(data: Any) -> tuple[str, ...]:
+def of_records(data: Any, side: str) -> pd.DataFrame:
+    """A dict of columns, or a list of dicts."""
+    try:
+        return pd.DataFrame(data)
+    except (AttributeError, TypeError, ValueError) as error:
+        raise InputError(
+            f"The {side} is no table ({error}). Pass a dict of columns of one length, "
+            "or a list with a dict for each row."
+        ) from error
+
+
+def levels_of(column: pa.ChunkedArray) -> tuple[str, ...]:
+    """Those of a dictionary type, in their order."""
+    parts = (chunk.dictionary.to_pylist() for chunk in column.chunks[:1])
+    return tuple(label(value) for part in parts for value in part)
+
+
+def declared(data: Any) -> dict[str, Declared]:
+    """What the types of an Arrow table or a data frame say."""
     if isinstance(data, pa.Table):
-        return tuple(field.name for field in data.schema if pa.types.is_dictionary(field.type))
-    return tuple(str(n) for n, kind in data.dtypes.items() if isinstance(kind, pd.CategoricalDtype))
+        indexes = (data.schema.pandas_metadata or {}).get("index_columns", ())
+        found = {
+            name: Declared(
+                is_category=(is_category := pa.types.is_dictionary(column.type)),
+                order=levels_of(column) if is_category else (),
+                is_bookkeeping=name in indexes,
+                is_vector=is_list(column.type),
+            )
+            for name, column in zip(data.column_names, data.columns, strict=True)
+        }
+        return {name: about for name, about in found.items() if about != Declared()}
+    is_one_column = isinstance(data, pd.DataFrame) and data.shape[1] == 1 and len(data)
+    if is_one_column and pd.api.types.is_list_like(data.iloc[0, 0]):
+        return {str(data.columns[0]): Declared(is_vector=True)}
+    return {
+        str(name): Declared(is_category=True, order=tuple(map(label, kind.categories)))
+        for name, kind in data.dtypes.items()
+        if isinstance(kind, pd.CategoricalDtype)
+    }
 
 
-def index_names(table: pa.Table) -> tuple[str, ...]:
-    """The columns that were the index of a pandas frame."""
-    indexes = (table.schema.pandas_metadata or {}).get("index_columns", ())
-    return tuple(name for name in indexes if isinstance(name, str))
+def copied(table: pa.Table) -> pa.Table:
+    """A slice would take the whole table with it to a worker, and so would views of strings."""
+    columns = [
+        c.cast(pa.large_string()) if c.type == pa.string_view() else c for c in table.columns
+    ]
+    return pa.table([pa.concat_arrays(c.chunks) for c in columns], table.column_names)
 
 
-def is_one_vector(data: Any) -> bool:
-    """Its only column holds lists, so that it can stand beside a plain matrix."""
-    if isinstance(data, pa.Table):
-        return data.num_columns == 1 and is_list(data.schema[0].type)
-    if not isinstance(data, pd.DataFrame) or data.shape[1] != 1 or not len(data):
-        return False
-    return pd.api.types.is_list_like(data.iloc[0, 0])
+def series_of(column: pa.ChunkedArray) -> pd.Series:
+    """Whole numbers stay whole beside missing values, and cells of several types keep them."""
+    if pa.types.is_union(column.type):
+        cells = column.to_pylist()
+        whole = [int(c) if isinstance(c, float) and c.is_integer() else c for c in cells]
+        return pd.Series(whole, dtype=object)
+    return column.to_pandas(integer_object_nulls=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Spilled:
+    """The result of a polars query, streamed once into a scratch file that goes when this does.
+
+    Running the query for each chunk would repeat its work, and its order of rows may vary.
+    """
+
+    path: str
+    sizes: tuple[int, ...]
+
+    @classmethod
+    def of(cls, query: Any) -> "Spilled":
+        path = os.path.join(folder := tempfile.mkdtemp(prefix="dratio-"), "rows.parquet")
+        try:
+            rows = _SPILLED_CELLS // max(len(query.collect_schema()), 16)
+            query.sink_parquet(path, compression="lz4", row_group_size=max(rows, 256))
+        except BaseException:
+            shutil.rmtree(folder)
+            raise
+        footer = pq.read_metadata(path)
+        groups = map(footer.row_group, range(footer.num_row_groups))
+        spilled = cls(path, tuple(group.num_rows for group in groups))
+        weakref.finalize(spilled, shutil.rmtree, folder, ignore_errors=True)
+        return spilled
+
+    def read(self, groups: Sequence[int], positions: Sequence[int] | None = None) -> pa.Table:
+        with pq.ParquetFile(self.path) as file:
+            if positions is None:
+                return file.read_row_groups(groups, use_threads=False)
+            names = [file.schema_arrow.names[i] for i in positions]
+            return file.read_row_groups(groups, [*{*names}], use_threads=False).select(names)
+
+    def select(self, positions: Sequence[int] | None) -> Chunks:
+        groups = range(len(self.sizes))
+        return Chunks.of_loaders([partial(self.read, [group], positions) for group in groups])
 
 
 def _taken(chunk: Any, positions: Sequence[int]) -> Any:

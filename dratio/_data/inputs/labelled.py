@@ -19,12 +19,28 @@ def is_instance(data: object, module: str, name: str) -> bool:
     return isinstance(data, getattr(sys.modules.get(module), name, ()))
 
 
+def _decoded(array: "xr.DataArray") -> "xr.DataArray":
+    if not array.attrs and "source" not in array.encoding:
+        return array
+    values = cf.decoded(array.variable, default_fill="source" in array.encoding)
+    # The attributes that say how to decode it have been used up.
+    kept = {k: v for k, v in array.attrs.items() if str(k).startswith(("flag_", "long_name"))}
+    return type(array)(values.data, array.coords, array.dims, array.name, kept)
+
+
 def unwrap(data: Any) -> Any:
     """A Dataset stands for its data variables, and for its matrix if that is all it has."""
     if not is_instance(data, "xarray", "Dataset"):
         return data
     names = cf.data_variables(data)
     return data[names[0]] if [data[name].ndim for name in names] == [2] else data[names]
+
+
+def decoded(data: Any) -> Any:
+    """By the CF conventions, as its file would be read."""
+    if is_instance(data := unwrap(data), "xarray", "Dataset"):
+        return data.assign({name: _decoded(array) for name, array in data.data_vars.items()})
+    return _decoded(data) if is_instance(data, "xarray", "DataArray") else data
 
 
 def feature_dimension(*samples: Any) -> str | None:

@@ -1,4 +1,4 @@
-"""Whatever the user passed as a sample, as raw chunks. Nothing is loaded or computed here."""
+"""Whatever the user passed as a sample, as raw chunks. Only a polars query is run here."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,24 +14,40 @@ from dask.tokenize import tokenize
 from scipy import sparse
 
 from dratio._core.arrays import spans
-from dratio._core.errors import InputError
+from dratio._core.errors import InputError, warn
 from dratio._core.records import Array
-from dratio._data.inputs import frames
+from dratio._data.inputs import cf, frames
 from dratio._data.inputs.labelled import (
     dataset_frame,
+    decoded,
     feature_dimension,
     index_of,
     is_instance,
     labelled,
     rows_first,
     table_dimension,
-    unwrap,
 )
+from dratio._data.inputs.metadata import Declared, ReadOptions, of_array
 from dratio._data.inputs.origin import Origin
 from dratio._engine.blocks import Blocks, Chunks
 from dratio._engine.run import counted
 
 __all__ = ["Sample", "aligned", "feature_dimension", "labelled", "open_sample", "with_weights"]
+
+_HELD_CELLS = 2**24  # A query's result of up to this size needs no folder that workers share.
+
+
+@dataclass(frozen=True)
+class Storage:
+    """The files that a sample is read from."""
+
+    files: Sequence[str] = ()
+    origins: Sequence[Origin] = ()
+    """Where each chunk comes from."""
+    verify: Callable[[], None] | None = None
+    """Raises an error if a file has changed since it was opened."""
+    uncompensated: Callable[[], "Sample"] | None = None
+    """If a spillover matrix is applied, it opens the same files without."""
 
 
 @dataclass(frozen=True)
@@ -44,45 +60,49 @@ class Sample:
     table: bool = False
     sparse: bool = False
     index: Callable[[], pd.Index] | None = None
-    weight_column: str | None = None
     select: Callable[[tuple[int, ...]], Chunks] | None = None
     """Gives chunks for which only some columns are read."""
-    is_one_vector: bool = False
-    """It is a table whose only column holds lists, or a matrix that stands for one."""
-    files: Sequence[str] = ()
-    origins: Sequence[Origin] = ()
-    """Where each chunk comes from, if from files."""
-    channels: Mapping[str, str] = field(default_factory=dict)
-    """A cytometer's channels, each with the name of its column."""
-    compensate: bool = True
-    uncompensated: Callable[[], "Sample"] | None = None
-    """If a spillover matrix is applied, it opens the same files without."""
-    bookkeeping: tuple[str, ...] = ()
-    """Columns that are no features unless the user names them."""
-    categorical: tuple[str, ...] = ()
-    """Columns that hold categories, by their type or the user's word."""
-    missing: tuple[str, ...] = ()
-    """The user's codes for a missing value."""
-    spellings: tuple[str, ...] = ()
-    """Spellings that the user has stated."""
+    declared: Mapping[str, Declared] = field(default_factory=dict)
+    """By column. What holds for a whole array is under the empty name."""
+    options: ReadOptions = field(default_factory=ReadOptions)
+    storage: Storage = field(default_factory=Storage)
     only: tuple[str, ...] | None = None
     """The columns that the user asked for."""
     without: tuple[str, ...] = ()
+    weight_column: str | None = None
     notes: tuple[str, ...] = ()
     """What was skipped or merged in opening it."""
     stamp: Callable[[], object] | None = None
     """Gives plain data that changes when the sample does, for a checkpoint."""
-    verify: Callable[[], None] | None = None
-    """Raises an error if a file has changed since it was opened."""
 
     @property
     def side(self) -> str:
         return self.blocks.side
 
     @property
+    def files(self) -> Sequence[str]:
+        return self.storage.files
+
+    @property
     def title(self) -> str:
         more = " and others" if len(self.files) > 1 else ""
         return f"the {self.side} ({self.files[0]}{more})" if self.files else f"the {self.side}"
+
+    @property
+    def missing(self) -> tuple[str, ...]:
+        return self.options.missing
+
+    @property
+    def bookkeeping(self) -> tuple[str, ...]:
+        return tuple(name for name, about in self.declared.items() if about.is_bookkeeping)
+
+    @property
+    def is_one_vector(self) -> bool:
+        """It is a table whose only column holds lists."""
+        return self.width == 1 and any(about.is_vector for about in self.declared.values())
+
+    def about(self, name: str) -> Declared:
+        return self.declared.get(name) or Declared()
 
     def columns(self, positions: Sequence[int]) -> Blocks:
         """Blocks of a table of just these columns."""
@@ -101,14 +121,13 @@ class Sample:
     @contextlib.contextmanager
     def unchanged(self) -> Iterator[None]:
         """Around a read. A file that has changed is the true cause of any other error."""
+        verify = self.storage.verify or (lambda: None)
         try:
             yield
         except Exception:
-            if self.verify:
-                self.verify()
+            verify()
             raise
-        if self.verify:
-            self.verify()
+        verify()
 
 
 def block_rows(rows: int, width: int) -> int:
@@ -122,8 +141,7 @@ def _in_memory(data: Any, side: str, stored_width: int) -> Blocks:
     sizes = [cut.stop - cut.start for cut in cuts]
     chunks = [rows[cut] for cut in cuts]
     if isinstance(data, pa.Table) and len(cuts) > 1:
-        # A slice would take the whole table with it to a worker.
-        chunks = [data.take(np.arange(cut.start, cut.stop)) for cut in cuts]
+        chunks = list(map(frames.copied, chunks))
     return Blocks(side, Chunks.of_values(chunks), sizes)
 
 
@@ -149,7 +167,7 @@ def _dask_array(data: Any, side: str) -> Sample:
     is_sparse = sparse.issparse(data._meta)
     size = 0 if is_sparse or not sizes else 8 * max(sizes) * data.shape[1]
     blocks = Blocks(side, Chunks.of_delayed(data.to_delayed().ravel()), sizes, chunk_bytes=size)
-    return Sample(blocks, int(data.shape[1]), sparse=is_sparse)
+    return Sample(blocks, int(data.shape[1]), sparse=is_sparse, declared=of_array(data.dtype))
 
 
 def _frame(data: Any, side: str) -> Sample:
@@ -159,27 +177,22 @@ def _frame(data: Any, side: str) -> Sample:
         select = partial(frames.dask_columns, data, blocks.chunks)
     else:
         blocks, index = _in_memory(data, side, len(names)), data.index.copy
-    return Sample(
-        blocks,
-        len(names),
-        names,
-        table=True,
-        index=index,
-        select=select,
-        is_one_vector=frames.is_one_vector(data),
-        categorical=frames.categorical_names(data),
-    )
+    declared = frames.declared(data)
+    return Sample(blocks, len(names), names, True, index=index, select=select, declared=declared)
 
 
 def _arrow(data: pa.Table, side: str) -> Sample:
-    return Sample(
-        _in_memory(data, side, data.num_columns),
-        data.num_columns,
-        tuple(data.column_names),
-        table=True,
-        is_one_vector=frames.is_one_vector(data),
-        bookkeeping=frames.index_names(data),
-        categorical=frames.categorical_names(data),
+    blocks, names = _in_memory(data, side, data.num_columns), tuple(data.column_names)
+    return Sample(blocks, len(names), names, table=True, declared=frames.declared(data))
+
+
+def _lazy_frame(data: Any, side: str) -> Sample:
+    spilled = frames.Spilled.of(data)
+    if sum(spilled.sizes) * len(data.collect_schema()) <= _HELD_CELLS:
+        return _arrow(spilled.read(range(len(spilled.sizes))), side)
+    blocks = Blocks(side, spilled.select(None), spilled.sizes)
+    return replace(
+        _arrow(spilled.read([0]).slice(0, 1), side), blocks=blocks, select=spilled.select
     )
 
 
@@ -195,7 +208,7 @@ def open_sample(data: Any, side: str, features: str | None = None) -> Sample:
     """`features` names the dimension of a DataArray that holds its features."""
     if isinstance(data, Sample):
         return replace(data, blocks=replace(data.blocks, side=side))
-    return replace(_open(unwrap(data), side, features), stamp=partial(tokenize, data))
+    return replace(_open(decoded(data), side, features), stamp=partial(tokenize, data))
 
 
 def _open(data: Any, side: str, features: str | None) -> Sample:
@@ -203,11 +216,20 @@ def _open(data: Any, side: str, features: str | None) -> Sample:
         return _data_array(data, side, features)
     if is_instance(data, "xarray", "Dataset"):
         sample = _frame(dataset_frame(data, side), side)
-        return replace(sample, index=index_of(data, table_dimension(data, side)).copy)
+        declared = {str(name): cf.declared(data.variables[name]) for name in data.data_vars}
+        declared |= sample.declared
+        index = index_of(data, table_dimension(data, side)).copy
+        return replace(sample, index=index, declared=declared)
     if is_instance(data, "dask.array", "Array"):
         return _dask_array(data, side)
     if hasattr(data, "iloc") or hasattr(data, "npartitions"):
         return _frame(data.to_frame() if data.ndim == 1 else data, side)
+    if is_instance(data, "polars", "LazyFrame"):
+        return _lazy_frame(data, side)
+    if isinstance(data, Mapping) or (
+        isinstance(data, list) and data and isinstance(data[0], Mapping)
+    ):
+        return _frame(frames.of_records(data, side), side)
     if (table := frames.as_arrow(data)) is not None:
         return _arrow(table, side)
     if hasattr(data, "to_pandas"):
@@ -219,7 +241,8 @@ def _open(data: Any, side: str, features: str | None) -> Sample:
     if sparse.issparse(data):
         data = sparse.csr_array(_two_dimensional(data, side))
         stored = 2 * data.nnz // max(data.shape[0], 1)
-        return Sample(_in_memory(data, side, stored), data.shape[1], sparse=True)
+        blocks = _in_memory(data, side, stored)
+        return Sample(blocks, data.shape[1], sparse=True, declared=of_array(data.dtype))
     try:
         array = np.ma.filled(data.astype(float), np.nan) if np.ma.isMA(data) else np.asarray(data)
     except ValueError as error:
@@ -227,7 +250,9 @@ def _open(data: Any, side: str, features: str | None) -> Sample:
     if array.ndim == 0:
         raise InputError(f"The {side} is a {type(data).__name__}. Pass an array or a data frame.")
     array = _two_dimensional(array, side)
-    return Sample(_in_memory(array, side, array.shape[1]), array.shape[1])
+    return Sample(
+        _in_memory(array, side, array.shape[1]), array.shape[1], declared=of_array(array.dtype)
+    )
 
 
 def split_like(values: Array, blocks: Blocks) -> Chunks:
@@ -235,11 +260,28 @@ def split_like(values: Array, blocks: Blocks) -> Chunks:
     return Chunks.of_values(np.split(values, blocks.offsets()[1:]))
 
 
-def aligned(values: Any, index: pd.Index) -> Any:
-    """A Series with the same labels in another order is put in this order."""
-    labels = values.index if isinstance(values, pd.Series) else index
-    shuffled = len(labels) == len(index) and not labels.equals(index) and labels.is_unique
-    return values.reindex(index) if shuffled and index.isin(labels).all() else values
+def aligned(values: Any, index: pd.Index, what: str = "values") -> Any:
+    """Values that have the table's labels in another order are put in its order, with a warning."""
+    if is_instance(values, "xarray", "DataArray") and values.ndim == 1 and values.indexes:
+        values = values.to_series()
+    labels = values.index if isinstance(values, pd.Series | pd.DataFrame) else index
+    if len(labels) != len(index) or labels.equals(index) or labels.nlevels != index.nlevels:
+        return values
+    is_shared = index.isin(labels)
+    if labels.is_unique and index.is_unique and is_shared.all():
+        warn(
+            f"The index of the {what} is in another order than the table's, so the rows were "
+            "matched by label, and not by position. To match by position, pass .to_numpy(); "
+            "to confirm the labels, pass .reindex(table.index)."
+        )
+        return values.reindex(index)
+    # A filtered table beside a fresh index, or the reverse, is still in one order.
+    if is_shared.any() and not (labels.is_monotonic_increasing and index.is_monotonic_increasing):
+        warn(
+            f"The index of the {what} does not match the table's one to one, so the rows were "
+            "matched by position, and not by label. To confirm that, pass .to_numpy()."
+        )
+    return values
 
 
 def with_weights(sample: Sample, weights: Any) -> Sample:
@@ -251,8 +293,8 @@ def with_weights(sample: Sample, weights: Any) -> Sample:
             raise InputError(f"The {sample.side}'s weights are a name, but it is not a table.")
         return replace(sample, weight_column=weights)
     blocks = sample.blocks
-    if sample.index and isinstance(weights, pd.Series):
-        weights = aligned(weights, sample.index())
+    if sample.index and hasattr(weights, "isin") and not is_dask_collection(weights):
+        weights = aligned(weights, sample.index(), f"{sample.side}'s weights")
     if is_instance(weights, "xarray", "DataArray"):
         weights = weights.data
     if not is_dask_collection(weights):

@@ -3,9 +3,11 @@
 Text is held as codes into its distinct values, so that each of those is parsed just once.
 """
 
+import contextlib
 import functools
 from collections.abc import Sequence
 from dataclasses import replace
+from decimal import Decimal
 from typing import Any, Literal
 
 import numpy as np
@@ -21,7 +23,7 @@ _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 @record
 class Typed:
-    """Cells whose type says what they are. NaN is a gap, and a vector is a row of a matrix."""
+    """Cells whose type says what they are. NaN is missing, and a vector is a row of a matrix."""
 
     kind: Literal["number", "date", "vector", "nested"]
     values: Array
@@ -38,7 +40,9 @@ class Text:
     characters: Array
     """The labels, as Arrow's two buffers. Unlike an Arrow array, a checkpoint can keep those."""
     parsed: dict[str, Array]
-    """The labels' values under the spellings that have been tried."""
+    """The labels' values under the formats that have been tried."""
+    typed: Array | None = None
+    """In a column of several types, the value of each label that is a number by its type."""
 
     @classmethod
     def of(cls, codes: Array, labels: pa.Array) -> "Text":
@@ -61,12 +65,15 @@ class Text:
         return np.append(values, np.nan).take(self.codes)
 
     def given(self, missing: Sequence[str]) -> pa.Array:
-        """The labels as candidates for numbers or dates: null where they mark a gap."""
+        """The labels as candidates for numbers or dates: null where they mark a missing value."""
         labels = text.narrowed(self.labels)
-        gaps = text.is_among(pc.ascii_lower(labels), text.MISSING_WORDS)
+        if self.typed is not None and (is_fraction := self.typed % 1 > 0).any():
+            written = pa.array(list(map(_without_mark, self.typed.tolist())), labels.type)
+            labels = pc.if_else(is_fraction, written, labels)
+        absent = text.is_among(pc.ascii_lower(labels), text.MISSING_WORDS)
         if missing:
-            gaps = gaps | text.is_among(labels, missing)
-        return pc.if_else(gaps, None, labels) if gaps.any() else labels
+            absent = absent | text.is_among(labels, missing)
+        return pc.if_else(absent, None, labels) if absent.any() else labels
 
     def take(self, rows: Array) -> "Text":
         codes = self.codes[rows]
@@ -74,15 +81,23 @@ class Text:
             return replace(self, codes=codes)
         used, places = np.unique(np.append(-1, codes), return_inverse=True)
         taken = Text.of(places[1:].astype(np.int32) - 1, self.labels.take(used[1:]))
-        return replace(taken, parsed={s: values[used[1:]] for s, values in self.parsed.items()})
+        parsed = {format: values[used[1:]] for format, values in self.parsed.items()}
+        typed = None if self.typed is None else self.typed[used[1:]]
+        return replace(taken, parsed=parsed, typed=typed)
+
+
+def _without_mark(number: float) -> str:
+    """3167e-3 is 3.167 whatever the decimal mark of the text beside it."""
+    sign, digits, exponent = Decimal(repr(number)).as_tuple()
+    return f"{'-' * sign}{''.join(map(str, digits))}e{exponent}"
 
 
 Cells = Typed | Text
 
 
 @functools.cache
-def _code_values(missing: tuple[str, ...], kind: str) -> Array:
-    usual, other = (text.parse(pa.array(missing), spelling) for spelling in text.RIVALS[kind])
+def missing_codes(missing: tuple[str, ...], kind: str) -> Array:
+    usual, other = (text.parse(pa.array(missing), format) for format in text.FORMATS[kind])
     if kind == "number":
         # A code such as "N" is a word, although "N" among yes and no is 0.
         values = np.where(np.isnan(usual), other, usual)
@@ -92,21 +107,30 @@ def _code_values(missing: tuple[str, ...], kind: str) -> Array:
 
 def without_codes(values: Array, missing: tuple[str, ...], kind: str) -> Array:
     """NaN in place of the user's codes for a missing value, however those were written."""
-    if not missing or kind not in text.RIVALS:
+    if not missing or kind not in text.FORMATS:
         return values
-    codes = _code_values(missing, kind)
+    codes = missing_codes(missing, kind)
     coded = np.isin(values, codes.astype(values.dtype) if values.dtype.kind == "f" else codes)
     return np.where(coded, np.nan, values) if coded.any() else values
 
 
-def values_of(cells: Cells, kind: str, spelling: str, missing: tuple[str, ...]) -> Array:
-    """Numbers or dates, with NaN for a gap."""
+def values_of(cells: Cells, kind: str, format: str, missing: tuple[str, ...]) -> Array:
+    """Numbers or dates, with NaN for a missing value."""
     if isinstance(cells, Typed):
         return without_codes(cells.values, missing, kind)
-    values = cells.parsed.get(spelling)
+    values = cells.parsed.get(format)
     if values is None:
-        values = text.parse(cells.given(missing), spelling)
+        values = text.parse(cells.given(missing), format)
     return cells.spread(without_codes(values, missing, kind))
+
+
+def rounded(values: Any, bits: int) -> Any:
+    """As a float of this size holds them, so that 0.7 is one value in both samples."""
+    if bits == 64 or values.dtype.kind != "f" or 8 * values.dtype.itemsize <= bits:
+        return values
+    with np.errstate(over="ignore"):
+        narrow = values.astype(f"float{bits}")
+    return np.where(np.isinf(narrow), values, narrow)
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -129,6 +153,8 @@ def _numbers(array: pa.Array) -> Array:
 
 
 def _seconds(array: pa.Array) -> Array:
+    if pa.types.is_time32(array.type):
+        array = array.cast(pa.time64("us"))
     if pa.types.is_date(array.type):
         array = array.cast(pa.timestamp("ms"))
     return _numbers(array.cast(pa.int64())) / _PER_SECOND[array.type.unit]
@@ -166,7 +192,17 @@ def _coded(array: pa.Array) -> Text:
     return Text.of(array.indices.cast(pa.int32()).fill_null(-1).to_numpy(), text.trimmed(values))
 
 
-def _from_pandas(series: pd.Series) -> pa.Array | pa.ChunkedArray:
+def _mixed(cells: Any) -> Text:
+    """Cells of several types go by the text that they print as, but a number is not parsed."""
+    pairs = [(text.label(c), isinstance(c, float | np.floating | Decimal)) for c in cells]
+    codes, distinct = pd.factorize(np.fromiter(pairs, object, len(pairs)))
+    labels = text.trimmed(pa.array([label for label, _ in distinct], pa.string()))
+    typed = np.array([float(label) if is_typed else np.nan for label, is_typed in distinct])
+    codes = np.where(pd.isna(cells), -1, codes).astype(np.int32)
+    return replace(Text.of(codes, labels), typed=np.where(np.isinf(typed), np.nan, typed))
+
+
+def _from_pandas(series: pd.Series) -> pa.Array | pa.ChunkedArray | Text:
     if isinstance(series.dtype, pd.PeriodDtype):
         series = series.dt.to_timestamp()
     if isinstance(series.dtype, pd.SparseDtype):
@@ -175,21 +211,18 @@ def _from_pandas(series: pd.Series) -> pa.Array | pa.ChunkedArray:
         is_usual = series.dtype.isnative and series.dtype.itemsize <= 8
         return pa.array(series.to_numpy() if is_usual else series.to_numpy(float))
     if isinstance(series.dtype, pd.CategoricalDtype):
-        codes, values = series.cat.codes.to_numpy(), series.cat.categories
-    else:
-        try:
-            array = pa.array(series, from_pandas=True)
-            if not isinstance(array.type, pa.BaseExtensionType) or isinstance(
-                series.dtype, pd.ArrowDtype
-            ):
-                return array
-        except (pa.ArrowException, OverflowError, TypeError, ValueError):
-            pass  # Cells of several types are read as the text that they print as.
-        if any(map(pd.api.types.is_list_like, series.dropna().iloc[:100])):
-            return pa.array([None if gap else [""] for gap in series.isna()], pa.list_(pa.string()))
-        codes, values = pd.factorize(series.map(text.label, na_action="ignore"))
-    labels = pa.array(list(map(text.label, values)), pa.string())
-    return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), labels)
+        codes = series.cat.codes.to_numpy()
+        labels = pa.array(list(map(text.label, series.cat.categories.array)), pa.string())
+        return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), labels)
+    with contextlib.suppress(pa.ArrowException, OverflowError, TypeError, ValueError):
+        array = pa.array(series, from_pandas=True)
+        if not isinstance(array.type, pa.BaseExtensionType) or isinstance(
+            series.dtype, pd.ArrowDtype
+        ):
+            return array
+    if any(map(pd.api.types.is_list_like, series.dropna().iloc[:100])):
+        return pa.array([None if blank else [""] for blank in series.isna()], pa.list_(pa.string()))
+    return _mixed(series.to_numpy(object))
 
 
 def cells_of(chunk: Any, position: int, as_text: bool = False) -> Cells:
@@ -198,6 +231,10 @@ def cells_of(chunk: Any, position: int, as_text: bool = False) -> Cells:
         array = chunk.column(position)
     else:
         array = _from_pandas(chunk.iloc[:, position])
+    if isinstance(array, Text):
+        return array
+    if pa.types.is_union(array.type):
+        return _mixed(np.array(array.to_pylist(), object))
     if isinstance(array, pa.ChunkedArray):
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     if isinstance(array, pa.ExtensionArray):
@@ -213,7 +250,7 @@ def cells_of(chunk: Any, position: int, as_text: bool = False) -> Cells:
         return _coded(array)
     if _is_number(kind):
         return Typed("number", _numbers(array))
-    if pa.types.is_duration(kind):
+    if pa.types.is_duration(kind) or pa.types.is_time(kind):
         return Typed("number", _seconds(array))
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         return Typed("date", _seconds(array))

@@ -13,8 +13,8 @@ from dratio._data.dataset import Known
 from dratio._data.drawing import Drawn
 from dratio._data.inputs.gate import Gate
 from dratio._data.inputs.weights import in_units, unit
-from dratio._data.parsing import first_read, levels
-from dratio._data.parsing.cells import Cells, Text, cells_of, values_of
+from dratio._data.parsing import first_read, levels, text
+from dratio._data.parsing.cells import Cells, Text, cells_of, rounded, values_of
 from dratio._data.parsing.first_read import Piece
 from dratio._data.parsing.profiled import Profiled
 from dratio._data.schema.columns import Column
@@ -30,17 +30,24 @@ class Field:
     place: int
     """Among the columns that were read."""
     columns: Sequence[Column]
-    spellings: Mapping[str, str]
+    formats: Mapping[str, str]
     """By file."""
+    names: Mapping[str, str]
+    """The level that each of this table's codes stands for."""
+    bits: int = 64
 
     def values(self, cells: Cells, file: str) -> Array:
+        return rounded(self._values(cells, file), self.bits)
+
+    def _values(self, cells: Cells, file: str) -> Array:
         first = self.columns[0]
         if first.vector is not None:
             return self._vectors(cells)
         if first.kind != "category":
-            values = values_of(cells, first.kind, self.spellings.get(file, "dot"), first.missing)
+            values = values_of(cells, first.kind, self.formats.get(file, "dot"), first.missing)
         elif isinstance(cells, Text):
-            values = cells.spread(levels.codes_of(cells.labels, first.levels, first.missing))
+            labels = text.named(cells.labels, self.names)
+            values = cells.spread(levels.codes_of(labels, first.levels, first.missing))
             return (
                 values
                 if first.has_missing
@@ -48,22 +55,24 @@ class Field:
             )
         else:
             raise InputError(f"Column {first.name!r} must hold categories, but it holds lists.")
-        if first.has_missing or values.dtype.kind != "f" or not (gaps := np.isnan(values)).any():
+        if first.has_missing or values.dtype.kind != "f" or not (absent := np.isnan(values)).any():
             return values
-        return np.where(gaps, np.float64(first.fill), values)
+        return np.where(absent, np.float64(first.fill), values)
 
     def _vectors(self, cells: Cells) -> Array:
         fills = np.array([column.fill for column in self.columns])
-        if isinstance(cells, Text) or cells.values.ndim == 1:  # A chunk of nothing but gaps
+        if (
+            isinstance(cells, Text) or cells.values.ndim == 1
+        ):  # A chunk of nothing but missing values
             rows = len(cells.codes if isinstance(cells, Text) else cells.values)
             values = np.full((rows, len(fills)), np.nan)
         else:
             values = cells.values
-        if not (gaps := np.isnan(values)).any():
+        if not (absent := np.isnan(values)).any():
             return values
-        values = np.where(gaps, fills, values)
+        values = np.where(absent, fills, values)
         if self.columns[-1].has_missing:
-            values[gaps[:, -1], -1] = np.nan
+            values[absent[:, -1], -1] = np.nan
         return values
 
 
@@ -151,7 +160,7 @@ def known(table: Profiled, fields: Sequence[Field], weights: Field | None) -> Kn
     gate = Gate(
         table.sample.side,
         [column.name for column in columns],
-        origins=table.sample.origins,
+        origins=table.sample.storage.origins,
         sizes=table.sizes,
         has_gaps=any(column.has_missing for column in columns),
     )

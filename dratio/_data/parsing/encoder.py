@@ -9,11 +9,13 @@ import numpy as np
 
 from dratio._core.errors import InputError, collected_notes
 from dratio._core.layout import Layout
+from dratio._core.records import Block
 from dratio._data.dataset import Dataset, Known
 from dratio._data.inputs import frames, weights
 from dratio._data.inputs.gate import Gate
 from dratio._data.inputs.sample import Sample
 from dratio._data.parsing import tables
+from dratio._data.parsing.cells import rounded
 from dratio._data.schema.columns import Column, finder
 from dratio._data.schema.encoding import Encoding
 from dratio._data.targets.target import SAMPLE_ROWS, bounded
@@ -48,7 +50,7 @@ class _FromFiles(Dataset):
 def _dataset(
     encoding: Encoding, sample: Sample, known: Known, seed: int, is_sparse: bool
 ) -> Dataset:
-    is_watched = sample.verify is not None and not known.blocks.chunks.in_memory
+    is_watched = sample.storage.verify is not None and not known.blocks.chunks.in_memory
     dataset = (_FromFiles if is_watched else Dataset)(
         known,
         encoding,
@@ -95,14 +97,23 @@ def _as_tables(samples: Sequence[Sample]) -> list[Sample]:
     return [_as_table(sample, names, model.title, model.is_one_vector) for sample in samples]
 
 
-def _array(encoding: Encoding, sample: Sample, of: str) -> Known:
+def _rounded(gate: Gate, bits: int, block: Block) -> Block:
+    rows = (block := gate(block)).rows
+    if isinstance(rows, np.ndarray):
+        return block.with_rows(rounded(rows, bits))
+    rows.data = rounded(rows.data, bits)  # The gate has made a copy.
+    return block
+
+
+def _array(encoding: Encoding, sample: Sample, of: str, bits: int = 64) -> Known:
     order = None
     if encoding.names and sample.names and sample.names != encoding.names:
         order = list(map(finder(sample).require, encoding.names))
     else:
         _require_width(sample, encoding.width, of)
-    gate = Gate(sample.side, encoding.names, order, sample.origins)
-    return Known(replace(weights.rescaled(sample.blocks), convert=gate))
+    gate = Gate(sample.side, encoding.names, order, sample.storage.origins)
+    convert = partial(_rounded, gate, bits) if bits < sample.about("").bits else gate
+    return Known(replace(weights.rescaled(sample.blocks), convert=convert))
 
 
 def _rows_to_draw(wanted: SampleSize | None, columns: int, source_rows: int | None) -> int:
@@ -128,7 +139,8 @@ def learn(
         encoding = replace(encoding, notes=tuple(notes))
     else:
         encoding = Encoding(first.width, first.names, (), feature_dim)
-        found = [_array(encoding, sample, first.title) for sample in samples]
+        bits = min(sample.about("").bits for sample in samples)
+        found = [_array(encoding, sample, first.title, bits) for sample in samples]
     return [
         _dataset(encoding, sample, known, seed, first.sparse)
         for sample, known in zip(samples, found, strict=True)
@@ -136,7 +148,7 @@ def learn(
 
 
 def _columns_of_array(encoding: Encoding, sample: Sample) -> list[Column]:
-    """How a model of arrays reads a table. It has nothing to fill a gap with."""
+    """How a model of arrays reads a table. It has nothing to fill a missing value with."""
     names = encoding.names or sample.names or ()
     if sample.is_one_vector and sample.names:
         vector = sample.names[0]

@@ -24,8 +24,8 @@ from dratio._engine.reduction import Reduction, given, unchanged
 class Request:
     side: str
     columns: tuple[Wanted, ...]
-    weight_spellings: dict[str, str] | None
-    """If the last column holds the design weights: by file, the spelling to try first."""
+    weight_formats: dict[str, str] | None
+    """If the last column holds the design weights: by file, the format to try first."""
     origins: tuple[Origin, ...]
     offsets: tuple[int, ...] | None
     """Where each chunk is expected to start, which numbers its rows for the draw."""
@@ -90,7 +90,7 @@ class Found:
     serial: tuple[bool, ...]
     """The columns of whole numbers, none repeated within a chunk or a file."""
     weights: WeightSums
-    weight_spellings: tuple[tuple[str, str], ...]
+    weight_formats: tuple[tuple[str, str], ...]
     """Each file's weights as they were read, where that could have been done in two ways."""
     pieces: tuple[Piece, ...]
     cells: int | None
@@ -113,15 +113,15 @@ def _is_serial(cells: Cells, profile: Profile, cuts: tuple[int, ...]) -> bool:
 def _weight_column(
     request: Request, block: Block, file: str
 ) -> tuple[Array, tuple[tuple[str, str], ...]]:
-    missing, first = request.columns[-1].missing, (request.weight_spellings or {}).get(file, "dot")
+    missing, first = request.columns[-1].missing, (request.weight_formats or {}).get(file, "dot")
     cells = cells_of(block.rows, len(request.columns) - 1)
     profile, *_, cells = examine(cells, Wanted(missing), block.index, None)
     fits = profile.fits("number")
     if not fits:
         return np.zeros(block.size), ()
-    spelling = first if first in fits else fits[0]
-    weights = values_of(cells, "number", spelling, missing)
-    return weights, ((file, spelling),) if profile.ambiguous else ()
+    format = first if first in fits else fits[0]
+    weights = values_of(cells, "number", format, missing)
+    return weights, ((file, format),) if profile.ambiguous else ()
 
 
 def _count(cells: list[Cells]) -> int:
@@ -157,9 +157,9 @@ def _require_one_weight_a_row(request: Request, block: Block, count: int) -> Non
 def _on_block(request: Request, block: Block) -> Found:
     origin = request.origins[block.index] if request.origins else Origin(("",), (block.size,))
     weights = block.weights
-    spellings: tuple[tuple[str, str], ...] = ()
-    if weights is None and request.weight_spellings is not None:
-        weights, spellings = _weight_column(request, block, origin.files[0])
+    formats: tuple[tuple[str, str], ...] = ()
+    if weights is None and request.weight_formats is not None:
+        weights, formats = _weight_column(request, block, origin.files[0])
     if weights is not None:
         _require_one_weight_a_row(request, block, len(weights))
         weights = usable(weights)
@@ -180,7 +180,7 @@ def _on_block(request: Request, block: Block) -> Found:
         uncounted=tuple(uncounted),
         serial=tuple(serial),
         weights=WeightSums() if weights is None else WeightSums.of(weights),
-        weight_spellings=spellings,
+        weight_formats=formats,
         pieces=(piece,),
         cells=_count(cells) if piece.rows is None else None,
         sample_size=request.draw.size if request.draw else 0,
@@ -220,7 +220,7 @@ def _merge(a: Found, b: Found) -> Found:
         uncounted=tuple(map(max, a.uncounted, b.uncounted)),
         serial=tuple(map(min, a.serial, b.serial)),
         weights=a.weights + b.weights,
-        weight_spellings=tuple(dict.fromkeys(a.weight_spellings + b.weight_spellings)),
+        weight_formats=tuple(dict.fromkeys(a.weight_formats + b.weight_formats)),
         pieces=pieces,
         cells=cells,
     )

@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
 from dratio._core.errors import InputError, warn
-from dratio._data.parsing import levels, spelling
+from dratio._data.parsing import conventions, levels
 from dratio._data.parsing.profile import MAX_LEVELS, Levels, Reading
 from dratio._data.parsing.profiled import Profiled
-from dratio._data.parsing.text import RIVALS
+from dratio._data.parsing.text import FORMATS, NUMERAL, stray_letter
 from dratio._data.schema.columns import Column
+from dratio._data.schema.names import listed
 
 ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|index|idx|key|row|no|nr|number|serial)$|^unnamed|^id[\W_]|^$)|[a-z]I[dD]$"
@@ -28,7 +30,13 @@ def plain_kind(tables: Sequence[Profiled], column: int) -> str | None:
     """ "number" or "date", if every value is one."""
     if any(table.plan.columns[column].is_category for table in tables):
         return None
-    return next((k for k in RIVALS if all(table.reads_as(column, k) for table in tables)), None)
+    # T and F may stand beside Y and N, but one letter alone does not show that it is a truth value.
+    words = [table.whole(column).words for table in tables]
+    if stray_letter(chain(*words)) and any(
+        len(own) == 1 and stray_letter((*own, NUMERAL)) for own in words
+    ):
+        return None
+    return next((k for k in FORMATS if all(table.reads_as(column, k) for table in tables)), None)
 
 
 def _is_identifier(name: str, tables: Sequence[Profiled], column: int) -> bool:
@@ -39,37 +47,43 @@ def _is_identifier(name: str, tables: Sequence[Profiled], column: int) -> bool:
 
 
 def _sums(tables: Sequence[Profiled], readings: Sequence[Reading]) -> tuple[np.ndarray, bool]:
-    """The mean in the first table that has values, and whether any table has gaps."""
+    """The mean in the first table that has values, and whether any table has missing values."""
     first = next((reading for reading in readings if np.any(reading.count)), None)
     if first is None:
         raise LeftOut("an empty column")
     pairs = zip(tables, readings, strict=True)
-    gaps = any(np.min(reading.count) < sum(table.sizes) for table, reading in pairs)
-    return np.asarray(first.total / np.maximum(first.count, 1)), gaps
+    has_missing = any(np.min(reading.count) < sum(table.sizes) for table, reading in pairs)
+    return np.asarray(first.total / np.maximum(first.count, 1)), has_missing
 
 
 def _number_or_date(
     name: str, tables: Sequence[Profiled], column: int, kind: str
 ) -> tuple[list[Column], list[dict[str, str]]]:
-    spellings = spelling.for_fit(tables, column, kind)
-    readings = [t.reading(column, kind, s) for t, s in zip(tables, spellings, strict=True)]
-    fill, gaps = _sums(tables, readings)
+    formats = conventions.for_fit(tables, column, kind)
+    readings = [t.reading(column, kind, s) for t, s in zip(tables, formats, strict=True)]
+    fill, has_missing = _sums(tables, readings)
     if len(units := {unit for table in tables for unit in table.whole(column).units}) > 1:
         written = ", ".join(sorted(unit or "no sign" for unit in units))
         warn(
             f"Column {name!r} mixes units ({written}). Currency signs are dropped and 5% is read "
             "as 0.05, so its numbers may not be comparable. Write them in one unit."
         )
+    for words in (set(table.whole(column).words) for table in tables):
+        if NUMERAL in words and len(words) > 1:
+            warn(
+                f"Column {name!r} has {listed(sorted(words - {NUMERAL}))} among its numbers, read "
+                "as 1 for yes and 0 for no. If those are other answers, make it categorical."
+            )
     decided = Column(
         name,
         kind,
         fill=float(fill),
-        has_missing=gaps,
-        spelling=spelling.to_keep(tables, column, kind, spellings),
-        is_firm=spelling.is_firm(tables, column, kind),
+        has_missing=has_missing,
+        format=conventions.to_keep(tables, column, kind, formats),
+        is_firm=conventions.is_firm(tables, column, kind),
         missing=tables[0].plan.columns[column].missing,
     )
-    return [decided], spellings
+    return [decided], formats
 
 
 def _vector(name: str, tables: Sequence[Profiled], column: int) -> list[Column]:
@@ -78,10 +92,17 @@ def _vector(name: str, tables: Sequence[Profiled], column: int) -> list[Column]:
     if len(lengths) > 1 or not (length := lengths.pop()):
         raise LeftOut("records, or lists that are not all numbers of one length")
     readings = [profile.readings.get(("vector", length[0]), Reading()) for profile in profiles]
-    fills, gaps = _sums(tables, readings)
-    # One marker stands for a gap anywhere in the vector.
+    fills, has_missing = _sums(tables, readings)
+    # One marker stands for a missing value anywhere in the vector.
     return [
-        Column(f"{name}[{i}]", "number", (), float(fill), gaps and i == len(fills) - 1, vector=name)
+        Column(
+            f"{name}[{i}]",
+            "number",
+            (),
+            float(fill),
+            has_missing and i == len(fills) - 1,
+            vector=name,
+        )
         for i, fill in enumerate(fills)
     ]
 
@@ -91,7 +112,7 @@ def _require_no_day_numbers(name: str, tables: Sequence[Profiled], column: int) 
     titles = {
         kind: table.sample.title
         for table in filled
-        for kind in RIVALS
+        for kind in FORMATS
         if table.reads_as(column, kind)
     }
     if len(titles) == 2:
@@ -106,11 +127,11 @@ def _require_no_stray_value(name: str, tables: Sequence[Profiled], column: int) 
     sizes = [_MANY_LEVELS if each is None else len(each.counts.keys() - {""}) for each in found]
     if max(sizes) > _FEW_LEVELS:
         _require_no_day_numbers(name, tables, column)
-    for kind in RIVALS:
+    for kind in FORMATS:
         misfits = [table.misfit(column, kind) for table in tables]
-        if max(share for share, _ in misfits) < 0.8:
+        where = next((place for _, place in misfits if place), None)
+        if where is None or max(share for share, _ in misfits) < 0.8:
             continue
-        where = next(place for _, place in misfits if place)
         if max(sizes) > _FEW_LEVELS:
             raise InputError(
                 f"Column {name!r} holds {kind}s, but {where}. "
@@ -150,19 +171,20 @@ def _category(name: str, tables: Sequence[Profiled], column: int, is_asked: bool
     in_source = {code for label, code in codes[0].items() if found[0].masses[label] > 0}
     for other, own in zip(found[1:], codes[1:], strict=True):
         new = [label for label, code in own.items() if code >= 0 and code not in in_source]
-        levels.warn_of_new(name, other, new, "target")
-    gaps = any(np.isnan(list(own.values())).any() for own in codes)
-    return Column(name, "category", chosen, has_missing=bool(gaps), missing=missing)
+        if tables[0].sample.side != "reference":  # In a check for drift, a new level is a finding.
+            levels.warn_of_new(name, other, new, "target")
+    has_missing = any(np.isnan(list(own.values())).any() for own in codes)
+    return Column(name, "category", chosen, has_missing=bool(has_missing), missing=missing)
 
 
 def decide(
     name: str, tables: Sequence[Profiled], column: int, is_asked: bool
 ) -> tuple[list[Column], list[dict[str, str]]]:
-    """What the column becomes, and for each table, its spelling in each file."""
-    unspelled: list[dict[str, str]] = [{} for _ in tables]
+    """What the column becomes, and for each table, its format in each file."""
+    no_formats: list[dict[str, str]] = [{} for _ in tables]
     profiles = [table.whole(column) for table in tables]
     if any(profile.is_nested for profile in profiles):
-        return _vector(name, tables, column), unspelled
+        return _vector(name, tables, column), no_formats
     kind = plain_kind(tables, column)
     if kind and any(profile.present for profile in profiles):
         if kind == "number" and not is_asked and _is_identifier(name, tables, column):
@@ -172,4 +194,4 @@ def decide(
         raise LeftOut("an empty column")
     if not kind and not any(table.plan.columns[column].is_category for table in tables):
         _require_no_stray_value(name, tables, column)
-    return [_category(name, tables, column, is_asked)], unspelled
+    return [_category(name, tables, column, is_asked)], no_formats

@@ -1,4 +1,4 @@
-"""Which of a column's values are levels, which are gaps, and which are one level spelled twice."""
+"""Which of a column's values are levels, which are missing, and which are one level spelled twice."""
 
 import re
 import unicodedata
@@ -33,20 +33,20 @@ def folded(label: str) -> str:
 def _are_codes(labels: pa.Array, missing: tuple[str, ...]) -> Array:
     """The user's codes for a missing value, and the empty text."""
     found = text.is_among(labels, ("", *missing))
-    for spelling in text.RIVALS["number"] if missing else ():
-        values = text.parse(labels, spelling)
+    for format in text.FORMATS["number"] if missing else ():
+        values = text.parse(labels, format)
         is_whole = np.asarray(pc.match_substring_regex(labels, r"^[^.,]*\d([.,]0{1,2})?$"))
         is_code = np.isnan(without_codes(values, missing, "number")) & ~np.isnan(values)
         has_digit = np.asarray(pc.match_substring_regex(labels, r"\d"))
-        found = found | (is_code & (has_digit if spelling == "dot" else is_whole))
+        found = found | (is_code & (has_digit if format == "dot" else is_whole))
     return found
 
 
 def codes_of(labels: pa.Array, levels: Sequence[str], missing: tuple[str, ...]) -> Array:
-    """Each label's place among the levels. A gap is NaN, and a level that is not there UNSEEN."""
+    """Each label's place among the levels. NaN if it is missing, UNSEEN if it is not there."""
     places = pc.index_in(labels, pa.array(levels, labels.type))
     codes = places.cast(pa.float64()).fill_null(UNSEEN).to_numpy().copy()
-    codes[(codes == UNSEEN) & text.is_among(pc.ascii_lower(labels), text.GAP_WORDS)] = np.nan
+    codes[(codes == UNSEEN) & text.is_among(pc.ascii_lower(labels), text.MISSING_MARKERS)] = np.nan
     codes[_are_codes(labels, missing)] = np.nan
     if len(unknown := np.flatnonzero(codes == UNSEEN)):
         keys = list(map(folded, levels))
@@ -56,13 +56,13 @@ def codes_of(labels: pa.Array, levels: Sequence[str], missing: tuple[str, ...]) 
     return codes
 
 
-def _without_gaps(
+def _without_missing(
     name: str, tables: Sequence[Levels], declared: Sequence[bool], missing: tuple[str, ...]
 ) -> set[str]:
     labels = sorted(set().union(*(table.counts for table in tables)))
     codes = _are_codes(pa.array(labels, pa.string()), missing)
     kept = {label for label, is_code in zip(labels, codes, strict=True) if not is_code}
-    words = {label for label in kept if label.lower() in text.GAP_WORDS}
+    words = {label for label in kept if label.lower() in text.MISSING_MARKERS}
     meant = set()
     for table, is_declared in zip(tables, declared, strict=True):
         own = words.intersection(table.counts)
@@ -72,12 +72,14 @@ def _without_gaps(
             meant |= own
             warn(
                 f"Column {name!r} has both empty cells and 'NA', so 'NA' is read as a level. "
-                "To confirm that, make the column categorical. If it is a gap, use --missing NA."
+                "To confirm that, make the column categorical. Otherwise use --missing NA."
             )
     if meant and any(declared):
-        note(f"In {name!r}, {listed(sorted(meant))} is read as a level, and not as a gap.")
+        note(
+            f"In {name!r}, {listed(sorted(meant))} is read as a level, and not as a missing value."
+        )
     if words - meant:
-        note(f"In {name!r}, {listed(sorted(words - meant))} is read as a gap.")
+        note(f"In {name!r}, {listed(sorted(words - meant))} is read as a missing value.")
     return kept - (words - meant)
 
 
@@ -106,7 +108,7 @@ def choose(
 ) -> tuple[str, ...]:
     """The levels that the tables share. Of several spellings, the source's commonest is kept."""
     spellings = defaultdict(list)
-    for label in sorted(_without_gaps(name, tables, declared, missing)):
+    for label in sorted(_without_missing(name, tables, declared, missing)):
         spellings[folded(label)].append(label)
     levels, merged, apart = [], [], []
     for group in spellings.values():

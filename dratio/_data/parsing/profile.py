@@ -1,13 +1,14 @@
 """What a column holds, found chunk by chunk and added up, so that no chunk decides it alone."""
 
 from collections import Counter
-from dataclasses import replace
+from dataclasses import field, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dratio._core.records import Array, record
+from dratio._data.inputs.metadata import bits_of
 from dratio._data.parsing import text
 from dratio._data.parsing.cells import Cells, Text, Typed, without_codes
 
@@ -27,11 +28,13 @@ class Wanted:
     is_category: bool = False
     """It is not worth parsing."""
     may_be_serial: bool = False
+    names: dict[str, str] = field(default_factory=dict)
+    """The level that each code stands for, if a file has labels for them."""
 
 
 @record
 class Reading:
-    """What one spelling makes of a column. For vectors, there are sums for each element."""
+    """What one format makes of a column. For vectors, there are sums for each element."""
 
     fitting: int = 0
     count: Array | int = 0
@@ -54,16 +57,22 @@ class Profile:
     rows: int
     present: int
     readings: dict[tuple[str, str], Reading]
-    """By kind and spelling. The spelling of a vector is its length."""
+    """By kind and format. The format of a vector is its length."""
     ambiguous: tuple[str, ...] = ()
-    """A few values that both spellings read, and differently."""
+    """A few values that both formats read, and differently."""
     example: str = ""
     is_nested: bool = False
     units: tuple[str, ...] = ()
     """The signs that its numbers are written with. Beside percentages, "" stands for none."""
+    words: tuple[str, ...] = ()
+    """Those for true and false among its numbers, and `text.NUMERAL` if any has digits."""
+    errors: int = 0
+    """The cells that show a spreadsheet's error."""
+    bits: int = 64
+    """The precision of its floats."""
 
     def fits(self, kind: str) -> list[str]:
-        """The spellings of this kind that read every value."""
+        """The formats of this kind that read every value."""
         return [s for (k, s), r in self.readings.items() if k == kind and r.fitting == self.present]
 
     def __add__(self, other: "Profile") -> "Profile":
@@ -78,6 +87,9 @@ class Profile:
             example=self.example or other.example,
             is_nested=self.is_nested or other.is_nested,
             units=tuple(sorted({*self.units, *other.units})),
+            words=tuple(sorted({*self.words, *other.words})),
+            errors=self.errors + other.errors,
+            bits=min(self.bits, other.bits),
         )
 
 
@@ -103,13 +115,13 @@ class Levels:
         return Levels(dict(counts), dict(masses))
 
 
-def _levels(cells: Text, counts: Array, weights: Array | None) -> Levels | None:
+def _levels(cells: Text, counts: Array, weights: Array | None, wanted: Wanted) -> Levels | None:
     used = np.flatnonzero(counts)
     if len(used) > MAX_LEVELS + 1:
         return None
     masses = counts if weights is None else cells.totals(weights)
     labels = pa.concat_arrays([cells.labels, pa.array([""], pa.large_string())]).take(used)
-    distinct = labels.dictionary_encode()  # Trimming can have made two labels equal.
+    distinct = text.named(labels, wanted.names).dictionary_encode()  # Two may now be equal.
     names, places = distinct.dictionary.to_pylist(), distinct.indices.to_numpy()
     return Levels(
         dict(zip(names, np.bincount(places, counts[used]).astype(int).tolist(), strict=True)),
@@ -138,33 +150,31 @@ def _typed(cells: Typed, missing: tuple[str, ...]) -> Profile:
         length = values.shape[1]
         readings = {("vector", str(length)): reading}
         return Profile(len(values), present, readings, (), f"a list of {length}", is_nested=True)
-    readings = {(cells.kind, spelling): reading for spelling in text.RIVALS[cells.kind]}
+    readings = {(cells.kind, format): reading for format in text.FORMATS[cells.kind]}
     return Profile(len(values), present, readings, example=f"a {cells.kind}")
 
 
 def _parsed(labels: pa.Array, kind: str) -> dict[str, Array]:
-    """The labels under each spelling that stands a chance, going by the first few."""
-    head, spellings = labels.drop_null()[:_HEAD], text.RIVALS[kind]
+    """The labels under each format that stands a chance, going by the first few."""
+    head, formats = labels.drop_null()[:_HEAD], text.FORMATS[kind]
     if not pc.any(
         pc.match_substring_regex(head, r"(?i)\d|^([tfyn]|true|false|yes|no)$|inf")
     ).as_py():
         return {}
-    if not text.rivals_differ(labels, kind):
-        if len(labels) > _HEAD and np.isnan(text.parse(head, spellings[0])).all():
+    if not text.formats_differ(labels, kind):
+        if len(labels) > _HEAD and np.isnan(text.parse(head, formats[0])).all():
             return {}
-        values = text.parse(labels, spellings[0])
-        return {} if np.isnan(values).all() else dict.fromkeys(spellings, values)
+        values = text.parse(labels, formats[0])
+        return {} if np.isnan(values).all() else dict.fromkeys(formats, values)
     if len(labels) <= _HEAD:
-        whole = {spelling: text.parse(labels, spelling) for spelling in spellings}
-        return {
-            spelling: values for spelling, values in whole.items() if not np.isnan(values).all()
-        }
-    misfits = {spelling: np.isnan(text.parse(head, spelling)).sum() for spelling in spellings}
+        whole = {format: text.parse(labels, format) for format in formats}
+        return {format: values for format, values in whole.items() if not np.isnan(values).all()}
+    misfits = {format: np.isnan(text.parse(head, format)).sum() for format in formats}
     parsed: dict[str, Array] = {}
-    for spelling in sorted(spellings, key=misfits.__getitem__):
+    for format in sorted(formats, key=misfits.__getitem__):
         is_settled = any(np.isnan(values).sum() == labels.null_count for values in parsed.values())
-        if misfits[spelling] < len(head) and not (is_settled and misfits[spelling]):
-            parsed[spelling] = text.parse(labels, spelling)
+        if misfits[format] < len(head) and not (is_settled and misfits[format]):
+            parsed[format] = text.parse(labels, format)
     return parsed
 
 
@@ -177,16 +187,16 @@ def _text(cells: Text, counts: Array, missing: tuple[str, ...], chunk: int) -> t
         return Profile(len(cells.codes), 0, {}), cells
     readings, ambiguous = {}, []
     parsed: dict[str, Array] = {}
-    for kind in text.RIVALS:
+    for kind in text.FORMATS:
         found = _parsed(labels, kind)
-        for spelling, values in found.items():
+        for format, values in found.items():
             fitting, misfit = ~np.isnan(values), None
             if (bad := given & ~fitting).any():
                 row = int(np.append(bad, False)[cells.codes].argmax())
                 misfit = chunk, row, labels[int(cells.codes[row])].as_py()[:60]
             values = without_codes(values, missing, kind).clip(-_LARGEST, _LARGEST)
             kept = ~np.isnan(values)
-            readings[kind, spelling] = Reading(
+            readings[kind, format] = Reading(
                 fitting=int(counts[fitting].sum()),
                 count=int(counts[kept].sum()),
                 total=float(values[kept] @ counts[kept]),
@@ -201,7 +211,7 @@ def _text(cells: Text, counts: Array, missing: tuple[str, ...], chunk: int) -> t
     present = int(counts[given].sum())
     profile = Profile(len(cells.codes), present, readings, _one_of_each_mark(ambiguous), example)
     if any(kind == "number" for kind, _ in readings):
-        profile = replace(profile, units=text.units(labels))
+        profile = replace(profile, units=text.units(labels), words=text.truth_words(labels))
     return profile, replace(cells, parsed=parsed)
 
 
@@ -213,12 +223,16 @@ def examine(
     Levels that were looked for are None if there are too many.
     """
     if isinstance(cells, Typed):
-        return _typed(cells, wanted.missing), None, False, cells
+        profile = replace(_typed(cells, wanted.missing), bits=bits_of(cells.values.dtype))
+        return profile, None, False, cells
     counts = cells.totals()
     profile = Profile(len(cells.codes), int(counts[:-1].sum()), {})
     if not wanted.is_category:
         profile, cells = _text(cells, counts[:-1], wanted.missing, chunk)
-    is_plain = any(map(profile.fits, text.RIVALS))
+    if pc.any(pc.starts_with(cells.labels, "#")).as_py():
+        is_error = text.is_among(pc.ascii_lower(cells.labels), text.ERROR_WORDS)
+        profile = replace(profile, errors=int(counts[:-1][is_error].sum()))
+    is_plain = any(map(profile.fits, text.FORMATS))
     if is_plain and not wanted.as_text and len(counts) > _NUMBERS_WORTH_COUNTING:
         return profile, None, False, cells
-    return profile, _levels(cells, counts, weights), True, cells
+    return profile, _levels(cells, counts, weights, wanted), True, cells

@@ -13,7 +13,7 @@ from dratio._data.inputs.sample import Sample
 from dratio._data.parsing import first_read
 from dratio._data.parsing.first_read import Found, Request, WeightSums
 from dratio._data.parsing.profile import NOTHING, Levels, Profile, Reading, Wanted
-from dratio._data.parsing.text import RIVALS
+from dratio._data.parsing.text import FORMATS, NUMERAL, stray_letter
 from dratio._engine.blocks import Blocks
 from dratio._engine.run import run
 
@@ -24,33 +24,33 @@ _UNEVENNESS = 16  # With unknown sizes, a chunk may be this many times its share
 
 
 @dataclass(frozen=True)
-class Plan:
+class Selection:
     """What to take from a table."""
 
     positions: Sequence[int]
     columns: Sequence[Wanted]
     sample_size: int = 0
     seed: int = 0
-    weight_spellings: Mapping[str, str] | None = None
+    weight_formats: Mapping[str, str] | None = None
 
 
-def _request(sample: Sample, blocks: Blocks, plan: Plan) -> Request:
-    expected = blocks.sizes or [sum(origin.rows) for origin in sample.origins]
+def _request(sample: Sample, blocks: Blocks, plan: Selection) -> Request:
+    expected = blocks.sizes or [sum(origin.rows) for origin in sample.storage.origins]
     most = KEPT_SOURCE_CELLS if sample.side == "source" else KEPT_CELLS
     chunk_cells = min(most, _UNEVENNESS * most // max(len(blocks), 1))
     if blocks.rows is not None:
         chunk_cells = most if blocks.rows * len(plan.columns) <= most else 0
-    spellings = None
+    formats = None
     if sample.weight_column is not None:
-        usual = {o.files[0]: "comma" if o.dialect == ";" else "dot" for o in sample.origins}
-        if stated := {"dot", "comma"}.intersection(sample.spellings):
+        usual = {o.files[0]: "comma" if o.dialect == ";" else "dot" for o in sample.storage.origins}
+        if stated := {"dot", "comma"}.intersection(sample.options.formats):
             usual = dict.fromkeys([*usual, ""], stated.pop())
-        spellings = dict(plan.weight_spellings or usual)
+        formats = dict(plan.weight_formats or usual)
     return Request(
         side=sample.side,
         columns=tuple(plan.columns),
-        weight_spellings=spellings,
-        origins=tuple(sample.origins),
+        weight_formats=formats,
+        origins=tuple(sample.storage.origins),
         offsets=tuple(np.cumsum([0, *expected]).tolist()) if expected else None,
         draw=Draw(plan.sample_size, plan.seed, blocks.rows) if plan.sample_size else None,
         most_cells=most,
@@ -61,7 +61,7 @@ def _request(sample: Sample, blocks: Blocks, plan: Plan) -> Request:
 class Profiled:
     """Columns go by their place in the plan. The design weights, if a column, are the last."""
 
-    def __init__(self, sample: Sample, plan: Plan) -> None:
+    def __init__(self, sample: Sample, plan: Selection) -> None:
         self.sample, self.plan = sample, plan
         blocks = sample.columns(plan.positions)
         found = None
@@ -75,7 +75,7 @@ class Profiled:
         self.found = found or Found({}, {}, levels, none, none, WeightSums(), (), (), 0, 0, 0)
         self.sizes = [self.found.sizes.get(i, 0) for i in range(len(blocks))]
         self.blocks = replace(blocks, sizes=self.sizes)
-        self.dialects = {origin.files[0]: origin.dialect for origin in sample.origins}
+        self.dialects = {origin.files[0]: origin.dialect for origin in sample.storage.origins}
 
     def require_rows(self) -> None:
         if not sum(self.sizes):
@@ -94,9 +94,9 @@ class Profiled:
 
     @cached_property
     def shown(self) -> dict[str, set[str]]:
-        """For each file, the spellings that some column leaves no doubt of."""
+        """For each file, the formats that some column leaves no doubt of."""
         return {
-            file: {fits[0] for p in profiles for k in RIVALS if len(fits := p.fits(k)) == 1}
+            file: {fits[0] for p in profiles for k in FORMATS if len(fits := p.fits(k)) == 1}
             for file, profiles in self.found.files.items()
         }
 
@@ -104,7 +104,9 @@ class Profiled:
         return self.found.levels[column]
 
     def reads_as(self, column: int, kind: str) -> bool:
-        """Each file may have a spelling of its own."""
+        """Each file may have a format of its own."""
+        if kind == "number" and stray_letter(self.whole(column).words):
+            return False
         return all(p.fits(kind) or not p.present for p in self.by_file(column).values())
 
     def misfit(self, column: int, kind: str) -> tuple[float, str]:
@@ -119,14 +121,18 @@ class Profiled:
             where = f"{file or self.sample.title} has {profile.example!r}"
             if best.misfit is not None:
                 chunk, row, value = best.misfit
-                file, number = locate(self.sample.origins, self.sizes, chunk, row)
+                file, number = locate(self.sample.storage.origins, self.sizes, chunk, row)
                 where = f"data row {number} of {file or self.sample.title} has {value!r}"
+        words = self.whole(column).words
+        if kind == "number" and not where and (letter := stray_letter(words)):
+            where = f"{self.sample.title} has {letter.upper()!r}"
+            fitting *= NUMERAL in words
         return fitting / max(self.whole(column).present, 1), where
 
-    def reading(self, column: int, kind: str, spellings: Mapping[str, str]) -> Reading:
-        """The column's sums, with each file in its spelling."""
+    def reading(self, column: int, kind: str, formats: Mapping[str, str]) -> Reading:
+        """The column's sums, with each file in its format."""
         readings = [
-            profile.readings.get((kind, spellings[file]), Reading())
+            profile.readings.get((kind, formats[file]), Reading())
             for file, profile in self.by_file(column).items()
         ]
         return reduce(Reading.__add__, readings, Reading())

@@ -2,29 +2,28 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from dratio._core.errors import InputError, note, warn
 from dratio._data.dataset import Known
 from dratio._data.inputs.sample import Sample
-from dratio._data.parsing import kinds, levels, spelling
+from dratio._data.parsing import conventions, kinds, levels
 from dratio._data.parsing.converting import Field, by_origin, known
 from dratio._data.parsing.profile import Wanted
-from dratio._data.parsing.profiled import Plan, Profiled
+from dratio._data.parsing.profiled import Profiled, Selection
 from dratio._data.schema import columns as choosing
+from dratio._data.schema import value_labels
 from dratio._data.schema.columns import Column, finder
 from dratio._data.schema.encoding import Encoding
 from dratio._data.schema.names import listed
+from dratio._data.schema.value_labels import Labels
 
 MAX_FEATURES = 100_000
 _ROWS_TO_CALL_EMPTY = 10
 
 
-def _declared(sample: Sample) -> set[int]:
-    return set(map(finder(sample).require, sample.categorical))
-
-
-def _profiled(sample: Sample, plan: Plan) -> Profiled:
-    if sample.uncompensated is not None:
+def _profiled(sample: Sample, plan: Selection) -> Profiled:
+    if sample.storage.uncompensated is not None:
         note("Compensated the events by the spillover matrix of their file.")
     if sample.weight_column is not None:
         plan = replace(
@@ -33,9 +32,15 @@ def _profiled(sample: Sample, plan: Plan) -> Profiled:
             columns=[*plan.columns, Wanted(sample.missing)],
         )
     table = Profiled(sample, plan)
+    for place in range(len(plan.columns)):
+        if errors := table.whole(place).errors:
+            note(
+                f"Column {table.name(place)!r} of {sample.title} has {errors:,} cell(s) with a "
+                "spreadsheet's error, such as #REF!. They are missing values."
+            )
     weights = _weights(table)
-    if weights and any(weights.spellings[f] != used for f, used in table.found.weight_spellings):
-        return Profiled(sample, replace(plan, weight_spellings=weights.spellings))
+    if weights and any(weights.formats[f] != used for f, used in table.found.weight_formats):
+        return Profiled(sample, replace(plan, weight_formats=weights.formats))
     return table
 
 
@@ -51,7 +56,7 @@ def _weights(table: Profiled) -> Field | None:
         return None
     _require_kind(table, place, name, "number")
     column = Column(name, "number", has_missing=True, missing=table.sample.missing)
-    return Field(place, [column], spelling.for_fit([table], place, "number")[0])
+    return Field(place, [column], conventions.for_fit([table], place, "number")[0], {})
 
 
 def _needs_levels(tables: Sequence[Profiled], place: int) -> bool:
@@ -61,29 +66,47 @@ def _needs_levels(tables: Sequence[Profiled], place: int) -> bool:
     return all(t.found.uncounted[place] or t.levels(place) is not None for t in tables)
 
 
+def _wanted(samples: Sequence[Sample], name: str, positions: Sequence[int]) -> list[Wanted]:
+    """How to read one column of each sample. A file's labels also name the codes of the others."""
+    pairs = zip(samples, positions, strict=True)
+    declared = [sample.about((sample.names or ())[position]) for sample, position in pairs]
+    missing = tuple(dict.fromkeys(code for sample in samples for code in sample.missing))
+    known: dict[str, str] = {}
+    names = []
+    for about in declared:
+        missing = value_labels.with_both_names(missing, about.value_labels)
+        names.append(value_labels.level_names(name, known, about.value_labels))
+        known |= {code: level for code, level in names[-1].items() if code not in known}
+    return [
+        Wanted(
+            missing,
+            as_text=any(each.is_category for each in declared),
+            is_category=about.is_category,
+            may_be_serial=kinds.ID_NAME.search(name.strip()) is not None,
+            names=known | own,
+        )
+        for about, own in zip(declared, names, strict=True)
+    ]
+
+
 def _read(
     samples: Sequence[Sample],
     places: dict[str, list[int]],
     sample_size: Callable[[int | None], int],
     seed: int,
 ) -> list[Profiled]:
-    declared = list(map(_declared, samples))
-    missing = tuple(dict.fromkeys(code for sample in samples for code in sample.missing))
+    wanted = [_wanted(samples, name, positions) for name, positions in places.items()]
     tables: list[Profiled] = []
     for number, sample in enumerate(samples):
         columns = [
-            Wanted(
-                missing,
-                as_text=any(map(set.__contains__, declared, positions))
-                or (bool(tables) and _needs_levels(tables[:1], place)),
-                is_category=positions[number] in declared[number],
-                may_be_serial=kinds.ID_NAME.search(name.strip()) is not None,
-            )
-            for place, (name, positions) in enumerate(places.items())
+            replace(each[number], as_text=True)
+            if tables and _needs_levels(tables[:1], place)
+            else each[number]
+            for place, each in enumerate(wanted)
         ]
         size = sample_size(sum(tables[0].sizes) if tables else None)
         own = [positions[number] for positions in places.values()]
-        tables.append(_profiled(sample, Plan(own, columns, size, seed)))
+        tables.append(_profiled(sample, Selection(own, columns, size, seed)))
         tables[-1].require_rows()
     # Numbers in one table, such as 1 and 2, prove to be levels when another has 1, 2 and "3+".
     worded = {place for place in range(len(places)) if _needs_levels(tables, place)}
@@ -132,14 +155,20 @@ def learn(
     reasons = {}
     for place, name in enumerate(places):
         try:
-            columns, spellings = kinds.decide(name, tables, place, is_asked)
+            columns, formats = kinds.decide(name, tables, place, is_asked)
         except kinds.LeftOut as reason:
             reasons[name] = str(reason)
             continue
-        channel, compensate = choosing.channel_of(samples[0], name), samples[0].compensate
-        columns = [replace(c, channel=channel, compensate=compensate) for c in columns]
-        for own, spelled in zip(fields, spellings, strict=True):
-            own.append(Field(place, columns, spelled))
+        first = samples[0]
+        kept: dict[str, Any] = {
+            "channel": choosing.channel_of(first, name),
+            "compensate": first.options.compensate,
+            "value_labels": tuple(tables[0].plan.columns[place].names.items()),
+        }
+        columns = [replace(column, **kept) for column in columns]
+        bits = min(table.whole(place).bits for table in tables)
+        for own, table, chosen in zip(fields, tables, formats, strict=True):
+            own.append(Field(place, columns, chosen, table.plan.columns[place].names, bits))
     _report(reasons, samples[0], bool(fields[0]))
     left_out = dict.fromkeys(lacking, "the target lacks it")
     # An identifier is expected to be left out.
@@ -148,7 +177,7 @@ def learn(
     return encoding, [known(t, own, _weights(t)) for t, own in zip(tables, fields, strict=True)]
 
 
-def _checked_spellings(
+def _checked_formats(
     table: Profiled, place: int, group: Sequence[Column], foreign: dict[str, set[str]]
 ) -> dict[str, str]:
     """Check a column of new rows against the model's."""
@@ -156,7 +185,8 @@ def _checked_spellings(
     is_empty = sum(table.sizes) >= _ROWS_TO_CALL_EMPTY and not table.whole(place).present
     if is_empty and not any(each.has_missing for each in group):
         warn(
-            f"Column {column.origin!r} of {table.sample.title} is empty. The fit had no gaps in it."
+            f"Column {column.origin!r} of {table.sample.title} is empty. "
+            "The fit had no missing values in it."
         )
     if column.vector is not None:
         profile = table.whole(place)
@@ -167,7 +197,7 @@ def _checked_spellings(
             )
     elif column.kind != "category":
         _require_kind(table, place, column.name, column.kind)
-        return spelling.for_new_rows(table, place, column, foreign)
+        return conventions.for_new_rows(table, place, column, foreign)
     else:
         found = table.levels(place)
         codes = {} if found is None else levels.coded(found, column.levels, column.missing)
@@ -179,26 +209,42 @@ def _checked_spellings(
 
 def as_in_fit(columns: Sequence[Column], sample: Sample) -> Sample:
     """Events are compensated only for a model of compensated events."""
-    if sample.uncompensated is None or not columns or columns[0].compensate:
+    if sample.storage.uncompensated is None or not columns or columns[0].compensate:
         return sample
-    raw = sample.uncompensated()
+    raw = sample.storage.uncompensated()
     blocks = replace(sample.blocks, chunks=raw.blocks.chunks)
-    return replace(sample, blocks=blocks, select=raw.select, uncompensated=None)
+    return replace(sample, blocks=blocks, select=raw.select, storage=raw.storage)
+
+
+def _wanted_again(column: Column, own: Labels) -> Wanted:
+    """A level may be a code itself, or in an older model, a label that several codes share."""
+    if column.kind != "category":
+        return Wanted(column.missing)
+    names, known = (
+        value_labels.level_names(column.name, dict(column.value_labels), own),
+        {*column.levels},
+    )
+    for code, label in own.items():
+        names[code] = next(filter(known.__contains__, (names[code], label, code)), names[code])
+    return Wanted(column.missing, as_text=True, is_category=True, names=names)
 
 
 def apply(columns: Sequence[Column], sample: Sample, seed: int) -> Known:
-    columns = [replace(c, missing=(*c.missing, *sample.missing)) for c in columns]
     groups, found = by_origin(columns), finder(sample)
     positions, wanted = [], []
-    for column, *_ in groups:
+    for group in groups:
+        column = group[0]
         position = choosing.position(found, column.origin, column.channel)
         positions.append(found.require(column.origin) if position is None else position)
-        is_category = column.kind == "category"
-        wanted.append(Wanted(column.missing, as_text=is_category, is_category=is_category))
-    table = _profiled(sample, Plan(positions, wanted, 0, seed))
-    foreign = spelling.against_model(table, [group[0] for group in groups])
+        labels = sample.about(found.names[positions[-1]]).value_labels
+        missing = (*column.missing, *sample.missing)
+        missing = value_labels.with_both_names(missing, labels or dict(column.value_labels))
+        group[0] = replace(column, missing=missing)
+        wanted.append(_wanted_again(group[0], labels))
+    table = _profiled(sample, Selection(positions, wanted, 0, seed))
+    foreign = conventions.against_model(table, [group[0] for group in groups])
     fields = [
-        Field(place, group, _checked_spellings(table, place, group, foreign))
+        Field(place, group, _checked_formats(table, place, group, foreign), wanted[place].names)
         for place, group in enumerate(groups)
     ]
     return known(table, fields, _weights(table))

@@ -27,10 +27,10 @@ class Column:
     """What stands in for a missing number or date."""
     has_missing: bool = False
     """A missing value gets a feature of its own."""
-    spelling: str | None = None
-    """How to read text that both spellings of its kind fit, if the fit showed that."""
+    format: str | None = None
+    """How to read text that both formats of its kind fit, if the fit showed that."""
     is_firm: bool = False
-    """The user stated the spelling, or the fit read a comma by it. No separator overrides it."""
+    """The user stated the format, or the fit read a comma by it. No separator overrides it."""
     missing: tuple[str, ...] = ()
     """The user's codes for a missing value."""
     vector: str | None = None
@@ -39,6 +39,8 @@ class Column:
     """Its cytometer channel, by which a file without markers names it."""
     compensate: bool = False
     """Whether to undo an FCS file's spillover. Models of format 1 did not."""
+    value_labels: tuple[tuple[str, str], ...] = ()
+    """The codes that a labelled file has for this column, each with its name."""
 
     @property
     def origin(self) -> str:
@@ -54,12 +56,19 @@ class Column:
 
 def finder(sample: Sample) -> Finder:
     require_few_columns(sample.width if sample.table else 0, sample.title)
-    return Finder(sample.names or (), sample.title, sample.channels)
+    channels = {about.channel: name for name, about in sample.declared.items() if about.channel}
+    return Finder(sample.names or (), sample.title, channels)
 
 
 def channel_of(sample: Sample, name: str) -> str | None:
-    channels = (channel for channel, own in sample.channels.items() if own == name != channel)
-    return next(channels, None)
+    return channel if (channel := sample.about(name).channel) != name else None
+
+
+def declared_order(sample: Sample, column: Column) -> list[int]:
+    """The positions of a category's levels, in the order of its codes or of its type."""
+    order = [level for _, level in column.value_labels] or sample.about(column.name).order
+    ranks = {level.strip(): rank for rank, level in enumerate(order)}
+    return sorted(range(len(column.levels)), key=lambda i: ranks.get(column.levels[i], len(ranks)))
 
 
 def position(found: Finder, name: str, channel: str | None) -> int | None:
@@ -82,7 +91,7 @@ def _candidates(samples: Sequence[Sample], finders: Sequence[Finder]) -> list[st
     skipped = set(map(key, excluded))
     skipped |= {key(own.names[i]) for i in map(own.get, excluded) if i is not None}
     names = [name for name in own.names if key(name) not in skipped]
-    is_kept = {n: n not in first.bookkeeping and not _BOOKKEEPING.fullmatch(n) for n in names}
+    is_kept = {n: not (first.about(n).is_bookkeeping or _BOOKKEEPING.fullmatch(n)) for n in names}
     if bookkeeping := [name for name in names if not is_kept[name]]:
         note(
             f"Left out {listed(bookkeeping)}: a row index, a clock or the like is no feature. "

@@ -9,6 +9,8 @@ from dratio._core.errors import InputError
 
 MAX_COLUMNS = 20_000
 UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+ESCAPED = r"^'(\s*[=+\-@])"
+"""The apostrophe that keeps a spreadsheet from running a cell, which our own output has too."""
 
 
 def listed(names: Sequence[str], most: int = 8) -> str:
@@ -17,8 +19,9 @@ def listed(names: Sequence[str], most: int = 8) -> str:
 
 
 def key(name: str) -> str:
-    """Names match whatever their letter case and spacing."""
-    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFC", name).casefold()).strip()
+    """Names match whatever their letter case and spacing, and with or without an escape."""
+    name = re.sub(ESCAPED, r"\1", unicodedata.normalize("NFC", name))
+    return re.sub(r"[\s_]+", " ", name.casefold()).strip()
 
 
 def _unique(pairs: Sequence[tuple[str, int]]) -> dict[str, int]:

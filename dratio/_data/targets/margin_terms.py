@@ -19,7 +19,7 @@ from dratio._data.targets.margin_tables import Table, cell_name
 from dratio._data.targets.terms import NONE, Crossing, Cut, Terms, column_of
 from dratio._engine.reduction import Reduction, given, join
 
-_GAPS = text.GAP_WORDS | {MISSING}
+_GAPS = text.MISSING_MARKERS | {MISSING}
 
 
 @record

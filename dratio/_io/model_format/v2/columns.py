@@ -1,19 +1,19 @@
 """How a model's columns are read and encoded."""
 
 from dratio._core.layout import Layout
-from dratio._data.parsing.text import RIVALS
+from dratio._data.parsing.text import FORMATS
 from dratio._data.schema.columns import Column
 from dratio._data.schema.encoding import Encoding
 from dratio._io.model_format.kinds import Kind
 
-_READING = "spelling", "is_firm", "missing", "vector", "channel", "compensate"
-_RENAMED = {"gaps": "has_missing"}
+_READING = "spelling", "is_firm", "missing", "vector", "channel", "compensate", "value_labels"
+_RENAMED = {"gaps": "has_missing", "spelling": "format"}
 
 
 def _is_known(column: Column) -> bool:
     if column.kind == "category":
         return 0 < len(column.levels) == len(set(column.levels))
-    return column.spelling in (None, *RIVALS[column.kind]) and not column.levels
+    return column.format in (None, *FORMATS[column.kind]) and not column.levels
 
 
 KINDS = (

@@ -5,23 +5,23 @@ from collections.abc import Iterable, Sequence
 from dratio._core.errors import InputError
 from dratio._data.parsing.profile import Profile
 from dratio._data.parsing.profiled import Profiled
-from dratio._data.parsing.text import RIVALS
+from dratio._data.parsing.text import FORMATS
 from dratio._data.schema.columns import Column
 
 _OPTIONS = {"number": "--decimal . or --decimal ,", "date": "--dates dmy or --dates mdy"}
 
 
 def _shown(profiles: Iterable[Profile], kind: str) -> set[str]:
-    """The spellings that some values leave no doubt of."""
+    """The formats that some values leave no doubt of."""
     return {fits[0] for profile in profiles if len(fits := profile.fits(kind)) == 1}
 
 
 def _in_file(table: Profiled, file: str, kind: str) -> set[str]:
-    return table.shown[file].intersection(RIVALS[kind])
+    return table.shown[file].intersection(FORMATS[kind])
 
 
 def _stated(table: Profiled, kind: str) -> set[str]:
-    return set(table.sample.spellings).intersection(RIVALS[kind])
+    return set(table.sample.options.formats).intersection(FORMATS[kind])
 
 
 def _usual(value: str, kind: str, dialect: str) -> str | None:
@@ -76,32 +76,32 @@ def _in_fit(table: Profiled, column: int, kind: str, file: str, seen: Sequence[_
 
 
 def _plain(profile: Profile, kind: str) -> str | None:
-    """A spelling, if it does not matter which, or only one reads the values."""
-    fits = profile.fits(kind) or [RIVALS[kind][0]]
+    """A format, if it does not matter which, or only one reads the values."""
+    fits = profile.fits(kind) or [FORMATS[kind][0]]
     return None if len(fits) > 1 and profile.ambiguous else fits[0]
 
 
 def for_fit(tables: Sequence[Profiled], column: int, kind: str) -> list[dict[str, str]]:
-    """The column's spelling in each file of each table."""
+    """The column's format in each file of each table."""
     seen: list[_Evidence] = []
-    spellings: list[dict[str, str]] = []
+    formats: list[dict[str, str]] = []
     for number, table in enumerate(tables):
-        spellings.append({})
+        formats.append({})
         for file, profile in table.by_file(column).items():
-            spelling = _plain(profile, kind)
-            if spelling is None:
+            format = _plain(profile, kind)
+            if format is None:
                 seen = seen or [_Evidence(each, column, kind) for each in tables]
                 own_first = [seen[number], *seen[:number], *seen[number + 1 :]]
-                spelling = _in_fit(table, column, kind, file, own_first)
-            spellings[-1][file] = spelling
-    return spellings
+                format = _in_fit(table, column, kind, file, own_first)
+            formats[-1][file] = format
+    return formats
 
 
 def to_keep(
-    tables: Sequence[Profiled], column: int, kind: str, spellings: Sequence[dict[str, str]]
+    tables: Sequence[Profiled], column: int, kind: str, formats: Sequence[dict[str, str]]
 ) -> str | None:
-    """The spelling that a model keeps: the source's, as far as anything shows it."""
-    for table, chosen in zip(tables, spellings, strict=True):
+    """The format that a model keeps: the source's, as far as anything shows it."""
+    for table, chosen in zip(tables, formats, strict=True):
         profiles = table.by_file(column)
         used = {chosen[file] for file, profile in profiles.items() if profile.ambiguous}
         used |= _shown(profiles.values(), kind)
@@ -112,13 +112,13 @@ def to_keep(
         if used:
             return None
     for table in tables:
-        if len(used := set().union(*table.shown.values()).intersection(RIVALS[kind])) == 1:
+        if len(used := set().union(*table.shown.values()).intersection(FORMATS[kind])) == 1:
             return used.pop()
     return None
 
 
 def is_firm(tables: Sequence[Profiled], column: int, kind: str) -> bool:
-    """The user stated the spelling, or the fit relied on it to read a comma."""
+    """The user stated the format, or the fit relied on it to read a comma."""
     values = [value for table in tables for value in table.whole(column).ambiguous]
     return any(_stated(table, kind) for table in tables) or any("," in value for value in values)
 
@@ -126,26 +126,26 @@ def is_firm(tables: Sequence[Profiled], column: int, kind: str) -> bool:
 def _for_new_file(
     profile: Profile, column: Column, dialect: str, stated: set[str], foreign: set[str]
 ) -> set[str]:
-    """The spellings that the evidence points to. Unless that is one, the file is refused."""
-    fits = profile.fits(column.kind) or [RIVALS[column.kind][0]]
+    """The formats that the evidence points to. Unless that is one, the file is refused."""
+    fits = profile.fits(column.kind) or [FORMATS[column.kind][0]]
     if not profile.ambiguous or stated.intersection(fits):
         return stated.intersection(fits) or {fits[0]}
     if stated:
-        return set(fits) if fits == [column.spelling] else set()
+        return set(fits) if fits == [column.format] else set()
     shown = set(fits) if len(fits) == 1 else foreign
     has_commas = all("," in value for value in profile.ambiguous)
-    if column.spelling == "dot" and not column.is_firm and dialect == ";" and has_commas:
+    if column.format == "dot" and not column.is_firm and dialect == ";" and has_commas:
         return shown - {"dot"}  # Semicolons usually come with decimal commas.
-    alone = [column.spelling or _usual(value, column.kind, dialect) for value in profile.ambiguous]
+    alone = [column.format or _usual(value, column.kind, dialect) for value in profile.ambiguous]
     return shown.union(filter(None, alone))
 
 
 def against_model(table: Profiled, columns: Sequence[Column]) -> dict[str, set[str]]:
-    """By separator, the spellings that some column shows and the model does not have for it."""
+    """By separator, the formats that some column shows and the model does not have for it."""
     foreign: dict[str, set[str]] = {}
     for file, profiles in table.found.files.items():
         pairs = zip(profiles, columns, strict=False)
-        shown = [_shown([profile], column.kind) - {column.spelling} for profile, column in pairs]
+        shown = [_shown([profile], column.kind) - {column.format} for profile, column in pairs]
         foreign.setdefault(table.dialects.get(file, ""), set()).update(*shown)
     return foreign
 
@@ -155,13 +155,13 @@ def for_new_rows(
 ) -> dict[str, str]:
     """A value is read in one way, or refused, whichever rows come with it."""
     kind = column.kind
-    spellings = {}
+    formats = {}
     for file, profile in table.by_file(place).items():
         dialect, stated = table.dialects.get(file, ""), _stated(table, kind)
-        others = foreign[dialect].intersection(RIVALS[kind])
+        others = foreign[dialect].intersection(FORMATS[kind])
         possible = _for_new_file(profile, column, dialect, stated, others)
         if len(possible) != 1:
             why = ", and the other values are not written as in the fit" if possible else ""
             raise _ambiguous(table, place, file, kind, why)
-        spellings[file] = possible.pop()
-    return spellings
+        formats[file] = possible.pop()
+    return formats

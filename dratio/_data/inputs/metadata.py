@@ -1,0 +1,47 @@
+"""What is known of a sample beside its values: from its types, from its files, or from the user."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Declared:
+    """What a column's type or its file says of it."""
+
+    label: str = ""
+    """Its description, such as the wording of a question."""
+    is_category: bool = False
+    order: tuple[str, ...] = ()
+    """The levels of a categorical type, in their order."""
+    value_labels: Mapping[str, str] = field(default_factory=dict)
+    """The label of each code, in the order of the codes. The cells hold the codes."""
+    is_bookkeeping: bool = False
+    """It is no feature unless the user names it."""
+    is_vector: bool = False
+    channel: str | None = None
+    """Its channel in a cytometer."""
+    bits: int = 64
+    """The precision of an array's floats. A table's first read finds those of its columns."""
+
+
+def of_array(dtype: np.dtype) -> dict[str, Declared]:
+    return {"": Declared(bits=bits_of(dtype))}
+
+
+def bits_of(dtype: np.dtype) -> int:
+    return min(8 * dtype.itemsize, 64) if dtype.kind == "f" else 64
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What the user says of how to read a sample. `dratio.read` describes each."""
+
+    missing: tuple[str, ...] = ()
+    formats: tuple[str, ...] = ()
+    """The decimal mark and the order of dates, by their names in `text.FORMATS`."""
+    encoding: str | None = None
+    variable: str | None = None
+    rows: str | None = None
+    compensate: bool = True
