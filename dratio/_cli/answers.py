@@ -14,7 +14,6 @@ from dratio._data.schema.columns import finder
 from dratio._estimators import asking, options
 from dratio._inference import answers
 from dratio._io import writers
-from dratio._io.margins import read_margins
 from dratio._io.read import column_names
 
 
@@ -88,7 +87,7 @@ class Estimate(_Answers):
             finder(self.target).require(args.target_counts)
             self.population = dratio.Counts(self.target, args.target_counts)
         if args.margins:
-            self.population = read_margins(args.margins, self.population, args.decimal)
+            self.population = context.margins(self.population)
         self.by = list(column_names(args.by, self.source))
         outcomes = column_names(args.outcome, self.source)
         self._check_columns(dict.fromkeys(outcomes, "outcome"), self.by)

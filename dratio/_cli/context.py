@@ -21,10 +21,12 @@ from dratio._data.inputs.labelled import labelled
 from dratio._data.inputs.sample import Sample, open_sample
 from dratio._data.schema.columns import finder
 from dratio._data.schema.names import key
+from dratio._data.targets.margins import Margins
 from dratio._engine import progress
 from dratio._io import listing, readers, stamps, writers
 from dratio._io.formats import format_of
 from dratio._io.location import Location
+from dratio._io.margins import read_margins
 from dratio._io.read import column_names
 
 _FLAG_FORMATS = {
@@ -146,6 +148,12 @@ class Context:
                 f"{min(both)!r} is in both --columns and --id. Name it in one of them."
             )
         return open_sample(sample, side)
+
+    def margins(self, rows: Any) -> Margins:
+        options = {"decimal": self.args.decimal, "encoding": self.args.encoding}
+        return read_margins(
+            self.args.margins, rows, **options, storage_options=self.storage_options
+        )
 
     def kept_columns(self, sample: Sample, path: Any) -> list[int] | None:
         """The positions of the `--id` columns, checked before the work."""

@@ -18,7 +18,6 @@ from dratio._data.schema.names import key
 from dratio._engine import progress
 from dratio._estimators.group_fits import FAILED
 from dratio._io import writers
-from dratio._io.margins import read_margins
 from dratio._io.read import column_names
 
 _FORMATS = writers.TABLE_FORMATS + writers.ARRAY_FORMATS
@@ -141,7 +140,7 @@ class Weights:
             rows = Counts(target, args.target_counts)
         if args.margins is None:
             return rows
-        margins = read_margins(args.margins, rows, args.decimal)
+        margins = self.context.margins(rows)
         for name in margins.variables if self.source.names and not args.by else ():
             finder(self.source).require(name)
         return margins

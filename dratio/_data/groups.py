@@ -12,7 +12,7 @@ from dratio._core.records import Array, Block, record
 from dratio._data.dataset import Dataset
 from dratio._data.inputs.sample import Sample
 from dratio._data.parsing import encoder
-from dratio._data.schema.columns import MISSING, Column
+from dratio._data.schema.columns import MISSING, Column, with_categories
 from dratio._data.schema.encoding import Encoding
 from dratio._engine.blocks import Blocks, Chunks
 from dratio._engine.parts import Parts, shuffle, split_by
@@ -55,8 +55,8 @@ def labels_of(columns: Sequence[Column], keys: Array) -> list[Label]:
 
 def label_columns(samples: Sequence[Sample], by: Sequence[str]) -> list[Dataset]:
     """Just the columns `by` of each sample, as categories with the same levels."""
-    names = tuple(by)
-    return encoder.learn([replace(s, only=names, without=(), categorical=names) for s in samples])
+    alone = [replace(sample, only=tuple(by), without=()) for sample in samples]
+    return encoder.learn([with_categories(sample, by) for sample in alone])
 
 
 def _tally(columns: Sequence[Column], block: Block) -> list[tuple[int, Array, Array]]:

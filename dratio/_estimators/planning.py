@@ -10,7 +10,7 @@ from dratio._methods.learner import Learner
 
 def _chunk_rows(sample: Sample) -> Sequence[int]:
     """For a text file these are lines, and for a Dask frame they are not known."""
-    return sample.blocks.sizes or [sum(origin.rows) for origin in sample.origins] or [0]
+    return sample.blocks.sizes or [sum(origin.rows) for origin in sample.storage.origins] or [0]
 
 
 def _width(sample: Sample) -> int:

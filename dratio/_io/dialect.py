@@ -139,6 +139,10 @@ def _with_extra_rows(header: Header, body: list[Row]) -> Header:
     return header
 
 
+def _filled(left: str, cell: str) -> str:
+    return cell or left
+
+
 def _names_of_grids(rows: list[Row]) -> list[str] | None:
     """A survey tool leaves its header blank over a grid's items, and names them in the next row.
 
@@ -155,7 +159,7 @@ def _names_of_grids(rows: list[Row]) -> list[str] | None:
     if not are_named or names_all or any(map(_NUMBER_OR_DATE.fullmatch, second)):
         return None
     names = [above or item for above, item in zip(first, second, strict=True)]
-    questions = accumulate(first, lambda question, cell: cell or question)
+    questions: list[str] = list(accumulate(first, _filled))
     return [
         name if names.count(name) == 1 or name == question else f"{question} {name}"
         for name, question in zip(names, questions, strict=True)

@@ -11,7 +11,7 @@ from dratio._core.errors import InputError
 from dratio._data.inputs.metadata import ReadOptions
 from dratio._data.inputs.sample import Sample
 from dratio._data.parsing.text import label
-from dratio._data.schema.columns import finder
+from dratio._data.schema.columns import with_categories
 from dratio._data.schema.names import key
 from dratio._io import listing, readers, stamps
 from dratio._io.location import Location
@@ -98,9 +98,6 @@ def read(
         raise InputError(
             f"--categorical and --missing need a table, and {files[0].name} is an array."
         )
-    declared = dict(sample.declared)
-    for name in coded:
-        name = (sample.names or ())[finder(sample).require(name)]
-        declared[name] = replace(sample.about(name), is_category=True)
+    sample = with_categories(sample, coded) if coded else sample
     stamp = partial(_stamp, files, (only, without, coded, *astuple(options)))
-    return replace(sample, only=only or None, without=without, declared=declared, stamp=stamp)
+    return replace(sample, only=only or None, without=without, stamp=stamp)

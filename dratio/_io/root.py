@@ -54,7 +54,7 @@ def read(file: Location, options: ReadOptions) -> Opened:
     with _directory(file) as directory:
         classes = directory.classnames(cycle=False)
         trees = [name for name, kind in classes.items() if kind in _TREES]
-        name = file.member or options.variable or (trees[0] if len(trees) == 1 else None)
+        name = file.member or options.variable or (trees[0] if len(trees) == 1 else "")
         if not trees:
             raise InputError(f"{file.name} holds no tree. Name a file of events.")
         if name not in trees:

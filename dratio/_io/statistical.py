@@ -36,7 +36,7 @@ def _table(file: Location, formats: dict[str, str], rows: slice, positions: Posi
         for pattern in (_DATES, _TIMESTAMPS)
     )
     read = partial(load, file, row_offset=rows.start, row_limit=rows.stop - rows.start)
-    columns = {}
+    columns: dict[Any, pd.Series] = {}
     if plain := list({*names} - {*dates, *timestamps}):
         columns |= dict(read(usecols=plain, disable_datetime_conversion=True)[0].items())
     if dates or timestamps:

@@ -109,12 +109,12 @@ def test_identifiers_free_text_and_lone_columns_are_named_and_left_out():
 
 def test_series_are_aligned_by_label():
     design = pd.Series(np.linspace(1, 3, 200))
-    model = fit(sample_weight=design[::-1])
+    with pytest.warns(dratio.DratioWarning, match="weights.*matched by label"):
+        model = fit(sample_weight=design[::-1])
     np.testing.assert_array_equal(model.weights_, fit(sample_weight=design).weights_)
-    assert (
-        model.weighted_mean(SOURCE["age"].sort_values()).estimate
-        == model.weighted_mean(SOURCE["age"]).estimate
-    )
+    with pytest.warns(dratio.DratioWarning, match="matched by label"):
+        mean = model.weighted_mean(SOURCE["age"].sort_values()).estimate
+    assert mean == model.weighted_mean(SOURCE["age"]).estimate
 
 
 @pytest.mark.parametrize("kind, word", [("str", "none"), ("category", "NA")])

@@ -1,4 +1,4 @@
-"""Which of a column's values are levels, which are missing, and which are one level spelled twice."""
+"""Which values are levels, which are missing, and which are one level spelled twice."""
 
 import re
 import unicodedata

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from dratio._core.errors import InputError, note, warn
 from dratio._core.records import record
@@ -58,6 +59,13 @@ def finder(sample: Sample) -> Finder:
     require_few_columns(sample.width if sample.table else 0, sample.title)
     channels = {about.channel: name for name, about in sample.declared.items() if about.channel}
     return Finder(sample.names or (), sample.title, channels)
+
+
+def with_categories(sample: Sample, names: Sequence[str]) -> Sample:
+    found = finder(sample)
+    own = [found.names[found.require(name)] for name in names]
+    declared = {name: replace(sample.about(name), is_category=True) for name in own}
+    return replace(sample, declared={**sample.declared, **declared})
 
 
 def channel_of(sample: Sample, name: str) -> str | None:

@@ -12,6 +12,7 @@ from dratio._core.errors import InputError
 from dratio._core.records import Array
 from dratio._data.parsing import text
 
+_FLOAT32_ROUNDING = 1e-7
 _NUMBER = r"([+-]?[$\u20ac\u00a3]?\s?\d[\d,]*(?:\.\d+)?(?:e[+-]?\d+)?k?|[+-]?inf)"
 _UNIT = r"(?: years?(?: old)?| yrs)?"
 _INTERVAL = rf"([\[(])\s*{_NUMBER}\s*[,;]\s*{_NUMBER}\s*([\])])"
@@ -69,8 +70,16 @@ def _band(label: str) -> _Band:
     if ends := _ends(_BELOW, label):
         return _Band(-np.inf, np.nextafter(ends[0], -np.inf))
     value = _value(label)
-    rounding = 0.0 if value.is_integer() else 1e-7 * abs(value)  # The column may be float32.
-    return _Band(value - rounding, value + rounding)
+    return _Band(value, value)
+
+
+def _for_float32(edge: float, outward: int) -> float:
+    """Move a band's edge, so that a number's float32 falls on the same side as the number."""
+    written = float(f"{edge:.12g}")
+    if not np.isfinite(edge) or written.is_integer():
+        return edge
+    is_open = edge != written and abs(edge - written) <= np.spacing(abs(written))
+    return edge + (-outward if is_open else outward) * _FLOAT32_ROUNDING * abs(written)
 
 
 def edges(variable: str, labels: Sequence[str]) -> tuple[Array, Array]:
@@ -93,4 +102,5 @@ def edges(variable: str, labels: Sequence[str]) -> tuple[Array, Array]:
                 f"In the margin of {variable!r}, the levels {labels[lower]!r} and "
                 f"{labels[upper]!r} overlap. Give each value to one level."
             )
-    return np.array([band.low for band in bands]), np.array([band.high for band in bands])
+    lows = [_for_float32(band.low, -1) for band in bands]
+    return np.array(lows), np.array([_for_float32(band.high, 1) for band in bands])

@@ -49,6 +49,8 @@ def _values(column: pd.Series, stated: str | None, suggested: str | None) -> Arr
     written = pa.array([cell or None for cell in _cells(column)], pa.string())
     spellings = [stated] if stated else [suggested or "dot", "dot", "comma"]
     readings = [text.parse(written, spelling) for spelling in spellings]
+    typed = np.array([cell if isinstance(cell, float) else np.nan for cell in column], float)
+    readings = [np.where(np.isnan(typed), values, typed) for values in readings]
     return min(readings, key=lambda values: np.isnan(values).sum())
 
 

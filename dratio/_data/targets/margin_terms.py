@@ -77,6 +77,9 @@ class _Columns:
         self.levels = source.encoding.column_levels()
         self.kinds = source.encoding.column_kinds()
         self._codes = [{level: code for code, level in enumerate(own)} for own in self.levels]
+        self._labels = [dict(c.value_labels) for c in source.encoding.columns] or [{}] * len(
+            self.levels
+        )
 
     def position(self, variable: str) -> int:
         column = self.finder.require(variable)
@@ -96,8 +99,18 @@ class _Columns:
         ]
         return alike[0] if len(alike) == 1 else None
 
+    def _as_stored(self, column: int, labels: Sequence[str]) -> Sequence[str]:
+        """A labelled column's margin may name the codes or their labels."""
+        names = self._labels[column]
+        if not self.levels[column]:
+            names = {name: code for code, name in names.items() if not name.isdigit()}
+        elif set(labels) <= set(self.levels[column]):
+            return labels
+        return [names.get(label, label) for label in labels]
+
     def cut(self, variable: str, labels: Sequence[str]) -> Cut:
         column = self.position(variable)
+        labels = self._as_stored(column, labels)
         codes = {label: self._code(column, label) for label in labels}
         is_gap = [label.lower() in _GAPS and codes[label] is None for label in labels]
         missing = is_gap.index(True) if any(is_gap) else NONE

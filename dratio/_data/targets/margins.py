@@ -1,18 +1,21 @@
 """A population that is known by its margins.
 
-`Margins.over` lays them over a source, and `_io.margins.read_margins` reads a file of them.
+`Margins.over` lays them over a source, and `_io.margins` reads a file of them.
 """
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from dratio._core import registry
 from dratio._core.errors import InputError
 from dratio._core.layout import Layout
 from dratio._core.records import Block
 from dratio._data.dataset import Dataset
+from dratio._data.inputs.sample import Sample
 from dratio._data.moments import Moments
 from dratio._data.schema.names import key
 from dratio._data.targets import margin_rows, margin_tables, margin_terms
@@ -28,11 +31,12 @@ class Margins:
 
     Parameters
     ----------
-    margins : dict or data frame
+    margins : dict, data frame or path
         For a column, its levels' shares, percentages or totals. For a tuple of columns, the same
         for each tuple of levels. For a numeric column, its mean, or levels that are its values or
         bands of them, such as "18-29", "65+" or a `pandas.Interval`. The level `None` is missing.
         A data frame has the columns variable, level and value, and for `Grouped` perhaps the group.
+        So has a file, in any format of tables. For options such as `decimal`, use `dratio.read`.
     rows : optional
         Rows of the target, or `Counts`. The estimator is fitted to them, and its weights are then
         moved as little as possible to meet the margins.
@@ -47,6 +51,8 @@ class Margins:
     """
 
     def __init__(self, margins: Any, rows: Any = None) -> None:
+        if isinstance(margins, str | os.PathLike | Sample):  # Files are read in a higher layer.
+            margins = registry.resolve("dratio._io.margins:table_of")(margins)
         self.rows = rows
         self.means: dict[str, float] = {}
         self.frame = margins if isinstance(margins, pd.DataFrame) else None
@@ -106,8 +112,8 @@ def _pairs(margins: Any) -> list[tuple[Any, Any]]:
     if isinstance(margins, list) and all(isinstance(p, tuple) and len(p) == 2 for p in margins):
         return margins
     raise InputError(
-        f"Margins was given a {type(margins).__name__}. Give a dict, or a data frame of variable, "
-        "level and value. For a file, pass pandas.read_csv(path)."
+        f"Margins was given a {type(margins).__name__}. Give a dict, a data frame of variable, "
+        "level and value, or the path of a file with those columns."
     )
 
 

@@ -36,7 +36,7 @@ def _has_type(value: Any, hint: Any) -> bool:
     return origin is not np.ndarray or value.dtype.kind in "biufO"
 
 
-_hints = functools.cache(typing.get_type_hints)
+_hints: Any = functools.cache(typing.get_type_hints)
 
 
 def check_types(name: str, made: Any) -> None:
