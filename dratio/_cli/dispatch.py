@@ -26,8 +26,8 @@ _COMMANDS = {
     "predict": "dratio._cli.predict:Predict",
     "kde": "dratio._cli.density_commands:Kde",
     "compare": "dratio._cli.density_commands:Compare",
-    "estimate": "dratio._cli.answers:Estimate",
-    "effect": "dratio._cli.answers:Effect",
+    "estimate": "dratio._cli.inference_commands:EstimateCommand",
+    "effect": "dratio._cli.inference_commands:EffectCommand",
     "drift": "dratio._cli.drift:Drift",
 }
 

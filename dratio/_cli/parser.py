@@ -3,7 +3,7 @@
 import argparse
 
 from dratio import __version__
-from dratio._cli import answer_flags, density_flags, drift_flags, reading_flags, weights_flags
+from dratio._cli import density_flags, drift_flags, inference_flags, reading_flags, weights_flags
 from dratio._cli.grammar import (
     DATA,
     EXIT_CODES,
@@ -35,7 +35,7 @@ def build() -> Parser:
         )
     )
     weights_flags.add(commands)
-    answer_flags.add(commands)
+    inference_flags.add(commands)
     drift_flags.add(commands)
 
     predict = add_command(

@@ -90,6 +90,35 @@ def _figures(model: Any) -> dict[str, Any]:
     return result
 
 
+def estimator(context: Context) -> Any:
+    args, settings = context.args, context.settings()
+    if args.learners:
+        settings["learners"] = [name for text in args.learners for name in text.split(",")]
+    if args.weight_bounds:
+        settings["weight_bounds"] = _bounds(args.weight_bounds)
+    if args.match_means is not None:
+        settings["match_means"] = True
+    kind = registry.resolve(registry.METHODS[args.method])
+    only_of_kmm = settings.keys() - kind().get_params().keys()
+    if args.method == "auto" and (args.paper or only_of_kmm):
+        args.method, kind = "kmm", registry.resolve(registry.METHODS["kmm"])
+    foreign = [name for name in settings if name not in kind().get_params()]
+    if args.paper and not hasattr(kind, "paper"):
+        foreign.append("paper")
+    if foreign:
+        flag = foreign[0].removeprefix("n_").replace("_", "-")
+        raise InputError(
+            f"--{flag} does not apply to --method {args.method}. Leave it out, or choose "
+            "another method."
+        )
+    if args.method == "ensemble-kmm":
+        # A file's chunks are not the user's choice, so they must not set the members.
+        settings.setdefault("n_members", "auto")
+    model = kind.paper(**settings) if args.paper else kind(**settings)
+    model._learner()  # Bad settings are refused before a cluster is started.
+    return model
+
+
 class Weights:
     def __init__(self, context: Context) -> None:
         self.context, args = context, context.args
@@ -102,7 +131,12 @@ class Weights:
         self.saved = context.destination(args.model)
         if args.no_rows and not args.model:
             raise InputError("--no-rows says how the model is saved. Add --model FILE.")
-        self.model = self._estimator()
+        self.model = estimator(context)
+        if args.model and getattr(self.model, "penalty", "") is None:
+            warn(
+                f"{args.model} will hold the weights and the checks, but 'dratio predict' cannot "
+                "use it: KMM with no penalty, as with --paper, has no ratio at new rows."
+            )
         self.source = context.read("source", args.source)
         context.kept_columns(self.source, self.output)
         self.target = self._target()
@@ -144,39 +178,6 @@ class Weights:
         for name in margins.variables if self.source.names and not args.by else ():
             finder(self.source).require(name)
         return margins
-
-    def _estimator(self) -> Any:
-        args, settings = self.context.args, self.context.settings()
-        if args.learners:
-            settings["learners"] = [name for text in args.learners for name in text.split(",")]
-        if args.weight_bounds:
-            settings["weight_bounds"] = _bounds(args.weight_bounds)
-        if args.match_means is not None:
-            settings["match_means"] = True
-        kind = registry.resolve(registry.METHODS[args.method])
-        only_of_kmm = settings.keys() - kind().get_params().keys()
-        if args.method == "auto" and (args.paper or only_of_kmm):
-            args.method, kind = "kmm", registry.resolve(registry.METHODS["kmm"])
-        foreign = [name for name in settings if name not in kind().get_params()]
-        if args.paper and not hasattr(kind, "paper"):
-            foreign.append("paper")
-        if foreign:
-            flag = foreign[0].removeprefix("n_").replace("_", "-")
-            raise InputError(
-                f"--{flag} does not apply to --method {args.method}. Leave it out, or choose "
-                "another method."
-            )
-        if args.method == "ensemble-kmm":
-            # A file's chunks are not the user's choice, so they must not set the members.
-            settings.setdefault("n_members", "auto")
-        model = kind.paper(**settings) if args.paper else kind(**settings)
-        model._learner()  # Bad settings are refused before a cluster is started.
-        if args.model and getattr(model, "penalty", "") is None:
-            warn(
-                f"{args.model} will hold the weights and the checks, but 'dratio predict' cannot "
-                "use it: KMM with no penalty, as with --paper, has no ratio at new rows."
-            )
-        return model
 
     def run(self) -> tuple[str, dict[str, Any]]:
         context, args, model = self.context, self.context.args, self.model

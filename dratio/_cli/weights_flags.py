@@ -1,5 +1,7 @@
 """The flags of `dratio weights`."""
 
+import argparse
+
 from dratio._cli import reading_flags
 from dratio._cli.grammar import DATA, TABLE_OUT, Commands, add_command, add_running, add_settings
 from dratio._core.registry import METHODS
@@ -59,6 +61,11 @@ def add(commands: Commands) -> None:
     groups.add_argument(
         "--scale-to-target", action="store_true", help="give each group its share of the target"
     )
+    add_method(parser)
+    add_running(parser, long=True)
+
+
+def add_method(parser: argparse.ArgumentParser) -> None:
     method = add_settings(
         parser,
         {
@@ -107,4 +114,3 @@ def add(commands: Commands) -> None:
     method.add_argument(
         "--paper", action="store_true", help="start from the ensemble paper's settings"
     )
-    add_running(parser, long=True)

@@ -4,6 +4,7 @@ import base64
 import io
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
+from itertools import groupby
 
 import numpy as np
 import pandas as pd
@@ -20,10 +21,13 @@ th { vertical-align: bottom; border-color: #bbb }
 td { white-space: nowrap; vertical-align: top }
 .text { text-align: left; white-space: normal; overflow-wrap: anywhere; min-width: 7em }
 .facts th { white-space: nowrap; vertical-align: top; border-color: #eee }
+.wide { overflow-x: auto }
+.spanning { text-align: center; border-left: 8px solid white }
 img { max-width: 100% }
 .aside { color: #666; font-size: 13px; margin: .2em 0 }
 .pair { display: flex; flex-wrap: wrap; gap: 0 1.5em; align-items: flex-start }
-.pair table { font-size: 13px; line-height: 16px; flex: 0 1 38em; margin-top: 0 }
+.pair .wide { flex: 0 1 31em }
+.pair table { font-size: 13px; line-height: 16px; width: 100%; margin-top: 0 }
 .pair td, .pair th { padding: 2px .4em }
 .pair td.text { min-width: 10em }
 section { break-inside: avoid }
@@ -41,7 +45,10 @@ def cell(value: object) -> str:
 
 
 def table(
-    header: Sequence[str], rows: Iterable[Sequence[object]], text: Sequence[int] = (0,)
+    header: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    text: Sequence[int] = (0,),
+    above: str = "",
 ) -> str:
     """The columns in `text` hold words, and the others figures."""
 
@@ -54,7 +61,8 @@ def table(
         return f"<tr>{''.join(cells)}</tr>"
 
     body = "".join(line("td", row) for row in rows)
-    return f"<table><thead>{line('th', header)}</thead><tbody>{body}</tbody></table>"
+    head = above + line("th", header)
+    return f'<div class="wide"><table><thead>{head}</thead><tbody>{body}</tbody></table></div>'
 
 
 def facts(values: Mapping[str, object]) -> str:
@@ -73,6 +81,19 @@ def frame(data: pd.DataFrame) -> str:
     return table(header, data.itertuples(index=False), text)
 
 
+def banner(data: pd.DataFrame) -> str:
+    """Its rows and its columns each have two levels, of which the first spans the second."""
+    spans = (
+        f'<th class="spanning" colspan="{len(list(own))}">{escape(name)}</th>'
+        for name, own in groupby(data.columns.get_level_values(0))
+    )
+    above, header = f"<tr><th></th>{''.join(spans)}</tr>", ["", *data.columns.get_level_values(1)]
+    return "".join(
+        f"<h3>{escape(str(name))}</h3>{table(header, own.droplevel(0).itertuples(), above=above)}"
+        for name, own in data.groupby(level=0, sort=False)
+    )
+
+
 def paragraph(text: str, kind: str = "") -> str:
     return f'<p class="{kind}">{escape(text)}</p>' if kind else f"<p>{escape(text)}</p>"
 
@@ -89,5 +110,6 @@ def page(title: str, top: str, sections: Iterable[tuple[str, str]]) -> str:
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"<title>{title}</title><style>{_STYLE}</style><h1>{title}</h1>{top}{body}</html>\n"
+        f"<title>{escape(title)}</title><style>{_STYLE}</style>"
+        f"<h1>{escape(title)}</h1>{top}{body}</html>\n"
     )

@@ -62,31 +62,26 @@ def weights(checks: Checks) -> Figure:
     return figure
 
 
-def _most_shifted(diagnostics: xr.Dataset, count: int) -> Array:
-    sizes = np.maximum(
-        np.abs(diagnostics["smd_before"].values), np.abs(diagnostics["smd_after"].values)
-    )
-    return np.argsort(-sizes, kind="stable")[:count]
+def love_plot(differences: pd.DataFrame, label: str) -> Figure:
+    """Of the largest standardised differences, in the columns "before" and "after"."""
+    shown = differences.iloc[
+        np.argsort(-differences.abs().max(axis=1).values, kind="stable")[:20][::-1]
+    ]
+    places = np.arange(len(shown))
+    figure, (axes,) = _axes(height=1.6 + 0.24 * len(places))
+    axes.axvspan(-0.1, 0.1, color=_TARGET, alpha=0.3, linewidth=0, label="Within 0.1")
+    axes.hlines(places, shown["before"], shown["after"], color=_TARGET)
+    axes.plot(shown["before"], places, "o", label="Before", **_OPEN)
+    axes.plot(shown["after"], places, "o", label="After", **_FILLED)
+    axes.set_yticks(places, list(map(_label, shown.index)))
+    axes.set(xlabel=label, title="Balance", ylim=(-0.6, len(places) - 0.4))
+    figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    return figure
 
 
 def love(diagnostics: xr.Dataset) -> Figure:
-    shown = diagnostics.isel(feature=_most_shifted(diagnostics, 20)[::-1])
-    places = np.arange(shown.sizes["feature"])
-    figure, (axes,) = _axes(height=1.6 + 0.24 * len(places))
-    axes.axvspan(-0.1, 0.1, color=_TARGET, alpha=0.3, linewidth=0, label="Within 0.1")
-    axes.hlines(places, shown["smd_before"], shown["smd_after"], color=_TARGET)
-    axes.plot(
-        shown["smd_before"], places, "o", color=_BEFORE, markerfacecolor="white", label="Before"
-    )
-    axes.plot(shown["smd_after"], places, "o", color=_AFTER, label="After")
-    axes.set_yticks(places, list(map(_label, shown["feature"].values)))
-    axes.set(
-        xlabel="Source mean less target mean, in standard deviations",
-        title="Balance",
-        ylim=(-0.6, len(places) - 0.4),
-    )
-    figure.legend(loc="outside lower center", ncols=3, frameon=False)
-    return figure
+    sides = {side: diagnostics[f"smd_{side}"].to_series() for side in ("before", "after")}
+    return love_plot(pd.DataFrame(sides), "Source mean less target mean, in standard deviations")
 
 
 def shifts(table: pd.DataFrame) -> Figure:

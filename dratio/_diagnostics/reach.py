@@ -11,7 +11,6 @@ from dratio._core.errors import OverlapWarning, warn
 from dratio._core.records import Array, Matrix, record
 from dratio._data.schema.columns import listed
 from dratio._data.schema.encoding import Encoding
-from dratio._diagnostics.evidence import Evidence
 
 _TAIL_ROWS = 5
 _USUAL_SHARE = 0.2
@@ -45,8 +44,9 @@ class Reach:
     names: tuple[str, ...]
 
     @classmethod
-    def of(cls, evidence: Evidence, encoding: Encoding) -> "Reach":
-        rows, layout = evidence.source.kept().rows, evidence.source.layout
+    def of(cls, rows: Matrix, encoding: Encoding) -> "Reach":
+        """From random rows of the source."""
+        layout = encoding.layout()
         low, high = np.full(layout.columns, -np.inf), np.full(layout.columns, np.inf)
         columns = _varied_columns(rows, layout.levels == 0)
         for k, values in zip(columns, dense(rows[:, columns]).T, strict=True):

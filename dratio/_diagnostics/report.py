@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from html import escape
 
 import numpy as np
-import pandas as pd
 
 from dratio._diagnostics import cuts, markup, plots
 from dratio._diagnostics.checks import Checks
@@ -165,14 +164,11 @@ def render(
     checks: Checks,
     settings: Mapping[str, str | float],
     notes: Sequence[str],
-    extra_sections: Mapping[str, pd.DataFrame | str],
+    title: str,
+    first: Mapping[str, str],
 ) -> str:
-    """The extra sections come before the verdict."""
+    """`first` are sections of HTML that come before the verdict."""
     summary = summarise(checks)
-    extra = [
-        (title, paragraph(body) if isinstance(body, str) else markup.frame(body))
-        for title, body in extra_sections.items()
-    ]
     verdict = f'<div class="verdict {summary.verdict}">{summary._repr_html_()}</div>'
     sections = {
         "Verdict": verdict,
@@ -184,4 +180,4 @@ def render(
         "Weights": _weights(checks),
         "Settings": markup.facts(settings),
     }
-    return markup.page("Weighting report", _inputs(checks), [*extra, *sections.items()])
+    return markup.page(title, _inputs(checks), [*first.items(), *sections.items()])

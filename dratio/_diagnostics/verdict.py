@@ -16,6 +16,8 @@ class Problem(Enum):
     NO_OVERLAP = auto()
     TOO_FEW_ROWS = auto()
     NO_INTERVAL = auto()
+    LEAK = auto()
+    """A covariate holds the outcome."""
     FEW_ROWS = auto()
     IMBALANCE = auto()
     NOISY_WEIGHTS = auto()
@@ -27,7 +29,7 @@ class Problem(Enum):
     """Worth saying, and no reason for doubt by itself."""
 
 
-_UNRELIABLE = {Problem.NO_OVERLAP, Problem.TOO_FEW_ROWS, Problem.NO_INTERVAL}
+_UNRELIABLE = {Problem.NO_OVERLAP, Problem.TOO_FEW_ROWS, Problem.NO_INTERVAL, Problem.LEAK}
 _HARMLESS = {Problem.UNCHECKED_COLUMN, Problem.REMARK}
 
 

@@ -24,6 +24,7 @@ from dratio._data.schema.names import listed
 from dratio._data.targets.counts import Counts
 from dratio._data.targets.margins import Margins
 from dratio._data.targets.target import Target
+from dratio._data.targets.terms import Terms
 from dratio._diagnostics import dataset, shift_test
 from dratio._diagnostics.checks import Checks
 from dratio._diagnostics.evidence import Evidence, wanted_rows
@@ -37,7 +38,6 @@ from dratio._estimators.planning import need_of
 from dratio._estimators.rowwise import Rowwise
 from dratio._estimators.stored import Stored, opened
 from dratio._inference.conformal import Thresholds, warn_of_infinite
-from dratio._inference.raked_mean import raked_mean
 from dratio._inference.weighted_mean import WeightedMean, weighted_mean
 from dratio._io import writers
 from dratio._io.model_format.states import Predictor, RatioState
@@ -215,7 +215,7 @@ class RatioEstimator(Stored[RatioState]):
         if hasattr(values, "compute"):
             values = values.compute()
         try:
-            values = np.asarray(aligned(values, index), dtype=float)
+            values = np.asarray(aligned(values, index, what), dtype=float)
         except (TypeError, ValueError) as error:
             raise InputError(f"The {what} must be numbers: {error}") from error
         if values.shape != self.weights_.shape:
@@ -231,7 +231,7 @@ class RatioEstimator(Stored[RatioState]):
         The interval assumes independent rows. `dratio.estimate` takes clusters and strata, and
         corrects the estimate by a model of the outcome.
         """
-        evidence = self._fitted().evidence
+        state = self._fitted()
         options.number("level", level, high=1)
         y = self._for_each_source_row(y, "outcome")
         if not (finite := np.isfinite(y)).all():
@@ -239,9 +239,12 @@ class RatioEstimator(Stored[RatioState]):
                 f"The outcome is {y[finite.argmin()]} at row {finite.argmin()}. Fit on the rows "
                 "where it is known."
             )
-        if not evidence.has_rows:
-            return raked_mean(evidence, cast(Calibrated, self._predictor.fit).terms, y, level)
-        return weighted_mean(evidence, y, level)
+        return weighted_mean(state.evidence, state.encoding, self._raking_terms(), y, level)
+
+    def _raking_terms(self) -> Terms | None:
+        """The margins' features, if the target was margins alone."""
+        state = self._fitted()
+        return None if state.evidence.has_rows else cast(Calibrated, state.fit).terms
 
     def conformal(self, scores: Any, X: Any, level: float = 0.9) -> Any:
         """For each row of X, a threshold that its own score stays within with chance `level`.
@@ -258,11 +261,11 @@ class RatioEstimator(Stored[RatioState]):
         X
             New rows. As in `predict`, the result is lazy for Dask input and keeps labels.
 
-        A threshold is infinite where the source has too few rows to keep the promise, and a
-        warning says how many are.
+        A threshold is infinite where the source has too few rows to keep the promise, as far
+        outside its range, and a warning says how many are.
         """
         state = self._fitted()
-        encoding, ratio = self._ratio_function()
+        encoding = self._predictor.encoding
         options.number("level", level, high=1)
         scores = self._for_each_source_row(scores, "list of scores")
         if (missing := np.isnan(scores)).any():
@@ -270,7 +273,15 @@ class RatioEstimator(Stored[RatioState]):
                 f"The score of row {missing.argmax()} is NaN. Fit on the rows that have a score."
             )
         is_lazy = is_dask_collection(X)
-        thresholds = Thresholds.of(ratio, scores, self.weights_, self.ratio_, level, is_lazy)
+        thresholds = Thresholds.of(
+            self._predictor.fit,
+            self._predictor.reach,
+            scores,
+            self.weights_,
+            self.ratio_,
+            level,
+            is_lazy,
+        )
         result = Rowwise(encoding, thresholds, "threshold")(X)
         if not is_lazy:
             warn_of_infinite(np.asarray(result), level, "rows")
@@ -329,16 +340,15 @@ class RatioEstimator(Stored[RatioState]):
             raise InputError('Columns can be chosen only for the plot of kind "columns".')
         return plots.KINDS[kind](checks)
 
-    def _report_page(self, extra_sections: Mapping[str, pd.DataFrame | str] | None = None) -> str:
-        """The report's HTML. Each extra section is a table or plain text, and goes at the top."""
+    def _report_page(self, title: str, first: Mapping[str, str], notes: Sequence[str]) -> str:
         from dratio._diagnostics import report  # Importing matplotlib is slow.
 
-        return report.render(self._checks, self._settings(), self.notes_, extra_sections or {})
+        return report.render(self._checks, self._settings(), notes, title, first)
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write the verdict, the shifts, the segments and each variable as one HTML file."""
         writers.check_destination(Path(path))
-        writers.write_text(Path(path), self._report_page())
+        writers.write_text(Path(path), self._report_page("Weighting report", {}, self.notes_))
 
 
 def _target_job(target: object) -> dict[str, object]:

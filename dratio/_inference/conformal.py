@@ -6,6 +6,7 @@ import numpy as np
 
 from dratio._core.errors import warn
 from dratio._core.records import Array, Matrix, record
+from dratio._diagnostics.reach import Reach
 
 
 @record
@@ -13,6 +14,8 @@ class Thresholds:
     """At a row, the quantile of the weighted scores with that row's own weight put at infinity."""
 
     ratio: Callable[[Matrix], Array]
+    reach: Reach | None
+    """Beyond it the fitted ratio levels off, where the true one has no bound."""
     scores: Array
     """In order, and then infinity."""
     cumulative: Array
@@ -26,6 +29,7 @@ class Thresholds:
     def of(
         cls,
         ratio: Callable[[Matrix], Array],
+        reach: Reach | None,
         scores: Array,
         weights: Array,
         ratios: Array,
@@ -34,11 +38,18 @@ class Thresholds:
     ) -> "Thresholds":
         design = weights[ratios > 0] / ratios[ratios > 0]
         order = np.argsort(scores)
-        ordered, cumulative = np.append(scores[order], np.inf), np.cumsum(weights[order])
-        return cls(ratio, ordered, cumulative, level, float(design @ design / design.sum()), warns)
+        ordered, cumulative = (
+            np.append(scores[order], np.inf),
+            np.maximum.accumulate(np.cumsum(weights[order])),
+        )
+        return cls(
+            ratio, reach, ordered, cumulative, level, float(design @ design / design.sum()), warns
+        )
 
     def values(self, rows: Matrix) -> Array:
         total = self.cumulative[-1] + self.design_weight * self.ratio(rows)
+        if self.reach is not None:
+            total[self.reach.first_far_column(rows) >= 0] = np.inf
         # With equal weights the quantile falls exactly on a step, which rounding must not pass.
         return self.scores[np.searchsorted(self.cumulative, self.level * total * (1 - 1e-12))]
 

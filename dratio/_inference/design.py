@@ -4,25 +4,8 @@ import numpy as np
 import pandas as pd
 
 from dratio._core.errors import InputError, note
-from dratio._core.hashing import uniforms
 from dratio._core.records import Array, record
-from dratio._data.schema.columns import listed
-
-
-@record
-class Spread:
-    variance: float
-    freedom: float
-    """The degrees of freedom of that estimate."""
-
-    def plus_known(self, variance: float) -> "Spread":
-        """With a part that is known well, by Satterthwaite's rule.
-
-        Its gain is bounded, because a variance from few units is often far too small by chance.
-        """
-        total = self.variance + variance
-        gain = (total / max(self.variance, total / 2)) ** 2 if total else 1.0
-        return Spread(total, self.freedom * gain)
+from dratio._data.schema.names import listed
 
 
 @record
@@ -37,14 +20,14 @@ class Design:
 
     @classmethod
     def of(cls, rows: int, clusters: pd.Series | None, strata: pd.Series | None) -> "Design":
-        stratum, names = (np.zeros(rows, int), None) if strata is None else pd.factorize(strata)
-        units = np.arange(rows)
+        stratum, names = (np.zeros(rows, "i1"), None) if strata is None else pd.factorize(strata)
+        units = np.arange(rows, dtype=np.min_scalar_type(-rows))
         if clusters is not None:
             cluster, labels = pd.factorize(clusters)
-            units = pd.factorize(stratum * len(labels) + cluster)[0]
+            units = pd.factorize(stratum.astype(int) * len(labels) + cluster)[0]
             if units.max() >= len(labels):
                 note("Clusters of the same name in different strata are taken to be different.")
-        of_unit = np.zeros(units.max() + 1, int)
+        of_unit = np.zeros(int(units.max()) + 1, stratum.dtype)
         of_unit[units] = stratum
         lonely = np.flatnonzero(np.bincount(of_unit) == 1)
         unit = "row" if clusters is None else "cluster"
@@ -59,28 +42,21 @@ class Design:
         return cls(units, of_unit, clusters is not None)
 
     def totals(self, values: Array) -> Array:
-        return np.bincount(self.units, values, len(self.strata))
+        return np.bincount(self.units, values, len(self.strata)) if self.clustered else values
 
-    def spread(self, influence: Array, shares: Array) -> Spread:
-        """Of the sum of `influence`, which has a value for each row.
+    def errors(self, influence: Array) -> Array:
+        """Each unit's part in the error of the sum of `influence`, which has a value for each row.
 
-        The degrees of freedom are those of equally noisy rows under the weights `shares`, so they
-        are few when a few units carry most of the weight.
+        The inner product of two such arrays estimates the covariance of the two sums.
         """
         totals, sizes = self.totals(influence), np.bincount(self.strata)
-        centered = totals - (np.bincount(self.strata, totals) / sizes)[self.strata]
-        variance = (sizes / (sizes - 1))[self.strata] @ centered**2
+        errors = totals - (np.bincount(self.strata, totals) / sizes)[self.strata]
+        errors *= np.sqrt(sizes / (sizes - 1))[self.strata]
+        return np.asarray(errors)
+
+    def degrees_of_freedom(self, shares: Array) -> float:
+        """For equally noisy rows with these weights. They are few if a few units carry them."""
         parts = self.totals(shares**2)
-        used = np.count_nonzero(parts)
-        left = max(1 - len(np.unique(self.strata[parts > 0])) / used, 0.5)
-        return Spread(float(variance), max(left * parts.sum() ** 2 / (parts @ parts), 1.0))
-
-    def folds(self, count: int, rows: Array, arms: Array | None = None) -> Array:
-        """A fold for each row, which keeps clusters whole.
-
-        The units that hold any of `rows` are dealt out evenly, and so are those of each arm.
-        """
-        rank = self.totals(rows) == 0
-        second = np.zeros(len(rank)) if arms is None else self.totals(arms & rows) > 0
-        order = np.lexsort((uniforms(np.arange(len(rank)), 0), second, rank))
-        return (np.argsort(order) % count)[self.units]
+        strata = np.count_nonzero(np.bincount(self.strata[parts > 0]))
+        left = max(1 - strata / np.count_nonzero(parts), 0.5)
+        return float(max(left * parts.sum() ** 2 / (parts @ parts), 1.0))

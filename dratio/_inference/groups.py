@@ -1,21 +1,23 @@
 """Groups of rows that agree in some columns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dratio._core.errors import InputError
 from dratio._core.records import Array
+from dratio._data.parsing import text
+from dratio._data.schema.names import listed
 from dratio._inference.variables import Variable
 
 MOST_GROUPS = 2000
-_GAP = np.finfo(float).max
+_LAST = np.finfo(float).max
 
 
 def keys_of(values: Array) -> tuple[Array, Array]:
-    """The distinct rows in order, and each row's place among them. Gaps are equal, and last."""
-    values = np.where(np.isnan(values), _GAP, values)
+    """The distinct rows in order, and each row's place among them. Missing values come last."""
+    values = np.where(np.isnan(values), _LAST, values)
     places = np.zeros(len(values), np.int64)
     firsts = np.zeros(1, int)
     for column in values.T:
@@ -26,7 +28,7 @@ def keys_of(values: Array) -> tuple[Array, Array]:
             f"The columns of `by` (--by) make more than {MOST_GROUPS:,} groups. Cut a measurement "
             "into bands, or merge levels."
         )
-    return np.where(values[firsts] == _GAP, np.nan, values[firsts]), places
+    return np.where(values[firsts] == _LAST, np.nan, values[firsts]), places
 
 
 @dataclass(frozen=True)
@@ -36,26 +38,48 @@ class Groups:
     variables: Sequence[Variable]
     keys: Array
     of_row: Array
+    """Of each source row. It is empty if only the target has the columns."""
     positions: tuple[int, ...] | None
-    """Where the columns are among the covariates, if the target has them all."""
+    """Where the columns are in the target's rows, if it has them all."""
 
     @classmethod
     def of(
-        cls, variables: Sequence[Variable], rows: int, positions: tuple[int, ...] | None
+        cls, variables: Sequence[Variable], rows: int, positions: tuple[int, ...] | None = None
     ) -> "Groups":
-        values = np.array([variable.values for variable in variables]).reshape(-1, rows).T
-        return cls(variables, *keys_of(values), positions)
+        if not variables:
+            return cls((), np.zeros((1, 0)), np.zeros(rows, np.int16), ())
+        keys, places = keys_of(np.column_stack([variable.values for variable in variables]))
+        return cls(variables, keys, places.astype(np.int16), positions)
 
     def including(self, keys: Array) -> tuple["Groups", Array]:
         """With these groups too, and the place of each of them."""
         joined, places = keys_of(np.vstack([self.keys, keys]))
-        more = Groups(self.variables, joined, places[self.of_row], self.positions)
+        more = replace(self, keys=joined, of_row=places.astype(np.int16)[self.of_row])
         return more, places[len(self.keys) :]
 
-    def labels(self) -> list[tuple[object, ...]]:
-        columns = []
+    def labels(self) -> dict[int, tuple[object, ...]]:
+        """Of each group, in the order in which they are shown."""
+        ranks, names = [], []
         for variable, values in zip(self.variables, self.keys.T, strict=True):
             own, places = np.unique(values, return_inverse=True)
-            names = [variable.label(float(value)) for value in own]
-            columns.append([names[place] for place in places])
-        return list(zip(*columns, strict=True)) or [()]
+            found = [(variable.rank(value), variable.label(value)) for value in own.tolist()]
+            ranks.append([found[place][0] for place in places])
+            names.append([found[place][1] for place in places])
+        order = sorted(range(len(self.keys)), key=lambda group: [rank[group] for rank in ranks])
+        return {group: tuple(name[group] for name in names) for group in order}
+
+    def find(self, label: object) -> int:
+        """The group that `versus` names."""
+
+        def written(parts: Sequence[object]) -> str:
+            return ", ".join(text.label(p).strip().removesuffix(" 00:00:00") for p in parts)
+
+        names = {written(parts): group for group, parts in self.labels().items()}
+        wanted = written(label if isinstance(label, list | tuple) else [label])
+        alike = [group for name, group in names.items() if name.lower() == wanted.lower()]
+        if not alike or len(names) < 2:
+            raise InputError(
+                f"versus={label!r} must be one of several groups of `by`, which has "
+                f"{listed(list(names))}."
+            )
+        return names.get(wanted, alike[0])

@@ -1,94 +1,88 @@
-"""The mean of every outcome model in each of the target's groups, in one pass."""
+"""The mean of some functions of a row in each of the target's groups, in one pass."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
+from scipy import sparse
 
-from dratio._core.arrays import dense
-from dratio._core.hashing import assign, row_numbers
-from dratio._core.records import Array, Block, record
-from dratio._data.dataset import SummarisedTarget, held
+from dratio._core.arrays import dense, spans
+from dratio._core.records import Array, Block, Matrix, record
 from dratio._data.targets.counts import CountedRows
 from dratio._data.targets.target import Target
 from dratio._engine.reduction import Reduction, given, unchanged
 from dratio._inference.groups import keys_of
-from dratio._inference.outcome_model import FOLDS, OutcomeModel
 
-_AVERAGED_ROWS = 50_000
+_RUN_ROWS = 2**14
 
 
 @record
-class _Shared:
-    models: tuple[OutcomeModel, ...]
-    positions: tuple[int, ...]
+class _Functions:
+    functions: Sequence[Callable[[Matrix], Array]]
+    """Each gives one value for a row, or several."""
+    columns: int
+    """They read so many. Any others are only for the groups."""
+    positions: Sequence[int]
     are_counts: bool
-    averages: bool
-    """Each row meets the model of every fold. In a large target, one each is as good."""
+    center: Array
 
-
-@record
-class Sums:
-    """Each array has a row for each group. Predictions are centred as their model is."""
-
-    keys: Array
-    mass: Array
-    predicted: Array
-    """Weight times prediction, with a column for each model."""
-    powers: Array
-    """Squared weight times the prediction to the power of 0, 1 and 2, for each model."""
+    def __call__(self, rows: Matrix) -> Array:
+        rows = rows if rows.shape[1] == self.columns else rows[:, : self.columns]
+        values = [np.zeros((rows.shape[0], 0)), *(dense(f(rows)) for f in self.functions)]
+        return np.asarray(np.column_stack(values) - self.center)
 
 
 @record
 class TargetMeans:
+    """Each array has a row for each group, and the last two a column for each value."""
+
     keys: Array
     shares: Array
+    effective_rows: Array
     means: Array
     variances: Array
     """Of the means, because the target is a sample too."""
+    sampled: Array
+    """The centred values at a few random rows, which show how the means' errors go together."""
 
 
-def _on_block(shared: _Shared, block: Block) -> Sums | None:
-    if not block.mass:
-        return None
-    keys, group = keys_of(dense(block.rows[:, list(shared.positions)]))
-    weights, folds = block.row_weights(), assign(row_numbers(block), FOLDS, 0)
-    squares = weights if shared.are_counts else weights**2
-    predicted = np.zeros((len(keys), len(shared.models)))
-    powers = np.zeros((*predicted.shape, 3))
-    for k, model in enumerate(shared.models):
-        if shared.averages:
-            values = model.average(block.rows) - model.center
-        else:
-            values = model.out_of_fold(block.rows, folds) - model.center
-        predicted[:, k] = np.bincount(group, weights * values)
-        for power in range(3):
-            powers[:, k, power] = np.bincount(group, squares * values**power)
-    return Sums(keys, np.bincount(group, weights), predicted, powers)
+def _summed(keys: Array, sums: Array) -> tuple[Array, Array]:
+    distinct, places = keys_of(keys)
+    return distinct, sparse.csr_array((np.ones(len(keys)), (places, np.arange(len(keys))))) @ sums
 
 
-def _merge(a: Sums, b: Sums) -> Sums:
-    keys, places = keys_of(np.vstack([a.keys, b.keys]))
+def _on_block(shared: _Functions, block: Block) -> tuple[Array, Array] | None:
+    """For each group, the sums of w v, w² v and w² v², where the first value v is 1."""
+    found = None
+    for part in map(block.take, spans(block.size, _RUN_ROWS)):
+        values = np.column_stack([np.ones(part.size), shared(part.rows)])
+        weighted = values * (weights := part.row_weights()[:, None])
+        squared = weighted if shared.are_counts else weighted * weights
+        keys = dense(part.rows[:, list(shared.positions)])
+        own = _summed(keys, np.hstack([weighted, squared, squared * values]))
+        found = own if found is None else _merge(found, own)
+    return found
 
-    def added(first: Array, second: Array) -> Array:
-        out = np.zeros((len(keys), *first.shape[1:]))
-        np.add.at(out, places, np.concatenate([first, second]))
-        return out
 
-    mass, predicted = added(a.mass, b.mass), added(a.predicted, b.predicted)
-    return Sums(keys, mass, predicted, added(a.powers, b.powers))
+def _merge(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
+    return _summed(np.vstack([a[0], b[0]]), np.vstack([a[1], b[1]]))
 
 
-def scan(target: Target, models: Sequence[OutcomeModel], positions: Sequence[int]) -> TargetMeans:
-    if isinstance(target, SummarisedTarget):  # Its few rows match smooth functions, and not trees.
-        target = held(target.sample(), target.side, target.encoding, target.layout, target.seed)
-    are_counts = isinstance(target, CountedRows)
-    averages = are_counts or target.count_rows() <= _AVERAGED_ROWS
-    shared = _Shared(tuple(models), tuple(positions), are_counts, averages)
-    sums = target.scan(Reduction("predictions", given(shared), _on_block, _merge, unchanged))
-    occupied = sums.mass > 0
-    mass, powers = sums.mass[occupied, None], sums.powers[occupied]
-    means = sums.predicted[occupied] / mass
-    squares = powers[..., 2] - 2 * means * powers[..., 1] + means**2 * powers[..., 0]
-    centers = np.array([model.center for model in models])
-    variances = np.maximum(squares, 0.0) / mass**2
-    return TargetMeans(sums.keys[occupied], mass[:, 0] / mass.sum(), means + centers, variances)
+def scan(
+    target: Target,
+    functions: Sequence[Callable[[Matrix], Array]],
+    columns: int,
+    positions: Sequence[int] = (),
+) -> TargetMeans:
+    are_counts, few = isinstance(target, CountedRows), target.sample().head(1000)
+    sampled = _Functions(functions, columns, positions, are_counts, np.zeros(1))(few.rows)
+    center = sampled.mean(axis=0)
+    shared = _Functions(functions, columns, positions, are_counts, center)
+    keys, sums = target.scan(Reduction("predictions", given(shared), _on_block, _merge, unchanged))
+    weighted, first, second = np.hsplit(sums[occupied := sums[:, 0] > 0], 3)
+    mass, squares = weighted[:, :1], first[:, :1]
+    means = weighted[:, 1:] / mass
+    spread = np.maximum(second[:, 1:] - 2 * means * first[:, 1:] + means**2 * squares, 0.0)
+    shares, sizes = mass[:, 0] / mass.sum(), (mass**2 / squares)[:, 0]
+    return TargetMeans(
+        keys[occupied], shares, sizes, means + center, spread / mass**2, sampled - center
+    )

@@ -1,6 +1,7 @@
 """Reading the columns that are no covariates: outcomes, groups, clusters and treatments."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,9 @@ from dratio._core.records import Array, Block
 from dratio._data.inputs.frames import series_of
 from dratio._data.inputs.sample import Sample
 from dratio._data.parsing import encoder, text
-from dratio._data.schema.columns import MISSING, Column, finder
+from dratio._data.schema.columns import MISSING, Column, declared_order, finder
+from dratio._diagnostics import outliers
+from dratio._diagnostics.verdict import Concern, Problem
 from dratio._engine.reduction import Reduction, given, join, unchanged
 from dratio._engine.run import run
 
@@ -23,9 +26,10 @@ _WORDS = {"yes", "no", "y", "n"}
 class Variable:
     column: Column
     values: Array
-    """A number or a level's code for each row, and NaN for a gap."""
+    """A number or a level's code for each row, and NaN if it is missing."""
     cells: pd.Series
     """As they are stored."""
+    sample: Sample
 
     @property
     def name(self) -> str:
@@ -37,7 +41,7 @@ class Variable:
             return MISSING
         rows = np.flatnonzero(self.values == value)
         cell = self.cells.iloc[rows[0]] if len(rows) else None
-        if cell is not None and not isinstance(cell, str):
+        if cell is not None and not isinstance(cell, str) and not self.column.value_labels:
             return cell
         if self.column.kind == "category":
             return self.column.levels[int(value)]
@@ -47,6 +51,16 @@ class Variable:
             return cell.strip()
         return int(value) if value.is_integer() else value
 
+    @cached_property
+    def _places(self) -> Array:
+        return np.argsort(declared_order(self.sample, self.column))
+
+    def rank(self, value: float) -> float:
+        """Levels come in their declared order, and the missing last."""
+        if np.isnan(value):
+            return np.inf
+        return self._places[int(value)] if self.column.kind == "category" else value
+
     def distinct(self) -> Array:
         return np.unique(self.values[~np.isnan(self.values)])
 
@@ -55,37 +69,54 @@ class Variable:
 class Outcome:
     """Numbers, whose mean is wanted, or levels, whose shares are."""
 
-    name: str
+    encoded: Column
     values: Array
     levels: dict[float, object]
     """For text, the label of each value."""
 
     @property
+    def name(self) -> str:
+        return self.encoded.name
+
+    @cached_property
     def known(self) -> Array:
         return ~np.isnan(self.values)
 
-    @property
+    @cached_property
     def is_share(self) -> bool:
         return bool(self.levels) or bool(np.isin(self.values[self.known], (0, 1)).all())
 
     @property
-    def width(self) -> int:
-        return len(self.levels) or 1
-
-    def label(self, number: int, with_level: bool) -> tuple[object, ...]:
-        if not with_level:
-            return (self.name,)
-        return self.name, list(self.levels.values())[number] if self.levels else ""
+    def labels(self) -> list[object]:
+        """One for each of its columns."""
+        return list(self.levels.values()) or [""]
 
     def column(self, number: int) -> Array:
-        """The numbers, or whether each row has this level. A gap is 0."""
+        """The numbers, or whether each row has this level. A missing value is 0."""
         if self.levels:
             return (self.values == list(self.levels)[number]).astype(float)
-        return np.where(self.known, self.values, 0.0)
+        return self.values if self.known.all() else np.where(self.known, self.values, 0.0)
+
+    @cached_property
+    def concerns(self) -> tuple[Concern, ...]:
+        """What is suspect about its own values."""
+        values = self.values[self.known]
+        distances = np.abs(values - np.median(values))
+        if not distances.any():
+            return (
+                Concern(Problem.SUSPECT_VALUES, "The outcome has the same value in every row."),
+            )
+        if self.is_share or len(values) < 20 or not (count := outliers.count_of(distances)):
+            return ()
+        message = (
+            f"The outcome has {count:,} value(s) far from all others, such as "
+            f"{values[distances.argmax()]:g}. If that is a code for a missing value, mend it."
+        )
+        return (Concern(Problem.SUSPECT_VALUES, message),)
 
 
 def _cells_of(_: None, block: Block) -> list[pd.Series]:
-    if isinstance(block.rows, pa.Table):  # A gap must not turn whole numbers into floats.
+    if isinstance(block.rows, pa.Table):
         return [series_of(block.rows.column(0))]
     return [pd.DataFrame(block.rows).iloc[:, 0]]
 
@@ -95,7 +126,7 @@ def _alone(sample: Sample, name: str) -> Sample:
     return replace(sample, blocks=blocks, weight_column=None, only=(name,), without=())
 
 
-def _stored(sample: Sample, name: str) -> pd.Series:
+def cells(sample: Sample, name: str) -> pd.Series:
     position = finder(sample).require(name)
     reading = Reduction("column", given(None), _cells_of, join, unchanged)
     with sample.unchanged():
@@ -107,33 +138,28 @@ def _stored(sample: Sample, name: str) -> pd.Series:
 
 def labels(sample: Sample, name: str) -> pd.Series:
     """A column whose values only tell rows apart, however many it has. It may have no gaps."""
-    cells = _stored(sample, name)
-    codes, values = pd.factorize(cells)
+    stored = cells(sample, name)
+    codes, values = pd.factorize(stored)
     found = np.array([*(text.label(value).strip() for value in values), ""], object)
-    gaps = np.isin(found, ["", *sample.missing])[codes]
-    if gaps.any():
+    empty = np.isin(found, ["", *sample.missing])[codes]
+    if empty.any():
         raise InputError(
-            f"Column {cells.name!r} is empty in {gaps.sum():,} of the rows of {sample.title}, "
-            f"first in row {gaps.argmax() + 1}. Every row needs its cluster and its stratum."
+            f"Column {stored.name!r} is empty in {empty.sum():,} of the rows of {sample.title}, "
+            f"first in row {empty.argmax() + 1}. Every row needs its cluster and its stratum."
         )
-    return pd.Series(found[codes], name=cells.name)
+    return pd.Series(found[codes], name=stored.name)
 
 
 def variable(sample: Sample, name: str) -> Variable:
-    """A column read as a covariate would be, with the same spellings and missing codes."""
-    cells = _stored(sample, name)
-    all_missing = InputError(f"Column {cells.name!r} of {sample.title} is missing in every row.")
-    if cells.isna().all():
-        raise all_missing
-    try:
-        (encoded,) = encoder.learn([_alone(sample, name)])
-    except InputError as error:
-        if "an empty column" in str(error):
-            raise all_missing from error
-        raise
+    """A column read as a covariate would be, with the same formats and missing codes."""
+    stored = cells(sample, name)
+    found = np.array([text.label(value).strip().lower() for value in stored.dropna()[:1]])
+    if not len(found) or (found[0] in {"", *text.MISSING_MARKERS} and stored.nunique() == 1):
+        raise InputError(f"Column {stored.name!r} of {sample.title} is missing in every row.")
+    (encoded,) = encoder.learn([_alone(sample, name)])
     if len(encoded.encoding.columns) > 1:
-        raise InputError(f"Column {cells.name!r} holds lists. Give one value for each row.")
-    return Variable(encoded.encoding.columns[0], np.asarray(encoded.collect().rows[:, 0]), cells)
+        raise InputError(f"Column {stored.name!r} holds lists. Give one value for each row.")
+    return Variable(encoded.encoding.columns[0], encoded.collect().rows[:, 0], stored, sample)
 
 
 def as_outcome(found: Variable) -> Outcome:
@@ -151,5 +177,5 @@ def as_outcome(found: Variable) -> Outcome:
             f"The outcome {found.name!r} has {len(values):,} levels, and shares are given for at "
             f"most {MOST_SHARES}. Group its levels."
         )
-    levels = {value: found.label(value) for value in values} if is_text else {}
-    return Outcome(found.name, found.values, levels)
+    levels = {v: found.label(v) for v in sorted(values, key=found.rank)} if is_text else {}
+    return Outcome(found.column, found.values, levels)

@@ -1,16 +1,21 @@
-"""A weighted mean of an outcome, with an interval."""
+"""A fitted estimator's weighted mean, with an interval from the rows that it has kept."""
+
+from dataclasses import replace
 
 import numpy as np
-from scipy import sparse, stats
 
-from dratio._core.arrays import effective_size
 from dratio._core.hashing import row_numbers
-from dratio._core.records import Array, record
-from dratio._diagnostics.evidence import Evidence
-from dratio._numerics.kernels import lowrank
-from dratio._numerics.kernels.tiles import Kernel
+from dratio._core.records import Array, Block, record
+from dratio._data.dataset import held
+from dratio._data.schema.encoding import Encoding
+from dratio._data.targets.terms import Terms
+from dratio._diagnostics.evidence import Evidence, Side
+from dratio._inference import outcome_model
+from dratio._inference.design import Design
+from dratio._inference.intervals import Estimate, influence
+from dratio._inference.regression import Regression
 
-_LINEAR_WIDTH = 300
+_MOST_FEATURES = 300
 
 
 @record
@@ -23,63 +28,59 @@ class WeightedMean:
     """What the imbalance that the weights leave is estimated to add to `estimate`."""
 
 
-def _leave_one_out_ridge(design: Array, y: Array) -> tuple[Array, Array]:
-    """The matrix that maps y to the best ridge's coefficients, and the leave-one-out residuals."""
-    u, s, vt = np.linalg.svd(design - design.mean(axis=0), full_matrices=False)
-    y = y - y.mean()
-    fits = []
-    for ridge in len(y) * 10.0 ** np.arange(-7, 2.1, 0.5):
-        kept = s**2 / (s**2 + ridge)
-        left = np.maximum(1 - 1 / len(y) - u**2 @ kept, 1e-9)
-        fits.append(((y - u @ (kept * (y @ u))) / left, ridge))
-    residuals, ridge = min(fits, key=lambda fit: fit[0] @ fit[0])
-    return (vt.T * (s / (s**2 + ridge))) @ u.T, residuals
+def margin_means(evidence: Evidence, terms: Terms, side: str) -> Array:
+    """The means of the features of raked weights' `terms`, on a side of the margins' table."""
+    means, first = evidence.margins[side].to_numpy(float), terms.starts[-1]
+    return np.append(means[:first], (means[first:] - terms.centers) / terms.scales)
 
 
-def weighted_mean(evidence: Evidence, y: Array, level: float) -> WeightedMean:
-    """The interval covers both the weighted mean and its correction by a model of the outcome.
+def _mean_of_all(side: Side, kept: Block, values: Array, means: Array) -> tuple[float, float]:
+    """The mean over all rows of what is known at the kept ones, and its variance from that.
 
-    Weights are fitted, so they remove the noise that the covariates explain, and they are shrunk,
-    so they leave some bias. A ridge regression of y on the covariates measures both. The corrected
-    mean is linear in y, and its variance comes from the regression's leave-one-out residuals.
+    The features' `means` are over all rows, so only what is not linear in them is in doubt.
     """
-    shares = evidence.weights / evidence.weights.sum()
-    source, target = evidence.weighted_sample(), evidence.target.features()
-    numbers = row_numbers(source)
-    yardstick = evidence.kernel()
-    kernel = Kernel("gaussian", yardstick.bandwidth / 2**0.5, yardstick.scale)
-    features = lowrank.random_pivots(kernel, source.rows, 300, np.random.default_rng(0))
-    at_source, at_target = features.of(source.rows).T, features.of(target.rows).T
-    gap = target.shares() @ at_target - source.shares() @ at_source
-    if not sparse.issparse(source.rows) and source.rows.shape[1] <= _LINEAR_WIDTH:
-        unit = kernel.scale * kernel.bandwidth  # type: ignore[operator]
-        center = evidence.target.moments.mean
-        at_source = np.hstack([at_source, (source.rows - center) / unit])
-        at_target = np.hstack([at_target, (target.rows - center) / unit])
-        gap = np.concatenate([gap, (center - evidence.weighted_mean) / unit])
-    smoother, residuals = _leave_one_out_ridge(at_source, y[numbers])
-    beta, sampled = smoother @ (y[numbers] - y[numbers].mean()), shares[numbers]
+    shares, left_out = kept.shares(), 1 - kept.size / side.moments.used_rows
+    mean = float(shares @ values)
+    residuals = values - mean
+    if left_out > 0 and side.layout.features <= _MOST_FEATURES:
+        mean, residuals = Regression(side.layout.expand(kept.rows), shares).fit(values, means)
+    return mean, max(left_out, 0) * float(shares**2 @ residuals**2)
 
-    typical = np.average(residuals**2, weights=source.shares() ** 2)
-    variance = (sampled + gap @ smoother) ** 2 @ residuals**2
-    variance += max(shares @ shares - sampled @ sampled, 0.0) * typical
-    predicted = at_target @ beta
-    variance += (
-        target.shares()
-        @ (predicted - target.shares() @ predicted) ** 2
-        / evidence.target.moments.effective_rows
-    )
-    # The means of the kernel features come from samples, which adds noise if there are more rows.
-    for block, design, side in (
-        (source, at_source, evidence.source),
-        (target, at_target, evidence.target),
-    ):
-        curved = design[:, : features.rank] @ beta[: features.rank]
-        spread = block.shares() ** 2 @ (curved - block.shares() @ curved) ** 2
-        variance += (1 - block.size / side.moments.rows) * spread
 
-    estimate, bias, error = float(shares @ y), -float(gap @ beta), float(np.sqrt(variance))
-    margin = float(stats.t.ppf((1 + level) / 2, max(effective_size(shares) - 1, 1))) * error
-    return WeightedMean(
-        estimate, estimate - max(bias, 0) - margin, estimate - min(bias, 0) + margin, error, bias
+def weighted_mean(
+    evidence: Evidence, encoding: Encoding, terms: Terms | None, y: Array, level: float
+) -> WeightedMean:
+    """As `estimate` with a weighter. `terms` are those of weights that were raked to margins."""
+    kept, overall = (
+        evidence.reweighted(evidence.source.kept()),
+        evidence.weights / evidence.weights.sum(),
     )
+    values, shares, design = y[row_numbers(kept)], kept.shares(), Design.of(kept.size, None, None)
+    leverage, target_variance, target_rows = shares, 0.0, np.inf
+    if terms is not None:
+        regression = Regression(terms(kept.rows), shares)
+        shortfall = margin_means(evidence, terms, "target") - margin_means(
+            evidence, terms, "weighted"
+        )
+        mean, residuals = regression.fit(values, regression.center + shortfall)
+        correction, leverage = mean - shares @ values, regression.leverage
+    else:
+        source = held(Block(kept.rows), "source", encoding, evidence.source.layout, 0)
+        model = outcome_model.fit(source, values, shares, design, with_trees=False)
+        residuals, side, target = (
+            values - model.out_of_fold,
+            evidence.target,
+            evidence.target.kept(),
+        )
+        predicted, target_rows = model.predict(target.rows), side.moments.effective_rows
+        here = _mean_of_all(evidence.source, kept, model.out_of_fold, evidence.weighted_mean)
+        there = _mean_of_all(side, target, predicted, side.moments.mean)
+        spread = target.shares() @ (predicted - target.shares() @ predicted) ** 2
+        correction, target_variance = there[0] - here[0], here[1] + there[1] + spread / target_rows
+    errors = influence(shares, residuals - shares @ residuals, leverage)
+    errors *= np.sqrt((overall @ overall) / (shares @ shares))
+    found = Estimate.of(overall @ y, errors, design, shares).plus_target(
+        target_variance, target_rows
+    )
+    figures = replace(found, correction=correction).answer(level).figures
+    return WeightedMean(**figures, bias=-float(correction))

@@ -48,7 +48,7 @@ def test_it_is_lazy_and_keeps_labels(fitted):
     with dask.config.set(scheduler=lambda *_, **__: pytest.fail("it computed")):
         array = model.conformal(scores, da.from_array(target[:90], 40))
         series = model.conformal(scores, dd.from_pandas(frame, 2))
-    eager = model.conformal(pd.Series(scores)[::-1], frame)
+    eager = model.conformal(pd.Series(scores), frame)
     pd.testing.assert_series_equal(series.compute(), eager)
     assert (
         array.compute().tolist() == eager.tolist() == model.conformal(scores, target[:90]).tolist()

@@ -64,7 +64,7 @@ def test_poor_overlap_is_named():
         ({}, {"treated": "yes"}, "no value 'yes'"),
         ({}, {"columns": ["x", "z"]}, "'z' is the treatment"),
         ({}, {"outcome": "z"}, "both the treatment and an outcome"),
-        ({}, {"estimand": "ATC"}, "'ATT' or 'ATE'"),
+        ({}, {"estimand": "LATE"}, "'ATC' or 'ATO'"),
     ],
 )
 def test_bad_input_is_refused(changes, options, message):

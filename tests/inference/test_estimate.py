@@ -4,7 +4,6 @@ import pandas as pd
 import pytest
 
 import dratio
-from dratio._inference import target_means
 from tests.inference.people import is_near, people
 
 SOURCE, WHOLE = people(300, 0), people(900, 1, center=0.5)
@@ -29,15 +28,10 @@ def test_the_mean_and_its_error_are_near_those_of_the_true_model(overall):
 def test_the_form_of_the_input_does_not_matter(overall):
     """An outcome in the target is no covariate, and a shuffled Series is matched by label."""
     lazy = dratio.estimate(dd.from_pandas(SOURCE, 3), dd.from_pandas(WHOLE, 4), "y")
-    beside = dratio.estimate(SOURCE.drop(columns="y"), TARGET, SOURCE["y"][::-1])
+    with pytest.warns(dratio.DratioWarning, match="matched by label"):
+        beside = dratio.estimate(SOURCE.drop(columns="y"), TARGET, SOURCE["y"][::-1])
     pd.testing.assert_frame_equal(lazy, overall, rtol=1e-3)
     pd.testing.assert_frame_equal(beside, overall)
-
-
-def test_a_large_target_meets_one_fold_for_each_row(overall, monkeypatch):
-    monkeypatch.setattr(target_means, "_AVERAGED_ROWS", 0)
-    found = dratio.estimate(SOURCE, TARGET, "y")
-    assert 0 < abs(found["estimate"] - overall["estimate"]).max() < 0.01
 
 
 def test_a_cluster_gives_the_same_answer(overall, make_cluster):

@@ -150,8 +150,9 @@ def _in_line_with(first: Table, other: Table) -> Table:
     return replace(other, values=values / values.sum())
 
 
-def as_shares(tables: Sequence[Table]) -> tuple[list[Table], list[str]]:
-    """The tables, each summing to 1 and agreeing with the others, and notes of what was moved."""
+def as_shares(tables: Sequence[Table]) -> tuple[list[Table], list[str], float | None]:
+    """The tables, each summing to 1 and agreeing with the others; notes of what was moved; and
+    the size of the population, if any table has totals."""
     sums = [table.values.sum() for table in tables]
     are_alike = len(tables) > 1 and sums[0] > 2 and np.ptp(sums) < 1e-9 * sums[0]
     totals = [table for table in tables if are_alike or _whole(table) is None]
@@ -181,4 +182,4 @@ def as_shares(tables: Sequence[Table]) -> tuple[list[Table], list[str]]:
                 f"The margin of {table.title} differs by rounding from an earlier one on the "
                 "columns that they share, and was brought into line with it."
             )
-    return shares, notes
+    return shares, notes, float(totals[0].values.sum()) if totals else None

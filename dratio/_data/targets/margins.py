@@ -77,7 +77,7 @@ class Margins:
                 )
         if not tables and not self.means:
             raise InputError('The margins are empty. Give some: {"sex": {"f": 0.5, "m": 0.5}}.')
-        self.tables, self.notes = margin_tables.as_shares(tables)
+        self.tables, self.notes, self.total = margin_tables.as_shares(tables)
 
     @property
     def variables(self) -> tuple[str, ...]:

@@ -41,7 +41,8 @@ class RatioState:
             )
         if isinstance(self.fit, OnMoreColumns):
             return Predictor(self.fit.encoding, self.fit.fit, None)
-        return Predictor(self.encoding, self.fit, Reach.of(self.evidence, self.encoding))
+        reach = Reach.of(self.evidence.source.kept().rows, self.encoding)
+        return Predictor(self.encoding, self.fit, reach)
 
 
 @record

@@ -2,7 +2,7 @@
 
 import argparse
 
-from dratio._cli import reading_flags
+from dratio._cli import reading_flags, weights_flags
 from dratio._cli.grammar import DATA, Commands, add_command, add_running
 
 
@@ -16,11 +16,15 @@ def _add_names(
 
 def _add_question(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     parser.add_argument(
-        "-o", "--output", metavar="OUT", help="also write the table: .csv, .tsv or .parquet"
+        "-o", "--output", metavar="OUT", help="also write the table: .csv, .xlsx, .parquet, ..."
+    )
+    parser.add_argument(
+        "--write-weights", metavar="FILE", help="also write the rows, each with its weight"
     )
     parser.add_argument("--report", metavar="FILE", help="also write an HTML report")
     group = parser.add_argument_group("question")
     _add_names(group, "--outcome", "numbers give means, and text gives shares", required=True)
+    _add_names(group, "--by", "answer for each group of these columns")
     group.add_argument(
         "--level", type=float, default=0.95, metavar="X", help="of the intervals (default 0.95)"
     )
@@ -43,8 +47,26 @@ def _add_estimate(commands: Commands) -> None:
         "dratio estimate respondents.csv census.parquet --outcome income vote --by region",
     )
     parser.add_argument("source", help=f"the sample with the outcomes: {DATA}")
-    parser.add_argument("target", nargs="?", help="the population, likewise; or give --margins")
-    _add_names(_add_question(parser), "--by", "answer for each group of these columns")
+    target = parser.add_argument(
+        "target",
+        metavar="[target]",
+        help="the population, likewise; not needed with --margins, --model or --source-weight",
+    )
+    target.required = False  # With nargs="?", a target that follows a flag would be refused.
+    question = _add_question(parser)
+    _add_names(question, "--banner", "set the total and these columns' groups side by side")
+    question.add_argument(
+        "--statistic", default="mean", metavar="X", help="mean, total, median or a quantile: 0.9"
+    )
+    question.add_argument(
+        "--versus", nargs="+", metavar="VALUE", help="give each group of --by less this one"
+    )
+    question.add_argument(
+        "--labelled", metavar="FILE", help="random rows of the target that have the outcome"
+    )
+    parser.add_argument(
+        "--model", "--weighter", metavar="FILE", help="use the weights that 'dratio weights' saved"
+    )
     design = _add_design(parser, "--source-weight")
     either = design.add_mutually_exclusive_group()
     either.add_argument("--target-weight", metavar="NAME", help="the target's design weights")
@@ -54,7 +76,10 @@ def _add_estimate(commands: Commands) -> None:
     design.add_argument(
         "--margins", metavar="FILE", help="the target's margins: a table of variable, level, value"
     )
-    reading_flags.add(parser)
+    reading_flags.add(
+        parser
+    ).description = "--missing drop answers for those who were asked a question, and is no code"
+    weights_flags.add_method(parser)
     add_running(parser, long=True)
 
 
@@ -76,9 +101,15 @@ def _add_effect(commands: Commands) -> None:
     question.add_argument(
         "--estimand",
         type=str.upper,
-        choices=["ATT", "ATE"],
+        choices=["ATT", "ATE", "ATC", "ATO"],
         default="ATT",
-        help="the effect on the treated (default), or on everyone",
+        help="the effect on the treated (default), everyone, the untreated, or the overlap",
+    )
+    question.add_argument(
+        "--scale",
+        choices=["difference", "ratio", "odds_ratio"],
+        default="difference",
+        help="how the arms' means are compared",
     )
     _add_design(parser, "--weight", "--source-weight")
     reading_flags.add(parser)

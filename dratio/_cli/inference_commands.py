@@ -1,0 +1,200 @@
+"""`dratio estimate` and `dratio effect`. They check all they can on creation, and work in `run`."""
+
+import json
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import dratio
+from dratio._cli import weights
+from dratio._cli.context import Context
+from dratio._core.errors import InputError, warn
+from dratio._data.inputs.sample import Sample
+from dratio._data.schema.columns import finder
+from dratio._diagnostics.verdict import worst
+from dratio._estimators import options
+from dratio._estimators.estimate import statistic_of
+from dratio._inference import tables
+from dratio._inference.arms import POPULATIONS
+from dratio._inference.roles import Roles
+from dratio._io import writers
+from dratio._io.read import column_names
+
+_MISSING_RULES = ("drop", "weight")
+
+
+def _flat(table: pd.DataFrame) -> pd.DataFrame:
+    """The labels as columns, each of one type."""
+    labels = table.index.to_frame(index=False)
+    mixed = {name: str for name in labels if labels[name].dtype == object}
+    return pd.concat([labels.astype(mixed), table.reset_index(drop=True)], axis=1)
+
+
+class _Command:
+    source: Sample
+    target: Sample | None = None
+
+    def __init__(self, context: Context) -> None:
+        self.context, args = context, context.args
+        self.output = context.destination(args.output, writers.TABLE_FORMATS)
+        self.weights = context.destination(args.write_weights, writers.TABLE_FORMATS)
+        self.report = context.destination(args.report, endings=(".html", ".htm", ""))
+        self.model = dratio.DensityRatio()
+        options.number("--level", args.level, high=1)
+
+    def _ask(self, by: Any, treatment: str | None = None) -> None:
+        """Check the columns before any work."""
+        args = self.context.args
+        outcome = list(column_names(args.outcome, self.source))
+        self.question = {
+            "outcome": outcome,
+            "by": by,
+            "cluster": args.clusters,
+            "strata": args.strata,
+        }
+        self.roles = Roles.of(self.source, treatment=treatment, target=self.target, **self.question)
+        if self.source.only:
+            self.roles.covariates(self.source.only)
+
+    def _arguments(self) -> dict[str, Any]:
+        report = self.report and self.context.draft(self.report)
+        rest = {"columns": self.source.only, "level": self.context.args.level, "report": report}
+        return self.question | rest
+
+    def _write_weights(self, table: pd.DataFrame) -> None:
+        (name, first), *others = table.weights_.items()
+        if not all(np.array_equal(first, own) for _, own in others):
+            warn(f"The outcomes are missing in different rows. The weights are those of {name!r}.")
+        self.context.args.id = None
+        self.context.write_rows(self.weights, self.source, first.to_numpy(), "weight", {})
+
+    def _result(
+        self, table: pd.DataFrame, title: str, in_percent: bool = False
+    ) -> tuple[str, dict[str, Any]]:
+        flat, level = _flat(table), self.context.args.level
+        written, heading = flat, f"{title}, with {100 * level:g}% intervals:"
+        text = flat.to_string(index=False, float_format=tables.number_text, na_rep="-")
+        if self.roles.is_banner:
+            wide = tables.banner(table, self.roles.titles(), in_percent)
+            heading, text = f"{title}:", wide.to_string(float_format=tables.number_text, na_rep="-")
+            written = wide.set_axis(
+                [": ".join(name) for name in wide.columns], axis=1
+            ).reset_index()
+        if self.output:
+            writers.write_table(self.context.draft(self.output), lambda: [written])
+        if self.weights:
+            self._write_weights(table)
+        covariates = tables.some(table.attrs["covariates"])
+        lines = [
+            heading,
+            text,
+            *tables.heterogeneity(table),
+            *([f"Covariates: {covariates}."] if covariates else []),
+            *(f"  ! {line}" for line in table.attrs["concerns"]),
+        ]
+        labels = json.loads(flat.to_json(orient="records", date_format="iso"))
+        # Python's own floats keep every digit, which pandas' JSON does not. JSON has no infinity.
+        is_given = table.notna() & ~table.isin([-np.inf, np.inf])
+        figures = table.astype(object).where(is_given, None).to_dict("records")
+        rows = [label | own for label, own in zip(labels, figures, strict=True)]
+        result = {"table": rows, "verdict": worst(table["verdict"]), "level": level}
+        return "\n".join(lines), result | table.attrs
+
+
+class EstimateCommand(_Command):
+    def __init__(self, context: Context) -> None:
+        args = context.args
+        if not (args.target or args.margins or args.model or args.source_weight):
+            raise InputError(
+                "There is no target. Name its file after the source's, or give --margins. For "
+                "weights that exist, give --model or --source-weight."
+            )
+        if args.target is None and (args.target_weight or args.target_counts):
+            raise InputError("--target-weight and --target-counts need the target's file. Name it.")
+        if args.by and args.banner:
+            raise InputError("--by crosses columns, and --banner sets them side by side. Give one.")
+        for side in ("source", "target", "margins", "labelled", "model"):
+            if (path := getattr(args, side)) is not None:
+                context.locate(side, path)
+        super().__init__(context)
+        self.missing: Any = next(
+            (word for word in args.missing or () if word in _MISSING_RULES), "weight"
+        )
+        args.missing = [code for code in args.missing or () if code not in _MISSING_RULES]
+        self.statistic = (
+            float(args.statistic)
+            if args.statistic.replace(".", "", 1).isdigit()
+            else args.statistic
+        )
+        statistic_of(self.statistic)
+        self.source = context.read("source", args.source)
+        self.target = args.target and context.read("target", args.target)
+        self.labelled = args.labelled and context.read("labelled table", args.labelled)
+        self.population: Any = self.target
+        if self.target and args.target_counts:
+            finder(self.target).require(args.target_counts)
+            self.population = dratio.Counts(self.target, args.target_counts)
+        if args.margins:
+            self.population = context.margins(self.population)
+        self.weighter = self._weighter()
+        self.model = self.weighter or self.model
+        banner = [[], *([name] for name in column_names(args.banner, self.source))]
+        self._ask(banner if args.banner else list(column_names(args.by, self.source)))
+
+    def _weighter(self) -> Any:
+        args = self.context.args
+        flags = args.learners, args.weight_bounds, args.match_means is not None, args.paper
+        if not (any(flags) or self.context.settings() or args.method != "auto"):
+            return args.model and dratio.load(args.model)
+        if args.model:
+            raise InputError("--model holds fitted weights. Leave out the method's options.")
+        model = weights.estimator(self.context)
+        if args.match_means:
+            model.set_params(match_means=list(column_names(args.match_means, self.source)))
+        return model
+
+    def run(self) -> tuple[str, dict[str, Any]]:
+        args = self.context.args
+        if self.population is not None and not args.model:
+            self.context.say(f"Weighting {args.source} to {args.target or args.margins} ...")
+        table = dratio.estimate(
+            self.source,
+            self.population,
+            sample_weight=args.source_weight,
+            target_weight=args.target_weight,
+            weighter=self.weighter,
+            statistic=self.statistic,
+            versus=args.versus,
+            missing=self.missing,
+            labelled=self.labelled,
+            **self._arguments(),
+        )
+        title = tables.title(self.statistic, args.versus and ", ".join(args.versus))
+        return self._result(table, f"{title} for the target", self.statistic == "mean")
+
+
+class EffectCommand(_Command):
+    def __init__(self, context: Context) -> None:
+        args = context.args
+        context.locate("data", args.data)
+        super().__init__(context)
+        self.source = context.read("data", args.data)
+        self._ask(list(column_names(args.by, self.source)), args.treatment)
+
+    def run(self) -> tuple[str, dict[str, Any]]:
+        args = self.context.args
+        self.context.say(f"Weighting the arms of {args.data} ...")
+        table = dratio.effect(
+            self.source,
+            args.treatment,
+            estimand=args.estimand,
+            treated=args.treated,
+            sample_weight=args.weight,
+            scale=args.scale,
+            **self._arguments(),
+        )
+        title = f"The effect of {args.treatment!r} on {POPULATIONS[args.estimand]}"
+        title += "" if args.scale == "difference" else f", as the {args.scale.replace('_', ' ')}"
+        text, result = self._result(table, title)
+        return text, result | {"estimand": args.estimand, "scale": args.scale}
