@@ -20,7 +20,7 @@ def mean_differences(evidence: Evidence) -> tuple[Array, Array]:
     """Source less target, over the root of the two unweighted variances' mean."""
     source, target = evidence.source.moments, evidence.target.moments
     rounding = 1e-12 * np.maximum(np.abs(source.mean), np.abs(target.mean)) + 1e-300
-    spread = np.sqrt((source.variance + target.variance) / 2)
+    spread = np.sqrt((source.variance.clip(0) + target.variance.clip(0)) / 2)
     spread = np.where(
         spread > rounding,
         spread,

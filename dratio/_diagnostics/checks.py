@@ -38,6 +38,12 @@ class Checks:
         """The effective size, as a share of that under the design weights alone."""
         return float(self.diagnostics["ess"]) / self.evidence.source.moments.effective_rows
 
+    @property
+    def effective_rows(self) -> tuple[float, float]:
+        """Of the unweighted source and of the target, with each row's copies counted once."""
+        source, target, copies = self.evidence.source, self.evidence.target, self.findings.copies
+        return source.moments.effective_rows / copies[0], target.moments.effective_rows / copies[1]
+
     def variables(self, columns: Sequence[str | int] | None = None) -> list[Variable]:
         """The user's columns or margins, by name or position. By default, the most shifted."""
         if columns is None:

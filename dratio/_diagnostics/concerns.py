@@ -29,6 +29,8 @@ _MMD_NOISES = 1.5
 _LEAST_SIZE_SHARE = 0.1
 _COSTLY = 0.5
 """Weights that keep less of the effective size than this need a shift to justify them."""
+_MANY_COPIES = 1.2
+"""Fewer change a standard error by under a tenth."""
 _MOST_NAMED = 3
 
 
@@ -45,7 +47,7 @@ def unequal_means(checks: Checks, when: Literal["before", "after"]) -> Array:
     """For each feature, its standardised mean difference if that is large and clear, or else 0."""
     evidence, diagnostics = checks.evidence, checks.diagnostics
     sizes = np.nan_to_num(np.abs(diagnostics[f"smd_{when}"].values))
-    noise = sum(1 / side.moments.effective_rows for side in (evidence.source, evidence.target))
+    noise = sum(1 / rows for rows in checks.effective_rows)
     if evidence.has_rows:
         wanted = evidence.target.moments
         is_share = np.isclose(wanted.variance, wanted.mean * (1 - wanted.mean), 1e-6, 0)
@@ -59,15 +61,16 @@ def unequal_means(checks: Checks, when: Literal["before", "after"]) -> Array:
 
 
 def _of_size(checks: Checks, is_shifted: bool) -> list[Concern]:
-    n, size = int(checks.diagnostics["n_source"]), float(checks.diagnostics["ess"])
+    mine, theirs = checks.effective_rows
+    size = checks.size_kept * mine
     noisy = f"The effective sample size is only {size:,.0f}, so estimates will be noisy. " + (
         "DensityRatio's min_ess trades some balance for more."
         if checks.size_kept < _COSTLY
         else "Collect more source rows."
     )
-    if size < max(verdict.FEW_ROWS, _LEAST_SIZE_SHARE * n):
+    if size < verdict.FEW_ROWS or checks.diagnostics["ess_share"] < _LEAST_SIZE_SHARE:
         return verdict.of_effective_size(size, noisy) or [Concern(Problem.NOISY_WEIGHTS, noisy)]
-    if (theirs := checks.evidence.target.moments.effective_rows) < verdict.FEW_ROWS:
+    if theirs < verdict.FEW_ROWS:
         few = f"The target is worth only {theirs:,.0f} rows, too few to show a shift. Collect more."
         return [Concern(Problem.FEW_ROWS, few)]
     if not is_shifted and checks.size_kept < _COSTLY:
@@ -84,8 +87,12 @@ def _of_kernel_distance(checks: Checks) -> list[str]:
     before, after = (float(checks.diagnostics[name]) for name in ("mmd_before", "mmd_after"))
     if not after > before / 2:
         return []
-    sides = checks.evidence.source, checks.evidence.target
-    noise = sum(1 / effective_size(side.sample.head(CHECK_ROWS).shares()) for side in sides) ** 0.5
+    sides = zip(
+        (checks.evidence.source, checks.evidence.target), checks.findings.copies, strict=True
+    )
+    noise = (
+        sum(k / effective_size(side.sample.head(CHECK_ROWS).shares()) for side, k in sides) ** 0.5
+    )
     message = f"The kernel distance (MMD) is {after:.3f} after weighting, and was {before:.3f}."
     return [message] if after > _MMD_NOISES * noise else []
 
@@ -132,6 +139,19 @@ def _of_balance(checks: Checks) -> list[Concern]:
     return [Concern(Problem.IMBALANCE, message) for message in messages]
 
 
+def _of_copies(checks: Checks) -> list[Concern]:
+    sides = zip(("source", "target"), checks.findings.copies, checks.effective_rows, strict=True)
+    return [
+        Concern(
+            Problem.REMARK,
+            f"The {side} repeats its rows, and is worth about {rows:,.0f} independent ones. The "
+            "checks count a row's copies as its weight. If they are a slip, drop the duplicates.",
+        )
+        for side, copies, rows in sides
+        if copies > _MANY_COPIES
+    ]
+
+
 def _of_columns_left_out(encoding: Encoding) -> list[Concern]:
     by_reason: dict[str, list[str]] = {}
     for name, why in encoding.left_out:
@@ -154,6 +174,7 @@ def of(checks: Checks, is_shifted: bool) -> list[Concern]:
         *([Concern(Problem.NO_OVERLAP, uncovered)] if uncovered else []),
         *_of_size(checks, is_shifted),
         *_of_balance(checks),
+        *_of_copies(checks),
         *_of_columns_left_out(checks.encoding),
         *(Concern(Problem.REMARK, m) for m in outliers.messages(checks.evidence, checks.encoding)),
     ]

@@ -6,8 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import chdtrc, ndtr
 
-from dratio._core.hashing import fingerprints
-from dratio._core.records import Array, Matrix
+from dratio._core.records import Array
 
 _LEAST_EXPECTED = 4
 """A cell that would hold fewer effective rows than this is too small for a normal approximation."""
@@ -43,20 +42,6 @@ class Imbalance:
         return cls(float(np.sum(difference * (2 * ndtr(z) - 1) - noise).clip(0, 2) / 2), p_value)
 
 
-def units(rows: Matrix) -> tuple[Array, Array]:
-    """The first row of each independent unit, and the unit of each row.
-
-    A few equal rows may be one row that both samples hold, or that one holds twice, so they count
-    as one unit. That is safe even if they are not. Many equal rows are a cell of a table, and
-    each stands alone.
-    """
-    count = rows.shape[0]
-    _, firsts, group, sizes = np.unique(fingerprints(rows), True, True, True)
-    is_few = sizes[group] <= min(max(count // 100, 2), 10)
-    leaders, unit = np.unique(np.where(is_few, firsts[group], np.arange(count)), False, True)
-    return leaders, unit
-
-
 @dataclass(frozen=True)
 class Shares:
     """One sample's share in each unit. With signed weights it may be negative."""
@@ -83,7 +68,7 @@ class Shares:
         return float(self.squares.sum())
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Contrast:
     source: Shares
     target: Shares

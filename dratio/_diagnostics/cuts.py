@@ -3,6 +3,7 @@
 import numpy as np
 
 from dratio._core.records import Array
+from dratio._numerics.trees import bins
 
 _DAY = 86_400
 
@@ -16,22 +17,19 @@ def _roundest(low: Array, high: Array) -> Array:
     return best
 
 
-def thresholds(values: Array, counts: Array, groups: int, slack: float, is_date: bool) -> Array:
-    """Round numbers that cut the distinct `values`, in order, into about so many equal groups.
+def thresholds(values: Array, groups: int, slack: float, is_date: bool) -> Array:
+    """Round numbers that cut the values into about so many equal groups.
 
     To find a rounder number, a cut may move up by `slack` of a group.
     """
-    if len(values) < 2:
-        return np.zeros(0)
-    if len(values) <= groups:
-        first = last = np.arange(len(values) - 1)
-    else:
-        ends, steps = np.cumsum(counts) * groups / counts.sum(), np.arange(1, groups)
-        first, last = (
-            np.searchsorted(ends, at).clip(max=len(values) - 2) for at in (steps, steps + slack)
-        )
+    lows = bins.edges_of(values, groups)
+    ordered = bins.known(values)
+    below = np.searchsorted(ordered, lows, "right")
+    above = (below + int(slack * len(ordered) / groups)).clip(max=len(ordered) - 1)
+    if len(lows) < groups - 1:  # Ties are heavy, and a cut that moved would pass many rows.
+        above = below
     unit = _DAY if is_date else 1
-    found = unit * _roundest(values[first] / unit, values[last + 1] / unit)
+    found = unit * _roundest(ordered[below - 1] / unit, ordered[above] / unit)
     return np.unique([float(f"{value:.15g}") for value in found])
 
 

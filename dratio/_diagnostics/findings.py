@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from dratio._core.arrays import effective_size
 from dratio._data.schema.encoding import Encoding
 from dratio._diagnostics import learned, segments, shift_test, shifts
 from dratio._diagnostics.evidence import Evidence
@@ -24,8 +25,8 @@ def _classifier(pooled: Pooled, judges: Sequence[learned.Judge]) -> tuple[Separa
 
 
 def of(evidence: Evidence, encoding: Encoding, seed: int) -> Findings:
-    source, levels = evidence.source.kept(), evidence.source.layout.levels
-    pooled = pool(source, evidence.target.kept(), levels, seed, evidence.reweighted(source))
+    source, target = evidence.source.kept(), evidence.target.kept()
+    pooled = pool(source, target, evidence.source.layout.levels, seed, evidence.reweighted(source))
     contrasts, data = (pooled.before, pooled.after), learned.table(pooled, encoding)
     judges = parallel_map(lambda one: learned.judge(data, one, pooled.quarter), contrasts)
     gains = learned.gains(pooled, data, judges)
@@ -46,4 +47,8 @@ def of(evidence: Evidence, encoding: Encoding, seed: int) -> Findings:
         shift_test.p_value(evidence, p_values, seed),
         _classifier(pooled, judges),
         _ROWS_TO_SHOW * pooled.after.noise,
+        (
+            pooled.before.source.noise * effective_size(source.shares()),
+            pooled.before.target.noise * effective_size(target.shares()),
+        ),
     )

@@ -14,7 +14,7 @@ from dratio._core.records import Array
 from dratio._data.schema.encoding import Encoding
 from dratio._diagnostics import cuts
 from dratio._diagnostics.contrast import Contrast, upper_tail, z_score
-from dratio._diagnostics.pooled import Pooled, Ranked
+from dratio._diagnostics.pooled import Pooled, screened
 from dratio._diagnostics.results import UNTESTED, Separation
 from dratio._numerics.response import Response
 from dratio._numerics.trees.bins import Binned
@@ -42,46 +42,17 @@ class Table:
     binned: Binned
 
 
-def _strength(column: Ranked, difference: Array) -> float:
-    """The largest difference in the share below a cut, or that over the commonest levels."""
-    differences = np.bincount(column.cells(8), difference)
-    return float(
-        np.abs(differences).sum() / 2 if column.is_category else np.ptp(np.cumsum(differences))
-    )
-
-
-def _screened(pooled: Pooled) -> Array:
-    """The first half picks the columns, so that the second is still a fair judge."""
-    if len(pooled.ranked) <= _COLUMNS:
-        return np.arange(len(pooled.ranked))
-    orders = []
-    for contrast in (pooled.before, pooled.after):
-        difference = np.zeros(len(pooled.rows))
-        difference[pooled.first_half] = contrast.take(pooled.first_half).difference
-        strengths = np.array([_strength(column, difference) for column in pooled.ranked])
-        orders.append(np.argsort(-strengths, kind="stable"))
-    return np.sort(list(dict.fromkeys(np.column_stack(orders).ravel()))[:_COLUMNS])
-
-
 def table(pooled: Pooled, encoding: Encoding) -> Table:
-    columns, is_date = (
-        _screened(pooled),
-        np.array(encoding.column_kinds())[pooled.columns] == "date",
-    )
-    rows = np.ascontiguousarray(pooled.rows[:, columns])
-    edges = list[Array | None]()
-    for position in columns:
-        column = pooled.ranked[position]
-        if column.is_category:
-            edges.append(None)
-            continue
-        own = cuts.thresholds(column.values, column.counts[:-1], _BINS, 1.0, is_date[position])
-        edges.append(own)
-    return Table(
-        columns,
-        rows,
-        Binned.of(rows, edges, np.fmax.reduce(rows, initial=0).clip(max=2**16).astype(int) + 1),
-    )
+    """The first half picks the columns, so that the second is still a fair judge."""
+    levels, half = pooled.levels[pooled.columns], pooled.first_half
+    contrasts = [each.take(half) for each in dict.fromkeys([pooled.before, pooled.after])]
+    columns = screened(pooled.rows[half], levels, contrasts, _COLUMNS)
+    rows, kinds = np.ascontiguousarray(pooled.rows[:, columns]), encoding.column_kinds()
+    edges = [
+        None if levels[k] else cuts.thresholds(own, _BINS, 1.0, kinds[pooled.columns[k]] == "date")
+        for k, own in zip(columns, rows.T, strict=True)
+    ]
+    return Table(columns, rows, Binned.of(rows, edges, levels[columns]))
 
 
 @dataclass(frozen=True)

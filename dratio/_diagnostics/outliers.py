@@ -24,7 +24,7 @@ def _suspects(side: Side) -> list[int]:
     bulk = ordered[-len(head) // 20 - 1] - ordered[len(head) // 20]
     middle = ordered[-len(head) // 5 - 1] - ordered[len(head) // 5]
     bulk = np.where((middle > 0) & (bulk > _APART * middle), middle, bulk)  # A code can be common.
-    deviation = np.sqrt(side.moments.variance[layout.starts[:-1]])
+    deviation = np.sqrt(side.moments.variance[layout.starts[:-1]].clip(0))
     ratios = deviation / np.where((bulk > 0) & (layout.levels == 0), bulk, np.inf)
     order = np.argsort(-ratios, kind="stable")[:_MOST_SUSPECTS]
     return order[ratios[order] > 0.45].tolist()

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from dratio._core.arrays import dense, effective_size
 from dratio._core.records import Array, Block, Matrix, record
+from dratio._data.units import merged, units_of
 from dratio._diagnostics.evidence import CHECK_ROWS, Evidence
 from dratio._numerics.kernels.scales import limits
 from dratio._numerics.kernels.tiles import squared_distances
@@ -95,7 +96,8 @@ def _share_of_levels(evidence: Evidence, levels: Array, in_sample: float) -> flo
 
 
 def measure(evidence: Evidence, scale: Array | None) -> Overlap:
-    source, target = evidence.source.features(), evidence.target.features()
+    samples = evidence.source.features(), evidence.target.features()
+    source, target = (merged(*pair, 0)[0] for pair in zip(samples, units_of(*samples), strict=True))
     near_source, near_target = (block.take(slice(CHECK_ROWS)) for block in (source, target))
     n, m = (effective_size(block.shares()) for block in (near_source, near_target))
     least = min(max(_EXPECTED_ROWS / n, 5 / m), 0.7)

@@ -1,15 +1,18 @@
 """Both samples' kept rows as one table, for the checks that work column by column."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from dratio._core.arrays import dense, stack
 from dratio._core.records import Array, Block, Matrix
-from dratio._diagnostics.contrast import Contrast, Shares, units
+from dratio._data.units import fold_of, units_of
+from dratio._diagnostics.contrast import Contrast, Shares
+from dratio._numerics import screen
 
 MOST_COLUMNS = 400
-"""Of wider data, only the columns whose exact means or variances differ most are looked into."""
+"""Of wider data, only the columns that differ most are looked into."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,8 @@ class Pooled:
     """One for each independent unit."""
     columns: Array
     """The position in the layout of each column here."""
-    all_columns: int
+    levels: Array
+    """Of every column of the layout."""
     ranked: tuple[Ranked, ...]
     before: Contrast
     after: Contrast
@@ -70,34 +74,27 @@ class Pooled:
         return int(np.clip(1 / (10 * self.before.noise), 3, 16))
 
 
-def _looked_into(rows: Matrix, levels: Array, residual: Array) -> Array:
-    if len(levels) <= MOST_COLUMNS:
+def screened(rows: Matrix, levels: Array, contrasts: Sequence[Contrast], most: int) -> Array:
+    """The positions of the columns that differ most under any of the contrasts."""
+    if len(levels) <= most:
         return np.arange(len(levels))
-    return np.sort(
-        np.argsort(-np.abs(np.nan_to_num(residual @ rows)), kind="stable")[:MOST_COLUMNS]
-    )
+    found = (screen.strengths(rows, levels, each.difference) for each in dict.fromkeys(contrasts))
+    ranks = [np.argsort(np.argsort(-strengths, kind="stable")) for strengths in found]
+    return np.sort(np.argsort(np.min(ranks, axis=0), kind="stable")[:most])
 
 
 def pool(
     source: Block, target: Block, levels: Array, seed: int, weighted: Block | None = None
 ) -> Pooled:
     """`weighted` is the source under its final weights."""
-    stacked = stack([source.rows, target.rows])
-    leaders, unit = units(stacked)
+    units, leaders, unit = np.unique(np.concatenate(units_of(source, target)), True, True)
     mine, theirs = np.split(unit, [source.size])
-    wanted = Shares.of(target.shares(), theirs, len(leaders))
-    before, after = (
-        Contrast(Shares.of(block.shares(), mine, len(leaders)), wanted)
-        for block in (source, weighted or source)
-    )
-    columns = _looked_into(stacked[leaders], levels, before.difference)
-    rows = np.asfortranarray(dense(stacked[:, columns])[leaders])
-    return Pooled(
-        rows=rows,
-        columns=columns,
-        all_columns=len(levels),
-        ranked=tuple(map(Ranked.of, rows.T, levels[columns] > 0)),
-        before=before,
-        after=after,
-        quarter=np.random.default_rng(seed).permutation(len(leaders)) % 4,
-    )
+    wanted = Shares.of(target.shares(), theirs, len(units))
+    before = after = Contrast(Shares.of(source.shares(), mine, len(units)), wanted)
+    if weighted is not None:
+        after = Contrast(Shares.of(weighted.shares(), mine, len(units)), wanted)
+    distinct = stack([source.rows, target.rows])[leaders]
+    columns = screened(distinct, levels, (before, after), MOST_COLUMNS)
+    rows = np.asfortranarray(dense(distinct[:, columns]))
+    ranked = tuple(map(Ranked.of, rows.T, levels[columns] > 0))
+    return Pooled(rows, columns, levels, ranked, before, after, fold_of(units, 4, seed))

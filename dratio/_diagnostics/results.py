@@ -72,6 +72,8 @@ class Findings:
     """Before and after weighting."""
     smallest_segment: float = np.nan
     """The share of rows in the smallest segment where weights that are off twofold would show."""
+    copies: tuple[float, float] = (1.0, 1.0)
+    """By how much copies of rows divide the effective size of the source, and of the target."""
 
     @cached_property
     def columns(self) -> list[str]:

@@ -7,7 +7,8 @@ import numpy as np
 
 from dratio._core.arrays import spans, stack
 from dratio._core.records import Array, record
-from dratio._diagnostics.contrast import combined, units
+from dratio._data.units import units_of
+from dratio._diagnostics.contrast import combined
 from dratio._diagnostics.evidence import Evidence
 from dratio._numerics.kernels.tiles import squared_distances
 
@@ -34,9 +35,8 @@ def _gram(evidence: Evidence) -> tuple[Array, Array]:
     """The centred mean of three Gaussian kernels, and each unit's difference in share."""
     kernel = evidence.kernel()
     source, target = evidence.source.features(_TEST_ROWS), evidence.target.features(_TEST_ROWS)
-    pooled = stack([source.rows, target.rows])
-    leaders, unit = units(pooled)
-    pooled = pooled[leaders]
+    _, leaders, unit = np.unique(np.concatenate(units_of(source, target)), True, True)
+    pooled = stack([source.rows, target.rows])[leaders]
     wide = np.exp(squared_distances(pooled, pooled, kernel.scale) / (-2 * kernel.bandwidth**2))
     middle = np.square(np.square(wide))
     gram = (wide + middle + np.square(np.square(middle))) / 3

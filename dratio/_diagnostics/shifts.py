@@ -113,7 +113,7 @@ def of(pooled: Pooled, contrast: Contrast, gains: Sequence[float] | Array) -> Sh
 
     upper = p_values[np.triu_indices(len(paired), 1)]
     together = {
-        "columns": combined(own_p, np.full(count, 1 / pooled.all_columns)),
+        "columns": combined(own_p, np.full(count, 1 / len(pooled.levels))),
         "pairs": combined(upper, np.full(len(upper), each_pair)),
     }
     return Shifts(own, own_p, pairs, pair_p, together)

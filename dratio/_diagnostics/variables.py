@@ -60,11 +60,11 @@ def _of_levels(name: str, labels: Sequence[str], shares: Array) -> Variable:
 
 def _groups(pooled: Array, is_date: bool) -> tuple[Array, list[str]]:
     """The highest value of each group but the last, and each group's label."""
-    values, counts = np.unique(pooled[~np.isnan(pooled)], return_counts=True)
+    values = np.unique(pooled[~np.isnan(pooled)])
     labels = [cuts.written(value, is_date) for value in values[: _MOST_VALUES + 1]]
     if len(values) <= 1 or (len(values) <= _MOST_VALUES and max(map(len, labels)) <= 10):
         return values[:-1], labels or ["any value"]
-    edges = cuts.thresholds(values, counts, _GROUPS, 0.4, is_date)
+    edges = cuts.thresholds(pooled, _GROUPS, 0.4, is_date)
     texts = [cuts.written(edge, is_date) for edge in edges]
     middle = [f"over {low} to {high}" for low, high in pairwise(texts)]
     return edges, [f"up to {texts[0]}", *middle, f"over {texts[-1]}"]

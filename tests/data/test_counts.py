@@ -64,8 +64,8 @@ def test_a_billion_people_cost_no_more_than_their_cells(poll, tmp_path):
 
 
 def test_cells_given_as_design_weights_are_recognised(poll):
-    model = dratio.KMM().fit(poll, X_target=CELLS, target_weight="n")
-    assert any("Counts" in line for line in model.notes_)
+    with pytest.warns(DratioWarning, match="counts of 5,996 people.*Counts"):
+        model = dratio.KMM().fit(poll, X_target=CELLS, target_weight="n")
     assert model.diagnostics_["n_target"] == len(ROWS)
     with pytest.warns(DratioWarning, match="exact shares.*Counts"):
         model.fit(poll, X_target=CELLS.assign(n=CELLS["n"] / len(ROWS)), target_weight="n")

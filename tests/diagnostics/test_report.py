@@ -93,7 +93,7 @@ def test_a_vector_is_one_variable():
 @pytest.mark.parametrize("scale, offset", [(1, 0), (1e-9, 0), (1e12, 0), (1, 1e9), (1, -50)])
 def test_cuts_are_round_and_near_their_quantiles_in_any_units(scale, offset):
     values = np.sort(scale * np.random.default_rng(0).normal(size=2000) + offset)
-    found = cuts.thresholds(values, np.ones(2000), 10, 0.4, False)
+    found = cuts.thresholds(values, 10, 0.4, False)
     below = np.searchsorted(values, found, "right") / 2000
     np.testing.assert_allclose(below, np.arange(1, 10) / 10 + 0.02, atol=0.021)
     np.testing.assert_allclose((steps := (found - offset) / scale * 100), steps.round(), atol=1e-3)

@@ -42,7 +42,7 @@ def test_a_gap_is_the_share_of_rows_in_the_wrong_place():
 
 
 def test_a_segment_that_the_weights_miss_is_named_with_its_true_shares():
-    source, target = trips(12_000, 0), trips(6000, 1)
+    source, target = trips(9000, 2), trips(6000, 1)
 
     def rule(table):
         return (table["hour"] > 16) & (table["port"] == "B")

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from dratio._core.arrays import dense, spans
-from dratio._core.errors import InputError, note, warn
+from dratio._core.errors import InputError, warn
 from dratio._core.hashing import assign, distinct, uniforms
 from dratio._core.records import Array, Block
 from dratio._data import drawing, moments
@@ -170,6 +170,8 @@ def expanded(cells: Dataset) -> CountedRows:
     """
     block = _occupied(cells)
     total = block.mass
+    if (lowest := block.row_weights().min()) < 0:
+        raise InputError(f"A count is {lowest:g}. For signed weights, use target_weight instead.")
     if total >= _MOST_ROWS:
         raise InputError(f"The counts sum to {total:.3g}, more than any population. Check them.")
     is_fractional = not _are_whole(block.row_weights())
@@ -205,7 +207,7 @@ def _grid_and_collisions(rows: Array) -> tuple[float, float] | None:
 
 def _look_like_cells(block: Block) -> bool:
     """No two rows are alike, though among so many people some surely would be."""
-    if block.size < 2 or len(distinct(block.rows)[0]) < block.size:
+    if block.size < 2 or block.row_weights().min() < 0 or len(distinct(block.rows)[0]) < block.size:
         return False
     found = _grid_and_collisions(dense(block.rows))
     if found is None:
@@ -241,9 +243,10 @@ def recognised(target: Dataset) -> Dataset:
         return target
     found = f"The target's {block.size:,} rows look like the cells of a table"
     if _are_whole(block.row_weights()) or block.mass >= max(1000, 10 * block.size):
-        note(
-            f"{found}, so its weights are taken for the counts of {block.mass:,.0f} people. "
-            "Say so with dratio.Counts (--target-counts)."
+        warn(
+            f"{found}, so its weights are taken for the counts of {block.mass:,.0f} people, which "
+            "sets how precise it is. Settle it with dratio.Counts (--target-counts), and counts "
+            "that sum to the number of people who were measured."
         )
         return CountedRows(block, target)
     warn(
