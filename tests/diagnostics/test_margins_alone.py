@@ -40,9 +40,8 @@ def test_margins_that_are_met(tmp_path):
         assert one.shifts().loc["educ", ["before", "after"]].tolist() == pytest.approx([0.25, 0])
         assert one.segments().iloc[0].tolist()[:4] == ["educ = HS", 0.25, pytest.approx(0.5), 0.5]
         assert one.shift_test().p_value < 1e-6
-    page = model._report_page({"Estimates": pd.DataFrame({"estimate": [1.5]}), "Aim": "a < b"})
+    page = model._report_page("Report", {}, ["a < b"])
     assert "Margins of educ, income" in page and "a &lt; b" in page
-    assert page.index("<td>1.5</td>") < page.index("Verdict")
     assert len(model.plot("columns", ["educ", "income"]).axes) == 2
     with pytest.raises(dratio.InputError, match="margins alone"):
         model.plot("tradeoff")

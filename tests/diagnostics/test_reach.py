@@ -12,7 +12,7 @@ from tests.diagnostics.tables import flat
 
 def reach_of(source, target):
     state = flat(source, target)._state
-    return pickle.loads(pickle.dumps(Reach.of(state.evidence, state.encoding)))
+    return pickle.loads(pickle.dumps(Reach.of(state.evidence.source.kept().rows, state.encoding)))
 
 
 def test_far_rows_are_flagged_and_their_column_named():

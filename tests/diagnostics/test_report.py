@@ -37,7 +37,7 @@ def model(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def page(model):
-    return model._report_page()
+    return model._report_page("Report", {}, model.notes_)
 
 
 def table_of(page, name):

@@ -64,5 +64,6 @@ def test_a_code_among_the_outcomes_is_named():
 
 def test_a_covariate_that_copies_the_outcome_is_named():
     y = RNG.normal(size=300)
-    table = dratio.effect(SOURCE.assign(z=np.arange(300) % 2, y=y, twice=2 * y), "z", "y")
+    with pytest.warns(dratio.DratioWarning, match="'twice' all but determines"):
+        table = dratio.effect(SOURCE.assign(z=np.arange(300) % 2, y=y, twice=2 * y), "z", "y")
     assert table["verdict"].item() == "unreliable" and "'twice'" in table.attrs["concerns"][-1]

@@ -146,7 +146,7 @@ def test_the_checks_wait_until_asked_and_are_made_once(monkeypatch, tmp_path):
 def test_a_model_of_format_1_is_checked_from_the_rows_that_it_holds():
     model = dratio.load(Path(__file__).parents[1] / "fixtures" / "v1" / "kmm.dratio")
     assert set(model.shifts().index) == set(model.feature_names_in_)
-    page = model._report_page()
+    page = model._report_page("Report", {}, model.notes_)
     assert model.summary().headline in page
     assert page.count("<section>") == model.n_features_in_
 

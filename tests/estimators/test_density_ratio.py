@@ -244,7 +244,7 @@ def test_a_pair_with_too_many_levels_to_learn_is_not_called_good(tmp_path):
     (source, _), (target, _) = (checkered(4000, k, [30], k == 1) for k in range(2))
     summary = (model := DensityRatio().fit(source, X_target=target)).summary()
     assert summary.verdict == "caution"
-    assert any("The table of 'q0' by 'q1'" in concern for concern in summary.concerns)
+    assert "in how it goes with q1" in summary.concerns[0]
     model.save(tmp_path / "m")
     assert dratio.load(tmp_path / "m").summary() == summary
 
