@@ -170,12 +170,22 @@ class Context:
         return list(map(finder(sample).require, ids)) or None
 
     def write_rows(
-        self, path: Any, sample: Sample, values: Array, name: str, attributes: dict[str, Any]
+        self,
+        path: Any,
+        sample: Sample,
+        values: Array,
+        name: str,
+        attributes: dict[str, Any],
+        more: dict[str, Array] | None = None,
     ) -> None:
-        """The sample's rows in order, or its `--id` columns alone, with one more column."""
+        """The sample's rows in order, or its `--id` columns alone, with one more column.
+
+        A table may get `more` columns after that.
+        """
         kept = self.kept_columns(sample, path)
         if format_of(path.name) in writers.TABLE_FORMATS:
-            writers.write_table(self.draft(path), partial(_beside, sample, kept, values, name))
+            added = {name: values, **(more or {})}
+            writers.write_table(self.draft(path), partial(_beside, sample, kept, added))
             return
         index = sample.index() if sample.index else pd.RangeIndex(len(values), name="row")
         if kept:
@@ -183,21 +193,25 @@ class Context:
         writers.write_array(self.draft(path), labelled(values, index, name, attributes))
 
 
-def _beside(sample: Sample, kept: list[int] | None, values: Array, name: str) -> Iterator[pa.Table]:
+def _beside(sample: Sample, kept: list[int] | None, added: dict[str, Array]) -> Iterator[pa.Table]:
     if sample.sparse:  # Its columns would make a table of any size, so its rows are only numbered.
-        yield pa.table({"row": np.arange(len(values)), name: values})
+        yield pa.table({"row": np.arange(len(next(iter(added.values())))), **added})
         return
     start, index = 0, sample.index() if sample.index and not kept else None
     for table in readers.tables(sample, kept):
         rows, names = slice(start, start + len(table)), table.column_names
-        if name in names:
+        for name in filter(names.__contains__, added):
             spare = f"{name}_original"
             while spare in names:
                 spare += "_"
             warn(f"The input has its own column {name!r}, which is written as {spare!r}.")
-            table = table.rename_columns([spare if own == name else own for own in names])
+            table = table.rename_columns(
+                [spare if own == name else own for own in table.column_names]
+            )
         if index is not None and not isinstance(index, pd.RangeIndex) and index.name not in names:
             table = table.add_column(0, str(index.name), pa.array(index[rows]))
         table = writers.with_labels(table, sample)
-        yield table.append_column(name, pa.array(values[rows], from_pandas=True))
+        for name, values in added.items():
+            table = table.append_column(name, pa.array(values[rows], from_pandas=True))
+        yield table
         start = rows.stop

@@ -17,6 +17,7 @@ from dratio._data.schema.columns import finder
 from dratio._data.schema.names import key
 from dratio._engine import progress
 from dratio._estimators.group_fits import FAILED
+from dratio._estimators.replicates import fit_and_replicate
 from dratio._io import writers
 from dratio._io.read import column_names
 
@@ -54,6 +55,10 @@ def _check_flags(args: Namespace) -> None:
         raise InputError("--target-weight and --target-counts need the target's file. Name it.")
     if (args.merge_levels or args.scale_to_target) and not args.by:
         raise InputError("--merge-levels and --scale-to-target need groups. Name them in --by.")
+    if args.replicates is None and (args.clusters or args.strata):
+        raise InputError("--cluster and --strata shape the replicates. Add --replicates 200.")
+    if args.replicates is not None and (args.replicates < 2 or args.by):
+        raise InputError("--replicates takes 2 or more, and no --by. Run each group on its own.")
     if args.total is not None and not 0 < args.total < np.inf:
         raise InputError(f"--total is {args.total:g}. Give the population's size, above 0.")
 
@@ -126,7 +131,9 @@ class Weights:
         for side in ("source", "target", "margins"):
             if (path := getattr(args, side)) is not None:
                 context.locate(side, path)
-        self.output = context.destination(args.output, _FORMATS)
+        self.output = context.destination(
+            args.output, writers.TABLE_FORMATS if args.replicates else _FORMATS
+        )
         self.report = context.destination(args.report, endings=(".html", ".htm", ""))
         self.saved = context.destination(args.model)
         if args.no_rows and not args.model:
@@ -179,21 +186,28 @@ class Weights:
             finder(self.source).require(name)
         return margins
 
+    def _fit(self) -> pd.DataFrame:
+        """Gives the replicates, if any were asked for."""
+        args, source, target = self.context.args, self.source, self.population
+        weights = {"sample_weight": args.source_weight, "target_weight": args.target_weight}
+        if not args.replicates:
+            self.model.fit(source, X_target=target, **weights)
+            return pd.DataFrame()
+        design = {"cluster": args.clusters, "strata": args.strata, **weights}
+        return fit_and_replicate(self.model, source, target, args.replicates, **design).iloc[:, 1:]
+
     def run(self) -> tuple[str, dict[str, Any]]:
         context, args, model = self.context, self.context.args, self.model
         context.say(f"Fitting {args.source} to {args.target or args.margins} ...")
-        model.fit(
-            self.source,
-            X_target=self.population,
-            sample_weight=args.source_weight,
-            target_weight=args.target_weight,
-        )
+        replicates = self._fit()
         progress.begin("writing")
         settings = model.to_xarray().attrs
         weights = model.weights_
         if args.total is not None:
-            weights, settings["total"] = weights * args.total / np.nansum(weights), args.total
-        context.write_rows(self.output, self.source, weights, "weight", settings)
+            factor, settings["total"] = args.total / np.nansum(weights), args.total
+            weights, replicates = weights * factor, replicates * factor
+        more = {str(name): column.to_numpy() for name, column in replicates.items()}
+        context.write_rows(self.output, self.source, weights, "weight", settings, more)
         if self.saved:
             model.save(context.draft(self.saved), rows=not args.no_rows)
         if self.report:

@@ -61,6 +61,17 @@ def add(commands: Commands) -> None:
     groups.add_argument(
         "--scale-to-target", action="store_true", help="give each group its share of the target"
     )
+    replicates = parser.add_argument_group("replicate weights")
+    replicates.add_argument(
+        "--replicates",
+        type=int,
+        metavar="N",
+        help="also write N bootstrap replicates of the weight",
+    )
+    replicates.add_argument(
+        "--cluster", metavar="NAME", dest="clusters", help="the source's column of clusters"
+    )
+    replicates.add_argument("--strata", metavar="NAME", help="its column of strata")
     add_method(parser)
     add_running(parser, long=True)
 
@@ -70,7 +81,8 @@ def add_method(parser: argparse.ArgumentParser) -> None:
         parser,
         {
             "min-ess": "the best balance that keeps this share of effective sample size",
-            "balance-tol": "how many standard deviations a matched mean may be off",
+            "balance-tol": "how many standard deviations a matched mean may be off; "
+            "auto loosens only what conflicts",
             "max-weight": "the cap on the ratio: a number, auto or none",
             "max-rows": "of auto and classifier: the most rows a side to learn from",
             "members": "of ensemble-kmm (default: up to 20); 'none' for one a chunk",

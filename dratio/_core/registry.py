@@ -27,6 +27,7 @@ _OTHERS = (
     "dratio._estimators.estimate:estimate",
     "dratio._estimators.effect:effect",
     "dratio._estimators.drift:drift",
+    "dratio._estimators.replicates:replicate_weights",
     "dratio._data.targets.counts:Counts",
     "dratio._data.targets.margins:Margins",
     "dratio._estimators.stored:load",

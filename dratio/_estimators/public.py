@@ -14,6 +14,7 @@ from dratio._estimators.estimate import estimate
 from dratio._estimators.grouped import Grouped
 from dratio._estimators.kernel_mean import kernel_mean
 from dratio._estimators.kmm import KMM, EnsembleKMM
+from dratio._estimators.replicates import replicate_weights
 from dratio._estimators.sparse_kde import SparseKDE
 from dratio._estimators.stored import load
 from dratio._estimators.weighted import ImportanceWeighted, weighted_scorer
@@ -43,5 +44,6 @@ __all__ = [
     "pairwise_kl",
     "plot_mds",
     "read",
+    "replicate_weights",
     "weighted_scorer",
 ]
