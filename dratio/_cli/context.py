@@ -185,7 +185,7 @@ class Context:
         kept = self.kept_columns(sample, path)
         if format_of(path.name) in writers.TABLE_FORMATS:
             added = {name: values, **(more or {})}
-            writers.write_table(self.draft(path), partial(_beside, sample, kept, added))
+            writers.write_table(self.draft(path), partial(_beside, sample, kept, added), sample)
             return
         index = sample.index() if sample.index else pd.RangeIndex(len(values), name="row")
         if kept:
@@ -198,7 +198,7 @@ def _beside(sample: Sample, kept: list[int] | None, added: dict[str, Array]) -> 
         yield pa.table({"row": np.arange(len(next(iter(added.values())))), **added})
         return
     start, index = 0, sample.index() if sample.index and not kept else None
-    for table in readers.tables(sample, kept):
+    for table in map(writers.marked, readers.tables(sample, kept)):
         rows, names = slice(start, start + len(table)), table.column_names
         for name in filter(names.__contains__, added):
             spare = f"{name}_original"
@@ -210,7 +210,6 @@ def _beside(sample: Sample, kept: list[int] | None, added: dict[str, Array]) -> 
             )
         if index is not None and not isinstance(index, pd.RangeIndex) and index.name not in names:
             table = table.add_column(0, str(index.name), pa.array(index[rows]))
-        table = writers.with_labels(table, sample)
         for name, values in added.items():
             table = table.append_column(name, pa.array(values[rows], from_pandas=True))
         yield table

@@ -12,7 +12,7 @@ EXIT_CODES = """exit codes:
 FAILED_GROUPS = 6
 DRIFT_FOUND = 7
 DATA = "a file, folder, quoted glob or URL"
-TABLE_OUT = ".csv, .tsv, .parquet, .npy, .zarr or .nc"
+TABLE_OUT = ".csv, .tsv, .parquet, .xlsx, .sav, .dta, .npy, .zarr or .nc"
 
 
 Commands: TypeAlias = "argparse._SubParsersAction[Parser]"

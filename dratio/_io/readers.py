@@ -22,7 +22,7 @@ from dratio._io.formats import compression_of
 from dratio._io.location import Location
 from dratio._io.opened import Opened, Positions, StoredChunk
 from dratio._io.text_bytes import decompressed
-from dratio._io.writers import as_frame, with_labels
+from dratio._io.writers import as_frame, marked, with_labels
 
 _FEW_FILES = 16
 _GROUP_BYTES = 2**24
@@ -201,6 +201,7 @@ def _sample(files: Sequence[Location], opened: Sequence[Opened], side: str) -> S
     are_counted = all(group[0].chunk.is_counted for group in groups)
     sizes = [sum(origin.rows) for origin in origins] if are_counted else None
     largest = max(sum(part.chunk.bytes for part in group) for group in groups)
+    verify = partial(stamps.require_unchanged, files)
     return Sample(
         Blocks(side, chunks, sizes, chunk_bytes=largest),
         len(names) or first.width,
@@ -210,7 +211,9 @@ def _sample(files: Sequence[Location], opened: Sequence[Opened], side: str) -> S
         index=first.index if len(files) == 1 else None,
         select=select,
         declared=declared,
-        storage=Storage([f.name for f in files], origins, partial(stamps.require_unchanged, files)),
+        storage=Storage(
+            [f.name for f in files], origins, verify, files[0] if len(files) == 1 else None
+        ),
     )
 
 
@@ -241,4 +244,4 @@ def tables(sample: Sample, positions: Sequence[int] | None = None) -> Iterator[p
 
 
 def frames(sample: Sample, positions: Sequence[int] | None = None) -> Iterator[pd.DataFrame]:
-    return (as_frame(with_labels(table, sample)) for table in tables(sample, positions))
+    return (as_frame(with_labels(marked(table), sample)) for table in tables(sample, positions))

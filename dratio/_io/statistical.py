@@ -1,5 +1,6 @@
 """Stata and SPSS files. The cells hold codes, and their labels travel beside them."""
 
+import contextlib
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dratio._core.arrays import spans
 from dratio._core.errors import warn
@@ -28,6 +30,14 @@ def load(file: Location, **options: object) -> tuple[pd.DataFrame, Any]:
     return (library.read_dta if file.kind == "stata" else library.read_sav)(file.path, **options)
 
 
+def _whole(array: pa.Array) -> pa.Array:
+    """SPSS holds every number as a float, identifiers and codes too."""
+    with contextlib.suppress(pa.ArrowInvalid):
+        if pa.types.is_floating(array.type) and (pc.max(pc.abs(array)).as_py() or 0) < 2**53:
+            return array.cast(pa.int64())
+    return array
+
+
 def _table(file: Location, formats: dict[str, str], rows: slice, positions: Positions) -> pa.Table:
     """Times and durations stay seconds, which pyreadstat would wrap at 24 hours."""
     names = list(formats) if positions is None else [[*formats][i] for i in positions]
@@ -46,7 +56,8 @@ def _table(file: Location, formats: dict[str, str], rows: slice, positions: Posi
             extra_datetime_formats=list(timestamps.values()),
         )
         columns |= dict(frame.items())
-    return pa.table([pa.array(columns[name], from_pandas=True) for name in names], names)
+    arrays = [pa.array(columns[name], from_pandas=True) for name in names]
+    return pa.table(arrays if positions else list(map(_whole, arrays)), names)
 
 
 def _is_category(name: str, labels: dict[str, str], values: set[str], is_nominal: bool) -> bool:

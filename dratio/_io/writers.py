@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import fsspec
 import numpy as np
@@ -25,22 +25,30 @@ from dratio._io.formats import compression_of, format_of, optional
 if TYPE_CHECKING:
     import xarray as xr
 
-TABLE_FORMATS = ("csv", "tsv", "parquet")
+TABLE_FORMATS = ("csv", "tsv", "parquet", "excel", "spss", "stata")
 ARRAY_FORMATS = ("npy", "zarr", "netcdf")
+_ENDINGS = {"netcdf": "nc", "excel": "xlsx", "spss": "sav", "stata": "dta"}
+_LIBRARIES = {
+    "netcdf": ("h5netcdf", "netcdf"),
+    "excel": ("xlsxwriter", "excel"),
+    "spss": ("pyreadstat", "stats"),
+    "stata": ("pyreadstat", "stats"),
+}
+_OWN = b"dratio.column"
 _NUMBER = r"[+-]?[\d.,]*\d(?:[eE][+-]?\d+)?%?|-+"
 
 
 def check_destination(path: Path, inputs: Iterable[str] = (), formats: Sequence[str] = ()) -> None:
     kind = format_of(path.name)
-    if formats and kind not in formats:
-        endings = ", ".join("." + {"netcdf": "nc"}.get(name, name) for name in formats)
+    if formats and (kind not in formats or (kind == "excel" and path.suffix.lower() != ".xlsx")):
+        endings = ", ".join("." + _ENDINGS.get(name, name) for name in formats)
         raise InputError(f"Cannot tell how to write {path}. End its name in one of {endings}.")
     if formats and compression_of(path.name) in (".zst", ".zip"):
         raise InputError(
             f"Cannot write {path}. For a compressed table, end its name in .gz, .bz2 or .xz."
         )
-    if formats and kind == "netcdf":
-        optional("h5netcdf", "netcdf")
+    if formats and kind in _LIBRARIES:
+        optional(*_LIBRARIES[kind])
     if not path.parent.is_dir():
         raise InputError(f"Cannot write {path}: there is no folder {path.parent}. Make it first.")
     if not os.access(path.parent, os.W_OK | os.X_OK):
@@ -100,12 +108,22 @@ def _as_text(cell: object) -> str | None:
     return None if cell is None else json.dumps(cell, default=str, ensure_ascii=False)
 
 
+def marked(table: pa.Table) -> pa.Table:
+    """The input's columns, each of which remembers its name there, whatever it is called later."""
+    fields = [f.with_metadata({**(f.metadata or {}), _OWN: f.name}) for f in table.schema]
+    return pa.Table.from_arrays(table.columns, schema=pa.schema(fields))
+
+
+def _own(table: pa.Table) -> dict[str, str]:
+    return {f.name: f.metadata[_OWN].decode() for f in table.schema if _OWN in (f.metadata or ())}
+
+
 def with_labels(table: pa.Table, sample: Sample) -> pa.Table:
     """For a format that cannot hold both codes and labels, a category goes by its levels' names."""
-    for i, name in enumerate(table.column_names):
-        if (about := sample.about(name)).is_category and about.value_labels:
-            levels = text.named(table[i].cast(pa.string()), distinct(about.value_labels))
-            table = table.set_column(i, name, levels)
+    for name, own in _own(table).items():
+        if (about := sample.about(own)).is_category and about.value_labels:
+            levels = text.named(table[name].cast(pa.string()), distinct(about.value_labels))
+            table = table.set_column(table.column_names.index(name), name, levels)
     return table
 
 
@@ -131,7 +149,11 @@ def _as_arrow(chunk: pd.DataFrame | pa.Table) -> pa.Table:
     for i, field in enumerate(chunk.schema):
         if pa.types.is_union(field.type):  # A Parquet column has one type.
             chunk = chunk.set_column(i, field.name, pa.array(series_of(chunk[i]).astype("string")))
-    return chunk.replace_schema_metadata()
+    fields = [
+        f.with_metadata({k: v for k, v in (f.metadata or {}).items() if k != _OWN})
+        for f in chunk.schema
+    ]
+    return pa.Table.from_arrays(chunk.columns, schema=pa.schema(fields))
 
 
 def _write_parquet(path: Path, tables: Iterable[pa.Table]) -> None:
@@ -156,11 +178,35 @@ def _write_parquet(path: Path, tables: Iterable[pa.Table]) -> None:
             part.unlink()
 
 
-def write_table(path: Path, chunks: Callable[[], Iterable[pd.DataFrame | pa.Table]]) -> None:
-    """Write a chunk at a time. `path` is a scratch path with the final name."""
-    if (kind := format_of(path.name)) == "parquet":
+def _write_office(path: Path, kind: str, chunks: list[Any], sample: Sample | None) -> None:
+    from dratio._io import office
+
+    frames = [as_frame(chunk) if isinstance(chunk, pa.Table) else chunk for chunk in chunks]
+    frame = pd.concat(frames, ignore_index=True).rename(columns=str)
+    own = _own(chunks[0]) if sample else {}
+    if sample and all(origin.dialect for origin in sample.storage.origins):
+        frame = frame.assign(**{name: office.typed(frame[name], sample) for name in own})
+    if kind == "excel":
+        office.write_excel(path, frame)
+    else:
+        office.write_statistical(path, kind, frame, sample, own)
+
+
+def write_table(
+    path: Path,
+    chunks: Callable[[], Iterable[pd.DataFrame | pa.Table]],
+    sample: Sample | None = None,
+) -> None:
+    """`path` is a scratch path with the final name. `sample` is where `marked` columns are from."""
+    kind, parts = format_of(path.name), chunks()
+    if sample and kind not in ("spss", "stata"):
+        parts = (with_labels(table, sample) for table in parts)
+    if kind in ("excel", "spss", "stata"):
+        _write_office(path, kind, list(parts), sample)
+        return
+    if kind == "parquet":
         try:
-            _write_parquet(path, map(_as_arrow, chunks()))
+            _write_parquet(path, map(_as_arrow, parts))
         except (pa.ArrowTypeError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
             raise InputError(
                 f"The rows do not fit one Parquet file: {error}. Write .csv, or use --id."
@@ -168,7 +214,7 @@ def write_table(path: Path, chunks: Callable[[], Iterable[pd.DataFrame | pa.Tabl
         return
     layout = {"sep": "\t" if kind == "tsv" else ",", "index": False, "lineterminator": "\n"}
     with fsspec.open(path, "wt", compression="infer", encoding="utf-8", newline="") as sink:
-        for number, chunk in enumerate(chunks()):
+        for number, chunk in enumerate(parts):
             frame = as_frame(chunk) if isinstance(chunk, pa.Table) else chunk
             _spreadsheet_safe(frame).to_csv(sink, header=number == 0, **layout)
 

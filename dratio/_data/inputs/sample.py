@@ -46,6 +46,8 @@ class Storage:
     """Where each chunk comes from."""
     verify: Callable[[], None] | None = None
     """Raises an error if a file has changed since it was opened."""
+    only_file: Any = None
+    """Its `Location`, if there is just one, from which a writer can copy what is not read."""
     uncompensated: Callable[[], "Sample"] | None = None
     """If a spillover matrix is applied, it opens the same files without."""
 
