@@ -26,8 +26,8 @@ def squared(outcome, weights=None):
 def test_a_known_function_is_found(loss):
     values = TRUTH + NOISE > 0 if loss == "logistic" else TRUTH + NOISE / 2
     response = Response(values, np.ones(3000), loss)
-    found = boost(bins.cut(ROWS, LEVELS), response, Growth(leaves=4), None, np.arange(3000) < 600)
-    assert np.mean((found.forest.require_sound()(ROWS) - TRUTH) ** 2) < 0.15 * TRUTH.var()
+    found = boost(bins.cut(ROWS, LEVELS), response, Growth(least_gain=12))
+    assert np.mean((found.forest.require_sound()(ROWS) - TRUTH) ** 2) < 0.25 * TRUTH.var()
     assert found.gains.argmin() == 2
     with pytest.raises(ValueError, match="do not hold together"):
         replace(found.forest, lefts=0 * found.forest.lefts).require_sound()

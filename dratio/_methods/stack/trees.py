@@ -12,7 +12,7 @@ from dratio._core.arrays import dense
 from dratio._core.records import Array, Matrix, record
 from dratio._methods.stack.terms import Additive, Curve, Effects, Score, column_of, level_codes
 from dratio._methods.stack.training import Training
-from dratio._numerics import glm
+from dratio._numerics import glm, screen
 from dratio._numerics.response import Response
 from dratio._numerics.trees import bins, boosting
 from dratio._numerics.trees.boosting import Growth
@@ -21,7 +21,8 @@ from dratio._numerics.trees.forest import Forest
 _FEW_LEVELS = 6
 _LEVEL_SHRINKAGE = 3.0
 """Draws a level's effect towards 0, as a few rows would."""
-_GROWTH = Growth(least_gain=4.0)
+_LENIENCE = 2.0
+"""A split that chance might have given does little harm, since it gets a share of its height."""
 _RULE_TREES = 14
 _RULE_GAIN = 18.0
 """A rule is the best of thousands that the trees tried, so chance alone gives nearly this much."""
@@ -79,8 +80,8 @@ def boost(training: Training, start: Additive) -> tuple[TreeScore, Array]:
     inputs, recoded = _training_inputs(training, columns)
     bin_count = int(np.clip(training.response.information / 20, 100, 1000))
     binned = bins.cut(inputs, np.where(levels > _FEW_LEVELS, 0, levels), bin_count)
-    response = training.response.in_units_of(training.response.dispersion(offset))
-    boosted = boosting.boost(binned, response, _GROWTH, offset, training.validation)
+    growth = Growth(rate=0.3, least_gain=screen.chance(len(columns)) - _LENIENCE)
+    boosted = boosting.boost(binned, training.response, growth, offset)
     gains = np.zeros(training.layout.columns)
     gains[columns] = boosted.gains
     return TreeScore(columns, recoded, boosted.forest, start), gains

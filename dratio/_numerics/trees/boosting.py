@@ -1,5 +1,7 @@
 """Gradient boosting with Newton steps, on one thread."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from dratio._core.arrays import frozen
@@ -19,9 +21,8 @@ class Growth:
     least_curvature: float = 5.0
     """Of a leaf. Under the squared loss it is the leaf's weight."""
     least_gain: float = 0.0
-    """Of a split. Under the logistic loss it is a chi-squared statistic."""
-    patience: int = 6
-    """How many rounds may pass with no better loss at the validation rows."""
+    """What the splits below any node must gain on average: a chi-squared statistic. A split that
+    gains little can so stay for the sake of its children. Boosting ends when no tree passes."""
 
 
 @record
@@ -32,17 +33,33 @@ class Boosted:
 
 
 class _Tree:
-    def __init__(self, binned: Binned, terms: Array, growth: Growth, leaf_of: Array) -> None:
+    def __init__(self, binned: Binned, descent: Array, curvature: Array, growth: Growth) -> None:
         size, starts = 2 * growth.leaves - 1, binned.starts
         self.nodes, self.gains = np.zeros((size, 4), np.int64), np.zeros(size)
         self.flags = np.zeros((size, np.diff(starts).max(initial=1)), bool)
-        self.values = np.zeros(size)
-        leaf_of[:] = 0
-        limits = float(growth.ridge), float(growth.least_curvature), float(growth.least_gain)
+        self.leaf_of, terms = np.zeros(len(descent), np.intp), np.empty(len(descent), complex)
+        terms.real, terms.imag = descent, curvature
+        limits = float(growth.ridge), float(growth.least_curvature)
         inputs = *map(frozen, (binned.rows, starts, binned.is_category)), terms, limits
         histograms = np.zeros((size, starts[-1]), complex)
-        grow(*inputs, histograms, self.nodes, self.gains, self.flags, leaf_of)
-        self.gains[self.nodes[:, 1] == 0] = 0.0
+        grow(*inputs, histograms, self.nodes, self.gains, self.flags, self.leaf_of)
+        leaves = self._pruned(growth.least_gain)
+        own = histograms[leaves, : starts[1]].sum(axis=1)
+        self.values = growth.rate * own.real / (own.imag + growth.ridge)
+
+    def _pruned(self, least_gain: float) -> Array:
+        """Drop the splits that do not pay, and give the node that now stands for each node."""
+        lefts, leaves = self.nodes[:, 1], np.arange(len(self.nodes))
+        surplus, splits = np.zeros(len(lefts)), np.flatnonzero(lefts)
+        splits = splits[np.argsort(lefts[splits])]
+        for node in splits[::-1]:
+            below = surplus[lefts[node]] + surplus[lefts[node] + 1]
+            surplus[node] = max(self.gains[node] - least_gain + below, 0.0)
+        for node in splits:
+            if not surplus[node] or leaves[node] != node:
+                leaves[lefts[node] : lefts[node] + 2], lefts[node] = leaves[node], 0
+        self.gains[lefts == 0] = 0.0
+        return leaves
 
     def node(self, binned: Binned, at: int = 0) -> Node:
         column, left = map(int, self.nodes[at, :2])
@@ -56,45 +73,19 @@ class _Tree:
         return Node(threshold, column, *children, bool(flags[0]))
 
 
-def _steps(leaf_of: Array, descent: Array, curvature: Array, growth: Growth) -> Array:
-    sums = [np.bincount(leaf_of, terms, 2 * growth.leaves - 1) for terms in (descent, curvature)]
-    return np.asarray(growth.rate * sums[0] / (sums[1] + growth.ridge))
-
-
 def boost(
-    binned: Binned,
-    response: Response,
-    growth: Growth,
-    offset: Array | None = None,
-    validation: Array | None = None,
+    binned: Binned, response: Response, growth: Growth, offset: Array | None = None
 ) -> Boosted:
-    """Trees that add to `offset`. The forest takes the rows as they were before they were cut.
-
-    The rows marked in `validation` choose no split, and boosting ends at the round where their loss
-    is lowest. They do help to set the leaves that are returned.
-    """
+    """Trees that add to `offset`. The forest takes the rows as they were before they were cut."""
     score = np.zeros(len(binned.rows)) if offset is None else offset.copy()
-    checked = np.flatnonzero(validation) if validation is not None else np.zeros(0, int)
-    judge, ahead = response.take(checked), np.zeros(len(score))
-    leaf_of, terms = np.zeros(len(score), np.intp), np.empty(len(score), complex)
-    trees: list[_Tree] = []
-    best, lowest = 0, judge.deviance(score[checked])
-    while len(trees) < growth.rounds and len(trees) - best < growth.patience:
+    trees, gains = list[Node](), np.zeros(len(binned.edges))
+    while len(trees) < growth.rounds and len(gains):
         descent, curvature = response.newton_terms(score)
-        terms.real, terms.imag = descent, curvature
-        terms[checked] = 0
-        tree = _Tree(binned, terms, growth, leaf_of)
-        if not tree.gains.any():
+        dispersion = response.dispersion(score)
+        own = replace(growth, least_gain=growth.least_gain * dispersion)
+        if not (tree := _Tree(binned, descent, curvature, own)).gains.any():
             break
-        tree.values = steps = _steps(leaf_of, terms.real, terms.imag, growth)
-        if len(checked):  # `ahead` is the returned model's score, less the one that is validated.
-            tree.values = _steps(leaf_of, descent - curvature * ahead, curvature, growth)
-            ahead += (tree.values - steps)[leaf_of]
-        score += steps[leaf_of]
-        trees.append(tree)
-        if (loss := judge.deviance(score[checked])) < lowest or not len(checked):
-            best, lowest = len(trees), loss
-    gains = np.zeros(len(binned.edges))
-    for tree in trees[:best]:
+        score += tree.values[tree.leaf_of]
         gains += np.bincount(tree.nodes[:, 0], tree.gains, len(gains))
-    return Boosted(Forest.of([tree.node(binned) for tree in trees[:best]]), gains)
+        trees.append(tree.node(binned))
+    return Boosted(Forest.of(trees), gains)

@@ -83,7 +83,7 @@ def grow(
     starts: Array,
     is_category: Array,
     terms: Array,
-    limits: tuple[float, float, float],
+    limits: tuple[float, float],
     histograms: Array,
     nodes: Array,
     gains: Array,
@@ -93,7 +93,7 @@ def grow(
     """Fill `nodes` with each node's column, left child, and run of rows; `gains` and `flags` with
     its split; and `leaf_of` with each row's node. They start as zeros, and so do `histograms`.
 
-    `limits` are the ridge, a leaf's least curvature, and a split's least gain.
+    `limits` are the ridge and a leaf's least curvature.
     """
     rows, spare = np.empty(len(cells), np.uint32), np.empty(len(cells), np.uint32)
     for i in range(len(cells)):
@@ -104,10 +104,12 @@ def grow(
         if count > 1:
             for cell in range(starts[-1]):
                 histograms[large, cell] = histograms[chosen, cell] - histograms[small, cell]
+        if count == len(nodes):
+            return
         for node in range(max(count - 2, 0), count):
             for column in range(len(is_category)):
                 own = histograms[node, starts[column] : starts[column + 1]]
-                bar = max(gains[node], limits[2])
+                bar = max(gains[node], 1e-9)
                 gain = best_split(own, is_category[column], limits[0], limits[1], bar, flags[node])
                 if gain > 0:
                     gains[node], nodes[node, 0] = gain, column
@@ -130,5 +132,3 @@ def grow(
         nodes[count + 1, 2], nodes[count + 1, 3] = middle, stop
         small, large = (count, count + 1) if middle - first < others else (count + 1, count)
         count += 2
-        if count == len(nodes):
-            return
