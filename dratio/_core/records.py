@@ -62,6 +62,11 @@ class Block:
     def mass(self) -> float:
         return float(self.size if self.weights is None else self.weights.sum())
 
+    @property
+    def is_void(self) -> bool:
+        """No row counts. A mass of 0 does not say so, since signed weights can cancel."""
+        return not (self.size if self.weights is None else self.weights.any())
+
     def row_weights(self) -> Array:
         return np.ones(self.size) if self.weights is None else self.weights
 

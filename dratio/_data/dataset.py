@@ -131,7 +131,7 @@ class Dataset(Target):
             small = bounded(SAMPLE_ROWS, self._stored_layout)
             extras["drawn"] = self._drawing(max(sample_size, small))
         if known.moments is None:
-            extras["moments"] = moments.reduction(self._stored_layout)
+            extras["moments"] = moments.reduction(self._stored_layout, self.side)
         results = run_together(known.blocks, [*reductions, *extras.values()], light)
         if any(result is None for result in results):
             raise InputError(
@@ -171,6 +171,9 @@ class Dataset(Target):
             self.count_rows()
             self._read([], light=True)
         return cast(Moments, self.known.moments)
+
+    def is_signed(self) -> bool:
+        return self.weighted and self.moments().negative_rows > 0
 
     def sample(self, size: int | None = None) -> Block:
         """Unknown sizes are counted first, so that the sample does not depend on the chunks."""

@@ -71,7 +71,7 @@ def _positions_in(draw: Draw, block: Block) -> tuple[Array, Array]:
 
 
 def _on_block(draw: Draw, block: Block) -> _Candidates | None:
-    if block.mass == 0:
+    if block.is_void:
         return None
     kept, numbers = _positions_in(draw, block)
     rows = stored_as(block.rows[kept], draw.sparse)

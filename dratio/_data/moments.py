@@ -1,12 +1,16 @@
 """The exact size of a sample, and the mean and variance of each of its features."""
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 from scipy.special import chdtri
 
 from dratio._core.arrays import dense
+from dratio._core.errors import InputError
 from dratio._core.layout import Layout
 from dratio._core.records import Array, Block, Matrix, record
-from dratio._engine.reduction import Reduction, given, unchanged
+from dratio._engine.reduction import Reduction, given
 from dratio._numerics.kernels import scales
 
 
@@ -22,6 +26,8 @@ class Moments:
     variance: Array
     between: Array
     """The part of the variance that lies between the chunks' means."""
+    negative_rows: int = 0
+    """Those whose design weight is negative. Model files do not keep it."""
 
     @property
     def effective_rows(self) -> float:
@@ -46,22 +52,48 @@ def of_block(layout: Layout, block: Block) -> Moments:
 
 def merge(a: Moments, b: Moments) -> Moments:
     share = b.mass / (a.mass + b.mass) if b.mass else 0.0
-    gap = b.mean - a.mean
-    apart = share * (1 - share) * gap**2
+    difference = b.mean - a.mean
+    apart = share * (1 - share) * difference**2
     return Moments(
         rows=a.rows + b.rows,
         used_rows=a.used_rows + b.used_rows,
         chunks=a.chunks + b.chunks,
         mass=a.mass + b.mass,
         square_mass=a.square_mass + b.square_mass,
-        mean=a.mean + share * gap,
+        mean=a.mean + share * difference,
         variance=(1 - share) * a.variance + share * b.variance + apart,
         between=(1 - share) * a.between + share * b.between + apart,
     )
 
 
-def reduction(layout: Layout) -> Reduction[Layout, Moments, Moments]:
-    return Reduction("moments", given(layout), of_block, merge, unchanged)
+def _by_sign(layout: Layout, block: Block) -> list[Moments]:
+    """Of the positive weights, and of the sizes of any negative ones. Together they may cancel."""
+    if block.weights is None or block.weights.min() >= 0:
+        return [of_block(layout, block)]
+    sizes = (np.maximum(sign * block.weights, 0) for sign in (1, -1))
+    return [of_block(layout, replace(block, weights=own)) for own in sizes]
+
+
+def _merge_by_sign(a: list[Moments], b: list[Moments]) -> list[Moments]:
+    return [*map(merge, a, b), *a[len(b) :], *b[len(a) :]]
+
+
+def _net(side: str, by_sign: list[Moments]) -> Moments:
+    if len(by_sign) == 1:
+        return by_sign[0]
+    plus, minus = by_sign
+    if plus.mass <= minus.mass * (1 + 1e-9):
+        raise InputError(
+            f"The {side}'s negative weights sum to {-minus.mass:.4g} and its positive ones to "
+            f"{plus.mass:.4g}, so nothing is left. Check their signs."
+        )
+    net = merge(plus, replace(minus, mass=-minus.mass, rows=0, chunks=0))
+    variance = np.maximum(net.variance, 0)
+    return replace(net, variance=variance, between=plus.between, negative_rows=minus.used_rows)
+
+
+def reduction(layout: Layout, side: str) -> Reduction[Layout, list[Moments], Moments]:
+    return Reduction("moments", given(layout), _by_sign, _merge_by_sign, partial(_net, side))
 
 
 def sorted_feature(moments: Moments, sample_features: Matrix) -> int | None:

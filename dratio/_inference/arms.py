@@ -94,6 +94,9 @@ class PartOfTarget(Learner[None]):
     others: Dataset | None
     own_share: float
 
+    def takes_signed(self, target: Target) -> bool:
+        return self.inner.takes_signed(target)
+
     def tune(self, source: Dataset, target: Target) -> None:
         return None
 

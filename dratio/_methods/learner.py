@@ -8,6 +8,7 @@ from typing import ClassVar, Generic, TypeAlias, TypeVar
 import numpy as np
 
 from dratio._core.arrays import spans
+from dratio._core.errors import InputError, note, warn
 from dratio._core.layout import Layout
 from dratio._core.records import Array, Matrix, record
 from dratio._data.dataset import Dataset
@@ -57,7 +58,7 @@ class Learner(ABC, Generic[Settings]):
     """A record of checked options. An ensemble calls `tune` once, and `fit` for each member."""
 
     reads_codes: ClassVar[bool] = False
-    """It takes categories as codes and gaps as NaN. Otherwise it gets features."""
+    """It takes categories as codes and missing values as NaN. Otherwise it gets features."""
 
     @abstractmethod
     def tune(self, source: Dataset, target: Target) -> Settings:
@@ -73,6 +74,10 @@ class Learner(ABC, Generic[Settings]):
     def worker_bytes(self, source_rows: int, width: int) -> int:
         """About what a worker holds beside its chunks."""
         return 2**24
+
+    def takes_signed(self, target: Target) -> bool:
+        """Whether it can use negative design weights, on either side."""
+        return False
 
     def tune_encoded(self, source: Dataset, target: Target) -> Settings:
         """`tune`, for samples whose categories are still codes."""
@@ -90,4 +95,24 @@ class Learner(ABC, Generic[Settings]):
         return replace(learned, fit=OnFeatures(source.layout, learned.fit))
 
     def learn(self, source: Dataset, target: Target) -> Learned:
+        for side in filter(lambda side: side.is_signed(), (source, target)):
+            _announce_signed(side, self.takes_signed(target))
         return self.fit_encoded(source, target, self.tune_encoded(source, target))
+
+
+def _announce_signed(side: Target, is_usable: bool) -> None:
+    found = f"{side.moments().negative_rows:,} of the {side.side}'s design weights are negative"
+    if not is_usable:
+        raise InputError(
+            f"{found}, which this method cannot use. DensityRatio (--method auto) can, and so can "
+            "raking to margins. Setting them to 0 would put back what they subtract."
+        )
+    weights = side.sample().row_weights()
+    negative, positive = np.unique(weights[weights < 0]), np.unique(weights[weights > 0])
+    if len(negative) == 1 and negative[0] % 1 == 0 and len(positive) > 1:
+        warn(
+            f"{found}, and those rows are subtracted. If {negative[0]:g} is a code for a missing "
+            "weight, set it to 0."
+        )
+    else:
+        note(f"{found}, and those rows are subtracted.")

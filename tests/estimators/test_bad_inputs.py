@@ -186,7 +186,7 @@ def test_design_weights(model):
     fitted = fit(model, np.vstack([[[0.5, 0.0]] * 3, SOURCE]), sample_weight=design)
     assert fitted.weights_[1] == pytest.approx(9 * fitted.weights_[0]) and fitted.weights_[2] == 0
     for bad, message in (
-        (-design[3:], "weight -1"),
+        (-design[3:], "negative"),
         (design, "150 rows and 153 weights"),
         (np.zeros(150), "zero"),
     ):

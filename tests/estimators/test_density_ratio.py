@@ -22,7 +22,7 @@ CHANCES = {
         * ((t["kind"] == "x") * (t["flag"] - 0.5) + (t["kind"] == "y") * (0.5 - t["flag"]) + 0.5)
     ),
     "slopes": lambda t: 0.1 + 0.8 * expit(3 * t["d"] * t["kind"].map({"x": -1, "y": 1, "z": 0})),
-    "gaps": lambda t: 0.5 + 0.55 * (t["c"].isna() - 0.2) * (2 * t["flag"] - 1),
+    "missing": lambda t: 0.5 + 0.55 * (t["c"].isna() - 0.2) * (2 * t["flag"] - 1),
     "levels": lambda t: 0.1 + 0.9 * expit(2 * np.sin(7 * t["town"].str[1:].astype(int))),
 }
 
@@ -49,12 +49,12 @@ def selected(shift, rows):
     "shift, error, learners",
     [
         ("rules", 0.06, {"trees", "rules"}),
-        ("difference", 0.15, {"kernel", "kmm", "additive"}),
-        ("product", 0.25, {"kernel", "kmm", "additive"}),
+        ("difference", 0.15, {"kernel", "additive"}),
+        ("product", 0.25, {"kernel", "additive"}),
         ("crossed", 0.3, {"additive", "kernel", "rules"}),
-        ("gaps", 0.15, {"additive", "kernel", "rules"}),
+        ("missing", 0.15, {"additive", "kernel", "rules"}),
         ("slopes", 0.25, {"additive", "kernel"}),
-        ("levels", 0.2, {"additive", "kernel", "kmm"}),
+        ("levels", 0.2, {"additive", "kernel", "trees"}),
     ],
 )
 def test_each_kind_of_shift_goes_to_its_learner(shift, error, learners, tmp_path):

@@ -93,11 +93,11 @@ class Gate:
                 f"{self.place(block)} has {block.size} rows and {len(weights)} weights. "
                 "Chunk the weights as the rows are chunked."
             )
-        if not (good := (weights >= 0) & (weights < _LARGEST)).all():
+        if not (good := np.abs(weights) < _LARGEST).all():
             row = int(good.argmin())
             raise InputError(
-                f"{self.place(block, row)} has the weight {weights[row]}. Weights must be finite "
-                "and not negative; use 0 to leave a row out."
+                f"{self.place(block, row)} has the weight {weights[row]}. Weights must be finite: "
+                "use 0 to leave a row out."
             )
         return weights
 

@@ -20,7 +20,7 @@ def usable(weights: Any) -> Array:
         values = np.asarray(weights, float)
     except (TypeError, ValueError):
         return np.zeros(len(weights))
-    return np.where((values > 0) & np.isfinite(values), values, 0.0)
+    return np.where(np.isfinite(values), values, 0.0)
 
 
 def unit(largest: float) -> float:
@@ -40,7 +40,7 @@ def in_units(blocks: Blocks, divisor: float) -> Blocks:
 
 
 def _largest(_: None, block: Block) -> float:
-    return float(usable(block.rows).max())
+    return float(np.abs(usable(block.rows)).max())
 
 
 def rescaled(blocks: Blocks) -> Blocks:
@@ -48,7 +48,7 @@ def rescaled(blocks: Blocks) -> Blocks:
     if blocks.weights is None:
         return blocks
     if blocks.weights.in_memory:
-        sizes = [usable(node.value).max(initial=0.0) for node in blocks.weights.nodes]
+        sizes = [np.abs(usable(node.value)).max(initial=0.0) for node in blocks.weights.nodes]
         return in_units(blocks, unit(max(sizes, default=0.0)))
     reduction = Reduction("weights", given(None), _largest, max, unchanged)
     first = replace(blocks.weights, nodes=blocks.weights.nodes[:1])

@@ -68,7 +68,7 @@ class WeightSums:
 
     @classmethod
     def of(cls, weights: Array) -> "WeightSums":
-        largest = float(weights.max())
+        largest = float(np.abs(weights).max())
         shares = weights / (largest or 1.0)
         return cls(largest, float(shares.sum()), float(shares @ shares))
 
@@ -141,7 +141,7 @@ def _piece(request: Request, block: Block, cells: list[Cells], weights: Array | 
         return piece if is_kept else piece.take(np.arange(0))
     if is_kept:
         keys = uniforms(numbers, draw.seed)
-        return replace(piece, keys=keys if weights is None else np.where(weights > 0, keys, np.inf))
+        return replace(piece, keys=keys if weights is None else np.where(weights, keys, np.inf))
     rows = drawing.positions(draw, numbers, weights)
     return replace(piece.take(rows), keys=uniforms(numbers[rows], draw.seed))
 
@@ -163,10 +163,11 @@ def _on_block(request: Request, block: Block) -> Found:
     if weights is not None:
         _require_one_weight_a_row(request, block, len(weights))
         weights = usable(weights)
+    sizes = None if weights is None else np.abs(weights)
     profiles, levels, uncounted, cells, serial = [], [], [], [], []
     for position, wanted in enumerate(request.columns):
         column = cells_of(block.rows, position, wanted.as_text)
-        profile, found, is_counted, column = examine(column, wanted, block.index, weights)
+        profile, found, is_counted, column = examine(column, wanted, block.index, sizes)
         uncounted.append(not is_counted)
         profiles.append(profile)
         levels.append(found)

@@ -168,6 +168,8 @@ def expanded(cells: Dataset) -> CountedRows:
     `scan` and `collect` on the result give the weighted cells. `sample`, `count_rows`, `moments`
     and `effective_size` are those of the expanded rows.
     """
+    if cells.is_signed():
+        raise InputError("Some counts are negative. Give signed weights as target_weight.")
     block = _occupied(cells)
     total = block.mass
     if (lowest := block.row_weights().min()) < 0:
@@ -226,7 +228,7 @@ def _look_like_merged_cells(block: Block) -> bool:
 
 def recognised(target: Dataset) -> Dataset:
     """A weighted target as it is, unless it is plainly a table of cells."""
-    if target.layout.sparse or target.count_rows() > _MOST_RECOGNISED_CELLS:
+    if target.layout.sparse or target.count_rows() > _MOST_RECOGNISED_CELLS or target.is_signed():
         return target
     sample = target.sample()
     if np.ptp(sample.row_weights()) == 0 and sample.row_weights()[0] <= 1:

@@ -32,7 +32,7 @@ def bounded(size: int, layout: Layout) -> int:
 
 
 def _sum_block(sums: FeatureSums, block: Block) -> tuple[Array, float] | None:
-    return (sums(block), block.mass) if block.mass else None
+    return None if block.is_void else (sums(block), block.mass)
 
 
 def _add(a: tuple[Array, float], b: tuple[Array, float]) -> tuple[Array, float]:
@@ -92,6 +92,10 @@ class Target(ABC):
     @abstractmethod
     def as_features(self) -> Self:
         """The same target, with each level and each missing value as a column of 0 and 1."""
+
+    def is_signed(self) -> bool:
+        """Some design weights are negative."""
+        return False
 
     def scan(self, reduction: Reduction[Shared, Part, Result], light: bool = False) -> Result:
         return cast(Result, self.scan_together([reduction], light)[0])

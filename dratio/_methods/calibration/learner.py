@@ -81,6 +81,9 @@ class CalibratedLearner(Learner[Any]):
     def worker_bytes(self, source_rows: int, width: int) -> int:
         return self.base.worker_bytes(source_rows, width)
 
+    def takes_signed(self, target: Target) -> bool:
+        return not target.has_rows or self.base.takes_signed(target)
+
     def tune(self, source: Dataset, target: Target) -> Any:
         return self.base.tune_encoded(source, target) if target.has_rows else None
 

@@ -35,11 +35,11 @@ _MARGIN = 2.0
 def _contrasts(training: Training, column: int, weights: Array) -> ColumnBasis:
     """A few functions of a column, each with a mean of 0 and some variance."""
     if levels := int(training.layout.levels[column]):
-        shares = ColumnBasis(column, None, np.empty((levels + 1, 0))).shares(training.rows, weights)
+        shares = basis.Grid(column, None, levels + 1).shares(training.rows, weights)
         common = np.argsort(-shares, kind="stable")[:_LEVELS]
         centered = (np.arange(levels + 1)[:, None] == common) - shares[common]
         table = 2 * centered @ np.linalg.eigh((centered.T * shares) @ centered)[1]
-        found = ColumnBasis(column, None, table)
+        found = ColumnBasis(column, None, levels + 1, table)
     else:
         found = basis.cosines(basis.known_values(training.rows, column), column, len(_HEIGHTS))
         shares = found.shares(training.rows, weights)

@@ -56,6 +56,9 @@ class StackLearner(Learner[None]):
         rows = min(source_rows, self.sample_size(None)) + self.sample_size(source_rows)
         return rows * (1000 + 32 * min(width, 1000))
 
+    def takes_signed(self, target: Target) -> bool:
+        return not any(isinstance(learner, OwnLearner) for learner in self.learners or ())
+
     def tune(self, source: Dataset, target: Target) -> None:
         """Each learner tunes itself within each fold."""
 
@@ -95,9 +98,9 @@ class StackLearner(Learner[None]):
         stack, diagnostics = self._stack(training, source)
         log_ratio = source.apply(stack)
         ratio = np.exp(np.maximum(log_ratio - log_ratio.max(), -200))
-        tilt = balance.tilt(source, target, ratio, training, shifted=len(stack.scores) > 0)
+        tilt = balance.tilt(source, target, ratio, training)
         log_ratio = log_ratio + source.apply(tilt)
-        shift = -float(log_ratio[source.design_weights() > 0].max())
+        shift = -float(log_ratio[source.design_weights() != 0].max())
         fit = StackRatio(stack, tilt, shift)
         target_rows = int(training.response.values.sum())
         diagnostics |= {

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -70,6 +71,7 @@ class Training:
         own = self.response.values == is_target
         return Block(self.rows[own], self.response.weights[own])
 
+    @cached_property
     def strengths(self) -> Array:
         """How clearly each column goes with the response."""
         most = max(2000, _SCREEN_CELLS // self.layout.columns)
@@ -80,4 +82,4 @@ class Training:
     def likeliest_columns(self) -> Array:
         if self.layout.columns <= SCREENED:
             return np.arange(self.layout.columns)
-        return screen.strongest(self.strengths(), _FEWEST_SCREENED, SCREENED)
+        return screen.strongest(self.strengths, _FEWEST_SCREENED, SCREENED)

@@ -14,14 +14,14 @@ LEAF = -1
 
 @dataclass(frozen=True)
 class Node:
-    """A tree as it comes from a library. A node without children is a leaf."""
+    """A tree while it is built. A node without children is a leaf."""
 
     value: float = 0.0
     """A leaf's score, or the largest number that goes left."""
     column: int = LEAF
     left: "Node | None" = None
     right: "Node | None" = None
-    gaps_go_left: bool = False
+    missing_go_left: bool = False
     left_levels: Sequence[int] | None = None
     """For a category. Any other level goes right."""
 
@@ -35,7 +35,7 @@ class Forest:
     values: Array
     lefts: Array
     """The left child. The right one is next to it."""
-    gaps_go_left: Array
+    missing_go_left: Array
     level_starts: Array
     """Where the node's flags start in `level_sets`, and as a last entry where they all end."""
     level_sets: Array
@@ -59,7 +59,7 @@ class Forest:
             columns=np.array([node.column for node in nodes], np.int32),
             values=np.array([node.value for node in nodes], float),
             lefts=np.array(lefts, np.int32),
-            gaps_go_left=np.array([node.gaps_go_left for node in nodes], bool),
+            missing_go_left=np.array([node.missing_go_left for node in nodes], bool),
             level_starts=np.array(starts, np.int32),
             level_sets=np.concatenate(flags),
         )
@@ -68,7 +68,7 @@ class Forest:
         """Compiled code does not check its indices, so arrays from a file are checked here."""
         count, splits = len(self.columns), np.flatnonzero(self.columns != LEAF)
         sound = (
-            len(self.values) == len(self.lefts) == len(self.gaps_go_left) == count
+            len(self.values) == len(self.lefts) == len(self.missing_go_left) == count
             and len(self.level_starts) == count + 1
             and (np.diff([0, *self.level_starts, len(self.level_sets)]) >= 0).all()
             and ((self.roots >= 0) & (self.roots < count)).all()
@@ -114,7 +114,7 @@ class Forest:
             flags = self.level_sets[self.level_starts[node] : self.level_starts[node + 1]]
             levels = np.flatnonzero(flags).tolist() if len(flags) else None
             split = self.values[node], self.columns[node]
-            return Node(*split, left, right, self.gaps_go_left[node], levels)
+            return Node(*split, left, right, self.missing_go_left[node], levels)
 
         trees = [rebuilt(int(root), 0.0) for root in self.roots]
         return Forest.of([tree for tree in trees if tree != Node()])
@@ -122,10 +122,10 @@ class Forest:
 
 @jit(inline="always")
 def _goes_left(
-    value: float, threshold: float, gaps: bool, flags: Array, start: int, stop: int
+    value: float, threshold: float, missing_left: bool, flags: Array, start: int, stop: int
 ) -> bool:
     if np.isnan(value):
-        return gaps
+        return missing_left
     if stop > start:
         return 0 <= value < stop - start and flags[start + int(value)]
     return value <= threshold
@@ -138,7 +138,7 @@ def _sum_leaves(
     columns: Array,
     values: Array,
     lefts: Array,
-    gaps: Array,
+    missing_left: Array,
     starts: Array,
     flags: Array,
 ) -> Array:
@@ -150,7 +150,7 @@ def _sum_leaves(
                 while columns[at] != LEAF:
                     value = rows[i, columns[at]]
                     left = _goes_left(
-                        value, values[at], gaps[at], flags, starts[at], starts[at + 1]
+                        value, values[at], missing_left[at], flags, starts[at], starts[at + 1]
                     )
                     at = lefts[at] + (not left)
                 out[i] += values[at]
@@ -166,7 +166,7 @@ def _mark_nodes(
     columns: Array,
     values: Array,
     lefts: Array,
-    gaps: Array,
+    missing_left: Array,
     starts: Array,
     flags: Array,
 ) -> None:
@@ -174,7 +174,9 @@ def _mark_nodes(
         for at in roots:
             while columns[at] != LEAF:
                 value = rows[i, columns[at]]
-                left = _goes_left(value, values[at], gaps[at], flags, starts[at], starts[at + 1])
+                left = _goes_left(
+                    value, values[at], missing_left[at], flags, starts[at], starts[at + 1]
+                )
                 at = lefts[at] + (not left)
                 if places[at] >= 0:
                     out[i, places[at]] = 1.0

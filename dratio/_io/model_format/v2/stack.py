@@ -24,6 +24,7 @@ KINDS = (
         Forest,
         _FOREST,
         build=lambda **arrays: Forest(**arrays).require_sound(),
+        renamed={"gaps_go_left": "missing_go_left"},
         rules="roots[t] int; columns[n] int; values[n] inf; lefts[n] int; level_starts[s] int",
     ),
     Kind(
