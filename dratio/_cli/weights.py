@@ -221,7 +221,7 @@ class Weights:
             shown = table.drop(columns=["cause", "merged"])
             text = f"{shown.to_string(index=False, float_format='%.0f', na_rep='')}\n\n{text}"
             context.exit_code = FAILED_GROUPS if (table["verdict"] == FAILED).any() else 0
-        else:
+        elif args.json:
             result |= _figures(model)
         if args.method == "auto" and not args.by:
             settings = dict.fromkeys(_KMM_SETTINGS, "None") | settings

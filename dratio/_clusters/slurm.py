@@ -1,5 +1,6 @@
 """Workers as Slurm jobs. They cross hosts, so they use TLS with keys private to the user."""
 
+import asyncio
 import contextlib
 import logging
 import os
@@ -16,6 +17,7 @@ from typing import Any
 
 import dask
 
+from dratio._clusters.dead_jobs import replace_dead_jobs
 from dratio._clusters.spec import ClusterSpec
 from dratio._core.errors import ClusterError, InputError
 from dratio._io.formats import optional
@@ -168,4 +170,10 @@ def cluster(spec: ClusterSpec, loopback: str) -> Iterator[Any]:
                 interval="1s",
                 wait_count=_SURPLUS_SECONDS,
             )
-            yield started
+            watching = asyncio.run_coroutine_threadsafe(
+                replace_dead_jobs(started), started.loop.asyncio_loop
+            )
+            try:
+                yield started
+            finally:
+                watching.cancel()

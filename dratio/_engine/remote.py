@@ -84,6 +84,8 @@ class _Watch:
         patience = parse_timedelta(dask.config.get("dratio.worker-timeout", "10 minutes"))
         if workers:
             self.staffed_at = self.checked_at
+        elif failure := getattr(self.client.cluster, "failure", None):
+            raise ClusterError(failure)
         elif self.has_new_copies:
             self.has_new_copies = False
             raise _WorkersLostError

@@ -13,11 +13,13 @@ from pathlib import Path
 
 import dask
 import dask.array as da
+import distributed  # noqa: F401  Its settings must be there before a test changes one.
 import numpy as np
 import pandas as pd
 import pytest
 
 import dratio
+from dratio._clusters import dead_jobs
 from dratio._clusters.connect import connected
 from dratio._clusters.spec import cluster_spec
 from tests import oracles
@@ -126,7 +128,7 @@ def test_jobs_that_wait_in_the_queue_keep_their_place(wanted):
     Path("shared keys").mkdir()
     Path("job.toml").write_text(
         JOB + 'jobs = 0\nmax_jobs = 2\nshared_folder = "shared keys"\n'
-        'directives = ["--begin=now+12"]\nwait = "2 minutes"'
+        'directives = ["--begin=now+6"]\nwait = "2 minutes"'
     )
     done = completed("dratio", "run", "job.toml")
     assert done.returncode == 0, (done.stderr, logs())
@@ -168,6 +170,19 @@ def test_jobs_that_end_in_mid_fit_are_replaced_and_each_uses_both_cores(tmp_path
     # A held chunk never returns, so two of them in one job ran at the same time.
     assert len(held()) == 2 and max(held().values()) == 2
     assert any("worker-lifetime-reached" in log for log in logs())
+
+
+@pytest.mark.parametrize("deaths", [2, 99])
+def test_a_job_that_dies_before_its_worker_connects_is_replaced_a_few_times(deaths, monkeypatch):
+    monkeypatch.setattr(dead_jobs, "_POLL_SECONDS", 0.3)
+    prologue = ["echo >> starts", f"(( $(wc -l < starts) > {deaths} )) || exec ls no-such-module"]
+    with slurm_cluster(prologue=prologue):
+        if deaths == 2:
+            assert weights(chunked(lambda number: None)).mean() > 0
+        else:
+            with pytest.raises(dratio.ClusterError, match=r"(?s)4 Slurm jobs.*FAILED.*no-such-mod"):
+                weights(chunked(lambda number: None))
+    assert len(jobs("all")) == min(deaths + 1, 4)
 
 
 def test_ctrl_c_cancels_the_batch_jobs_and_removes_the_private_keys(wanted):

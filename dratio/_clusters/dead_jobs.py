@@ -1,0 +1,62 @@
+"""Slurm jobs that end with no worker connected. dask-jobqueue would wait for them for ever."""
+
+import asyncio
+import re
+import subprocess
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+_POLL_SECONDS = 10
+"""Often enough that Slurm still knows the job, and seldom enough for a shared controller."""
+_MOST_REPLACEMENTS = 3
+"""One after another. A bad node may kill a job or two; a bad setting kills them all."""
+_ENDED = {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL"}
+_ENDED |= {"OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"}
+_LOG_LINES = 15
+
+
+async def _output(*command: str) -> str:
+    """Nothing, if Slurm does not answer."""
+    done = await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True)
+    return done.stdout
+
+
+async def _end_of_log(job: str) -> str:
+    found = re.search(r"StdErr=(.*)", await _output("scontrol", "show", "job", job))
+    try:
+        lines = Path(found[1] if found else "").read_text(errors="replace").splitlines()
+    except OSError:
+        return "It left no log that can be read here."
+    return "\n  ".join([f"Its log {found and found[1]} ends:", *lines[-_LOG_LINES:]])
+
+
+async def replace_dead_jobs(cluster: Any) -> None:
+    """Runs beside the scheduler. `cluster.failure` tells the client why no worker will come."""
+    deaths: Counter[str] = Counter()
+    while True:
+        await asyncio.sleep(_POLL_SECONDS)
+        connected = {worker.name for worker in cluster.scheduler.workers.values()}
+        for name in connected:
+            deaths[name] = 0
+        waiting = {
+            job.job_id: name for name, job in cluster.workers.items() if name not in connected
+        }
+        if not waiting:
+            continue
+        ids = ",".join(waiting)
+        listing = await _output("squeue", "-h", "--states=all", "--format=%i %T", f"--jobs={ids}")
+        for job, state in map(str.split, listing.splitlines()):
+            name = waiting.get(job)
+            if state not in _ENDED or name not in cluster.workers:
+                continue
+            deaths[name] += 1
+            if deaths[name] <= _MOST_REPLACEMENTS:
+                del cluster.workers[name]
+                cluster.scale(len(cluster.worker_spec))
+            elif deaths[name] == _MOST_REPLACEMENTS + 1:
+                cluster.failure = (
+                    f"{deaths[name]} Slurm jobs in turn ended before their worker connected. The "
+                    f"last, {job}, is {state}. Check python, prologue, interface and shared_folder "
+                    f"under [cluster]. {await _end_of_log(job)}"
+                )
