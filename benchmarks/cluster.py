@@ -1,4 +1,4 @@
-"""Whether a Slurm job uses all of its cores.
+"""Whether a Slurm job uses all of its cores, and a large job from the shipped file.
 
     .ci/with-slurm python -m benchmarks.cluster
 
@@ -24,6 +24,7 @@ from distributed import get_client
 
 import dratio
 from benchmarks import harness
+from benchmarks.memory import write_samples
 from dratio._cli.main import main
 from dratio._clusters.connect import connected
 from dratio._clusters.spec import cluster_spec
@@ -32,6 +33,7 @@ FILES = 16
 ROWS_PER_FILE = 100_000
 SOURCE_ROWS = 1_000
 COLUMNS = 10
+LARGE_ROWS = 2_000_000
 
 
 def _table(rows: int, seed: int, shift: float) -> pd.DataFrame:
@@ -82,9 +84,32 @@ def _measure(fit: Callable[[], object]) -> tuple[float, float]:
     return seconds, (sum(client.run(time.process_time).values()) - before) / seconds
 
 
-def cores(_data: Path | None) -> None:
+def _require_slurm() -> None:
     if shutil.which("sbatch") is None or "SLURM_CONF" not in os.environ:
         raise FileNotFoundError("this needs the Slurm of .ci/with-slurm")
+
+
+def large_job(_data: Path | None) -> None:
+    """The shipped file, with as many workers as the node has cores."""
+    _require_slurm()
+    job = (Path(__file__).parents[1] / "deploy" / "slurm" / "large.toml").read_text()
+    job = job.replace("jobs = 8", f"jobs = {max(1, dask.system.CPU_COUNT // 2)}")
+    with tempfile.TemporaryDirectory() as name, contextlib.chdir(name):
+        write_samples(Path(), LARGE_ROWS, 8)
+        Path("large.toml").write_text(job + 'interface = "lo"\n')
+        seconds, code = harness.timed(lambda: main(["run", "large.toml"]))
+        if code:
+            raise RuntimeError("The command failed.")
+        weights, source = pd.read_parquet("weights.parquet")["weight"], pd.read_parquet("source")
+        values = source.to_numpy()
+    moved = 0.3 * np.sin(2 * values[:, 3:6]) + 0.2
+    truth = np.exp((values[:, :3] * moved - moved**2 / 2).sum(axis=1))
+    error = np.mean((weights - truth / truth.mean()) ** 2) / np.var(truth / truth.mean())
+    harness.table(["Rows a side", "Seconds", "Error"], [[LARGE_ROWS, seconds, float(error)]])
+
+
+def cores(_data: Path | None) -> None:
+    _require_slurm()
     count = min(dask.system.CPU_COUNT, 8)
     rows = []
     with tempfile.TemporaryDirectory() as name, contextlib.chdir(name):
@@ -110,4 +135,4 @@ def cores(_data: Path | None) -> None:
 
 
 if __name__ == "__main__":
-    harness.main(cores)
+    harness.main(cores, large_job)

@@ -14,8 +14,19 @@ def _no_outside_cluster(monkeypatch):
     monkeypatch.delenv("DASK_SCHEDULER_ADDRESS", raising=False)
 
 
+@pytest.fixture(scope="session")
+def forked_workers():
+    """Workers are forked from one process that has the imports, which saves seconds for each."""
+    import dask
+    from distributed.utils import get_mp_context
+
+    with dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"}):
+        get_mp_context().set_forkserver_preload(["distributed", "dratio._estimators.public"])
+        yield
+
+
 @pytest.fixture
-def make_cluster():
+def make_cluster(forked_workers):
     """Start local clusters on loopback, and close them after the test."""
     from distributed import Client, LocalCluster
 

@@ -19,10 +19,12 @@ class Need:
     """Bytes that a worker's threads share."""
     chunk: int = 0
     """Bytes of the largest chunk or part, of which each thread has one."""
+    task: int = 0
+    """Bytes that each running task holds beside it."""
 
     def on_worker(self, threads: int) -> int:
         """The least memory limit under which the worker keeps going."""
-        held = _IDLE_BYTES + self.shared + threads * COPIES_OF_A_CHUNK * self.chunk
+        held = _IDLE_BYTES + self.shared + threads * (COPIES_OF_A_CHUNK * self.chunk + self.task)
         return round(held / _USABLE_SHARE)
 
 

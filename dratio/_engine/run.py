@@ -100,6 +100,9 @@ def _run_locally(
             finished(key[1], lambda: part)
 
     callbacks = [(None, None, None, after_task, None), *Callback.active]
+    if get is dask.get or (get is threaded_get and len(block_keys) == 1 and graph.blocks.in_memory):
+        # Small fits make many such passes, and threads and a collection would double their time.
+        return cast(Partials, dask.get(tasks, key, callbacks=callbacks))
     return Delayed(key, tasks).compute(scheduler=get, optimize_graph=False, callbacks=callbacks)
 
 

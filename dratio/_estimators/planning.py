@@ -5,7 +5,9 @@ from typing import Any
 
 from dratio._data.inputs.sample import Sample
 from dratio._engine.memory import Need
+from dratio._methods.calibration.learner import CalibratedLearner
 from dratio._methods.learner import Learner
+from dratio._methods.stack.learner import StackLearner
 
 
 def _chunk_rows(sample: Sample) -> Sequence[int]:
@@ -28,5 +30,8 @@ def need_of(learner: Learner[Any], source: Sample, target: Sample | None) -> Nee
     if target is None:
         return Need(0, chunk_bytes(source))
     width = min(_width(source), _width(target))
-    shared = learner.worker_bytes(sum(_chunk_rows(source)), width)
-    return Need(shared, max(chunk_bytes(source), chunk_bytes(target)))
+    held = learner.worker_bytes(sum(_chunk_rows(source)), width)
+    chunk = max(chunk_bytes(source), chunk_bytes(target))
+    # A kernel method's threads share one matrix. The stack's each have their own rows.
+    base = learner.base if isinstance(learner, CalibratedLearner) else learner
+    return Need(0, chunk, held) if isinstance(base, StackLearner) else Need(held, chunk)

@@ -317,10 +317,10 @@ assert "numpy" not in sys.modules
     assert out.count("example:") == out.count("exit codes:") == 6
 
 
-def test_the_demo_brings_the_sample_closer(cli):
+def test_the_demo_brings_the_sample_closer(cli, forked_workers):
     code, out, _ = cli("demo", "--json")
-    gaps = [value for value in json.loads(out).values() if isinstance(value, dict)]
-    assert code == 0 and len(gaps) == 3 and all(gap["after"] < gap["before"] / 2 for gap in gaps)
+    errors = [value for value in json.loads(out).values() if isinstance(value, dict)]
+    assert code == 0 and len(errors) == 3 and all(e["after"] < e["before"] / 2 for e in errors)
 
 
 def test_saving_a_model_that_cannot_predict_says_so(files):

@@ -47,7 +47,7 @@ def commands_of(kind):
 
 
 @pytest.mark.parametrize("kind", ["compose", "kubernetes"])
-def test_the_commands_give_the_local_weights(kind, data, cli):
+def test_the_commands_give_the_local_weights(kind, data, cli, monkeypatch):
     keys = Security.temporary()
     Path("tls.crt").write_text(keys.tls_ca_file)
     Path("tls.key").write_text(keys.tls_client_key)
@@ -77,8 +77,12 @@ def test_the_commands_give_the_local_weights(kind, data, cli):
     with contextlib.ExitStack() as stack:
         for command, own in servers:
             stack.enter_context(started(*command, env=own))
-        done = completed(*job, env=environment)
-    assert done.returncode == 0, done.stderr
+        for name, value in environment.items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.setenv("DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT", "100s")
+        code, _, err = cli(*job[1:])
+    assert job[0] == "dratio" and code == 0, err
+    monkeypatch.delenv("DASK_SCHEDULER_ADDRESS", raising=False)
     assert cli("weights", "source.csv", "target", "-o", "local.csv")[0] == 0
     np.testing.assert_allclose(
         pd.read_csv("weights.csv")["weight"], pd.read_csv("local.csv")["weight"], rtol=1e-6
@@ -110,12 +114,14 @@ def test_the_image_copies_what_exists():
     )
 
 
-@pytest.mark.parametrize("name", ["weights.toml", "kde.toml"])
-def test_the_slurm_job_files(name, data, cli):
+@pytest.mark.parametrize("name, cores", [("weights.toml", 8), ("kde.toml", 8), ("large.toml", 2)])
+def test_the_slurm_job_files(name, cores, data, cli):
+    Path("source").mkdir()
+    SOURCE.rename_axis("id").reset_index().to_parquet("source/all.parquet")
     shutil.copy(DEPLOY / "slurm" / name, name)
     code, out, err = cli("run", name, "--dry-run")
     assert (code, err) == (0, "")
-    assert "#SBATCH --cpus-per-task=8" in out and "--nthreads 8" in out
+    assert f"#SBATCH --cpus-per-task={cores}" in out and f"--nthreads {cores}" in out
 
 
 def test_paths_with_spaces_reach_the_worker_whole(tmp_path):

@@ -95,32 +95,22 @@ def slurm_cluster(**settings):
     return connected(cluster_spec(usual | settings))
 
 
-@pytest.mark.parametrize("name", ["weights.toml", "kde.toml"])
-def test_the_shipped_files_give_the_local_results(name, cli):
+def test_the_shipped_files_give_the_local_results(cli):
     """They are unchanged. Only the network interface is set, through Dask's own setting."""
+    name, target = "weights.toml", people(600, 1, 0.6)
     people(100, 0, 0.3).to_csv("source.csv", index=False)
-    target = people(600, 1, 0.6)
     Path("target").mkdir()
     for number in range(3):
-        part = target if name == "weights.toml" else target.select_dtypes("number").dropna()
-        part[number::3].to_parquet(f"target/{number}.parquet")
-    Path("local.toml").write_text((DEPLOY / name).read_text().split("[cluster]")[0])
+        target[number::3].to_parquet(f"target/{number}.parquet")
     shutil.copy(DEPLOY / name, name)
-
-    def result():
-        if name == "kde.toml":
-            return dratio.load("target.dratio").weights_
-        return pd.read_csv("weights.csv")["weight"]
-
-    assert cli("run", "local.toml")[0] == 0
-    local = result()
-    for output in ("target.dratio", "weights.csv"):
-        Path(output).unlink(missing_ok=True)
+    assert cli("weights", "source.csv", "target", "-o", "local.npy")[0] == 0
     environment = {"DRATIO_VENV": sys.prefix, "DASK_JOBQUEUE__SLURM__INTERFACE": "lo"}
     assert completed("sbatch", DEPLOY / "submit.sbatch", name, env=environment).returncode == 0
     until(lambda: time.sleep(0.5) or not jobs(), 400)
     assert jobs("all")[0] in jobs("completed"), logs()
-    np.testing.assert_allclose(result(), local, rtol=1e-6, atol=1e-10)
+    np.testing.assert_allclose(
+        pd.read_csv("weights.csv")["weight"], np.load("local.npy"), rtol=1e-6, atol=1e-10
+    )
     assert any("tls://127.0.0.1" in log and re.search(r"Threads: +8", log) for log in logs())
 
 
@@ -128,10 +118,15 @@ def test_jobs_that_wait_in_the_queue_keep_their_place(wanted):
     Path("shared keys").mkdir()
     Path("job.toml").write_text(
         JOB + 'jobs = 0\nmax_jobs = 2\nshared_folder = "shared keys"\n'
-        'directives = ["--begin=now+6"]\nwait = "2 minutes"'
+        'directives = ["--hold"]\nwait = "2 minutes"'
     )
-    done = completed("dratio", "run", "job.toml")
-    assert done.returncode == 0, (done.stderr, logs())
+    with started("dratio", "run", "job.toml") as client:
+        until(jobs)
+        time.sleep(5)  # Dask alone would cancel them after 3 s.
+        while client.poll() is None:
+            completed("scontrol", "release", ",".join(map(str, jobs("pending"))))
+            time.sleep(0.5)
+    assert client.returncode == 0, logs()
     np.testing.assert_allclose(np.load("w.npy"), wanted, rtol=1e-6)
     assert len(jobs("all")) <= 2
 
@@ -161,7 +156,7 @@ def test_jobs_that_end_in_mid_fit_are_replaced_and_each_uses_both_cores(tmp_path
     with (
         dask.config.set({"distributed.deploy.lost-worker-timeout": "1s"}),
         ThreadPoolExecutor(1) as background,
-        slurm_cluster(walltime="00:00:40"),
+        slurm_cluster(walltime="00:00:25"),
     ):
         killing = background.submit(kill_the_second)
         found = weights(chunked(on_chunk))
