@@ -95,10 +95,10 @@ def recorded(job: Callable[[], object]) -> Recording:
     def scheduler(stay_local: bool) -> tuple[Any, None]:
         return (dask.get if stay_local or run.INSIDE_TASK.get() else recording.get), None
 
-    def run_locally(get: Any, tasks: graph.Graph, done: Any, finished: Any) -> Any:
+    def run_locally(get: Any, tasks: graph.Graph, done: Any, *rest: Any) -> Any:
         if get != recording.get:
-            return local(get, tasks, done, finished)
-        return get(*tasks.tasks(tasks.shared_task(), done))
+            return local(get, tasks, done, *rest)
+        return get(tasks.tasks(tasks.shared_task(), done)[0], tasks.key(tasks.root))
 
     with (
         dask.config.set(num_workers=1),

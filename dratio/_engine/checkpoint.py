@@ -17,8 +17,9 @@ import dratio
 from dratio._core import archive
 from dratio._core.errors import InputError, warn
 from dratio._core.records import Array, is_record
-from dratio._engine.graph import Partials
+from dratio._engine.graph import Node, Partials, is_within
 from dratio._engine.reduction import AnyReduction
+from dratio._engine.threads import INSIDE_TASK
 
 
 def _split(value: object) -> tuple[str, Mapping[str, object]]:
@@ -54,28 +55,38 @@ def token_of(value: object) -> str:
 
 
 class Stage:
-    """The saved parts of one read of the data."""
+    """The saved nodes of one pass. Once the pass has ended, its result is the only one."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self._folder = folder
+        self._files: dict[Node, Path] = {}
         self._can_save = True
         folder.mkdir(exist_ok=True)
 
-    def load(self) -> dict[int, Partials]:
-        """A part that fails its checksum is left out, and so is done again."""
-        parts = {}
-        for path in self.folder.glob("*.part"):
+    def load(self) -> dict[Node, Partials]:
+        """A file that fails its checksum is left out, and so is done again."""
+        values = {}
+        for path in self._folder.glob("*.part"):
             with contextlib.suppress(*archive.DAMAGE, OSError):
-                parts[int(path.stem)] = archive.read(path, _build)
-        return parts
+                node = range(*map(int, path.stem.split("-")))
+                self._files[node] = path
+                values[node] = archive.read(path, _build)
+        return values
 
-    def save(self, index: int, part: Partials) -> None:
+    def save(self, node: Node, value: Partials) -> None:
+        if not self._can_save:
+            return
         try:
-            if self._can_save:
-                archive.write(self.folder / f"{index}.part", {}, part, _split)
+            archive.write(
+                path := self._folder / f"{node.start}-{node.stop}.part", {}, value, _split
+            )
         except TypeError as error:
             self._can_save = False
             warn(f"One step cannot be kept in the checkpoint, because {error}. It will be redone.")
+            return
+        self._files[node] = path
+        for below in [key for key in self._files if key != node and is_within(key, node)]:
+            self._files.pop(below).unlink()
 
 
 class Checkpoint:
@@ -109,7 +120,7 @@ class Checkpoint:
             )
         return tokenize(tokens)
 
-    def _next_stage(self, reductions: Sequence[AnyReduction]) -> Stage:
+    def next_stage(self, reductions: Sequence[AnyReduction]) -> Stage:
         self._stages += 1
         token = token_of([self._token, *(reduction.prepare for reduction in reductions)])
         return Stage(self._folder / f"{self._stages:03}-{reductions[0].name}-{token[:12]}")
@@ -159,16 +170,7 @@ def resumable(describe_job: Callable[[], Mapping[str, object]]) -> Iterator[None
         saved._token = outer
 
 
-def is_saving() -> bool:
-    return (saved := _ACTIVE.get()) is not None and bool(saved._token)
-
-
-def next_stage(reductions: Sequence[AnyReduction]) -> tuple[Stage | None, dict[int, Partials]]:
-    """Where to save the parts of the next read, and those that are there already."""
+def active() -> Checkpoint | None:
+    """The checkpoint that passes are saved in. Those of a fit inside a task are not."""
     saved = _ACTIVE.get()
-    if saved is None or not is_saving():
-        return None, {}
-    stage = saved._next_stage(reductions)
-    done = stage.load()
-    saved.reused += len(done)
-    return stage, done
+    return saved if saved and saved._token and not INSIDE_TASK.get() else None

@@ -2,7 +2,7 @@
 
 import functools
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
 from dask.optimization import cull
@@ -14,6 +14,8 @@ from dratio._engine.threads import inside_task
 
 Partials: TypeAlias = tuple[object, ...]
 """One part for each reduction of a read."""
+Node: TypeAlias = range
+"""A node of the merge tree, as the chunks that it stands for."""
 
 
 class Input(Protocol):
@@ -35,30 +37,44 @@ def _share(prepares: Sequence[Callable[[], object]]) -> Partials:
 
 
 @inside_task()
-def _work(on_blocks: tuple[Any, ...], shared: Partials, block: object) -> Partials | None:
-    if block is None:
-        return None
-    return tuple(step(x, block) for step, x in zip(on_blocks, shared, strict=True))
+def _work(on_blocks: tuple[Any, ...], shared: Partials, block: object) -> Partials:
+    pairs = zip(on_blocks, shared, strict=True)
+    return tuple(None if block is None else step(own, block) for step, own in pairs)
 
 
 @inside_task()
-def _fuse(merges: tuple[Any, ...], *parts: Partials | None) -> Partials | None:
-    """Merge in order. None is the identity, for a whole block or for one reduction."""
-    present = [part for part in parts if part is not None]
+def _fuse(merges: tuple[Any, ...], *parts: Partials) -> Partials:
+    """Merge in order. None is the identity."""
     fused = []
     for number, merge in enumerate(merges):
-        values = [part[number] for part in present if part[number] is not None]
+        values = [part[number] for part in parts if part[number] is not None]
         fused.append(functools.reduce(merge, values) if values else None)
     return tuple(fused)
 
 
+def is_within(node: Node, other: Node) -> bool:
+    return other.start <= node.start and node.stop <= other.stop
+
+
+def children(node: Node, fan_in: int) -> list[Node]:
+    width = 1
+    while width * fan_in < len(node):
+        width *= fan_in
+    return [node[i : i + width] for i in range(0, len(node), width)] if len(node) > 1 else []
+
+
+def nodes_from(top: Node, fan_in: int, done: Container[Node] = ()) -> list[Node]:
+    """Parents come first. Nodes below one that is done are left out."""
+    nodes = [top]
+    for node in nodes:
+        if node not in done:
+            nodes += children(node, fan_in)
+    return nodes
+
+
 def task_count(chunks: int) -> int:
-    """The shared node, the chunks' tasks and the merge tree."""
-    total, level = 1 + chunks, max(chunks, 2)
-    while level > 1:
-        level = -(-level // FAN_IN)
-        total += level
-    return total
+    """The shared node, the chunks' tasks and the merges."""
+    return 1 + len(nodes_from(range(chunks), FAN_IN))
 
 
 class Graph:
@@ -66,34 +82,35 @@ class Graph:
 
     def __init__(self, blocks: Input, passes: Sequence[AnyReduction]) -> None:
         self.blocks, self.passes = blocks, passes
+        self.root, self.fan_in = range(len(blocks)), passes[0].fan_in
         self._token = uuid.uuid4().hex
-        self.shared_key = self._name("shared")
-        self.block_keys = [(self._name(passes[0].name), i) for i in range(len(blocks))]
+        self.shared_key = f"dratio_shared-{self._token}"
 
-    def _name(self, stage: str) -> str:
-        return f"dratio_{stage}-{self._token}"
+    def key(self, node: Node) -> tuple[str, int, int]:
+        name = self.passes[0].name if len(node) == 1 else "fuse"
+        return f"dratio_{name}-{self._token}", node.start, node.stop
 
     def shared_task(self) -> Task:
         """A task and not scattered data, so that it can be made again if its holders die."""
         prepares = DataNode(None, [step.prepare for step in self.passes])
         return Task(self.shared_key, _share, prepares)
 
-    def tasks(self, shared: Any, done: dict[int, Partials]) -> tuple[dict[Any, Any], Any]:
-        """All tasks and the final key. `shared` is that node's entry; `done` has saved parts."""
-        chunks = self.blocks.loaded() if len(done) < len(self.blocks) else Chunks([])
-        tasks = {**chunks.graph, self.shared_key: shared}
+    def tasks(
+        self, shared: Any, done: Mapping[Node, Partials]
+    ) -> tuple[dict[Any, Any], dict[Any, Node]]:
+        """All tasks, and the nodes that are left, by key. `shared` is that node's entry."""
+        chunks = self.blocks.loaded()
+        tasks, left = {**chunks.graph, self.shared_key: shared}, {}
         steps = DataNode(None, tuple(step.on_block for step in self.passes))
-        for i, key in enumerate(self.block_keys):
-            if i in done:
-                tasks[key] = DataNode(key, done[i])
-            else:
-                tasks[key] = Task(key, _work, steps, TaskRef(self.shared_key), chunks.nodes[i])
         merges = DataNode(None, tuple(step.merge for step in self.passes))
-        level, depth, fan_in = self.block_keys, 0, self.passes[0].fan_in
-        while depth == 0 or len(level) > 1:
-            groups = [level[i : i + fan_in] for i in range(0, len(level), fan_in)] or [[]]
-            level = [(self._name(f"fuse{depth}"), i) for i in range(len(groups))]
-            for key, group in zip(level, groups, strict=True):
-                tasks[key] = Task(key, _fuse, merges, *map(TaskRef, group))
-            depth += 1
-        return cull(tasks, [level[0]])[0], level[0]
+        for node in reversed(nodes_from(self.root, self.fan_in, done)):
+            key = self.key(node)
+            if node in done:
+                tasks[key] = DataNode(key, done[node])
+                continue
+            if len(node) == 1:
+                inputs = _work, steps, TaskRef(self.shared_key), chunks.nodes[node.start]
+            else:
+                inputs = _fuse, merges, *(TaskRef(self.key(c)) for c in children(node, self.fan_in))
+            tasks[key], left[key] = Task(key, *inputs), node
+        return cull(tasks, [self.key(self.root)])[0], left

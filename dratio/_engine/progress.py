@@ -7,7 +7,7 @@ takes a share of what is left of the stage that it is in.
 import contextlib
 import contextvars
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -100,18 +100,20 @@ def begin(stage: str, passes: int = 0) -> None:
 
 
 @contextlib.contextmanager
-def one_pass(name: str, tasks: int, done: int) -> Iterator[Callable[[], None]]:
-    """Gives the function to call for each task that finishes."""
+def one_pass(name: str, chunks: int, done: Iterable[int]) -> Iterator[Callable[[range], None]]:
+    """Gives the function to call with each run of chunks that is finished."""
     with contextlib.ExitStack() as stack:
         current = _current() or _Plan(stack.enter_context(_bar("working")), {}, passes=1)
         start, end = current.take(_SHARE_OF_A_PASS)
+        finished = set(done)
 
-        def advance() -> None:
-            nonlocal done
-            done += 1
-            current.bar.reach(start + (end - start) * done / tasks, f"{name} {done}/{tasks}")
+        def advance(more: range) -> None:
+            finished.update(more)
+            share = len(finished) / max(chunks, 1)
+            current.bar.reach(start + (end - start) * share, f"{name} {len(finished)}/{chunks}")
 
         yield advance
+        advance(range(chunks))
 
 
 def say(line: str) -> None:

@@ -2,16 +2,14 @@
 
 import asyncio
 import concurrent.futures
-import contextlib
-import functools
-import itertools
 import pkgutil
 import queue
 import time
 import warnings
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import dask
 from dask.utils import format_bytes, parse_timedelta
@@ -21,14 +19,11 @@ from distributed.comm import CommClosedError
 import dratio
 from dratio._core.errors import ClusterError
 from dratio._engine import memory
-from dratio._engine.graph import Graph
-from dratio._engine.salvage import Key, Salvage
+from dratio._engine.copies import Copies
+from dratio._engine.graph import Graph, Node, Partials, children
 
 _CANCELLED = (asyncio.CancelledError, concurrent.futures.CancelledError)
 _RETRIES = 2
-
-_COPY_SECONDS = 2
-"""The least time between two rounds of copying finished parts to the client."""
 
 _PAUSED_SECONDS = 30
 """Workers that are all paused and idle for so long have nothing left to spill."""
@@ -59,11 +54,10 @@ class _WorkersLostError(Exception):
 class _Watch:
     """Checks the cluster before a run and once a second during it."""
 
-    def __init__(self, client: Client, graph: Graph) -> None:
+    def __init__(self, client: Client, graph: Graph, copies: Copies) -> None:
         self.client = client
         self.loop: Any = client.loop
-        self.graph = graph
-        self.has_new_copies = False
+        self.copies, self.earlier_copies = copies, copies.count
         self.staffed_at = self.running_at = time.monotonic()
         self.need = memory.Need(sum(step.memory for step in graph.passes), graph.blocks.chunk_bytes)
         self.earlier_restarts: int | None = None
@@ -86,8 +80,7 @@ class _Watch:
             self.staffed_at = self.checked_at
         elif failure := getattr(self.client.cluster, "failure", None):
             raise ClusterError(failure)
-        elif self.has_new_copies:
-            self.has_new_copies = False
+        elif self.copies.count > self.earlier_copies:
             raise _WorkersLostError
         elif self.checked_at - self.staffed_at > patience:
             raise ClusterError(
@@ -188,104 +181,62 @@ def submit(client: Client, tasks: dict[Any, Any], keys: list[Any]) -> list[Futur
         return client.get(tasks, keys, sync=False)
 
 
-def _follow(
-    watch: _Watch,
-    salvage: Salvage,
-    pending: dict[Key, Future],
-    report: Callable[[Key, Future], None],
-) -> tuple[Any, ...]:
-    """Wait for the root of the merge tree, and now and then copy what is finished."""
-    unmerged: dict[Key, Future] = {}
-
-    def fetch(node: Key) -> object:
-        value = watch.result(unmerged[node])
-        watch.has_new_copies = True
-        return value
-
-    copy_at = time.monotonic() + _COPY_SECONDS
-    for arrival in watch.arrivals(pending):
-        if arrival is not None:
-            node, future = arrival
-            report(node, future)
-            for child in salvage.children[node]:
-                unmerged.pop(child, None)
-            if node == salvage.root or salvage.parents[node] in pending:
-                unmerged[node] = future
-        if salvage.root in pending and (start := time.monotonic()) > copy_at:
-            salvage.copy([key for key in unmerged if unmerged[key].status == "finished"], fetch)
-            now = time.monotonic()
-            copy_at = now + max(_COPY_SECONDS, 10 * (now - start))
-    return watch.result(unmerged[salvage.root])
-
-
-def _run(
-    client: Client, graph: Graph, done: dict[int, Any], finished: Callable[[int, Any], None]
-) -> tuple[Any, ...]:
-    watch = _Watch(client, graph)
-    saved = {key for key in graph.block_keys if key[1] in done}
-    todo = set(graph.block_keys) - saved
-
-    def report(node: Key, future: Future) -> None:
-        if node in todo:
-            finished(node[1], functools.partial(watch.result, future))
-
+def _attempt(
+    client: Client,
+    graph: Graph,
+    done: dict[Node, Partials],
+    copies: Copies,
+    advance: Callable[[Node], None],
+) -> Partials:
+    watch = _Watch(client, graph, copies)
     # The shared node is made first, or idle workers would load chunks that cannot be used yet.
     (shared,) = submit(client, {graph.shared_key: graph.shared_task()}, [graph.shared_key])
-    with _cancelled_on_error(client, {graph.shared_key: shared}):
+    pending: dict[Any, Future] = {}
+    try:
         for _ in watch.arrivals({graph.shared_key: shared}):
             pass
-        salvage = Salvage(*graph.tasks(shared, done), graph.block_keys)
-        attempts = itertools.count()
-        while True:
-            tasks, names = salvage.remaining(next(attempts))
-            nodes = [node for node in names if node not in saved]
-            keys = [names[node] for node in nodes]
-            pending = dict(zip(nodes, submit(client, tasks, keys), strict=True))
-            with contextlib.suppress(_WorkersLostError), _cancelled_on_error(client, pending):
-                return _follow(watch, salvage, pending, report)
-
-
-@contextlib.contextmanager
-def _cancelled_on_error(client: Client, futures: dict[Any, Future]) -> Iterator[None]:
-    try:
-        yield
+        tasks, left = graph.tasks(shared, done)
+        pending.update(zip(left.values(), submit(client, tasks, list(left)), strict=True))
+        root = pending[graph.root]
+        for arrival in watch.arrivals(pending):
+            if graph.root not in pending:
+                break
+            if arrival is not None:
+                node, future = arrival
+                copies.offer(node, children(node, graph.fan_in), partial(watch.result, future))
+                advance(node)
+            copies.take()
+        return cast(Partials, watch.result(root))
     except BaseException:
         if client.status == "running":
-            client.cancel(list(futures.values()))
+            client.cancel([shared, *pending.values()])
         raise
 
 
-def _run_until_done(
-    client: Client, graph: Graph, done: dict[int, Any], finished: Callable[[int, Any], None]
-) -> tuple[Any, ...]:
-    """Dask never runs a cancelled task again, so a scheduler that is still there gets new ones."""
-    reported: set[int] = set()
-
-    def finished_once(index: int, fetch: Callable[[], Any]) -> None:
-        if index not in reported:
-            finished(index, fetch)
-            reported.add(index)
-
-    for _ in range(_RETRIES):
-        try:
-            return _run(client, graph, done, finished_once)
-        except _CANCELLED:
-            graph = Graph(graph.blocks, graph.passes)
-    return _run(client, graph, done, finished_once)
-
-
 def run(
-    client: Client, graph: Graph, done: dict[int, Any], finished: Callable[[int, Any], None]
-) -> tuple[Any, ...]:
-    try:
-        return _run_until_done(client, graph, done, finished)
-    except KilledWorker as error:
-        raise ClusterError(
-            f"Workers died {error.allowed_failures + 1} times while running {error.task}, "
-            "most likely for lack of memory or at the end of a batch job's walltime. "
-            "Give the workers more, or use smaller chunks."
-        ) from error
-    except (*_CANCELLED, CommClosedError) as error:
-        raise ClusterError(
-            "The scheduler went away or cancelled the job. Check the cluster and run it again."
-        ) from error
+    client: Client,
+    graph: Graph,
+    done: dict[Node, Partials],
+    copies: Copies,
+    advance: Callable[[Node], None],
+) -> Partials:
+    """Dask never runs a cancelled task again, so each attempt has keys of its own."""
+    retries = _RETRIES
+    while True:
+        try:
+            return _attempt(client, graph, done, copies, advance)
+        except _WorkersLostError:
+            pass
+        except KilledWorker as error:
+            raise ClusterError(
+                f"Workers died {error.allowed_failures + 1} times while running {error.task}, "
+                "most likely for lack of memory or at the end of a batch job's walltime. "
+                "Give the workers more, or use smaller chunks."
+            ) from error
+        except (*_CANCELLED, CommClosedError) as error:
+            if isinstance(error, CommClosedError) or (retries := retries - 1) < 0:
+                raise ClusterError(
+                    "The scheduler went away or cancelled the job. Check the cluster and run it "
+                    "again."
+                ) from error
+        graph, done = Graph(graph.blocks, graph.passes), copies.load()

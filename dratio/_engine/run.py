@@ -16,7 +16,8 @@ from dask.task_spec import DataNode
 from dratio._core.records import Block
 from dratio._engine import checkpoint, progress
 from dratio._engine.blocks import Blocks
-from dratio._engine.graph import Graph, Input, Partials
+from dratio._engine.copies import Copies
+from dratio._engine.graph import Graph, Input, Node, Partials, children
 from dratio._engine.reduction import (
     AnyReduction,
     Part,
@@ -53,22 +54,25 @@ def run_together(
 
 
 def _merged_parts(blocks: Input, passes: Sequence[AnyReduction], light: bool) -> Partials:
-    graph = Graph(blocks, passes)
+    graph, saved = Graph(blocks, passes), checkpoint.active()
+    copies = Copies(saved.next_stage(passes) if saved else None)
+    done = copies.load()
+    reused = {chunk for node in done for chunk in node}
+    if saved:
+        saved.reused += len(reused)
     get, client = scheduler(light and blocks.in_memory)
-    stage, done = (None, {}) if INSIDE_TASK.get() else checkpoint.next_stage(passes)
-
-    with single_blas(), progress.one_pass(passes[0].name, len(blocks), len(done)) as advance:
-
-        def finished(index: int, fetch: Callable[[], Partials]) -> None:
-            if stage:
-                stage.save(index, fetch())
-            advance()
-
+    with single_blas(), progress.one_pass(passes[0].name, len(blocks), reused) as advance:
+        if graph.root in done:
+            return done[graph.root]
         if client is None:
-            return _run_locally(get, graph, done, finished)
-        from dratio._engine import remote  # Importing distributed is slow.
+            result = _run_locally(get, graph, done, copies, advance)
+        else:
+            from dratio._engine import remote  # Importing distributed is slow.
 
-        return remote.run(client, graph, done, finished)
+            result = remote.run(client, graph, done, copies, advance)
+    if copies.stage:
+        copies.stage.save(graph.root, result)
+    return result
 
 
 def scheduler(stay_local: bool) -> tuple[Any, Any]:
@@ -87,23 +91,32 @@ def scheduler(stay_local: bool) -> tuple[Any, Any]:
 def _run_locally(
     get: Any,
     graph: Graph,
-    done: dict[int, Partials],
-    finished: Callable[[int, Callable[[], Partials]], None],
+    done: dict[Node, Partials],
+    copies: Copies,
+    advance: Callable[[Node], None],
 ) -> Partials:
     # The shared node is made first, or idle threads would load chunks that cannot be used yet.
-    shared = graph.shared_task()({}) if len(done) < len(graph.blocks) else None
-    tasks, key = graph.tasks(DataNode(graph.shared_key, shared), done)
-    block_keys = set(graph.block_keys)
+    tasks, left = graph.tasks(DataNode(graph.shared_key, graph.shared_task()({})), done)
+    root = graph.key(graph.root)
 
-    def after_task(key: tuple[str, int], part: Partials, *_: object) -> None:
-        if key in block_keys:
-            finished(key[1], lambda: part)
+    def after_task(key: object, value: Partials, *_: object) -> None:
+        if (node := left.get(key)) is not None:
+            if copies.stage and key != root:
+                copies.offer(node, children(node, graph.fan_in), lambda: value)
+                copies.take()
+            advance(node)
 
     callbacks = [(None, None, None, after_task, None), *Callback.active]
-    if get is dask.get or (get is threaded_get and len(block_keys) == 1 and graph.blocks.in_memory):
-        # Small fits make many such passes, and threads and a collection would double their time.
-        return cast(Partials, dask.get(tasks, key, callbacks=callbacks))
-    return Delayed(key, tasks).compute(scheduler=get, optimize_graph=False, callbacks=callbacks)
+    try:
+        if get is dask.get or (get is threaded_get and len(left) == 1 and graph.blocks.in_memory):
+            # Small fits make many such passes. Threads and a collection would double their time.
+            return cast(Partials, dask.get(tasks, root, callbacks=callbacks))
+        return Delayed(root, tasks).compute(
+            scheduler=get, optimize_graph=False, callbacks=callbacks
+        )
+    except BaseException:
+        copies.take(everything=True)
+        raise
 
 
 def _on_number(work: Callable[[Shared, int], Part], shared: Shared, block: Block) -> Part:

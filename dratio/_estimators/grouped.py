@@ -272,7 +272,7 @@ class Grouped(Stored[GroupedState]):
             margins=margins,
             merge_levels=self.merge_levels,
             seed=seed,
-            packs=checkpoint.is_saving(),
+            packs=bool(checkpoint.active()),
         )
         return job, regrouped, runs_here
 

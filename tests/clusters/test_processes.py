@@ -61,19 +61,19 @@ def test_an_unreachable_scheduler(tmp_path, cli, monkeypatch):
     assert code == 4 and "Cannot reach the scheduler at tcp://127.0.0.1" in err
 
 
-def saved_parts():
-    return len(list(Path("saved").glob("*/*.part")))
+def saved_chunks():
+    ends = (map(int, path.stem.split("-")) for path in Path("saved").glob("*/*.part"))
+    return sum(stop - start for start, stop in ends)
 
 
 def test_a_killed_client_resumes(tmp_path, cli):
     wanted = write_inputs(tmp_path, 300)
     with started(*WEIGHTS, "--checkpoint", "saved") as client:
-        until(lambda: saved_parts() > 40)
+        until(lambda: saved_chunks() > 40)
         client.kill()
-    finished = saved_parts()
     assert not Path("w.npy").exists()
     code, out, _ = cli(*WEIGHTS[1:], "--checkpoint", "saved", "--json")
-    assert code == 0 and json.loads(out)["chunks_reused"] == finished < saved_parts()
+    assert code == 0 and 40 < json.loads(out)["chunks_reused"] < saved_chunks()
     np.testing.assert_allclose(np.load("w.npy"), wanted, rtol=1e-6)
     assert "differs in alpha" in cli(*WEIGHTS[1:], "--checkpoint", "saved", "--alpha", 1)[2]
     np.save("target/0.npy", np.zeros((100, 3)))
@@ -86,7 +86,7 @@ def test_an_interrupt_leaves_no_worker_and_no_output(tmp_path):
     with started(
         *WEIGHTS, "--checkpoint", "saved", "--workers", 2, stderr=subprocess.PIPE
     ) as client:
-        until(lambda: saved_parts() > 10)
+        until(lambda: saved_chunks() > 10)
         family = [parent := psutil.Process(client.pid), *parent.children(recursive=True)]
         listening = {
             c.laddr.ip

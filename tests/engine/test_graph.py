@@ -111,14 +111,14 @@ def test_a_checkpoint_redoes_only_what_is_missing_or_cut_short(model, tmp_path):
         with pytest.raises(Stop), dratio.checkpoint(tmp_path):
             model.fit(SOURCE, X_target=target)
         done, limit[0] = set(reads), -1
-        (part,) = [
-            p for p in tmp_path.glob(f"*/{max(done)}.part") if len(list(p.parent.iterdir())) == 12
-        ]
+        part = max(tmp_path.glob("*/*.part"), key=lambda path: path.stat().st_mtime_ns)
+        damaged = set(range(*map(int, part.stem.split("-"))))
         part.write_bytes(part.read_bytes()[:-40])
         reads.clear()
         with dratio.checkpoint(tmp_path):
             resumed = model.fit(SOURCE, X_target=target).weights_
-    assert set(reads[:9]) == set(range(20)) - done | {max(done)}
+    again = set(range(20)) - done | damaged
+    assert set(reads[: len(again)]) == again and len(again) < 20
     np.testing.assert_array_equal(resumed, model.fit(SOURCE, X_target=CHUNKED).weights_)
     other = clone(model).set_params(random_state=1)
     with (

@@ -89,10 +89,24 @@ def test_a_checkpoint_resumes_between_rounds(tmp_path):
         assert (sums, len(read)) == ([5050, 5250, 5550][:count], reads)
 
 
-def test_parts_stay_on_the_workers_and_outlive_one(make_cluster):
+def test_rounds_outlive_a_worker_and_resume_with_one_file_each(make_cluster, tmp_path):
     client = make_cluster(2)
-    parts = by_remainder(20, blocks_of([5] * 20)).map("add", 1, operator.add)
-    assert rounds(parts, 1) == [5150]
-    holder = max(held := client.has_what(), key=lambda worker: len(held[worker]))
-    os.kill(client.run(os.getpid)[holder], signal.SIGKILL)
-    assert rounds(parts) == [5150, 5350, 5650]
+
+    def total(_, rows):
+        return float(rows.sum())
+
+    def job(count, kill_at=None):
+        parts, sums = by_remainder(10, blocks_of([10] * 10)), []
+        with dratio.checkpoint(tmp_path) as saved, resumable(dict):
+            for number in range(count):
+                parts = parts.map("add", 1, operator.add)
+                if number == kill_at:
+                    holder = max(held := client.has_what(), key=lambda worker: len(held[worker]))
+                    os.kill(client.run(os.getpid)[holder], signal.SIGKILL)
+                sums.append(parts.reduce("sum", sums[-1:], total, operator.add))
+        return sums, saved.reused
+
+    wanted = list(range(5050, 6050, 100))
+    assert job(6, kill_at=4) == (wanted[:6], 0)
+    assert job(10) == (wanted, 60)
+    assert len(list(tmp_path.glob("*/*"))) == 10

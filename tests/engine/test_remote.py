@@ -13,7 +13,7 @@ import pytest
 from distributed import Reschedule, Status, Worker, get_worker
 
 import dratio
-from dratio._engine import remote
+from dratio._engine import copies, remote
 from tests import oracles
 from tests.clusters.processes import until
 
@@ -130,7 +130,7 @@ def test_a_pass_outlives_workers_that_each_last_for_a_part_of_it(
     make_cluster, tmp_path, undisturbed, monkeypatch
 ):
     """Dask alone would begin again with each new worker, and never end."""
-    monkeypatch.setattr(remote, "_COPY_SECONDS", 0)
+    monkeypatch.setattr(copies, "_FIRST_SECONDS", -1e6)
     client = make_cluster(0)
 
     def short_lived(block):

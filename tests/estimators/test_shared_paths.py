@@ -29,7 +29,8 @@ def test_a_checkpoint_gives_the_same_weights_without_reading_again(name, tmp_pat
         with dratio.checkpoint(tmp_path) as saved:
             weights.append(MODELS[name].fit(SOURCE, X_target=CHUNKED).weights_)
         reads.append(saved.reused)
-    assert reads == [0, len(list(tmp_path.glob("*/*.part")))] and reads[1] > 4
+    chunks = [int(path.stem.removeprefix("0-")) for path in tmp_path.glob("*/*.part")]
+    assert reads == [0, sum(chunks)] and reads[1] > 4
     np.testing.assert_array_equal(*weights)
     with (
         pytest.raises(dratio.InputError, match="differs in the target"),
