@@ -5,16 +5,24 @@ ANSWER_RUNS sets the runs behind each figure of coverage (default 300).
 
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
+import joblib
 import numpy as np
 import pandas as pd
 from lightgbm import LGBMClassifier, LGBMRegressor
+from scipy import stats
 from scipy.special import expit
+from sklearn.isotonic import IsotonicRegression
 
 import dratio
 from benchmarks import harness
 from benchmarks.datasets import file
+from dratio._methods.stack import regression
 
 RUNS = int(os.environ.get("ANSWER_RUNS", 300))
 _QUIET = {"verbose": -1, "n_jobs": 1, "random_state": 0}
@@ -233,19 +241,92 @@ def conformal(folder: Path | None) -> None:
     harness.table(["Shift", "No weights", "LightGBM's", "dratio", "dratio: infinite"], rows)
 
 
+@contextmanager
+def _fitting_once() -> Iterator[None]:
+    """An outcome model depends on its rows alone. On one table, this spares fitting it again."""
+    fit, fitted = regression.fit, {}
+
+    def remembered(source: Any, *arguments: Any) -> Any:
+        if (key := joblib.hash((source.layout.columns, arguments))) not in fitted:
+            fitted[key] = fit(source, *arguments)
+        return fitted[key]
+
+    with mock.patch.object(regression, "fit", remembered):
+        yield
+
+
+def _with_losses(old: pd.DataFrame, new: pd.DataFrame, outcome: str) -> list[pd.DataFrame]:
+    """Held-out old rows and the new rows, with a model's absolute error in place of the outcome."""
+    old, columns = old.sample(frac=1, random_state=0), old.columns.drop(outcome)
+    training, held_out = old.iloc[: len(old) // 2], old.iloc[len(old) // 2 :]
+    predictor = LGBMRegressor(**_QUIET).fit(training[columns], training[outcome])
+    return [
+        rows[columns].assign(loss=abs(rows[outcome] - predictor.predict(rows[columns])))
+        for rows in (held_out, new)
+    ]
+
+
 def losses(folder: Path | None) -> None:
-    """A model's mean absolute error on the target, estimated without the target's labels."""
+    """A model's mean absolute error on the target: with none of its labels, and with 100."""
     rows = []
-    for name, (old, new, outcome) in _natural_shifts(folder).items():
-        old, columns = old.sample(frac=1, random_state=0), old.columns.drop(outcome)
-        training, held_out = old.iloc[: len(old) // 2], old.iloc[len(old) // 2 :]
-        predictor = LGBMRegressor(**_QUIET).fit(training[columns], training[outcome])
-        loss, truth = (abs(t[outcome] - predictor.predict(t[columns])) for t in (held_out, new))
-        found = dratio.estimate(held_out[columns], new[columns], loss).iloc[0]
-        rows.append(
-            [name, loss.mean(), *found[["estimate", "low", "high", "verdict"]], truth.mean()]
-        )
-    harness.table(["Shift", "Held out", "Estimate", "Low", "High", "Verdict", "True"], rows)
+    for name, shift in _natural_shifts(folder).items():
+        source, new = _with_losses(*shift)
+        target, truth = new.drop(columns="loss"), new["loss"].mean()
+        alone = dratio.estimate(source, target, "loss").iloc[0]
+        draws = [new.sample(100, random_state=seed) for seed in range(RUNS)]
+        with _fitting_once():
+            found = pd.concat(dratio.estimate(source, target, "loss", labelled=d) for d in draws)
+        covered = (found["low"] <= truth) & (truth <= found["high"])
+        plain = np.array([stats.ttest_1samp(d["loss"], 0).confidence_interval() for d in draws])
+        plain_covered = (plain[:, 0] <= truth) & (truth <= plain[:, 1])
+        widths = (found["high"] - found["low"]).mean() / np.diff(plain).mean()
+        figures = *alone[["estimate", "low", "high", "verdict"]], f"{covered.mean():.1%}"
+        rows.append([name, truth, *figures, f"{plain_covered.mean():.1%}", widths])
+    header = ["Shift", "True", "No labels", "Low", "High", "Verdict", "100 labels: covered"]
+    harness.table([*header, "Labels alone: covered", "Width over theirs"], rows)
+
+
+def _streams(folder: Path | None) -> Iterator[tuple[str, pd.DataFrame, Any, Any]]:
+    """Columns, a class to predict, and each row's window. The reference is window 0."""
+    poll = pd.read_csv(file(folder, "cces18.csv.gz"), dtype="category")
+    rng, states = np.random.default_rng(0), poll.pop("state")
+    large = states.isin(states.value_counts().index[:20])
+    windows = np.where(large & (rng.random(len(poll)) < 0.7), states.cat.codes + 1, 0)
+    yield "Poll, 20 states", poll.drop(columns="abortion"), poll["abortion"] == "1", windows
+    flights = pd.read_parquet(file(folder, "nyc_flights_2013.parquet")).dropna(subset="arr_delay")
+    flights = flights.sample(60_000, random_state=0)
+    columns, late = flights[["hour", "dep_delay", "distance"]], flights["arr_delay"] > 15
+    yield "Flights, 9 months", columns, late, np.maximum(flights["month"].to_numpy() - 3, 0)
+    bands = np.digitize(flights["distance"], [1000, 1200, 1500, 2200, 2500])
+    yield "Flights, longer than any before", columns, late, bands
+    cover = np.load(file(folder, "covtype_random93k.npz"))
+    columns, pine = pd.DataFrame(cover["X"][:40_000, :10]).add_prefix("x"), cover["y"][:40_000] == 2
+    for name, column in ("steeper", "x2"), ("further from roads", "x5"), ("higher", "x0"):
+        deciles = pd.qcut(columns[column], 10, labels=False).to_numpy()
+        yield f"Forest, {name} than any before", columns, pine, np.maximum(deciles - 4, 0)
+
+
+def windows(folder: Path | None) -> None:
+    """A classifier's error rate in each window, without its labels. Figures are mean errors."""
+    rows = []
+    for name, columns, classes, window in _streams(folder):
+        old = np.random.default_rng(0).permutation(np.flatnonzero(window == 0))[:12_000]
+        training, held_out = np.array_split(old, 2)
+        model = LGBMClassifier(**_QUIET).fit(columns.iloc[training], np.asarray(classes)[training])
+        score = model.predict_proba(columns)[:, 1]
+        table = columns.assign(score=score, wrong=1 * ((score > 0.5) != classes), window=window)
+        source, new = table.iloc[held_out].drop(columns="window"), table[window > 0]
+        truth, target = new.groupby("window")["wrong"].mean(), new.drop(columns="wrong")
+        isotonic = IsotonicRegression(out_of_bounds="clip")
+        chance = isotonic.fit(score[held_out], np.asarray(classes)[held_out]).predict(new["score"])
+        wrong = pd.Series(np.where(new["score"] > 0.5, 1 - chance, chance), new.index)
+        guesses = [source["wrong"].mean(), wrong.groupby(new["window"]).mean()]
+        for own in None, ["score"]:
+            found = dratio.estimate(source, target, "wrong", by="window", columns=own)
+            guesses.append(found.loc["wrong", "estimate"])
+        rows.append([name, *(float(100 * (guess - truth).abs().mean()) for guess in guesses)])
+    header = ["Reference's rate", "Calibrated score", "dratio", "dratio, score alone"]
+    harness.table(["Windows", *(f"{name}, points" for name in header)], rows)
 
 
 def _at_scale(folder: Path) -> tuple[float, float, float]:
@@ -279,4 +360,4 @@ def scale(_: Path | None, sizes: tuple[int, ...] = (250_000, 500_000, 1_000_000)
 
 
 if __name__ == "__main__":
-    harness.main(acic, schools, studies, coverage, conformal, losses, scale)
+    harness.main(acic, schools, studies, coverage, conformal, losses, windows, scale)
