@@ -239,7 +239,7 @@ class RatioEstimator(Stored[RatioState]):
                 f"The outcome is {y[finite.argmin()]} at row {finite.argmin()}. Fit on the rows "
                 "where it is known."
             )
-        return weighted_mean(state.evidence, state.encoding, self._raking_terms(), y, level)
+        return weighted_mean(state.evidence, self._raking_terms(), y, level)
 
     def _raking_terms(self) -> Terms | None:
         """The margins' features, if the target was margins alone."""

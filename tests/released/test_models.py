@@ -20,6 +20,4 @@ def test_a_stored_model_gives_the_same_answers(file, tmp_path):
     for opened in (model, dratio.load(tmp_path / "again")):
         now = models.answers(file.stem, opened)
         for name, values in released.items():
-            # A standard error is estimated on request, from the stored rows.
-            tolerance = 0.25 if name == "standard_error" else 1e-6
-            np.testing.assert_allclose(now[name], values, tolerance, 1e-9, err_msg=name)
+            np.testing.assert_allclose(now[name], values, 1e-6, 1e-9, err_msg=name)
