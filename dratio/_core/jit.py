@@ -1,11 +1,15 @@
 """Compiling inner loops with Numba."""
 
 from collections.abc import Callable
-from typing import Literal, TypeVar, cast
+from functools import partial
+from typing import Any, Literal, TypeVar, cast
 
 from numba import njit
 
 F = TypeVar("F", bound=Callable[..., object])
+
+_OPTIONS: dict[str, Any] = {"nogil": True, "no_cfunc_wrapper": True, "no_rewrites": True}
+"""No kernel is called from C or needs array expressions fused, and both take long to compile."""
 
 
 def jit(
@@ -18,9 +22,10 @@ def jit(
     """
 
     def decorate(function: F) -> F:
+        compiler = partial(njit, function, fastmath=fastmath, inline=inline, **_OPTIONS)
         try:
-            return cast(F, njit(cache=True, nogil=True, fastmath=fastmath, inline=inline)(function))
+            return cast(F, compiler(cache=True))
         except RuntimeError:  # Neither the install nor the home folder can be written.
-            return cast(F, njit(nogil=True, fastmath=fastmath, inline=inline)(function))
+            return cast(F, compiler())
 
     return decorate

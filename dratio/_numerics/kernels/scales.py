@@ -1,7 +1,6 @@
 """Bandwidths and column scales that do not depend on the data's units."""
 
 import numpy as np
-from numpy.polynomial.legendre import legvander
 
 from dratio._core.arrays import dense, frozen
 from dratio._core.jit import jit
@@ -25,55 +24,27 @@ def median_distance(rows: Matrix, scale: Array | None = None, limit: int = _MEDI
 
 
 @jit(fastmath={"contract"})
-def _dense_moments(rows: Array, shares: Array) -> tuple[Array, Array]:
-    first = rows[0].copy()
-    offset, square = np.zeros_like(first), np.zeros_like(first)
+def _add_offsets(rows: Array, shares: Array, offsets: Array, squares: Array) -> None:
+    """From the first row, so that a column far from 0 keeps its digits."""
     for i in range(len(rows)):
-        for k in range(len(first)):
-            gap = rows[i, k] - first[k]
-            offset[k] += shares[i] * gap
-            square[k] += shares[i] * gap * gap
-    return first + offset, np.maximum(square - offset**2, 0.0)
-
-
-@jit(fastmath={"contract"})
-def _even_moments(rows: Array) -> tuple[Array, Array]:
-    """Narrow rows are taken several at a time, as one run that fills the vector registers."""
-    count, width = rows.shape
-    flat, run = rows.reshape(-1), width * max(1, 256 // width)
-    first, offset, square = np.empty(run), np.zeros(run), np.zeros(run)
-    for k in range(run):
-        first[k] = flat[k % width]
-    for start in range(0, len(flat), run):
-        values = flat[start : start + run]
-        for k in range(len(values)):
-            gap = values[k] - first[k]
-            offset[k] += gap
-            square[k] += gap * gap
-    mean, variance = np.zeros(width), np.zeros(width)
-    for k in range(run):
-        mean[k % width] += offset[k] / count
-        variance[k % width] += square[k] / count
-    for k in range(width):
-        variance[k] = max(variance[k] - mean[k] ** 2, 0.0)
-        mean[k] += first[k]
-    return mean, variance
+        for k in range(len(offsets)):
+            offset = rows[i, k] - rows[0, k]
+            offsets[k] += shares[i] * offset
+            squares[k] += shares[i] * offset * offset
 
 
 def moments(rows: Matrix, shares: Array | None = None) -> tuple[Array, Array]:
     """Column means and variances. `shares` sums to 1, and is even if it is left out."""
-    if shares is None:
-        if isinstance(rows, np.ndarray):
-            return _even_moments(frozen(rows))
-        shares = np.full(rows.shape[0], 1 / rows.shape[0])
-    if not isinstance(rows, np.ndarray):
-        mean = shares @ rows
-        held = np.repeat(shares, np.diff(rows.indptr))
-        width = rows.shape[1]
-        stored = np.bincount(rows.indices, held * (rows.data - mean[rows.indices]) ** 2, width)
-        zeros = 1 - np.bincount(rows.indices, held, width)
-        return mean, stored + np.where(zeros > 1e-12, zeros, 0.0) * mean**2
-    return _dense_moments(frozen(rows), frozen(shares))
+    count, width = rows.shape
+    shares = np.full(count, 1 / count) if shares is None else shares
+    if isinstance(rows, np.ndarray):
+        offsets, squares = np.zeros((2, width))
+        _add_offsets(frozen(rows), frozen(shares), offsets, squares)
+        return rows[0] + offsets, np.maximum(squares - offsets**2, 0.0)
+    mean, held = shares @ rows, np.repeat(shares, np.diff(rows.indptr))
+    stored = np.bincount(rows.indices, held * (rows.data - mean[rows.indices]) ** 2, width)
+    zeros = 1 - np.bincount(rows.indices, held, width)
+    return mean, stored + np.where(zeros > 1e-12, zeros, 0.0) * mean**2
 
 
 def limits(rows: Matrix) -> tuple[Array, Array]:
@@ -97,24 +68,3 @@ def tempered_deviation(pooled: Matrix) -> Array:
     """Each column's deviation, but at least a tenth of its range, which keeps rare values small."""
     deviation, extent = spreads(pooled)
     return np.maximum(deviation, extent / 10)
-
-
-def shift_strength(pooled: Array, contrasts: Array) -> Array:
-    """How clearly each column differs between two samples, and 0 where chance explains it.
-
-    A row of `contrasts` holds one sample's shares and minus the other's, and gives a row of the
-    result. The statistic is the largest squared z-score among four Legendre polynomials of the
-    ranks (location, spread, skew, shape), less what the largest of so many reaches by chance.
-    """
-    best = np.zeros((len(contrasts), pooled.shape[1]))
-    for column in range(pooled.shape[1]):
-        _, level, counts = np.unique(pooled[:, column], return_inverse=True, return_counts=True)
-        if len(counts) == 1:
-            continue
-        shares = counts / len(pooled)
-        terms = legvander(2 * np.cumsum(shares) - shares - 1, min(4, len(counts) - 1))[:, 1:]
-        terms -= shares @ terms
-        variances = np.maximum(shares @ terms**2, 1e-12)
-        best[:, column] = ((contrasts @ terms[level]) ** 2 / variances).max(axis=1)
-    chance = 2 * np.log(20 * pooled.shape[1])
-    return np.maximum(best / np.square(contrasts).sum(axis=1, keepdims=True) - chance, 0.0)
