@@ -29,7 +29,7 @@ def kernel_mean(
 
     With r = |point - row| / bandwidth, the kernels are "gaussian", exp(-r^2 / 2); "laplacian",
     exp(-r); and "matern" and "matern52", with nu = 3/2 and 5/2. `dtype="auto"` uses float32
-    tiles where the result stays within 1e-6.
+    tiles where the result stays within 1e-6. A row with a negative weight is subtracted.
 
     >>> kernel_mean([0.0], [1.0], bandwidth=2.0).round(6)
     array([0.882497])
@@ -44,5 +44,5 @@ def kernel_mean(
     if dtype == "auto" and basis.size * (rows.known_rows or np.inf) < _SINGLE_PRECISION_PAIRS:
         dtype = "float64"
     if not (found := rows.scan_once(sums.reduction(sums.Summing(basis, dtype)))):
-        raise InputError("The data has no rows, or all its weights are zero. Check its filter.")
+        raise InputError("The data has no rows, or its weights sum to 0 or less. Check them.")
     return found[0].data

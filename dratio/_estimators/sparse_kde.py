@@ -29,6 +29,7 @@ from dratio._io.model_format.states import DensityState
 from dratio._methods.kde import bandwidths, fitting
 from dratio._methods.kde.mixture import Density
 from dratio._methods.kde.penalised import Poster
+from dratio._methods.learner import announce_signed
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -219,6 +220,8 @@ class SparseKDE(Stored[DensityState]):
             return [clone(template)._fit_encoded(data) for data in datasets]
 
     def _fit_encoded(self, data: Dataset) -> Self:
+        if data.is_signed():
+            announce_signed(data, is_usable=False)
         checked = self._options(data)
         fitted = fitting.fit(checked, data.as_features())
         density = fitted.density

@@ -96,11 +96,11 @@ class Learner(ABC, Generic[Settings]):
 
     def learn(self, source: Dataset, target: Target) -> Learned:
         for side in filter(lambda side: side.is_signed(), (source, target)):
-            _announce_signed(side, self.takes_signed(target))
+            announce_signed(side, self.takes_signed(target))
         return self.fit_encoded(source, target, self.tune_encoded(source, target))
 
 
-def _announce_signed(side: Target, is_usable: bool) -> None:
+def announce_signed(side: Target, is_usable: bool) -> None:
     found = f"{side.moments().negative_rows:,} of the {side.side}'s design weights are negative"
     if not is_usable:
         raise InputError(

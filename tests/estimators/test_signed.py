@@ -54,6 +54,36 @@ def test_a_method_that_cannot_use_them_says_which_can(method):
         getattr(dratio, method)().fit(SOURCE[:200], X_target=target, target_weight=weights)
 
 
+def test_a_density_refuses_them():
+    rows, weights = subtracted(SIGNAL[:500], 50)
+    with pytest.raises(InputError, match=r"50 of the data's .* negative.* DensityRatio"):
+        dratio.SparseKDE(10).fit(rows, sample_weight=weights)
+
+
+def test_a_kernel_mean_subtracts():
+    rows, weights = subtracted(SIGNAL[:500], 50)
+    found = dratio.kernel_mean(SOURCE[:9], da.from_array(rows, ((500, 100), 2)), weights=weights)
+    np.testing.assert_allclose(found, oracles.kernel(SOURCE[:9], rows, 1.0) @ weights / 500)
+    with pytest.raises(InputError, match="sum to 0 or less"):
+        dratio.kernel_mean(SOURCE[:9], rows, weights=-weights)
+
+
+def test_raking_meets_the_margins_with_weights_of_both_signs():
+    rows, weights = subtracted(SOURCE[:500], 50)
+    source, margins = pd.DataFrame(rows, columns=["x", "z"]), dratio.Margins({"x": 0.3, "z": 0.1})
+    model = dratio.KMM().fit(source, X_target=margins, sample_weight=weights)
+    np.testing.assert_allclose(model.weights_ @ rows / 600, [0.3, 0.1])
+    assert (np.sign(model.weights_) == weights).all()
+    assert np.linalg.lstsq(np.c_[rows, np.ones(600)], np.log(model.ratio_))[1] < 1e-20
+
+
+def test_matched_means_are_those_of_the_subtracted_target():
+    target, weights = subtracted(SIGNAL[:500], 50)
+    model = DensityRatio(learners="additive", match_means=True)
+    model.fit(SOURCE[:400], X_target=target, target_weight=weights)
+    np.testing.assert_allclose(model.weights_ @ SOURCE[:400] / 400, weights @ target / 500)
+
+
 def test_a_code_for_a_missing_weight_is_a_warning():
     weights = np.append(-9, np.random.default_rng(0).uniform(1, 3, 299))
     source = pd.DataFrame({"x": SOURCE[:300, 0], "w": weights})
