@@ -67,13 +67,13 @@ def units_of(source: Block, target: Block) -> tuple[Array, Array]:
     sides = np.split(groups, [source.size])
     counts = [np.bincount(side, minlength=groups.max() + 1) for side in sides]
     units, distinct = [row_numbers(block) for block in blocks], list(counts)
-    units[1] = units[1] + units[0].max() + 1
     for k, (block, side) in enumerate(zip(blocks, sides, strict=True)):
         if _are_copies(block.rows, side, counts[k], counts[1 - k]):
             firsts = np.full(len(counts[k]), units[k].max() + 1)
             np.minimum.at(firsts, side, units[k])
-            units[k] = units[k].min() + np.argsort(np.argsort(firsts))[side]
+            units[k] = np.argsort(np.argsort(firsts))[side]
             distinct[k] = np.minimum(counts[k], 1)
+    units[1] = units[1] + units[0].max() + 1
     # Rows are shared only if far more of them match across the samples than within the target.
     mine, theirs = distinct
     if mine @ theirs > 2 * (theirs @ (theirs - 1.0)) * mine.sum() / max(theirs.sum() - 1, 1) + 3:
@@ -88,6 +88,6 @@ def merged(block: Block, units: Array, seed: int) -> tuple[Block, Array]:
     numbers, firsts, place = np.unique(units, return_index=True, return_inverse=True)
     if len(numbers) == block.size:
         return block, units
-    order, weights = np.argsort(uniforms(numbers, seed)), np.bincount(place, block.row_weights())
-    kept = firsts[order]
+    order = np.argsort(uniforms(numbers - numbers[0], seed))  # As a sample of the units is drawn.
+    kept, weights = firsts[order], np.bincount(place, block.row_weights())
     return Block(block.rows[kept], weights[order], numbers=row_numbers(block)[kept]), numbers[order]

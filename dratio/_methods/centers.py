@@ -5,6 +5,7 @@ from dratio._core.records import Matrix, record
 from dratio._data.inputs.sample import Sample
 from dratio._data.parsing import encoder
 from dratio._data.targets.target import Target, bounded
+from dratio._methods.folds import Folds
 
 SAMPLE_ROWS = 10_000
 
@@ -15,10 +16,14 @@ class Centers:
     given: Sample | None = None
     """The user's own rows, in place of random ones."""
 
-    def of(self, target: Target) -> Matrix:
-        if self.given is not None:
-            rows = encoder.apply(target.encoding, self.given).as_features().collect().rows
-            return stored_as(rows, target.layout.sparse)
-        # The sample's last rows, so that the first ones, which tune, are not centres.
-        size = max(bounded(SAMPLE_ROWS, target.layout), self.count)
-        return target.sample(size).rows[-self.count :]
+    def draw(self, source: Target, target: Target) -> tuple[Matrix, Folds]:
+        """The centres, and random rows of both sides with the copies of a row as one.
+
+        Random centres are the last of those rows, so that the first ones can tune.
+        """
+        size = bounded(SAMPLE_ROWS, target.layout)
+        folds = Folds.of(source.sample(size), target.sample(max(size, self.count)), source.seed)
+        if self.given is None:
+            return folds.target.rows[-self.count :], folds
+        rows = encoder.apply(target.encoding, self.given).as_features().collect().rows
+        return stored_as(rows, target.layout.sparse), folds

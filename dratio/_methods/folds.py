@@ -46,6 +46,11 @@ class Folds:
         (source, mine), (target, theirs) = merged(source, mine, seed), merged(target, theirs, seed)
         return cls(source, target, fold_of(mine, count, seed), fold_of(theirs, count, seed), count)
 
+    def head(self, source_rows: int, target_rows: int) -> "Folds":
+        sides = self.source.head(source_rows), self.target.head(target_rows)
+        folds = self.source_fold[:source_rows], self.target_fold[:target_rows]
+        return Folds(*sides, *folds, self.count)
+
     @property
     def usable(self) -> bool:
         """Every fold has two rows of each side."""

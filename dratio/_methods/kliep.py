@@ -19,6 +19,10 @@ from dratio._methods.tuner import Choice
 from dratio._numerics.kernels.tiles import Basis
 
 _TUNING_ROWS = 2000
+_FLOOR_ROWS = 0.1
+"""A centre counts as having at least this much of a distinct source row under it."""
+_MOST_SHORTFALL = 0.05
+"""Of the log likelihood a row. Nearer than this, the weights hardly differ from the best."""
 
 
 def likeliest(
@@ -52,7 +56,7 @@ def _held_out_loss(basis: Basis, folds: Folds) -> float:
     losses = []
     for split in folds.splits():
         means = basis.sums(split.source.rows, split.source.shares())
-        at_target, floor = basis.matrix(split.target.rows), 0.1 / split.source.size
+        at_target, floor = basis.matrix(split.target.rows), _FLOOR_ROWS / split.source.size
         fit = KernelSum(basis, likeliest(at_target, split.target.shares(), means, floor)[0])
         losses.append(split.loss(fit(split.source_out.rows), fit(split.target_out.rows)))
     return float(np.mean(losses))
@@ -73,11 +77,11 @@ class KliepLearner(Learner[Choice]):
         return max(SAMPLE_ROWS, self.centers.count)
 
     def tune(self, source: Dataset, target: Target) -> Choice:
-        centers = self.centers.of(target)
-        sample = target.sample(bounded(_TUNING_ROWS, target.layout))
-        if self.centers.given is None and target.count_rows() >= 2 * self.centers.count:
-            sample = sample.head(target.count_rows() - self.centers.count)
-        folds = Folds.of(source.sample(), sample, source.seed)
+        centers, folds = self.centers.draw(source, target)
+        rows, count = folds.target.size, self.centers.count
+        if self.centers.given is None and rows >= 2 * count:
+            rows -= count
+        folds = folds.head(source.sample().size, min(rows, bounded(_TUNING_ROWS, target.layout)))
         return tuner.best_of_grid(
             tuner.gaussian_grid(self.scale, self.bandwidth, folds),
             lambda kernel: _held_out_loss(kernel.at(centers), folds),
@@ -86,16 +90,17 @@ class KliepLearner(Learner[Choice]):
         )
 
     def fit(self, source: Dataset, target: Target, settings: Choice) -> Learned:
-        basis = settings.kernel.at(self.centers.of(target))
-        sample = target.sample(bounded(SAMPLE_ROWS, target.layout))
+        centers, folds = self.centers.draw(source, target)
+        basis, sample = settings.kernel.at(centers), folds.target
         means = source.mean("products", partial(_kernel_sums, basis))
-        floor = 0.1 / source.count_rows()
-        theta, gap = likeliest(basis.matrix(sample.rows), sample.shares(), means, floor)
-        if not gap < 0.05:
+        copies = source.sample(bounded(SAMPLE_ROWS, source.layout)).size / folds.source.size
+        floor = _FLOOR_ROWS * copies / source.count_rows()
+        theta, shortfall = likeliest(basis.matrix(sample.rows), sample.shares(), means, floor)
+        if not shortfall < _MOST_SHORTFALL:
             raise SolverError(
-                f"KLIEP stopped {gap:.2g} short of the best likelihood. Widen the bandwidth, or "
-                "use fewer centres."
+                f"KLIEP stopped {shortfall:.2g} short of the best likelihood. Widen the bandwidth, "
+                "or use fewer centres."
             )
         attributes = {**settings.attributes(), "centers": basis.points, "coef": theta}
-        diagnostics = {**tuner.path(settings.trials), "residual": gap}
+        diagnostics = {**tuner.path(settings.trials), "residual": shortfall}
         return normalised(source, KernelSum(basis, theta), self.cap, attributes, diagnostics)

@@ -8,9 +8,11 @@ from dratio._core.arrays import stack
 from dratio._core.errors import InputError
 from dratio._core.records import Array
 from dratio._methods.folds import Folds
+from dratio._numerics import screen
 from dratio._numerics.kernels import scales
 
 SCALINGS = ("range", "std", "robust", "shift")
+_SCREENED = 32  # To magnify more columns than this is hardly to choose among them.
 _ALIKE = 0.35  # Of the logarithm: half a doubling, where bandwidths go by whole ones.
 
 Scale: TypeAlias = str | Array | None
@@ -53,7 +55,7 @@ def candidates(
     plain = {"range": extent, "std": deviation, "robust": extent * np.sqrt(extent / deviation)}
     found = {name: np.tile(plain[name], copies) for name in names if name in plain}
     if "shift" in names and isinstance(pooled, np.ndarray) and folds.usable:
-        strength = scales.shift_strength(pooled, _contrasts(folds))
+        strength = _shift_strength(pooled, _contrasts(folds))
         if strength[-1].any():
             strength /= np.maximum(strength.max(axis=1, keepdims=True), 1e-9)
             found["shift"] = deviation / np.sqrt(np.sqrt(strength) + 0.1 / len(deviation))
@@ -67,6 +69,14 @@ def stand_ins(scalings: dict[str, Array]) -> dict[str, str]:
         alike = (n for n in found.values() if np.ptp(np.log(divisors / scalings[n])) < _ALIKE)
         found[name] = next(alike, name)
     return found
+
+
+def _shift_strength(pooled: Array, contrasts: Array) -> Array:
+    """For each contrast, how far each column's difference is beyond chance."""
+    levels, found = np.zeros(pooled.shape[1], int), np.zeros((len(contrasts), pooled.shape[1]))
+    best = screen.strongest(screen.strengths(pooled, levels, contrasts[-1]), _SCREENED, _SCREENED)
+    found[:, best] = [screen.strengths(pooled[:, best], levels[best], own) for own in contrasts]
+    return np.maximum(found - screen.chance(len(levels)), 0.0)
 
 
 def _contrasts(folds: Folds) -> Array:

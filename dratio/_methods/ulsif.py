@@ -7,11 +7,10 @@ import numpy as np
 from dratio._core.arrays import spans
 from dratio._core.records import Array, Block, record
 from dratio._data.dataset import Dataset
-from dratio._data.targets.target import Target, bounded
+from dratio._data.targets.target import Target
 from dratio._methods import tuner
 from dratio._methods.centers import SAMPLE_ROWS, Centers
 from dratio._methods.fits import KernelSum, normalised
-from dratio._methods.folds import Folds
 from dratio._methods.learner import Learned, Learner
 from dratio._methods.scaling import Bandwidth, Scale
 from dratio._methods.tuner import Choice
@@ -98,9 +97,7 @@ class UlsifLearner(Learner[Choice]):
         return 32 * self.centers.count * (self.centers.count + 2048)
 
     def tune(self, source: Dataset, target: Target) -> Choice:
-        size = bounded(SAMPLE_ROWS, source.layout)
-        folds = Folds.of(source.sample(size), target.sample(size), source.seed)
-        centers = self.centers.of(target)
+        centers, folds = self.centers.draw(source, target)
         alphas = _ALPHAS if self.alphas is None else self.alphas
         return tuner.best_of_grid(
             tuner.gaussian_grid(self.scale, self.bandwidth, folds),
@@ -113,7 +110,7 @@ class UlsifLearner(Learner[Choice]):
         )
 
     def fit(self, source: Dataset, target: Target, settings: Choice) -> Learned:
-        basis = settings.kernel.at(self.centers.of(target))
+        basis = settings.kernel.at(self.centers.draw(source, target)[0])
         means = _means(source, basis, True), _means(target, basis, self.relative > 0)
         theta = ridge_solution(*means, self.relative, settings.alpha or 0.0)
         attributes = {**settings.attributes(), "centers": basis.points, "coef": theta}

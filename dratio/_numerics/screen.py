@@ -31,10 +31,17 @@ def _strength(cells: Array, is_category: bool, residual: Array, squares: Array) 
         root = np.cbrt((sums**2 / (variances + floor)).sum() / count)
         z = max((root - 1) * np.sqrt(4.5 * count) + np.sqrt(2 / (9 * count)), 0.0)
         return float(max(z**2, (sums**2 / (variances + floor)).max() - 2 * np.log(count)))
-    # Any run of bins, and the missing values, against the rest.
+    # A bin that happens to lack the few large residuals must not be taken for a quiet one.
+    variances = np.maximum(variances, floor * np.bincount(cells))
+    total = variances.sum()
+    # A trend or a bend across the bins; and any run of them, or the missing ones, against the rest.
+    shapes = np.linspace(-1, 1, len(sums)) ** np.array([[1], [2], [4]])
+    shapes -= (shapes @ variances / total)[:, None]
+    trend = ((shapes @ sums) ** 2 / (shapes**2 @ variances + floor)).max()
     sums, variances = (np.cumsum(np.append(0, each)) for each in (sums, variances))
     inside = np.abs(variances[:, None] - variances)
-    return float(((sums[:, None] - sums) ** 2 / (inside * (1 - inside / total) + floor)).max())
+    runs = (sums[:, None] - sums) ** 2 / (inside * (1 - inside / total) + floor)
+    return float(max(trend, runs.max()))
 
 
 def strengths(rows: Matrix, levels: Array, residual: Array) -> Array:

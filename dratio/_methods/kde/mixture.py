@@ -71,7 +71,9 @@ def thin(mixture: Mixture, size: int, rng: np.random.Generator) -> Mixture:
 
     if mixture.size <= size:
         return mixture
-    order = cKDTree(mixture.points, leafsize=4).indices
+    # The tree cuts the first of equally wide columns, so their order must follow from their values.
+    columns = np.argsort(np.arange(mixture.size) @ mixture.points)
+    order = cKDTree(mixture.points[:, columns], leafsize=4).indices
     ticks = (np.arange(size) + rng.random()) / size
     picks = np.minimum(np.searchsorted(np.cumsum(mixture.shares[order]), ticks), mixture.size - 1)
     chosen, counts = np.unique(order[picks], return_counts=True)

@@ -113,7 +113,7 @@ class PenalisedLearner(Learner[Tuned]):
         if options.rank != "auto":
             require_dense(min(options.rank or rows, rows), 'Use rank="auto", or a lower rank.')
         tuning = Tuning(options, source.sample(), target.sample(), source.seed)
-        choice = tuning.choose(1 / source.effective_size() + 1 / target.effective_size())
+        choice = tuning.choose(source.effective_size(), target.effective_size())
         # Only a sample that is the whole source can show which of its rows stands alone.
         guarded = options.guard_spikes and choice.trials and rows <= SAMPLE_ROWS
         return Tuned(choice, tuning.spike_cap(choice) if guarded else options.cap)

@@ -10,8 +10,7 @@ import numpy as np
 from scipy.linalg import blas
 
 from dratio._core.arrays import stack
-from dratio._core.hashing import row_numbers, uniforms
-from dratio._core.records import Array, Block, Matrix, record
+from dratio._core.records import Array, Matrix, record
 from dratio._methods import tuner
 from dratio._methods.folds import Folds
 from dratio._numerics.kernels import lowrank
@@ -56,28 +55,23 @@ def _moments(values: _Values, target_shares: Array) -> Array:
     return np.append(blas.dtrsv(values.upper, means, trans=1), 1.0)
 
 
-def _pool(folds: Folds, size: int, seed: int) -> Matrix:
+def _pool(folds: Folds, size: int) -> Matrix:
     """Rows to take landmarks from, which all folds share.
 
     A held-out row may be one of them. So each row has the same chance, whichever sample it is
     from, or being a landmark would tell the samples apart.
     """
     share = size / (folds.source.size + folds.target.size)
-
-    def part(block: Block, seed: int) -> Matrix:
-        order = np.argsort(uniforms(row_numbers(block), seed))
-        return block.rows[order[: round(share * block.size)]]
-
-    return stack([part(folds.source, seed + 2), part(folds.target, seed + 3)])
+    return stack([side.rows[: round(share * side.size)] for side in (folds.source, folds.target)])
 
 
 class Trials:
     """For one pair of samples and their folds."""
 
-    def __init__(self, folds: Folds, link: Link, seed: int) -> None:
+    def __init__(self, folds: Folds, link: Link) -> None:
         self._folds, self._link = folds, link
         self._splits = list(folds.splits())
-        self._pools = {rank: _pool(folds, 3 * rank // 2, seed) for rank in (_FEW, _MANY)}
+        self._pools = {rank: _pool(folds, 3 * rank // 2) for rank in (_FEW, _MANY)}
 
     def _values(self, kernel: Kernel, rank: int, masks: Sequence[Array]) -> list[_Values]:
         """For each mask of the source's training rows."""

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dratio._core.arrays import stack
+from dratio._core.arrays import effective_size, stack
 from dratio._core.records import Array, Block
 from dratio._methods import scaling, tuner
 from dratio._methods.folds import NO_SHIFT, Folds
@@ -46,7 +46,10 @@ class Tuning:
             source = source.with_rows(self.warp(source.rows))
             target = target.with_rows(self.warp(target.rows))
         self.folds = Folds.of(source, target, seed)
-        self.trials = Trials(self.folds, self.link, seed)
+        pairs = (source, self.folds.source), (target, self.folds.target)
+        self.copies = [effective_size(a.shares()) / effective_size(b.shares()) for a, b in pairs]
+        """Of a typical row, on each side."""
+        self.trials = Trials(self.folds, self.link)
         scalings = scaling.candidates(
             options.scale, options.bandwidth, self.folds, scaling.SCALINGS
         )
@@ -90,8 +93,9 @@ class Tuning:
                     proposed.append(self._candidate(name, doublings))
         return proposed
 
-    def choose(self, whole_noise: float) -> Choice:
-        """`whole_noise` is 1/n + 1/m for the whole data, which can bear a smaller alpha."""
+    def choose(self, source_rows: float, target_rows: float) -> Choice:
+        """Given the effective sizes of the whole data, which can bear a smaller alpha."""
+        whole_noise = self.copies[0] / source_rows + self.copies[1] / target_rows
         first = [self._candidate(name, 0) for name in self.scalings]
         candidate, alpha = first[0], whole_noise / 2
         settled = self.options.alpha is not None and not self.climbs and len(first) == 1
