@@ -1,12 +1,14 @@
 """The entry point: parse, run, and turn every expected failure into one message and a code."""
 
 import atexit
+import contextlib
 import errno
 import gc
 import os
 import signal
 import sys
 import threading
+import types
 from collections.abc import Sequence
 
 from dratio._cli import parser
@@ -72,19 +74,29 @@ def _message(error: BaseException) -> str:
     return str(error)
 
 
-def _collect_less_garbage() -> None:
-    """For a process of our own, in which a collection mostly searches the libraries' objects."""
+def _start_quickly() -> None:
+    """For a process of our own, in which a small job is mostly imports.
+
+    scikit-learn imports scipy.stats, the slowest of them, for a function that we never call. It
+    gets a blank module, and SciPy loads the real one if it is ever used.
+    """
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
+    if "scipy.stats" not in sys.modules:
+        sys.modules["scipy.stats"] = types.ModuleType("scipy.stats")
+        with contextlib.suppress(ImportError):  # A version that needs it is imported later.
+            import sklearn.base  # noqa: F401
+        del sys.modules["scipy.stats"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    if argv is None:
-        _collect_less_garbage()
+    owns_process = argv is None
     argv = list(sys.argv[1:] if argv is None else argv) or ["--help"]
     try:
         with _Interrupts():
             args = parser.build().parse_args(argv)
+            if owns_process:
+                _start_quickly()
             from dratio._cli import dispatch
 
             return dispatch.execute(args)
