@@ -11,9 +11,23 @@ EXIT_CODES = """exit codes:
   6 done, but some groups of --by have no weights   7 done, and drift was found"""
 FAILED_GROUPS = 6
 DRIFT_FOUND = 7
+PARAMETERS = {"seed": "random_state", "members": "n_members", "components": "n_components"}
+"""The estimators' names for some flags."""
 DATA = "a file, folder, quoted glob or URL"
 TABLE_OUT = ".csv, .tsv, .parquet, .xlsx, .sav, .dta, .npy, .zarr or .nc"
-
+_RUNNING = {
+    "--json": "print the result as JSON",
+    "--workers N": "start a local cluster of N processes",
+    "--scheduler ADDRESS": "use this Dask cluster (default: $DASK_SCHEDULER_ADDRESS)",
+    "--scheduler-file FILE": "read the address from this file",
+    "--tls-ca-file FILE": "the authority's certificate",
+    "--tls-cert FILE": "the client's certificate",
+    "--tls-key FILE": "the client's key",
+}
+_LONG_RUNNING = {
+    "--checkpoint DIR": "keep finished chunks here, and resume from them",
+    "--dry-run": "print the tasks, the memory and any batch script",
+}
 
 Commands: TypeAlias = "argparse._SubParsersAction[Parser]"
 
@@ -57,16 +71,33 @@ def add_command(
     )
 
 
+def add_options(group: argparse._ActionsContainer, options: dict[str, str]) -> None:
+    """Each is written as in the help: "--json", "--report FILE" or "--id NAME ...".
+
+    N stands for a whole number, and X for any number.
+    """
+    for usage, text in options.items():
+        flag, *value = usage.split()
+        if not value:
+            group.add_argument(flag, action="store_true", help=text)
+        elif value[-1] == "...":
+            group.add_argument(flag, action="extend", nargs="+", metavar=value[0], help=text)
+        else:
+            kind = {"N": int, "X": float}.get(value[0], str)
+            group.add_argument(flag, type=kind, metavar=value[0], help=text)
+
+
+def add_output(parser: argparse.ArgumentParser, text: str, required: bool = True) -> None:
+    parser.add_argument("-o", "--output", required=required, metavar="OUT", help=text)
+
+
 def add_settings(parser: argparse.ArgumentParser, flags: dict[str, str]) -> argparse._ArgumentGroup:
     """Estimator settings. One that is not given is absent, and the estimator's default holds."""
     group = parser.add_argument_group("method")
     for flag, text in (flags | {"seed": "the random seed (default 0)"}).items():
-        name = {"seed": "random_state", "members": "n_members", "components": "n_components"}.get(
-            flag, flag.replace("-", "_")
-        )
         group.add_argument(
             f"--{flag}",
-            dest=f"set_{name}",
+            dest=f"set_{PARAMETERS.get(flag, flag.replace('-', '_'))}",
             type=_setting,
             default=argparse.SUPPRESS,
             metavar="X",
@@ -77,29 +108,5 @@ def add_settings(parser: argparse.ArgumentParser, flags: dict[str, str]) -> argp
 
 def add_running(parser: argparse.ArgumentParser, long: bool = False) -> None:
     group = parser.add_argument_group("running (on local threads, unless told otherwise)")
-    group.add_argument("--json", action="store_true", help="print the result as JSON")
     group.add_argument("-q", "--quiet", action="store_true", help="show no progress")
-    group.add_argument(
-        "--workers", type=int, metavar="N", help="start a local cluster of N processes"
-    )
-    group.add_argument(
-        "--scheduler",
-        metavar="ADDRESS",
-        help="use this Dask cluster (default: $DASK_SCHEDULER_ADDRESS)",
-    )
-    group.add_argument("--scheduler-file", metavar="FILE", help="read the address from this file")
-    for flag, text in (
-        ("ca-file", "the authority's certificate"),
-        ("cert", "the client's certificate"),
-        ("key", "the client's key"),
-    ):
-        group.add_argument(f"--tls-{flag}", metavar="FILE", help=text)
-    if long:
-        group.add_argument(
-            "--checkpoint", metavar="DIR", help="keep finished chunks here, and resume from them"
-        )
-        group.add_argument(
-            "--dry-run",
-            action="store_true",
-            help="print the tasks, the memory and any batch script",
-        )
+    add_options(group, _RUNNING | (_LONG_RUNNING if long else {}))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from dratio._cli import parser
+from dratio._cli.grammar import PARAMETERS
 from dratio._clusters.spec import PATH_KEYS
 from dratio._core.errors import InputError
 
@@ -21,27 +22,16 @@ _POSITIONAL = {
 _OUTPUT_KEYS = {"weights": "weights", "kde": "model"}
 """What each command's main output is called under [outputs], if it is not "table"."""
 _TABLES = ("inputs", "method", "outputs", "cluster")
-_PATHS = (
-    "source",
-    "target",
-    "margins",
-    "data",
-    "reference",
-    "stream",
-    "output",
-    "report",
-    "model",
-    "labelled",
-    "write_weights",
-    "checkpoint",
-    *PATH_KEYS,
-)
+_INPUT_PATHS = {name for names in _POSITIONAL.values() for name in names} | {"margins", "labelled"}
+_PATHS = {*_INPUT_PATHS, "output", "report", "model", "write_weights", "checkpoint", *PATH_KEYS}
 _RENAMED = {
     "name": "method",
-    "n_members": "members",
-    "n_components": "components",
-    "random_state": "seed",
+    "n_replicates": "replicates",
+    "sample_weight": "source_weight",
+    "weighter": "model",
+    **{parameter: flag for flag, parameter in PARAMETERS.items()},
 }
+"""Python's names are keys too."""
 
 
 def _load(path: Path) -> dict[str, Any]:
@@ -114,11 +104,5 @@ def arguments(given: Namespace) -> Namespace:
         args = _arguments(Path(given.job))
     except InputError as error:
         raise InputError(f"In {given.job}, {error}") from error
-    vars(args).update(
-        {
-            k: v
-            for k, v in vars(given).items()
-            if k not in ("command", "job") and v is not None and v is not False
-        }
-    )
-    return args
+    flags = {k: v for k, v in vars(given).items() if v is not None and v is not False}
+    return Namespace(**vars(args) | flags | {"command": args.command})

@@ -1,68 +1,83 @@
-"""The command line's grammar. It imports nothing heavy, so that help is quick."""
+"""The commands, and the smaller ones' flags. It imports nothing heavy, so that help is quick."""
 
 import argparse
 
 from dratio import __version__
-from dratio._cli import density_flags, drift_flags, inference_flags, reading_flags, weights_flags
-from dratio._cli.grammar import (
-    DATA,
-    EXIT_CODES,
-    TABLE_OUT,
-    Parser,
-    add_command,
-    add_running,
-)
+from dratio._cli import drift_flags, grammar, inference_flags, reading_flags, weights_flags
+from dratio._cli.grammar import DATA, Commands, add_command, add_options, add_output, add_running
 
 CLUSTER_FLAGS = ("scheduler", "scheduler_file", "tls_ca_file", "tls_cert", "tls_key", "workers")
+_KDE_SIZE = {
+    "components": "the most kernels (default 200)",
+    "bandwidth": "scott, silverman, cv, auto (suits the size), a number, or one a column",
+}
+_KDE_METHOD = {
+    "tol": "the relative L2 error to reach",
+    "max-kl": "the KL divergence to reach",
+    "centers": "free or rows",
+    "method": "auto, or the poster's ise or kfs",
+    "penalty": "l1, l2 or l0, for ise and kfs",
+    "alpha": "the penalty's strength",
+}
 
 
-def build() -> Parser:
-    parser = Parser(
+def _add_predict(commands: Commands) -> None:
+    summary = "give a saved model's ratio, or log density, at new rows"
+    example = "dratio predict model.dratio new.csv -o ratios.csv"
+    parser = add_command(commands, "predict", summary, example)
+    parser.add_argument("model", help="from 'dratio weights --model' or 'dratio kde'")
+    parser.add_argument("data", help=DATA)
+    add_output(parser, grammar.TABLE_OUT)
+    reading = reading_flags.add(parser, choose=False)
+    add_options(reading, {"--id NAME ...": "write only these columns beside the result"})
+    add_running(parser)
+
+
+def _add_kde(commands: Commands) -> None:
+    summary = "condense a sample into a sparse kernel density estimate"
+    example = "dratio kde 'cells/*.fcs' -o cells.dratio --components 500"
+    parser = add_command(commands, "kde", summary, example)
+    parser.add_argument("data", help=DATA)
+    add_output(parser, "the model; or .csv, .tsv or .parquet for its centres")
+    reading = reading_flags.add(parser)
+    add_options(reading, {"--weight NAME": "the column of design weights"})
+    add_options(reading, {"--counts NAME": "the rows are cells, with these counts"})
+    grammar.add_settings(parser, _KDE_SIZE | _KDE_METHOD)
+    add_running(parser, long=True)
+
+
+def _add_compare(commands: Commands) -> None:
+    summary = "give the KL divergence between every two samples"
+    example = "dratio compare patients/*.fcs --arcsinh 150 -o kl.csv --plot map.png"
+    parser = add_command(commands, "compare", summary, example)
+    parser.add_argument("samples", nargs="+", help="files of data, or models from 'dratio kde'")
+    add_output(parser, "the matrix: .csv, .tsv or .parquet", required=False)
+    add_options(parser, {"--plot FILE": "a map of the samples: .png, .svg or .pdf"})
+    reading = reading_flags.add(parser)
+    add_options(reading, {"--arcsinh X": "take arcsinh(value / X) first, as in cytometry"})
+    grammar.add_settings(parser, _KDE_SIZE)
+    add_running(parser)
+
+
+def build() -> grammar.Parser:
+    example = "dratio weights sample.csv census.csv -o weights.csv"
+    parser = grammar.Parser(
         prog="dratio",
         description="Weights that make a sample stand for the population that you care about.",
-        epilog=f"example:\n  dratio weights sample.csv census.csv -o weights.csv\n\n{EXIT_CODES}",
+        epilog=f"example:\n  {example}\n\n{grammar.EXIT_CODES}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"dratio {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     parser.commands = commands
-    add_running(
-        add_command(
-            commands,
-            "demo",
-            "reweight a biased sample of handwritten digits, on a local cluster",
-            "dratio demo",
-        )
-    )
-    weights_flags.add(commands)
-    inference_flags.add(commands)
-    drift_flags.add(commands)
-
-    predict = add_command(
-        commands,
-        "predict",
-        "give a saved model's ratio, or log density, at new rows",
-        "dratio predict model.dratio new.csv -o ratios.csv",
-    )
-    predict.add_argument("model", help="from 'dratio weights --model' or 'dratio kde'")
-    predict.add_argument("data", help=DATA)
-    predict.add_argument("-o", "--output", required=True, metavar="OUT", help=TABLE_OUT)
-    reading_flags.add(predict, choose=False).add_argument(
-        "--id",
-        action="extend",
-        nargs="+",
-        metavar="NAME",
-        help="write only these columns beside the result",
-    )
-    add_running(predict)
-    density_flags.add(commands)
-
-    run = add_command(
-        commands,
-        "run",
-        "run the job that a TOML file describes",
-        "dratio run job.toml --dry-run",
-    )
+    summary = "reweight a biased sample of handwritten digits, on a local cluster"
+    add_running(add_command(commands, "demo", summary, "dratio demo"))
+    for module in (weights_flags, inference_flags, drift_flags):
+        module.add(commands)
+    for add in (_add_predict, _add_kde, _add_compare):
+        add(commands)
+    summary = "run the job that a TOML file describes"
+    run = add_command(commands, "run", summary, "dratio run job.toml --dry-run")
     run.add_argument("job", help="the job file; docs/clusters.md gives its keys")
     add_running(run, long=True)
     return parser

@@ -171,7 +171,7 @@ def test_arrays_in_and_labelled_weights_out(cli, name):
         ("-o w.csv --columns age --id age", 2, "both --columns and --id"),
         ("-o w.csv --source-weight w --dry-run", 2, "no column 'w'"),
         ("-o w.csv --checkpoint s.csv", 2, "is a file"),
-        ("-o w.xlsx", 2, "Cannot tell how to write"),
+        ("-o w.docx", 2, "Cannot tell how to write"),
         ("-o w.csv --model w.csv", 2, "both named"),
         ("-o w.csv --report pop", 2, "would change"),
         ("-o w.csv --columns agee", 2, "no column 'agee'"),
