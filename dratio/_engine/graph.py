@@ -95,6 +95,12 @@ class Graph:
         prepares = DataNode(None, [step.prepare for step in self.passes])
         return Task(self.shared_key, _share, prepares)
 
+    def of_one_chunk(self) -> Partials:
+        """The result with no graph, for a single chunk that is in this process."""
+        (chunk,) = self.blocks.loaded().nodes
+        shared = _share([step.prepare for step in self.passes])
+        return _work(tuple(step.on_block for step in self.passes), shared, chunk())
+
     def tasks(
         self, shared: Any, done: Mapping[Node, Partials]
     ) -> tuple[dict[Any, Any], dict[Any, Node]]:

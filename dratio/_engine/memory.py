@@ -9,7 +9,7 @@ _IDLE_BYTES = 350 * 2**20
 """What a worker holds with the libraries and compiled code loaded, and no data."""
 _USABLE_SHARE = 0.8
 """Beyond this share of its limit, a Dask worker pauses."""
-COPIES_OF_A_CHUNK = 2
+_COPIES_OF_A_CHUNK = 2
 """As it is stored, and as it is encoded."""
 
 
@@ -24,22 +24,22 @@ class Need:
 
     def on_worker(self, threads: int) -> int:
         """The least memory limit under which the worker keeps going."""
-        held = _IDLE_BYTES + self.shared + threads * (COPIES_OF_A_CHUNK * self.chunk + self.task)
-        return round(held / _USABLE_SHARE)
+        each = _COPIES_OF_A_CHUNK * self.chunk + self.task
+        return round((_IDLE_BYTES + self.shared + threads * each) / _USABLE_SHARE)
 
 
-_OF_THE_JOB = contextvars.ContextVar("dratio_need", default=Need())  # noqa: B039  It is frozen.
+_EXPECTED: contextvars.ContextVar[tuple[Need, ...]] = contextvars.ContextVar("needs", default=())
 
 
 @contextlib.contextmanager
 def expected(need: Need) -> Iterator[None]:
     """Inside, the first pass already refuses workers that would be too small for a later one."""
-    token = _OF_THE_JOB.set(need)
+    token = _EXPECTED.set((*_EXPECTED.get(), need))
     try:
         yield
     finally:
-        _OF_THE_JOB.reset(token)
+        _EXPECTED.reset(token)
 
 
 def required(of_pass: Need, threads: int) -> int:
-    return max(need.on_worker(threads) for need in (of_pass, _OF_THE_JOB.get()))
+    return max(need.on_worker(threads) for need in (of_pass, *_EXPECTED.get()))

@@ -21,7 +21,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 from dratio._core.hashing import row_numbers
 from dratio._core.records import Array, Block
 from dratio._engine.blocks import Blocks, Chunks
-from dratio._engine.memory import COPIES_OF_A_CHUNK
+from dratio._engine.memory import Need, expected
 from dratio._engine.reduction import Reduction, Result, Shared, given, join, unchanged
 from dratio._engine.run import run, scheduler
 from dratio._engine.spill import Folder, Keeper, restored
@@ -186,10 +186,10 @@ class Parts(Generic[State]):
         None is the identity. `memory` is what a task needs beside its part.
         """
         indices = range(len(self)) if only is None else only
-        memory_of_task = self._part_bytes + memory // COPIES_OF_A_CHUNK
-        chosen = _Chosen(self, indices, memory_of_task, self._stay_local)
+        chosen = _Chosen(self, indices, self._part_bytes, self._stay_local)
         reduction: Any = Reduction(name, given(shared), cast(Any, work), merge, unchanged)
-        return cast(Result, run(chosen, reduction, self._stay_local))
+        with expected(Need(0, self._part_bytes, memory)):
+            return cast(Result, run(chosen, reduction, self._stay_local))
 
     def each(
         self,

@@ -17,8 +17,8 @@ from tqdm import tqdm
 from dratio._engine.threads import INSIDE_TASK
 
 _QUIET_SECONDS = 3
-_SHARE_OF_A_PASS = 1 / 3
-"""In a stage that does not know how many passes it has: most have a few."""
+_USUAL_PASSES = 3
+"""A stage that does not know how many passes it has expects so many more than it has had."""
 _SHARE_OF_A_PLAN = 0.9
 _ALMOST = 0.99
 """Only the end of the job is 100%."""
@@ -38,11 +38,12 @@ class _Plan:
     spans: dict[str, tuple[float, float]]
     end: float = 1.0
     passes: int = 0
+    taken: int = 0
 
-    def take(self, share: float) -> tuple[float, float]:
+    def take(self, share: float | None = None) -> tuple[float, float]:
         """The span of the next pass or plan."""
-        if self.passes:
-            share, self.passes = 1 / self.passes, self.passes - 1
+        left, self.taken = self.passes - self.taken, self.taken + 1
+        share = 1 / left if left > 0 else share or 1 / (self.taken + _USUAL_PASSES - 1)
         return self.bar.n, self.bar.n + share * (self.end - self.bar.n)
 
 
@@ -94,7 +95,7 @@ def begin(stage: str, passes: int = 0) -> None:
     """
     if (current := _current()) is not None:
         start, current.end = current.spans.get(stage, (0.0, current.end))
-        current.passes = passes
+        current.passes, current.taken = passes, 0
         current.bar.desc = stage.replace("_", " ")
         current.bar.reach(start)
 
@@ -104,7 +105,7 @@ def one_pass(name: str, chunks: int, done: Iterable[int]) -> Iterator[Callable[[
     """Gives the function to call with each run of chunks that is finished."""
     with contextlib.ExitStack() as stack:
         current = _current() or _Plan(stack.enter_context(_bar("working")), {}, passes=1)
-        start, end = current.take(_SHARE_OF_A_PASS)
+        start, end = current.take()
         finished = set(done)
 
         def advance(more: range) -> None:

@@ -55,12 +55,15 @@ def run_together(
 
 def _merged_parts(blocks: Input, passes: Sequence[AnyReduction], light: bool) -> Partials:
     graph, saved = Graph(blocks, passes), checkpoint.active()
+    get, client = scheduler(light and blocks.in_memory)
+    if len(blocks) == 1 and blocks.in_memory and get in (dask.get, threaded_get) and not saved:
+        with single_blas():  # Small fits make many such passes. A graph would double their time.
+            return graph.of_one_chunk()
     copies = Copies(saved.next_stage(passes) if saved else None)
     done = copies.load()
     reused = {chunk for node in done for chunk in node}
     if saved:
         saved.reused += len(reused)
-    get, client = scheduler(light and blocks.in_memory)
     with single_blas(), progress.one_pass(passes[0].name, len(blocks), reused) as advance:
         if graph.root in done:
             return done[graph.root]
@@ -108,8 +111,7 @@ def _run_locally(
 
     callbacks = [(None, None, None, after_task, None), *Callback.active]
     try:
-        if get is dask.get or (get is threaded_get and len(left) == 1 and graph.blocks.in_memory):
-            # Small fits make many such passes. Threads and a collection would double their time.
+        if get is dask.get:
             return cast(Partials, dask.get(tasks, root, callbacks=callbacks))
         return Delayed(root, tasks).compute(
             scheduler=get, optimize_graph=False, callbacks=callbacks
