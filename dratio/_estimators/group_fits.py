@@ -21,6 +21,7 @@ from dratio._core.records import Array, record
 from dratio._data.dataset import Dataset, Known
 from dratio._data.groups import Label, blocks_of
 from dratio._data.schema.encoding import Encoding
+from dratio._data.targets import counts
 from dratio._data.targets.group_margins import GroupMargins, merged_margins, merged_rows
 from dratio._data.targets.target import Target
 from dratio._engine.blocks import Blocks, Chunks
@@ -102,7 +103,7 @@ class GroupJob:
             margins, size = self.margins.of(label), self.margins.size(label)
             target_mass = target_mass if np.isnan(size) else size
         if self.merge_levels and rows is not None:
-            rows, merges = merged_rows(rows, source)
+            rows, merges = merged_rows(rows, source, self.complete is counts.expanded)
         if self.merge_levels and margins is not None:
             margins, more = merged_margins(margins, wide)
             merges += more

@@ -130,8 +130,8 @@ class Grouped(Stored[GroupedState]):
     by : str or list
         The source's columns that make the groups. A target without them holds for every group.
     merge_levels : bool
-        Merge each level that a group lacks with its neighbour in the order of the margin, or for
-        a target's rows in the order of the levels' names. `groups_` says what was merged.
+        Merge each level that a group lacks with its neighbour in the order of the margins or
+        counts, or for a target's rows of the levels' names. `groups_` says what was merged.
     scale_to_target : bool
         Give each group its share of the target, with a mean of 1 over all rows. Otherwise the
         weights have a mean of 1 in each group.
@@ -187,7 +187,7 @@ class Grouped(Stored[GroupedState]):
     def _columns(self, source: Sample) -> list[str]:
         by = [self.by] if isinstance(self.by, str) else self.by
         if not isinstance(by, list | tuple) or not by:
-            raise InputError(f'by is {self.by!r}. Name the column of the groups: by="state".')
+            raise InputError('by must name the columns of the groups, as in by="state".')
         if not source.names:
             raise InputError("Groups are found by a column's name. Pass the source as a table.")
         return list(dict.fromkeys(source.names[finder(source).require(str(name))] for name in by))
@@ -363,7 +363,9 @@ class Grouped(Stored[GroupedState]):
         state = self._fitted()
         parts = group if isinstance(group, tuple) else (group,)
         label = tuple(MISSING if pd.isna(part) else text.label(part) for part in parts)
-        place = self._places.get(label, self._places.get(tuple(map(key, label))))
+        codes = ({text.label(code): level for code, level in c.value_labels} for c in state.by)
+        spelled = tuple(key(next(codes, {}).get(part, part)) for part in label)
+        place = self._places.get(label, self._places.get(spelled))
         if place is None:
             raise KeyError(f"There is no group {group!r}. groups_ lists them.")
         if state.models[place] is None:

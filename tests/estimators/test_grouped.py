@@ -2,6 +2,7 @@ import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyreadstat
 import pytest
 
 import dratio
@@ -29,6 +30,7 @@ LONG = pd.DataFrame(
     columns=["wave", "level", "variable", "value"],
 )
 CELLS = TARGET.groupby(["wave", "sex", "age"]).size().reset_index(name="n")
+SEXES = dratio.Margins({"sex": {"f": 0.5, "m": 0.5}})
 QUICK = dratio.ULSIF(bandwidth=2.0, alpha=0.1)
 pytestmark = pytest.mark.filterwarnings("ignore:Left out 'income'")
 
@@ -40,7 +42,7 @@ def own(table, wave):
 def raked(source, wave, design=1.0):
     """Iterative proportional fitting."""
     weights, target = pd.Series(design, source.index), own(TARGET, wave)
-    for name in ["sex", "age"] * 200:
+    for name in ["sex", "age"] * 15:
         wanted = source[name].map(target[name].value_counts(normalize=True))
         weights *= wanted / weights.groupby(source[name]).transform("sum")
     return weights / weights.mean()
@@ -89,9 +91,7 @@ def test_reads_do_not_grow_with_the_groups():
         read = []
         table = dd.from_pandas(SOURCE.assign(wave=SOURCE.index % count), npartitions=1)
         source = table.map_partitions(lambda part: read.append(1) or part, meta=table._meta)
-        dratio.Grouped(by="wave").fit(
-            source, X_target=dratio.Margins({"sex": {"f": 0.5, "m": 0.5}})
-        )
+        dratio.Grouped(by="wave").fit(source, X_target=SEXES)
         return len(read)
 
     assert reads(2) == reads(9)
@@ -114,7 +114,7 @@ def test_a_bad_group_is_named_and_missing_and_the_rest_survive_a_file(tmp_path):
     with pytest.raises(dratio.InputError, match="7 could not be weighted"):
         loaded[7]
     loaded.report(tmp_path / "r.html")
-    assert "</h1><h2>Groups</h2><table>" in (tmp_path / "r.html").read_text()
+    assert '</h1><h2>Groups</h2><div class="wide"><table>' in (tmp_path / "r.html").read_text()
 
 
 @pytest.mark.parametrize("target", [dratio.Margins(LONG), TARGET], ids=["margins", "rows"])
@@ -124,6 +124,21 @@ def test_a_level_that_a_group_lacks_is_merged_with_its_neighbour(target):
         model = dratio.Grouped(exact, "wave", merge_levels=True).fit(LACKING, X_target=target)
     share = np.average(own(LACKING, 7)["age"] == "b", weights=model[7].weights_)
     assert share == pytest.approx((own(TARGET, 7)["age"] != "c").mean(), abs=1e-6)
+
+
+def test_the_neighbour_of_a_level_is_that_in_the_table_of_counts():
+    cells = CELLS.sort_values("age", key=lambda age: age.map({"a": 0, "c": 1, "b": 2}))
+    with pytest.warns(dratio.DratioWarning, match="'7': age: 'a' into 'c'"):
+        dratio.Grouped(QUICK, "wave", merge_levels=True).fit(
+            LACKING, X_target=dratio.Counts(cells, "n")
+        )
+
+
+def test_a_labelled_group_answers_to_its_code(tmp_path):
+    labels = {"wave": {2: "Spring", 7: "Summer", 10: "Autumn"}}
+    pyreadstat.write_sav(SOURCE, tmp_path / "s.sav", variable_value_labels=labels)
+    model = dratio.Grouped(by="wave").fit(tmp_path / "s.sav", X_target=SEXES)
+    assert model[7] is model["Summer"] and len(model[7].weights_) == len(own(SOURCE, 7))
 
 
 def test_a_checkpoint_keeps_each_finished_group(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """Finding columns by name."""
 
+import functools
 import re
 import unicodedata
 from collections import Counter
@@ -18,6 +19,7 @@ def listed(names: Sequence[str], most: int = 8) -> str:
     return ", ".join(map(repr, names[:most])) + more
 
 
+@functools.lru_cache(4096)
 def key(name: str) -> str:
     """Names match whatever their letter case and spacing, and with or without an escape."""
     name = re.sub(ESCAPED, r"\1", unicodedata.normalize("NFC", name))

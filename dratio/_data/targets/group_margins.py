@@ -35,7 +35,7 @@ class GroupMargins:
     def __init__(self, margins: Margins, by: Sequence[str]) -> None:
         self._margins, self._by = margins, list(map(key, by))
         self._own: dict[Label, Margins | InputError] = {}
-        self._totals: dict[Label, float] = {}
+        self._spellings: dict[Label, Label] = {}
         self._named: list[int] = []
         """Which of `by` the table has a column for."""
         if margins.frame is not None and margins.frame.shape[1] > 3:
@@ -59,21 +59,17 @@ class GroupMargins:
             raise InputError(
                 f"Data row {blank.argmax() + 1} of the margins names no group. Fill in each row's."
             )
-        labels = zip(*([key(text.label(x)) for x in table[name]] for name in columns), strict=True)
+        labels = zip(*(map(text.label, table[name].tolist()) for name in columns), strict=True)
         rows: dict[Label, list[int]] = {}
         for row, label in enumerate(labels):
-            rows.setdefault(label, []).append(row)
+            rows.setdefault(plain := tuple(map(key, label)), []).append(row)
+            self._spellings[plain] = label
         rest = table.drop(columns=columns)
         for label, own in rows.items():
             try:
-                pairs = margin_rows.as_pairs(rest.iloc[own])
-                self._own[label] = Margins(pairs)
+                self._own[label] = Margins(margin_rows.as_pairs(rest.iloc[own]))
             except InputError as error:
                 self._own[label] = InputError(f"Among this group's own margins: {error}")
-                continue
-            tables = [levels.sum() for _, levels in pairs if isinstance(levels, pd.Series)]
-            if tables and min(tables) > margin_tables.SMALLEST_TOTAL:
-                self._totals[label] = float(tables[0])
 
     def _given(self, table: Table, label: Label) -> Table:
         """The cells that belong to the group, without its columns. They keep their values."""
@@ -101,7 +97,7 @@ class GroupMargins:
     def beyond(self, labels: Sequence[Label]) -> list[str]:
         """The groups that have margins and are not among these."""
         known = {tuple(key(label[i]) for i in self._named) for label in labels}
-        found = [own for own in self._own if own not in known]
+        found = [label for plain, label in self._spellings.items() if plain not in known]
         for table in self._margins.tables:
             for i, name in enumerate(map(key, table.variables)):
                 if name in self._by:
@@ -115,7 +111,9 @@ class GroupMargins:
         for table in self._margins.tables:
             if set(self._by) <= set(map(key, table.variables)):
                 return float(self._given(table, label).values.sum())
-        return self._totals.get(label, np.nan)
+        own = self._own.get(label)
+        total = (isinstance(own, Margins) and own.total) or 0
+        return total if total > margin_tables.SMALLEST_TOTAL else np.nan
 
 
 def _neighbour(place: int, candidates: Array, rows: Array) -> int:
@@ -146,14 +144,19 @@ def _recoded(changes: Sequence[tuple[int, int, int]], rows: Array) -> Array:
     return rows
 
 
-def merged_rows(target: Dataset, source: Dataset) -> tuple[Dataset, list[str]]:
-    """Likewise for a target's rows, whose levels are in the order of their names."""
+def merged_rows(target: Dataset, source: Dataset, as_listed: bool) -> tuple[Dataset, list[str]]:
+    """Likewise for a target's rows, whose levels are in the order of the rows or of their names."""
     changes, merges = [], []
+    listing = target.collect().rows if as_listed else None
     for position, column in enumerate(source.encoding.columns):
-        levels = source.layout.starts[position] + np.arange(len(column.levels))
+        codes = np.arange(len(column.levels))
+        if listing is not None and column.levels:
+            seen = listing[:, position]
+            codes = pd.unique(np.append(seen[np.isin(seen, codes)], codes)).astype(int)
+        levels = source.layout.starts[position] + codes
         mine, theirs = source.moments().mean[levels], target.moments().mean[levels]
-        for code in np.flatnonzero((mine == 0) & (theirs > 0)).tolist() if mine.any() else ():
-            into = _neighbour(code, np.flatnonzero(mine), mine)
+        for place in np.flatnonzero((mine == 0) & (theirs > 0)).tolist() if mine.any() else ():
+            code, into = codes[[place, _neighbour(place, np.flatnonzero(mine), mine)]].tolist()
             changes.append((position, code, into))
             merges.append(f"{column.name}: {column.levels[code]!r} into {column.levels[into]!r}")
     return (target.mapped(partial(_recoded, changes)) if changes else target), merges

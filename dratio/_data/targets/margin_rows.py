@@ -40,7 +40,7 @@ def _three_columns(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _cells(column: pd.Series) -> list[str]:
-    return ["" if pd.isna(cell) else text.label(cell).strip() for cell in column]
+    return ["" if pd.isna(cell) else text.label(cell).strip() for cell in column.tolist()]
 
 
 def _values(column: pd.Series, stated: str | None, suggested: str | None) -> Array:

@@ -111,6 +111,8 @@ def _require_whole(table: Table, whole: float) -> None:
 
 def _require_same_total(first: Table, other: Table) -> None:
     totals = float(first.values.sum()), float(other.values.sum())
+    if totals[0] == totals[1]:
+        return
     rounding = _rounding(first.values) + _rounding(other.values)
     if abs(totals[0] - totals[1]) > min(rounding, _MOST_TOTAL_ROUNDING * totals[0]):
         raise InputError(
