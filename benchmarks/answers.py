@@ -292,7 +292,12 @@ def _streams(folder: Path | None) -> Iterator[tuple[str, pd.DataFrame, Any, Any]
     rng, states = np.random.default_rng(0), poll.pop("state")
     large = states.isin(states.value_counts().index[:20])
     windows = np.where(large & (rng.random(len(poll)) < 0.7), states.cat.codes + 1, 0)
-    yield "Poll, 20 states", poll.drop(columns="abortion"), poll["abortion"] == "1", windows
+    yield (
+        "Poll, 20 states",
+        poll.drop(columns="abortion"),
+        poll["abortion"].astype(int) == 1,
+        windows,
+    )
     flights = pd.read_parquet(file(folder, "nyc_flights_2013.parquet")).dropna(subset="arr_delay")
     flights = flights.sample(60_000, random_state=0)
     columns, late = flights[["hour", "dep_delay", "distance"]], flights["arr_delay"] > 15

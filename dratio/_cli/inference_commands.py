@@ -12,6 +12,7 @@ from dratio._cli.context import Context
 from dratio._core.errors import InputError, warn
 from dratio._data.inputs.sample import Sample
 from dratio._data.schema.columns import finder
+from dratio._data.schema.names import listed
 from dratio._diagnostics.verdict import worst
 from dratio._estimators import options
 from dratio._estimators.estimate import statistic_of
@@ -20,8 +21,6 @@ from dratio._inference.arms import POPULATIONS
 from dratio._inference.roles import Roles
 from dratio._io import writers
 from dratio._io.read import column_names
-
-_MISSING_RULES = ("drop", "weight")
 
 
 def _flat(table: pd.DataFrame) -> pd.DataFrame:
@@ -47,12 +46,7 @@ class _Command:
         """Check the columns before any work."""
         args = self.context.args
         outcome = list(column_names(args.outcome, self.source))
-        self.question = {
-            "outcome": outcome,
-            "by": by,
-            "cluster": args.clusters,
-            "strata": args.strata,
-        }
+        self.question = dict(outcome=outcome, by=by, cluster=args.clusters, strata=args.strata)
         self.roles = Roles.of(self.source, treatment=treatment, target=self.target, **self.question)
         if self.source.only:
             self.roles.covariates(self.source.only)
@@ -63,29 +57,30 @@ class _Command:
         return self.question | rest
 
     def _write_weights(self, table: pd.DataFrame) -> None:
+        if not table.weights_:
+            raise InputError("A model carries these answers, so there are no weights to write.")
         (name, first), *others = table.weights_.items()
         if not all(np.array_equal(first, own) for _, own in others):
             warn(f"The outcomes are missing in different rows. The weights are those of {name!r}.")
         self.context.args.id = None
         self.context.write_rows(self.weights, self.source, first.to_numpy(), "weight", {})
 
-    def _result(
-        self, table: pd.DataFrame, title: str, in_percent: bool = False
-    ) -> tuple[str, dict[str, Any]]:
+    def _result(self, table: pd.DataFrame, title: str) -> tuple[str, dict[str, Any]]:
         flat, level = _flat(table), self.context.args.level
         written, heading = flat, f"{title}, with {100 * level:g}% intervals:"
         text = flat.to_string(index=False, float_format=tables.number_text, na_rep="-")
         if self.roles.is_banner:
-            wide = tables.banner(table, self.roles.titles(), in_percent)
-            heading, text = f"{title}:", wide.to_string(float_format=tables.number_text, na_rep="-")
-            written = wide.set_axis(
-                [": ".join(name) for name in wide.columns], axis=1
-            ).reset_index()
+            wide = table.banner_
+            blocks = (
+                f"\n{name}\n{own.to_string()}" for name, own in tables.by_question(wide).items()
+            )
+            heading, text = f"{title}:", "\n".join(blocks) + "\n"
+            written = wide.set_axis(list(map(": ".join, wide.columns)), axis=1).reset_index()
         if self.output:
             writers.write_table(self.context.draft(self.output), lambda: [written])
         if self.weights:
             self._write_weights(table)
-        covariates = tables.some(table.attrs["covariates"])
+        covariates = listed(table.attrs["covariates"], 20)
         lines = [
             heading,
             text,
@@ -118,15 +113,11 @@ class EstimateCommand(_Command):
             if (path := getattr(args, side)) is not None:
                 context.locate(side, path)
         super().__init__(context)
-        self.missing: Any = next(
-            (word for word in args.missing or () if word in _MISSING_RULES), "weight"
-        )
-        args.missing = [code for code in args.missing or () if code not in _MISSING_RULES]
-        self.statistic = (
-            float(args.statistic)
-            if args.statistic.replace(".", "", 1).isdigit()
-            else args.statistic
-        )
+        words = args.missing or ()
+        self.missing: Any = "drop" if "drop" in words else "weight"
+        args.missing = [code for code in words if code not in ("drop", "weight")]
+        is_number = args.statistic.replace(".", "", 1).isdigit()
+        self.statistic = float(args.statistic) if is_number else args.statistic
         statistic_of(self.statistic)
         self.source = context.read("source", args.source)
         self.target = args.target and context.read("target", args.target)
@@ -171,7 +162,7 @@ class EstimateCommand(_Command):
             **self._arguments(),
         )
         title = tables.title(self.statistic, args.versus and ", ".join(args.versus))
-        return self._result(table, f"{title} for the target", self.statistic == "mean")
+        return self._result(table, f"{title} for the target")
 
 
 class EffectCommand(_Command):

@@ -4,7 +4,6 @@ import base64
 import io
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
-from itertools import groupby
 
 import numpy as np
 import pandas as pd
@@ -19,10 +18,11 @@ table { border-collapse: collapse; font-variant-numeric: tabular-nums; margin: .
 th, td { padding: .15em .6em; text-align: right; border-bottom: 1px solid #eee }
 th { vertical-align: bottom; border-color: #bbb }
 td { white-space: nowrap; vertical-align: top }
-.text { text-align: left; white-space: normal; overflow-wrap: anywhere; min-width: 7em }
+.text { text-align: left; white-space: normal; overflow-wrap: break-word; max-width: 40em }
 .facts th { white-space: nowrap; vertical-align: top; border-color: #eee }
-.wide { overflow-x: auto }
-.spanning { text-align: center; border-left: 8px solid white }
+.wide { overflow-x: auto; font-size: 14px }
+.banner tbody th { text-align: left; font-weight: normal; white-space: nowrap; border-color: #eee }
+.banner thead tr:first-child th { text-align: center; border-left: 8px solid white }
 img { max-width: 100% }
 .aside { color: #666; font-size: 13px; margin: .2em 0 }
 .pair { display: flex; flex-wrap: wrap; gap: 0 1.5em; align-items: flex-start }
@@ -38,17 +38,14 @@ section { break-inside: avoid }
 
 def cell(value: object) -> str:
     if not isinstance(value, float | np.floating):
-        return str(value)
+        return str(value).removesuffix(" 00:00:00")
     if np.isnan(value):
         return ""
     return f"{value:,.0f}" if 1e4 <= abs(float(value)) < 1e15 else f"{value + 0.0:.4g}"
 
 
 def table(
-    header: Sequence[str],
-    rows: Iterable[Sequence[object]],
-    text: Sequence[int] = (0,),
-    above: str = "",
+    header: Sequence[str], rows: Iterable[Sequence[object]], text: Sequence[int] = (0,)
 ) -> str:
     """The columns in `text` hold words, and the others figures."""
 
@@ -60,8 +57,7 @@ def table(
         )
         return f"<tr>{''.join(cells)}</tr>"
 
-    body = "".join(line("td", row) for row in rows)
-    head = above + line("th", header)
+    head, body = line("th", header), "".join(line("td", row) for row in rows)
     return f'<div class="wide"><table><thead>{head}</thead><tbody>{body}</tbody></table></div>'
 
 
@@ -81,17 +77,9 @@ def frame(data: pd.DataFrame) -> str:
     return table(header, data.itertuples(index=False), text)
 
 
-def banner(data: pd.DataFrame) -> str:
-    """Its rows and its columns each have two levels, of which the first spans the second."""
-    spans = (
-        f'<th class="spanning" colspan="{len(list(own))}">{escape(name)}</th>'
-        for name, own in groupby(data.columns.get_level_values(0))
-    )
-    above, header = f"<tr><th></th>{''.join(spans)}</tr>", ["", *data.columns.get_level_values(1)]
-    return "".join(
-        f"<h3>{escape(str(name))}</h3>{table(header, own.droplevel(0).itertuples(), above=above)}"
-        for name, own in data.groupby(level=0, sort=False)
-    )
+def banner(title: str, data: pd.DataFrame) -> str:
+    """Its columns have two levels, of which the first spans the second."""
+    return f'<h3>{escape(title)}</h3><div class="wide banner">{data.to_html(border=0)}</div>'
 
 
 def paragraph(text: str, kind: str = "") -> str:

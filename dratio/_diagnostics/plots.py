@@ -1,12 +1,11 @@
 """Figures. They are made without pyplot, so they need no display and leave no global state."""
 
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 from matplotlib.figure import Figure
 
 from dratio._core.errors import InputError
@@ -18,6 +17,7 @@ from dratio._diagnostics.variables import Variable
 _BEFORE, _AFTER, _TARGET = "#d55e00", "#0072b2", "#bbbbbb"
 _OPEN = {"color": _BEFORE, "markerfacecolor": "white", "markersize": 7}
 _FILLED = {"color": _AFTER, "markersize": 5}
+_MOST_ROWS = 20
 
 
 class _Figure(Figure):
@@ -44,60 +44,51 @@ def _label(name: Any) -> str:
 
 
 def weights(checks: Checks) -> Figure:
-    evidence, diagnostics = checks.evidence, checks.diagnostics
+    values, size = checks.evidence.weights, float(checks.diagnostics["ess"])
     figure, (axes,) = _axes()
-    axes.hist(
-        evidence.weights,
-        np.linspace(0, 1.02 * max(evidence.weights.max(), 2), 51),
-        color=_AFTER,
-        log=True,
-    )
+    edges = np.linspace(1.02 * min(values.min(), 0), 1.02 * max(values.max(), 2), 51)
+    axes.hist(values, edges, color=_AFTER, log=True)
     axes.axvline(1, color="black", linewidth=0.8, linestyle=":")
-    size = f"{float(diagnostics['ess']):,.0f} of {len(evidence.weights):,}"
-    axes.set(
-        xlabel="Weight (1 is the average)",
-        ylabel="Source rows",
-        title=f"Weights: effective size {size}",
-    )
+    axes.set(xlabel="Weight (1 is the average)", ylabel="Source rows")
+    axes.set_title(f"Weights: effective size {size:,.0f} of {len(values):,}")
     return figure
+
+
+def _before_and_after(table: pd.DataFrame) -> tuple[Figure, Any]:
+    places = np.arange(len(table))
+    figure, (axes,) = _axes(height=1.6 + 0.24 * len(places))
+    axes.hlines(places, table["before"], table["after"], color=_TARGET)
+    axes.plot(table["before"], places, "o", label="Before", clip_on=False, **_OPEN)
+    axes.plot(table["after"], places, "o", label="After", clip_on=False, **_FILLED)
+    axes.set_yticks(places, list(map(_label, table.index)))
+    axes.set_ylim(len(places) - 0.4, -0.6)
+    return figure, axes
+
+
+def largest(differences: pd.DataFrame) -> pd.DataFrame:
+    sizes = differences.abs().max(axis=1).to_numpy()
+    return differences.iloc[np.argsort(-sizes, kind="stable")[:_MOST_ROWS]]
 
 
 def love_plot(differences: pd.DataFrame, label: str) -> Figure:
     """Of the largest standardised differences, in the columns "before" and "after"."""
-    shown = differences.iloc[
-        np.argsort(-differences.abs().max(axis=1).values, kind="stable")[:20][::-1]
-    ]
-    places = np.arange(len(shown))
-    figure, (axes,) = _axes(height=1.6 + 0.24 * len(places))
+    figure, axes = _before_and_after(largest(differences))
     axes.axvspan(-0.1, 0.1, color=_TARGET, alpha=0.3, linewidth=0, label="Within 0.1")
-    axes.hlines(places, shown["before"], shown["after"], color=_TARGET)
-    axes.plot(shown["before"], places, "o", label="Before", **_OPEN)
-    axes.plot(shown["after"], places, "o", label="After", **_FILLED)
-    axes.set_yticks(places, list(map(_label, shown.index)))
-    axes.set(xlabel=label, title="Balance", ylim=(-0.6, len(places) - 0.4))
+    axes.set(xlabel=label, title="Balance")
     figure.legend(loc="outside lower center", ncols=3, frameon=False)
     return figure
 
 
-def love(diagnostics: xr.Dataset) -> Figure:
-    sides = {side: diagnostics[f"smd_{side}"].to_series() for side in ("before", "after")}
+def _love(checks: Checks) -> Figure:
+    sides = {side: checks.diagnostics[f"smd_{side}"].to_series() for side in ("before", "after")}
     return love_plot(pd.DataFrame(sides), "Source mean less target mean, in standard deviations")
 
 
-def shifts(table: pd.DataFrame) -> Figure:
-    shown = table.head(20)
-    before, after, places = 100 * shown["before"], 100 * shown["after"], np.arange(len(shown))
-    figure, (axes,) = _axes(height=1.6 + 0.24 * len(places))
-    axes.hlines(places, before, after, color=_TARGET)
-    axes.plot(before, places, "o", label="Before", clip_on=False, **_OPEN)
-    axes.plot(after, places, "o", label="After", clip_on=False, **_FILLED)
-    axes.set_yticks(places, list(map(_label, shown["column"])))
-    axes.set(
-        xlabel="Imbalance, in percentage points",
-        title="Shifts by column",
-        xlim=(0, 1.05 * np.nanmax([5, *before, *after])),
-        ylim=(len(places) - 0.4, -0.6),
-    )
+def shifts(checks: Checks) -> Figure:
+    points = 100 * checks.findings.shifts.set_index("column")[["before", "after"]].head(_MOST_ROWS)
+    figure, axes = _before_and_after(points)
+    axes.set(xlabel="Imbalance, in percentage points", title="Shifts by column")
+    axes.set_xlim(0, 1.05 * np.nanmax([5, *points.max()]))
     figure.legend(loc="outside lower center", ncols=2, frameon=False)
     return figure
 
@@ -128,9 +119,8 @@ def columns(variables: Sequence[Variable], titled: bool = True) -> Figure:
         axes.set_title(_label(variable.name) if titled else "")
     for axes in panels[len(variables) :]:
         axes.set_visible(False)
-    figure.legend(
-        *panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=3, frameon=False
-    )
+    handles, labels = panels[0].get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside upper right", ncols=3, frameon=False)
     return figure
 
 
@@ -144,21 +134,10 @@ def tradeoff(checks: Checks) -> Figure:
     figure, (axes,) = _axes()
     axes.plot(*balance.frontier(evidence), color=_TARGET, label="Best balance at each size")
     start = evidence.source.moments.effective_rows / evidence.source.moments.rows
-    axes.plot(
-        start,
-        diagnostics["mmd_before"],
-        "o",
-        color=_BEFORE,
-        markerfacecolor="white",
-        label="No weights",
-    )
-    axes.plot(
-        diagnostics["ess_share"], diagnostics["mmd_after"], "o", color=_AFTER, label="This fit"
-    )
-    axes.set(
-        xlabel="Effective sample size, as a share of the rows",
-        ylabel="Distance to the target (MMD)",
-    )
+    axes.plot(start, diagnostics["mmd_before"], "o", label="No weights", **_OPEN)
+    axes.plot(diagnostics["ess_share"], diagnostics["mmd_after"], "o", label="This fit", **_FILLED)
+    axes.set_xlabel("Effective sample size, as a share of the rows")
+    axes.set_ylabel("Distance to the target (MMD)")
     axes.set(title="Balance against effective sample size", xlim=(0, 1.03), ylim=(0, None))
     axes.legend(frameon=False)
     return figure
@@ -178,9 +157,4 @@ def embedding(points: Array, names: Sequence[Any], groups: Sequence[Any] | None)
     return figure
 
 
-KINDS: dict[str, Callable[[Checks], Figure]] = {
-    "weights": weights,
-    "balance": lambda checks: love(checks.diagnostics),
-    "shifts": lambda checks: shifts(checks.findings.shifts),
-    "tradeoff": tradeoff,
-}
+KINDS = {"weights": weights, "balance": _love, "shifts": shifts, "tradeoff": tradeoff}

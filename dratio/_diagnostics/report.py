@@ -70,7 +70,7 @@ def _shifts(checks: Checks) -> str:
         for row in shown.itertuples()
     )
     header = ["Column", "Before, points", "Differs in", "After, points", "Still differs in"]
-    picture = image(plots.shifts(shifts), "Each column's imbalance before and after weighting")
+    picture = image(plots.shifts(checks), "Each column's imbalance before and after weighting")
     return paragraph(text) + table(header, rows, (0, 2, 4)) + picture
 
 
@@ -109,12 +109,7 @@ def _means(variable: Variable) -> str:
 def _variable(variable: Variable) -> str:
     header = ["", "Source %", "Weighted %", "Target %", "Off before", "Off after"]
     rows = [
-        [
-            label,
-            *map(_share, shares),
-            _difference(shares[0], shares[2]),
-            _difference(shares[1], shares[2]),
-        ]
+        [label, *map(_share, shares), *(_difference(own, shares[2]) for own in shares[:2])]
         for label, shares in zip(variable.labels, variable.shares, strict=True)
     ]
     body = ""

@@ -8,16 +8,18 @@ from typing import Any, Literal, get_args
 
 import pandas as pd
 
+from dratio._core.arrays import effective_size
 from dratio._core.errors import InputError, collected_notes
 from dratio._data.parsing import encoder
-from dratio._engine import progress
+from dratio._engine import memory, progress
 from dratio._engine.checkpoint import resumable
 from dratio._engine.threads import single_blas
 from dratio._estimators import base, options
 from dratio._estimators.density_ratio import DensityRatio
+from dratio._estimators.planning import need_of
 from dratio._estimators.stored import opened
-from dratio._inference import arms, effects, tables, variables
-from dratio._inference.arms import POPULATIONS, Study
+from dratio._inference import arms, effects, tables
+from dratio._inference.arms import ARMS, POPULATIONS, Study
 from dratio._inference.groups import Groups
 from dratio._inference.intervals import Scale
 from dratio._inference.roles import Roles
@@ -96,54 +98,43 @@ def effect(
     with collected_notes() as notes, single_blas(), progress.plan(reading=1, estimating=9):
         sample = opened(table, "data", sample_weight)
         roles = Roles.of(sample, outcome, by, treatment, cluster, strata)
-        if roles.treatment is None or not roles.outcomes:
-            raise InputError("An effect needs a treatment and an outcome. Name both.")
-        if roles.is_banner:
-            raise InputError("An effect takes one grouping. Give `by` a flat list of columns.")
+        if roles.treatment is None or roles.is_banner:
+            raise InputError("An effect needs a treatment, and at most one flat list as `by`.")
         covariates = roles.covariates(columns, sample)
-        untreated, is_treated = arms.arms_of(roles.treatment.read(), treated)
-        outcomes, design = (
-            [variables.as_outcome(each.read()) for each in roles.outcomes],
-            roles.design(),
-        )
-        groups = Groups.of(roles.groups()[0], len(is_treated))
-        job = {"the question": (estimand, columns, treated)}
-        with resumable(
-            lambda: (
-                DensityRatio()._job({"data": (sample, sample_weight)})
-                | job
-                | {"the roles": roles.stamp()}
-            )
-        ):
+        untreated, is_treated, value = arms.arms_of(roles.treatment.read(), treated)
+        outcomes, design = roles.read_outcomes(), roles.design()
+        groups = Groups.of(roles.read_groups()[0], len(is_treated))
+
+        def job() -> dict[str, object]:
+            question = {"the question": (estimand, columns, treated), "the roles": roles.stamp()}
+            return DensityRatio()._job({"data": (sample, sample_weight)}) | question
+
+        with resumable(job), memory.expected(need_of(DensityRatio()._learner(), sample, sample)):
             (whole,) = encoder.learn([covariates])
             base._take_notes([sample], whole)
             whole.hold_if_small()
-            counts = whole.design_weights() != 0
-            study = Study(
-                whole,
-                (untreated & counts, is_treated & counts),
-                estimand,
+            counts, weighter = (
+                whole.design_weights() != 0,
                 partial(DensityRatio, learners=_LEARNERS),
             )
+            study = Study(whole, (untreated & counts, is_treated & counts), estimand, weighter)
             progress.begin("estimating", passes=6 * len(outcomes))
-            sections, tests = effects.sections(study, outcomes, groups, design, level, scale)
-            balance = None if report is None else study.balance(sections[0].weightings)
-        result = tables.table(sections, False, sample.index() if sample.index else None)
-    result.attrs |= {
-        "notes": notes,
-        "covariates": list(dict.fromkeys(whole.encoding.column_origins())),
-    }
-    result.attrs |= {"heterogeneity": tests} if groups.variables else {}
-    if report is not None and balance is not None:
+            found = [effects.section(study, y, groups, design, level, scale) for y in outcomes]
+            sections, weightings = [section for section, _ in found], found[0][0].weightings
+            balance = None if report is None else study.balance(weightings)
+        result = tables.table(sections, False, sample, whole.encoding.column_origins(), notes)
+    if groups.variables:
+        result.attrs["heterogeneity"] = {name: p for _, own in found for name, p in own.items()}
+    if report is not None:
         from dratio._inference import report as pages  # Importing matplotlib is slow.
 
-        title = f"Effect on {POPULATIONS[estimand]}, at {100 * level:g}%"
-        body = pages.sections(result, title) | {"Balance": pages.balance(balance)}
-        facts = {
-            "Treatment": roles.treatment.name,
-            "Estimand": f"{estimand}, as the {scale.replace('_', ' ')}",
-        }
-        facts |= study.sizes(sections[0].weightings)
-        page = pages.page(f"The effect of {roles.treatment.name}", sample, result, body, facts)
+        name, heading = roles.treatment.name, f"Effect on {POPULATIONS[estimand]}"
+        facts = {"Treatment": f"{name} is {value}"}
+        facts["Estimand"] = f"{estimand}, as the {scale.replace('_', ' ')}"
+        for arm, own in zip(ARMS, (each.weights for each in weightings), strict=True):
+            facts[arm.capitalize()] = f"{(own != 0).sum():,} rows, worth {effective_size(own):,.0f}"
+        body = pages.sections(result, f"{heading}, at {100 * level:g}%")
+        body["Balance"] = pages.balance(balance)
+        page = pages.page(f"The effect of {name}", sample, result, body, facts)
         writers.write_text(Path(report), page)
     return result

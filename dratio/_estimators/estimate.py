@@ -2,22 +2,24 @@
 
 import os
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 import pandas as pd
 
+from dratio._core.arrays import effective_size
 from dratio._core.errors import InputError, collected_notes
 from dratio._data.inputs.sample import Sample, feature_dimension
-from dratio._engine import progress
+from dratio._data.schema.names import key
+from dratio._engine import memory, progress
 from dratio._engine.checkpoint import resumable
 from dratio._engine.threads import single_blas
 from dratio._estimators import base, options, targets
 from dratio._estimators.density_ratio import DensityRatio
+from dratio._estimators.planning import need_of
 from dratio._estimators.stored import opened
 from dratio._estimators.weighing import Weighing
-from dratio._inference import tables, variables
+from dratio._inference import tables
 from dratio._inference.questions import Custom, Inquiry
 from dratio._inference.roles import Roles
 from dratio._inference.statistics import Statistic
@@ -33,13 +35,53 @@ def statistic_of(given: Any) -> Statistic:
 
 def _whole(source: Any, sample: Sample) -> pd.DataFrame:
     """The table that a user's function takes."""
-    if isinstance(source, pd.DataFrame):
-        return source
-    return (
-        source.compute()
-        if hasattr(source, "npartitions")
-        else pd.concat(readers.frames(sample), ignore_index=True)
-    )
+    if hasattr(source, "iloc"):
+        return source.compute() if hasattr(source, "compute") else source
+    return pd.concat(readers.frames(sample), ignore_index=True)
+
+
+def _check(weighing: Weighing, statistic: Statistic | None, is_labelled: bool) -> None:
+    """Refuse what this target and this weighter cannot answer. A function's `statistic` is None."""
+    roles, target, weighter = weighing.roles, weighing.opened, weighing.weighter
+    if weighter is not None and (isinstance(weighter, type) or not hasattr(weighter, "summary")):
+        raise InputError(
+            f"weighter={weighter!r} is not one of dratio's estimators. Pass one, such as "
+            "DensityRatio(); or for weights from elsewhere, sample_weight and no target."
+        )
+    for name in roles.names("outcome") if weighter is None and not roles.is_banner else ():
+        if key(name) in map(key, weighing.margins):
+            raise InputError(
+                f"Column {name!r} is the outcome, and the margins give it already. "
+                "Take it out of the margins."
+            )
+    if is_labelled or roles.names("group", place="target"):
+        what = "Labelled rows" if is_labelled else "Groups that only the target has"
+        if target.rows is None or target.margins or weighter is not None:
+            raise InputError(
+                f"{what} are answered by a model of the outcome, and not by weights. Give rows "
+                "of the target, with no margins and no weighter."
+            )
+        if statistic is None or statistic.quantile:
+            raise InputError(f"{what} give means, shares and totals. Ask for one of those.")
+    has_size = target.rows or (target.margins.total if target.margins else weighter is None)
+    if statistic and statistic.is_total and not has_size:
+        raise InputError(
+            "A total needs the size of the population. Give the target's rows or counts, "
+            "or its margins as totals."
+        )
+
+
+def _page(table: pd.DataFrame, weighing: Weighing, title: str) -> str:
+    """Its header describes the weights of the whole sample, whatever the outcomes lack."""
+    from dratio._inference import report  # Importing matplotlib is slow.
+
+    body, facts = report.sections(table, title), {}
+    if table.weights_:
+        weights, model = weighing.weighting().weights, weighing.weighting().model
+        if isinstance(model, base.RatioEstimator):
+            return model._report_page("Estimates", body, table.attrs["notes"])
+        facts["Kish design effect of the weights"] = f"{len(weights) / effective_size(weights):.2f}"
+    return report.page("Estimates", weighing.sample, table, body, facts)
 
 
 def estimate(
@@ -102,14 +144,16 @@ def estimate(
         "drop" answers for those who were asked, under the weights of the whole sample.
     labelled
         Random rows of the target that have the outcome. They correct for a change in how it
-        depends on the covariates, and the assumption above is then not needed.
+        depends on the covariates, and the assumption above is then not needed. They need the
+        column of `target_weight` too.
 
     Returns
     -------
     A data frame with the columns estimate, standard_error, low, high, n and verdict. Its index is
     the outcome, then the level if any outcome is text, then the groups. `attrs` holds "concerns",
     "notes", "covariates", "design_effects", and "missing", the number of rows that lack each
-    outcome. Its attribute `weights_` has the weights behind each outcome.
+    outcome. Its attribute `weights_` has the weights behind each outcome, and for a banner
+    `banner_` has the questions by the groups, in percent.
 
     Examples
     --------
@@ -125,78 +169,59 @@ def estimate(
     options.number("level", level, high=1)
     options.choice("missing", missing, "weight", "drop")
     wanted = None if callable(statistic) else statistic_of(statistic)
+    if target is None and (target_weight is not None or columns is not None):
+        raise InputError("Without a target, `target_weight` and `columns` mean nothing. Give one.")
+    if labelled is not None and not isinstance(target_weight, str | None):
+        raise InputError(
+            "The labelled rows need their target_weight too. Make it a column of both."
+        )
     if report is not None:
         writers.check_destination(Path(report))
     with collected_notes() as notes, single_blas(), progress.plan(reading=1, estimating=9):
-        dim = feature_dimension(source, target)
+        dim, theirs = feature_dimension(source, target), targets.OpenTarget(None)
         sample = opened(source, "source", sample_weight, dim)
-        if target is None and target_weight is not None:
-            raise InputError("There is a target_weight and no target. Give both, or neither.")
-        theirs = (
-            targets.OpenTarget(None)
-            if target is None
-            else targets.open_target(target, target_weight, dim)
+        if target is not None:
+            theirs = targets.open_target(target, target_weight, dim)
+        labels = (
+            None if labelled is None else opened(labelled, "labelled table", target_weight, dim)
         )
         roles = Roles.of(sample, outcome, by, None, cluster, strata, theirs.rows)
-        labels = None if labelled is None else opened(labelled, "labelled table", None, dim)
-        weighing = Weighing(roles, theirs, columns, sample_weight, weighter, dim)
-        weighing.require_answerable(wanted, labels is not None)
-        outcomes, design = (
-            [variables.as_outcome(each.read()) for each in roles.outcomes],
-            roles.design(),
-        )
-
-        groups = roles.groups()
+        outcomes = roles.read_outcomes(as_numbers=bool(wanted and wanted.quantile))
+        groups, weighing = roles.read_groups(), Weighing(roles, theirs, columns, weighter, dim)
+        _check(weighing, wanted, labels is not None)
 
         def job() -> dict[str, object]:
-            inputs = {
-                "source": (sample, sample_weight),
-                "target": (theirs.rows, target_weight),
-                "labels": (labels, None),
-            }
+            inputs = {"source": (sample, sample_weight), "target": (theirs.rows, target_weight)}
+            data = DensityRatio()._job(inputs | {"labels": (labels, None)})
             question = roles.stamp(), columns, str(weighter), statistic, missing, versus
-            return (
-                DensityRatio()._job(inputs) | base._target_job(target) | {"the question": question}
-            )
+            return data | base._target_job(target) | {"the question": question}
 
-        with resumable(job):
-            weighing.fit(target, target_weight)
-            population, design_weights = weighing.population(design)
-            progress.begin("estimating", passes=3 * len(outcomes))
-            is_exact = weighter is not None or target is None or wanted is None
-            asked = wanted or Custom(
-                statistic, _whole(source, sample), partial(weighing.replicates, design)
-            )
+        with (
+            resumable(job),
+            memory.expected(need_of(DensityRatio()._learner(), sample, theirs.rows)),
+        ):
+            if weighter is not None:
+                weighing.fit(target, target_weight)
             inquiry = Inquiry(
-                population,
-                weighing,
-                design_weights,
-                asked,
-                level,
-                versus,
-                is_exact,
-                missing == "drop",
-                labels,
+                population=weighing.population(sample_weight),
+                weigh=weighing.weighting,
+                replicate=weighing.replicates,
+                design_weights=weighing.design_weights,
+                statistic=wanted or Custom(statistic, _whole(source, sample)),
+                level=level,
+                versus=versus,
+                is_exact=weighter is not None or target is None or wanted is None,
+                drops_missing=missing == "drop",
+                labelled=labels,
             )
+            progress.begin("estimating", passes=3 * len(outcomes))
             sections = inquiry.sections(outcomes, roles.groupings, groups)
-            # A report describes the weights of the whole sample, whatever the outcomes lack.
-            model: Any = (
-                inquiry.weighting().model if report is not None and inquiry.is_weighted else None
-            )
-        table = tables.table(sections, roles.is_banner, sample.index() if sample.index else None)
-    table.attrs |= {"notes": notes, "covariates": weighing.covariates}
+            table = tables.table(sections, roles.is_banner, sample, weighing.covariates, notes)
+            if roles.is_banner:
+                shares = {each.name for each in outcomes if each.is_share and statistic == "mean"}
+                vars(table)["banner_"] = tables.banner(table, roles.titles(), shares)
+            title = f"{tables.title(statistic, versus)}, at {100 * level:g}%"
+            page = "" if report is None else _page(table, weighing, title)
     if report is not None:
-        from dratio._inference import report as pages  # Importing matplotlib is slow.
-
-        title = f"{tables.title(statistic, versus)}, at {100 * level:g}%"
-        banner = (
-            tables.banner(table, roles.titles(), statistic == "mean") if roles.is_banner else None
-        )
-        body = pages.sections(table, title, banner)
-        page = (
-            model._report_page("Estimates", body, notes)
-            if hasattr(model, "_report_page")
-            else pages.page("Estimates", sample, table, body)
-        )
         writers.write_text(Path(report), page)
     return table

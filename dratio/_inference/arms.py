@@ -2,21 +2,20 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from dratio._core.arrays import effective_size
 from dratio._core.errors import InputError, OverlapWarning, warn
 from dratio._core.records import Array, record
 from dratio._data.dataset import Dataset
 from dratio._data.parsing import text
 from dratio._data.schema.names import listed
 from dratio._data.targets.target import Target
-from dratio._diagnostics.verdict import Concern, Problem, decide
+from dratio._diagnostics.verdict import Concern, Problem, worst
 from dratio._inference.variables import Variable
 from dratio._inference.views import subset
 from dratio._inference.weighting import Weighting
@@ -36,10 +35,9 @@ _BALANCED = 0.1
 """The usual bound on a standardised mean difference."""
 
 
-def treated_value(treatment: Variable, named: object) -> float:
+def _treated_value(treatment: Variable, named: object) -> float:
     """Which of the column's two values marks the treated."""
-    values = treatment.distinct()
-    codes = {level: code for code, level in treatment.column.value_labels}
+    values, codes = treatment.distinct(), treatment.codes
     values = np.array(sorted(values, key=treatment.rank)) if codes else values
     labels = [text.label(treatment.label(value)) for value in values[:100]]
     if len(values) != 2:
@@ -72,12 +70,12 @@ def treated_value(treatment: Variable, named: object) -> float:
     return float(values[1])
 
 
-def arms_of(treatment: Variable, treated: object) -> tuple[Array, Array]:
-    """Which rows are untreated, and which treated."""
-    is_treated = treatment.values == treated_value(treatment, treated)
+def arms_of(treatment: Variable, treated: object) -> tuple[Array, Array, object]:
+    """Which rows are untreated, which are treated, and the value that marks those."""
+    is_treated = treatment.values == (value := _treated_value(treatment, treated))
     if missing := (is_missing := np.isnan(treatment.values)).sum():
         warn(f"Left out {missing:,} row(s) where the treatment {treatment.name!r} is missing.")
-    return ~is_treated & ~is_missing, is_treated
+    return ~is_treated & ~is_missing, is_treated, treatment.label(value)
 
 
 @record
@@ -116,6 +114,7 @@ class Study:
     estimand: str
     estimator: Callable[[], Any]
     """Makes an unfitted estimator of a ratio."""
+    _weightings: dict[bytes, list[Weighting]] = field(default_factory=dict)
 
     @cached_property
     def _tilt(self) -> Array:
@@ -129,7 +128,7 @@ class Study:
         return np.where(self.arms[1], 1, odds) / (1 + odds)
 
     @cached_property
-    def _members(self) -> Array:
+    def members(self) -> Array:
         untreated, treated = self.arms
         return {"ATT": treated, "ATC": untreated}.get(self.estimand, untreated | treated)
 
@@ -139,7 +138,7 @@ class Study:
 
         For the ATO its mean is e (1 - e), in a form that errors in the propensity e barely move.
         """
-        return np.asarray(self.table.design_weights() * self._members * self._tilt**2)
+        return np.asarray(self.table.design_weights() * self.members * self._tilt**2)
 
     def _fitted(self, arm: int, own: Array, members: Array) -> Weighting:
         design, others = self.table.design_weights(), members & ~own
@@ -163,40 +162,32 @@ class Study:
             else:
                 warnings.warn(each.message, stacklevel=2)
         found = Weighting.of(model, own)
-        return replace(
-            found, concerns=tuple(f"{prefix} {line}" for line in found.concerns), model=None
-        )
+        concerns = tuple(f"{prefix} {line}" for line in found.concerns)
+        return Weighting(found.weights, found.verdict, concerns)
 
     def weightings(self, known: Array) -> list[Weighting]:
         """Of each arm's rows that have a known outcome. Each arm's weights have a mean of 1."""
-        found = []
+        if (name := np.packbits(known).tobytes()) in self._weightings:
+            return self._weightings[name]
+        found = self._weightings[name] = []
         for arm, rows in enumerate(self.arms):
-            own = self._fitted(arm, rows & known, rows if self.estimand == "ATO" else self._members)
+            own = self._fitted(arm, rows & known, rows if self.estimand == "ATO" else self.members)
             weights = own.weights * self._tilt
             found.append(replace(own, weights=weights * (rows & known).sum() / weights.sum()))
-        if self.estimand != "ATO":
-            return found
-        # Overlap weights need no overlap check, and their balance is between the arms.
-        balance = self.balance(found).abs()
-        left = balance.index[balance["after"] > _BALANCED]
-        message = (
-            f"The weighted arms differ by over 0.1 standard deviations in {listed(list(left))}."
-        )
-        concerns = [Concern(Problem.IMBALANCE, message)][: len(left)]
-        verdict = decide(concerns, "good" if balance["before"].max() > _BALANCED else "no shift")
-        return [*found, Weighting(np.zeros(1), verdict, tuple(c.message for c in concerns))]
-
-    def sizes(self, weightings: Sequence[Weighting]) -> dict[str, str]:
-        return {
-            name.capitalize(): f"{rows.sum():,} rows, worth {effective_size(own.weights):,.0f}"
-            for name, rows, own in zip(ARMS, self.arms, weightings, strict=False)
-        }
+        if self.estimand == "ATO":  # It needs no overlap, and its balance is between the arms.
+            is_off = self.balance(found).abs() > _BALANCED
+            start = worst([found[1].verdict, "good" if is_off["before"].any() else "no shift"])
+            left = list(is_off.index[is_off["after"]])
+            said = f"The weighted arms differ by over 0.1 standard deviations in {listed(left)}."
+            concerns = [Concern(Problem.IMBALANCE, said)] if left else []
+            found[1] = replace(found[1], verdict=start).doubted(concerns)
+        return found
 
     def balance(self, weightings: Sequence[Weighting]) -> pd.DataFrame:
         """Each feature's standardised mean difference: the treated less the untreated."""
         design = self.table.design_weights()
         before = [self.table.reweighted(design * rows).moments() for rows in self.arms]
-        after = [self.table.reweighted(each.weights).moments() for each in weightings[:2]]
+        after = [self.table.reweighted(each.weights).moments() for each in weightings]
         deviation = np.sqrt((before[0].variance + before[1].variance) / 2)
         apart = np.abs(before[1].mean - before[0].mean) / 1e3
         deviation = np.maximum(deviation, np.maximum(apart, 1e-9 * np.abs(before[0].mean)) + 1e-300)

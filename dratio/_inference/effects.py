@@ -18,10 +18,8 @@ from dratio._inference.design import Design
 from dratio._inference.estimates import Question
 from dratio._inference.groups import Groups
 from dratio._inference.intervals import Answer, Estimate, Scale, contrast, influence, slope
-from dratio._inference.statistics import Statistic
 from dratio._inference.tables import Section
 from dratio._inference.variables import Outcome
-from dratio._inference.weighting import Weighting
 
 _NEARLY_DETERMINED = 0.01
 _DETERMINED = 0.001
@@ -51,11 +49,8 @@ def _leaks(table: Dataset, outcome: Outcome, values: Array) -> list[Concern]:
         "left to find. If it was measured after the treatment, take it out of the columns."
     )
     warn(message)
-    return [
-        Concern(
-            Problem.LEAK if unexplained.min() < _DETERMINED else Problem.SUSPECT_VALUES, message
-        )
-    ]
+    problem = Problem.LEAK if unexplained.min() < _DETERMINED else Problem.SUSPECT_VALUES
+    return [Concern(problem, message)]
 
 
 def _arm_mean(
@@ -75,36 +70,57 @@ def _arm_mean(
     errors = population * (predicted - mean)
     errors += influence(shares, residuals - shares @ residuals, shares)
     found = Estimate.of(mean + shares @ residuals, errors, design, shares, what)
-    return question.described(found, int(np.count_nonzero(shares)), values, shares)
+    return question.described(found, values, shares).corrected()
 
 
-def _e_value(treated: float, untreated: float, deviation: float | None) -> float:
+def _e_value(treated: Estimate, untreated: Estimate) -> float:
     """The weakest confounding, as a risk ratio with both, that could explain the estimate away."""
+    low, high = np.sort([treated.value, untreated.value])
+    variance = np.mean([arm.simple_variance * (arm.rows - 1) for arm in (treated, untreated)])
     with np.errstate(all="ignore"):
-        ratio = np.divide(max(treated, untreated), min(treated, untreated))
-        if deviation is not None:
-            ratio = np.exp(_RISK_PER_DEVIATION * np.divide(abs(treated - untreated), deviation))
+        ratio = high / low
+        if treated.kind != "share":
+            ratio = np.exp(_RISK_PER_DEVIATION * (high - low) / np.sqrt(variance))
         return float(ratio + np.sqrt(ratio * (ratio - 1)))
 
 
-def _heterogeneity(parts: Sequence[tuple[float, float, float, Array]]) -> float | None:
-    """The p-value of Wald's test that all groups have one effect, with Welch's degrees of freedom.
+def _answer(treated: Estimate, untreated: Estimate, level: float, scale: Scale) -> Answer:
+    found = contrast(treated, untreated, treated.correlation(untreated), level, scale)
+    figures = found.figures | {"mean_treated": treated.value, "mean_untreated": untreated.value}
+    figures |= {"p_value": figures.pop("p_value"), "e_value": _e_value(treated, untreated)}
+    return replace(found, figures=figures)
 
-    Each part has a group's effect, its variance and degrees of freedom, and its clusters' errors.
-    """
-    parts = [part for part in parts if np.isfinite(part[0]) and 0 < part[1] < np.inf]
-    if (count := len(parts)) < 2:
+
+@np.errstate(all="ignore")
+def _as_difference(
+    effect: float, treated: Estimate, untreated: Estimate, scale: Scale, design: Design
+) -> Estimate:
+    """The effect, or a ratio's log. Only clusters can tie one group's errors to another's."""
+    if not treated.variance + untreated.variance > 0:
+        return Estimate()
+    first, second = (slope(arm.value, scale) * arm.errors for arm in (treated, untreated))
+    errors, value = first - second, effect if scale == "difference" else np.log(effect)
+    degrees = max(treated.degrees_of_freedom, untreated.degrees_of_freedom)
+    return Estimate(value, errors @ errors, degrees, errors if design.clustered else np.zeros(0))
+
+
+def _heterogeneity(effects: Sequence[Estimate]) -> float | None:
+    """The p-value of Wald's test that all groups have one effect, with Welch's correction."""
+    effects = [each for each in effects if np.isfinite(each.value) and 0 < each.variance < np.inf]
+    if (count := len(effects)) < 2:
         return None
-    effects, variances, degrees, errors = map(np.array, zip(*parts, strict=True))
-    covariance = errors @ errors.T
-    np.fill_diagonal(covariance, variances)
-    versus_last = np.eye(count)[:-1] - np.eye(count)[-1]
-    differences = versus_last @ effects
-    wald = differences @ np.linalg.pinv(versus_last @ covariance @ versus_last.T) @ differences
-    welch = (1 - 1 / variances / (1 / variances).sum()) ** 2 @ (1 / degrees) / (count**2 - 1)
-    return float(
-        stats.f.sf(wald / (count - 1) / (1 + 2 * (count - 2) * welch), count - 1, 1 / (3 * welch))
+    errors, variances = (
+        np.array([e.errors for e in effects]),
+        np.array([e.variance for e in effects]),
     )
+    np.fill_diagonal(covariance := errors @ errors.T, variances)
+    versus_last = np.eye(count)[:-1] - np.eye(count)[-1]
+    differences = versus_last @ [each.value for each in effects]
+    wald = differences @ np.linalg.pinv(versus_last @ covariance @ versus_last.T) @ differences
+    others = 1 - 1 / variances / (1 / variances).sum()
+    welch = others**2 @ [1 / each.degrees_of_freedom for each in effects] / (count**2 - 1)
+    statistic = wald / (count - 1) / (1 + 2 * (count - 2) * welch)
+    return float(stats.f.sf(statistic, count - 1, 1 / (3 * welch)))
 
 
 def _check(study: Study, outcome: Outcome, scale: Scale) -> None:
@@ -128,99 +144,32 @@ def _check(study: Study, outcome: Outcome, scale: Scale) -> None:
         )
 
 
-def _section(
-    study: Study,
-    outcome: Outcome,
-    weightings: Sequence[Weighting],
-    groups: Groups,
-    design: Design,
-    level: float,
-    scale: Scale,
-) -> tuple[Section, list[float | None]]:
+def section(
+    study: Study, outcome: Outcome, groups: Groups, design: Design, level: float, scale: Scale
+) -> tuple[Section, dict[str, float | None]]:
     """The effects; and for each column of the outcome, the p-value that the groups' are equal."""
-    weights = [each.weights for each in weightings[:2]]
-    questions = [Question(outcome, each, groups, Statistic()) for each in weights]
+    _check(study, outcome, scale)
+    weightings = study.weightings(outcome.known)
+    weights = [each.weights for each in weightings]
     # An arm that is the whole population needs no model: its predictions would cancel.
-    whole = [
-        study.estimand == name and outcome.known[rows].all()
-        for name, rows in zip(("ATC", "ATT"), study.arms, strict=True)
-    ]
-    answers: dict[tuple[int, int], Answer] = {}
-    tests = []
-    for column in range(len(outcome.labels)):
-        values, parts = outcome.column(column), []
+    modelled = [k for k in (0, 1) if ((study.arms[k] & outcome.known) != study.members).any()]
+    answers, tests = {}, {}
+    for column, label in enumerate(outcome.labels):
+        values, effects = outcome.column(column), []
         concerns = (*outcome.concerns, *_leaks(study.table, outcome, values))
-        modelled = [arm for arm in (0, 1) if not whole[arm]]
         predictions = outcome_model.of_arms(study.table, values, weights, design, modelled)
         for group in range(len(groups.keys)):
-            population = study.population * (groups.of_row == group)
+            population, means = study.population * (groups.of_row == group), []
             population /= population.sum() or 1.0
-            untreated, treated = (
-                _arm_mean(
-                    arm,
-                    questions[arm],
-                    group,
-                    population,
-                    values,
+            for arm in 1, 0:
+                question, own = (
+                    Question(outcome, weights[arm], groups),
                     predictions.get(arm, values),
-                    design,
                 )
-                for arm in (0, 1)
-            )
-            found = contrast(
-                treated.doubted(*concerns), untreated, treated.correlation(untreated), level, scale
-            )
-            means = treated.limits(0)[1], untreated.limits(0)[1]
-            spread = (
-                sum(each.simple_variance * (each.rows - 1) for each in (treated, untreated)) / 2
-            )
-            figures = {
-                "mean_treated": means[0],
-                "mean_untreated": means[1],
-                "p_value": found.figures["p_value"],
-                "e_value": _e_value(*means, None if outcome.is_share else abs(spread) ** 0.5),
-            }
-            first = {name: value for name, value in found.figures.items() if name not in figures}
-            answers[column, group] = replace(found, figures=first | figures)
-            if len(groups.keys) > 1 and treated.variance + untreated.variance > 0:
-                with np.errstate(all="ignore"):
-                    errors = (
-                        slope(means[0], scale) * treated.errors
-                        - slope(means[1], scale) * untreated.errors
-                    )
-                    effect = (
-                        first["estimate"] if scale == "difference" else np.log(first["estimate"])
-                    )
-                degrees = max(treated.degrees_of_freedom, untreated.degrees_of_freedom)
-                parts.append(
-                    (
-                        effect,
-                        float(errors @ errors),
-                        degrees,
-                        errors[: len(errors) * design.clustered].copy(),
-                    )
-                )
-        tests.append(_heterogeneity(parts))
+                means.append(_arm_mean(arm, question, group, population, values, own, design))
+            treated, untreated = means[0].doubted(*concerns), means[1]
+            found = answers[column, group] = _answer(treated, untreated, level, scale)
+            effect = found.figures["estimate"]
+            effects.append(_as_difference(effect, treated, untreated, scale, design))
+        tests[f"{outcome.name}, {label}".removesuffix(", ")] = _heterogeneity(effects)
     return Section(outcome, groups, answers, weightings), tests
-
-
-def sections(
-    study: Study,
-    outcomes: Sequence[Outcome],
-    groups: Groups,
-    design: Design,
-    level: float,
-    scale: Scale,
-) -> tuple[list[Section], dict[str, float | None]]:
-    """Outcomes that are missing in the same rows share their weights."""
-    weightings: dict[bytes, list[Weighting]] = {}
-    found, tests = [], {}
-    for outcome in outcomes:
-        _check(study, outcome, scale)
-        if (known := np.packbits(outcome.known).tobytes()) not in weightings:
-            weightings[known] = study.weightings(outcome.known)
-        section, own = _section(study, outcome, weightings[known], groups, design, level, scale)
-        found.append(section)
-        for label, p_value in zip(outcome.labels, own, strict=True):
-            tests[f"{outcome.name}, {label}".removesuffix(", ")] = p_value
-    return found, tests

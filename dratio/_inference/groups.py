@@ -1,7 +1,7 @@
 """Groups of rows that agree in some columns."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -9,9 +9,8 @@ from dratio._core.errors import InputError
 from dratio._core.records import Array
 from dratio._data.parsing import text
 from dratio._data.schema.names import listed
-from dratio._inference.variables import Variable
+from dratio._inference.variables import MOST_GROUPS, Variable
 
-MOST_GROUPS = 2000
 _LAST = np.finfo(float).max
 
 
@@ -39,17 +38,18 @@ class Groups:
     keys: Array
     of_row: Array
     """Of each source row. It is empty if only the target has the columns."""
-    positions: tuple[int, ...] | None
-    """Where the columns are in the target's rows, if it has them all."""
+    positions: tuple[int, ...] = ()
+    """Where the columns are in the target's rows. These three are set if it has them all."""
+    places: Mapping[int, int] = field(default_factory=dict)
+    """Of each group that the target has, in the arrays of a pass over it."""
+    target_shares: Array = field(default_factory=lambda: np.ones(1))
 
     @classmethod
-    def of(
-        cls, variables: Sequence[Variable], rows: int, positions: tuple[int, ...] | None = None
-    ) -> "Groups":
+    def of(cls, variables: Sequence[Variable], rows: int) -> "Groups":
         if not variables:
-            return cls((), np.zeros((1, 0)), np.zeros(rows, np.int16), ())
+            return cls((), np.zeros((1, 0)), np.zeros(rows, np.int16))
         keys, places = keys_of(np.column_stack([variable.values for variable in variables]))
-        return cls(variables, keys, places.astype(np.int16), positions)
+        return cls(variables, keys, places.astype(np.int16))
 
     def including(self, keys: Array) -> tuple["Groups", Array]:
         """With these groups too, and the place of each of them."""
@@ -59,14 +59,14 @@ class Groups:
 
     def labels(self) -> dict[int, tuple[object, ...]]:
         """Of each group, in the order in which they are shown."""
-        ranks, names = [], []
-        for variable, values in zip(self.variables, self.keys.T, strict=True):
-            own, places = np.unique(values, return_inverse=True)
-            found = [(variable.rank(value), variable.label(value)) for value in own.tolist()]
-            ranks.append([found[place][0] for place in places])
-            names.append([found[place][1] for place in places])
-        order = sorted(range(len(self.keys)), key=lambda group: [rank[group] for rank in ranks])
-        return {group: tuple(name[group] for name in names) for group in order}
+
+        def ranks(group: int) -> list[float]:
+            return list(map(Variable.rank, self.variables, self.keys[group].tolist()))
+
+        return {
+            group: tuple(map(Variable.label, self.variables, self.keys[group].tolist()))
+            for group in sorted(range(len(self.keys)), key=ranks)
+        }
 
     def find(self, label: object) -> int:
         """The group that `versus` names."""
@@ -76,10 +76,10 @@ class Groups:
 
         names = {written(parts): group for group, parts in self.labels().items()}
         wanted = written(label if isinstance(label, list | tuple) else [label])
+        codes = {code: level for v in self.variables[:1] for level, code in v.codes.items()}
+        wanted = wanted if wanted in names else str(codes.get(wanted, wanted))
         alike = [group for name, group in names.items() if name.lower() == wanted.lower()]
         if not alike or len(names) < 2:
-            raise InputError(
-                f"versus={label!r} must be one of several groups of `by`, which has "
-                f"{listed(list(names))}."
-            )
+            has = f"which has {listed(list(names))}" if self.variables else "which is not given"
+            raise InputError(f"versus={wanted!r} must be one of several groups of `by`, {has}.")
         return names.get(wanted, alike[0])

@@ -53,6 +53,8 @@ class Estimate:
     """The inner product of two estimates' is their covariance."""
     correction: float = 0.0
     """What the imbalance that the weights leave would add. The interval covers both values."""
+    skew: float = 0.0
+    """The third moment of its error, over the variance. It moves one limit outwards."""
     kind: Literal["mean", "share", "quantile"] = "mean"
     transform: Callable[[float], float] = float
     rows: int = 0
@@ -71,12 +73,8 @@ class Estimate:
         what: str = "rows",
     ) -> "Estimate":
         """`shares` are the weights of the rows that carry it."""
-        errors, totals, size = (
-            design.errors(influence),
-            design.totals(shares),
-            effective_size(shares),
-        )
-        degrees = design.degrees_of_freedom(shares)
+        errors, totals = design.errors(influence), design.totals(shares)
+        degrees, size = design.degrees_of_freedom(shares), effective_size(shares)
         found = cls(float(value), float(errors @ errors), degrees, errors, effective_rows=size)
         if np.count_nonzero(totals) == 1:
             unit = "one cluster" if design.clustered else "one row"
@@ -114,19 +112,25 @@ class Estimate:
         return replace(self, variance=total, degrees_of_freedom=degrees)
 
     def corrected(self) -> "Estimate":
-        return replace(self, value=self.value + self.correction, correction=0.0)
+        value = self.value + self.correction
+        value = float(np.clip(value, 0, 1)) if self.kind == "share" else value
+        return replace(self, value=value, correction=0.0)
+
+    def skewed(self) -> "Estimate":
+        """Few rows of a long-tailed outcome tend to miss its tail, and to understate the error."""
+        return replace(self, skew=(self.errors**3).sum() / (self.variance or 1.0))
 
     def correlation(self, other: "Estimate") -> float:
-        if not self.variance * other.variance > 0:
+        if not (product := self.variance * other.variance) > 0:
             return 0.0
-        return float(
-            np.clip(self.errors @ other.errors / (self.variance * other.variance) ** 0.5, -1, 1)
-        )
+        return float(np.clip(self.errors @ other.errors / product**0.5, -1, 1))
 
     def _around(self, value: float, critical: float) -> tuple[float, float]:
         """Student's. For a share, Wilson's at the sample size that the variance implies."""
         if self.kind != "share":
-            return value - critical * self.variance**0.5, value + critical * self.variance**0.5
+            half = critical * self.variance**0.5
+            shift = self.skew * (2 * critical**2 + 1) / 6  # Cornish and Fisher's first term.
+            return value - half + min(shift, 0), value + half + max(shift, 0)
         value = min(max(value, 0.0), 1.0)
         binomial = value * (1 - value)
         per_row = self.variance / binomial if binomial > 1e-12 else 0.0
@@ -195,11 +199,8 @@ def _contrast_limits(a: Limits, b: Limits, correlation: float, scale: Scale) -> 
         low, high = _lowest_difference(a, b, correlation), -_lowest_difference(b, a, correlation)
         return low, a[1] - b[1], high
     if scale == "odds_ratio":  # The odds of the rarer result stay finite.
-        a, b = (
-            (_odds(b, True), _odds(a, True))
-            if a[1] + b[1] > 1
-            else (_odds(a, False), _odds(b, False))
-        )
+        of_others = a[1] + b[1] > 1
+        a, b = _odds(b if of_others else a, of_others), _odds(a if of_others else b, of_others)
     low, high = _lowest_ratio(a, b, correlation), _over(1, _lowest_ratio(b, a, correlation))
     return low, _over(a[1], b[1]), high
 
@@ -230,7 +231,7 @@ def contrast(
     def variance(first: float, second: float) -> float:
         return abs(first**2 + second**2 - 2 * correlation * first * second)
 
-    errors = (each.standard_error * slope(each.limits(0)[1], scale) for each in (a, b))
+    errors = (each.standard_error * slope(each.value, scale) for each in (a, b))
     error = variance(*errors) ** 0.5 * (value if null else 1)
     figures = _figures(value, error, low, high) | {"p_value": 2 * stdtr(degrees, -below)}
     if np.isnan(degrees):

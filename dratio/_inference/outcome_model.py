@@ -1,10 +1,10 @@
 """Cross-fitted models of an outcome, made of the stack's learners."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from dratio._core.records import Array, Matrix, record
+from dratio._core.records import Array
 from dratio._data.dataset import Dataset
 from dratio._inference import views
 from dratio._inference.design import Design
@@ -12,14 +12,7 @@ from dratio._methods.stack import regression
 from dratio._methods.stack.regression import MODELS, CrossFit
 
 
-@record
-class OutcomeModel:
-    out_of_fold: Array
-    """At each source row, the prediction of a model that saw neither it nor its cluster."""
-    predict: Callable[[Matrix], Array]
-
-
-def _cross_fit(
+def fit(
     source: Dataset,
     outcome: Array,
     weights: Array,
@@ -27,20 +20,13 @@ def _cross_fit(
     arms: Array | None = None,
     models: Sequence[str] = MODELS,
 ) -> CrossFit:
-    """Rows count equally, which is the most precise, unless negative ones must cancel others."""
+    """It learns from the rows that have a weight, and is most accurate where that is large.
+
+    Rows count equally, which is the most precise, unless negative ones must cancel others.
+    """
     counts = (weights != 0) * (source.design_weights() if weights.min() < 0 else 1.0)
     units = design.units if design.clustered else None
     return regression.fit(source, outcome, counts, units, arms, weights, models)
-
-
-def fit(
-    source: Dataset, outcome: Array, weights: Array, design: Design, with_trees: bool = True
-) -> OutcomeModel:
-    """It learns from the rows that have a weight, and is most accurate where that is large."""
-    found = _cross_fit(
-        source, outcome, weights, design, None, MODELS if with_trees else ["additive"]
-    )
-    return OutcomeModel(found.out_of_fold(source), found.average())
 
 
 def of_arms(
@@ -51,10 +37,10 @@ def of_arms(
     The first learns more where the effect is simple, and the second where it is not.
     """
     treated, predictions = arms[1] != 0, {}
-    pooled = _cross_fit(views.with_column(source, treated), outcome, sum(arms), design, treated)
+    pooled = fit(views.with_column(source, treated), outcome, arms[0] + arms[1], design, treated)
     for arm in wanted:
         both = pooled.out_of_fold(views.with_column(source, np.full(len(treated), bool(arm))))
-        step = _cross_fit(source, outcome, arms[arm], design).out_of_fold(source) - both
+        step = fit(source, outcome, arms[arm], design).out_of_fold(source) - both
         emphasis = np.abs(arms[arm]) * step
         share = emphasis @ (outcome - both) / (emphasis @ step or 1.0)
         predictions[arm] = both + np.clip(share, 0, 1) * step

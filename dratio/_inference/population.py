@@ -4,7 +4,7 @@ Every estimate is that model's mean over the target, plus the weighted mean of i
 the residuals are then subject to the source's sampling error.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -16,6 +16,8 @@ from dratio._data.targets.target import Target
 from dratio._inference import outcome_model, target_means
 from dratio._inference.design import Design
 from dratio._inference.regression import Regression
+from dratio._inference.target_means import TargetMeans
+from dratio._methods.stack.regression import MODELS
 
 _MOST_WITH_TREES = 12
 _MOST_MODELS = 120
@@ -42,7 +44,7 @@ class Population:
     """With nothing known, the weights are design weights, and the model is 0."""
 
     design: Design
-    size: float | None = None
+    size: float = np.nan
 
     def models(
         self, variables: Iterable[Array], count: int, shares: Array, positions: Sequence[int] = ()
@@ -74,21 +76,26 @@ class KnownRows(Population):
     source: Dataset
     target: Target
 
+    def means(
+        self, functions: Sequence[Callable[[Matrix], Array]], positions: Sequence[int]
+    ) -> TargetMeans:
+        return target_means.scan(self.target, functions, self.source.layout.columns, positions)
+
     def models(
         self, variables: Iterable[Array], count: int, shares: Array, positions: Sequence[int] = ()
     ) -> Iterator[Modelled]:
         if count > _MOST_MODELS and not positions:
             yield from (Modelled(v - shares @ v, shares, np.array([shares @ v])) for v in variables)
             return
-        variables, with_trees = iter(variables), count <= _MOST_WITH_TREES
+        variables, learners = iter(variables), MODELS if count <= _MOST_WITH_TREES else ["additive"]
         while batch := list(islice(variables, max(_BATCH_CELLS // len(shares), 1))):
             functions = []
             for k, values in enumerate(batch):
-                model = outcome_model.fit(self.source, values, shares, self.design, with_trees)
-                functions.append(model.predict)
-                batch[k] = values - model.out_of_fold
-            found = target_means.scan(self.target, functions, self.source.layout.columns, positions)
+                model = outcome_model.fit(self.source, values, shares, self.design, None, learners)
+                functions.append(model.average())
+                batch[k] = values - model.out_of_fold(self.source)
+            found = self.means(functions, positions)
             for k, residuals in enumerate(batch):
-                mean = shares @ residuals
+                residuals -= (mean := shares @ residuals)
                 over_target = found.means[:, k] + mean, found.variances[:, k], found.effective_rows
-                yield Modelled(residuals - mean, shares, *over_target, found.sampled[:, k])
+                yield Modelled(residuals, shares, *over_target, found.sampled[:, k])

@@ -1,7 +1,7 @@
 """Putting each outcome and each grouping of an `estimate` to the method that suits it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import cast
 
@@ -9,15 +9,13 @@ import numpy as np
 import pandas as pd
 
 from dratio._core.errors import InputError, warn
-from dratio._core.records import Array, Matrix
+from dratio._core.records import Array
 from dratio._data.inputs.sample import Sample
-from dratio._data.parsing import encoder
-from dratio._data.schema.encoding import Encoding
 from dratio._data.targets.terms import column_of
-from dratio._inference import estimates, target_means
-from dratio._inference.design import Design
-from dratio._inference.estimates import Estimates, Question, TargetGroups
+from dratio._inference import estimates
+from dratio._inference.estimates import Question
 from dratio._inference.groups import Groups
+from dratio._inference.labelled import from_labels
 from dratio._inference.population import KnownRows, Population
 from dratio._inference.replicates import Replicates
 from dratio._inference.roles import Given
@@ -26,25 +24,18 @@ from dratio._inference.tables import Section
 from dratio._inference.variables import Outcome, Variable
 from dratio._inference.weighting import Weighting
 
-DROP_ADVICE = 'If the question was put to some rows only, say missing="drop" (--missing drop).'
+_DROP_ADVICE = 'If the question was put to some rows only, say missing="drop" (--missing drop).'
 
 
 @dataclass(frozen=True)
 class Custom:
-    """A statistic that is a function of the table and the weights."""
+    """A statistic that is the user's function of the table and the weights."""
 
     function: Callable[[pd.DataFrame, Array], float]
     table: pd.DataFrame
-    replicates: Callable[[Weighting], Replicates]
 
-
-def _on_rows(
-    function: Callable[[pd.DataFrame, Array], float],
-    table: pd.DataFrame,
-    rows: Array,
-    weights: Array,
-) -> float:
-    return float(function(table if rows.all() else table[rows], weights[rows]))
+    def __call__(self, rows: Array, weights: Array) -> float:
+        return float(self.function(self.table if rows.all() else self.table[rows], weights[rows]))
 
 
 @dataclass(frozen=True)
@@ -52,6 +43,7 @@ class Inquiry:
     population: Population
     weigh: Callable[[Array | None], Weighting]
     """Weights for just these rows, or for all."""
+    replicate: Callable[[Weighting], Replicates]
     design_weights: Array
     statistic: Statistic | Custom
     level: float
@@ -60,22 +52,6 @@ class Inquiry:
     """The answers must be those of the weights for all rows, with no correction by a model."""
     drops_missing: bool
     labelled: Sample | None
-    _weightings: dict[bytes, Weighting] = field(default_factory=dict)
-
-    @property
-    def is_weighted(self) -> bool:
-        """Some answer so far has rested on weights, and not on a model alone."""
-        return bool(self._weightings)
-
-    def weighting(self, rows: Array | None = None) -> Weighting:
-        """Outcomes that are missing in the same rows share their weights."""
-        if rows is not None and (rows | (self.design_weights == 0)).all():
-            rows = None
-        if (name := b"" if rows is None else np.packbits(rows).tobytes()) not in self._weightings:
-            self._weightings[name] = self.weigh(
-                rows if rows is None else rows & (self.design_weights != 0)
-            )
-        return self._weightings[name]
 
     def _check(self, outcome: Outcome) -> None:
         if (known := np.count_nonzero(self.design_weights[outcome.known])) < 2:
@@ -94,141 +70,79 @@ class Inquiry:
                 )
             warn(
                 f"The outcome {outcome.name!r} is missing in {missing:,} of {len(outcome.known):,} "
-                f"rows. {fate} {DROP_ADVICE}"
+                f"rows. {fate} {_DROP_ADVICE}"
             )
 
-    def _groups(
-        self, by: Sequence[Given], variables: list[Variable]
-    ) -> tuple[Groups, TargetGroups | None]:
+    def _groups(self, by: Sequence[Given], read: list[Variable]) -> Groups:
         """With the target's shares in them, if it has their columns."""
-        population, rows = self.population, len(self.design_weights)
-        names = (
-            population.target.encoding.column_names() if isinstance(population, KnownRows) else []
-        )
-        is_shared = bool(names) and all(
-            each.place != "beside" and each.name in names for each in by
-        )
-        only_target = [each.name for each in by if each.place == "target"]
-        if not is_shared or isinstance(self.statistic, Custom):
-            if only_target or self.labelled:
+        population, rows = cast(KnownRows, self.population), len(self.design_weights)
+        has_rows = isinstance(self.population, KnownRows) and not isinstance(self.statistic, Custom)
+        names = population.target.encoding.column_names() if has_rows else []
+        is_only_targets = any(each.place == "target" for each in by)
+        if not has_rows or any(each.place == "beside" or each.name not in names for each in by):
+            if is_only_targets or self.labelled:
                 raise InputError(
                     "With labelled rows, or a group that only the target has, the target needs "
                     "every column of `by`. Add them to it, or take them out."
                 )
-            return Groups.of(variables, rows), None
-        population = cast(KnownRows, population)
-        source, target, positions = (
-            population.source,
-            population.target,
-            tuple(names.index(each.name) for each in by),
-        )
-        columns = [target.encoding.columns[k] for k in positions]
-        if only_target:
-            variables = [
-                Variable(column, np.zeros(0), pd.Series(), each.sample)
-                for column, each in zip(columns, by, strict=True)
-            ]
-        else:
-            own = (source.apply(partial(column_of, k), "groups") for k in positions)
-            variables = [
-                replace(v, column=c, values=x)
-                for v, c, x in zip(variables, columns, own, strict=True)
-            ]
-        functions = estimates.window_functions(population) if only_target else []
-        census = target_means.scan(target, functions, source.layout.columns, positions)
-        groups, places = Groups.of(variables, rows, positions).including(census.keys)
-        return groups, TargetGroups(
-            census, {g: k for k, g in enumerate(places.tolist())}, population.size or 0.0
-        )
+            return Groups.of(read, rows)
+        if not by:
+            return replace(Groups.of([], rows), places={0: 0})
+        positions, variables = tuple(names.index(each.name) for each in by), []
+        for number, (each, k) in enumerate(zip(by, positions, strict=True)):
+            column = population.target.encoding.columns[k]
+            if is_only_targets:
+                variables.append(Variable(column, np.zeros(0), pd.Series(), each.sample))
+            else:  # The codes must be those that the target has.
+                values = population.source.apply(partial(column_of, k), "groups")
+                variables.append(replace(read[number], column=column, values=values))
+        target = population.means([], positions)
+        groups, numbers = Groups.of(variables, rows).including(target.keys)
+        places = {group: place for place, group in enumerate(numbers.tolist())}
+        return replace(groups, positions=positions, places=places, target_shares=target.shares)
 
-    def _from_labels(self, question: Question, target: TargetGroups) -> tuple[Question, Estimates]:
-        """The labelled rows take the source's place, and the source only lends its model."""
-        population, sample, outcome = (
-            cast(KnownRows, self.population),
-            cast(Sample, self.labelled),
-            question.outcome,
-        )
-        rows: Matrix = encoder.apply(population.target.encoding, sample).collect().rows
-        alone = Encoding(1, (outcome.name,), (outcome.encoded,))
-        labels = Outcome(
-            outcome.encoded,
-            column_of(0, encoder.apply(alone, sample).collect().rows),
-            outcome.levels,
-        )
-        usable = np.isin(labels.values, list(labels.levels)) if labels.levels else labels.known
-        if not usable.all():
-            raise InputError(
-                f"In row {usable.argmin() + 1} of {sample.title}, {outcome.name!r} is missing or "
-                "has a level that the source lacks. Every labelled row needs its outcome."
-            )
-        keys = np.asarray(rows[:, list(question.groups.positions or ())])
-        groups, places = question.groups.including(keys)
-        if len(groups.keys) > len(question.groups.keys):
-            raise InputError(f"Some rows of {sample.title} are in a group that the target lacks.")
-        own = replace(
-            question,
-            outcome=labels,
-            weights=np.ones(len(keys)),
-            groups=replace(groups, of_row=places),
-        )
-        models = estimates.labelled_models(question, population, labels, rows)
-        return own, estimates.in_shared_groups(
-            own, models, target, Design.of(len(keys), None, None)
-        )
+    def _weighting(self, outcome: Outcome, is_domain: bool) -> Weighting:
+        if is_domain or outcome.known.all():
+            return self.weigh(None)
+        try:
+            return self.weigh(outcome.known)
+        except InputError as error:
+            message = f"In the rows that have {outcome.name!r}: {error} {_DROP_ADVICE}"
+            raise InputError(message) from error
 
-    def _section(self, outcome: Outcome, groups: Groups, target: TargetGroups | None) -> Section:
+    def _section(self, outcome: Outcome, groups: Groups) -> Section:
         population, statistic = self.population, self.statistic
         is_domain = (self.drops_missing or self.is_exact) and not outcome.known.all()
-        needs_weights = not self.labelled and len(groups.of_row)
-        if needs_weights:
-            try:
-                weighting = self.weighting(None if is_domain else outcome.known)
-            except InputError as error:
-                if is_domain or outcome.known.all():
-                    raise
-                raise InputError(
-                    f"In the rows that have {outcome.name!r}: {error} {DROP_ADVICE}"
-                ) from error
-        elif is_domain:
+        is_weighted = not self.labelled and len(groups.of_row) > 0
+        if is_domain and not is_weighted:
             raise InputError(
                 'missing="drop" cannot go with labelled rows, or with a group that only the target '
                 "has. Keep just the rows that were asked, in both samples."
             )
-        else:
-            weighting = Weighting(self.design_weights * outcome.known, "good")
+        weightings = [self._weighting(outcome, is_domain)] if is_weighted else []
+        weights = weightings[0].weights if weightings else self.design_weights * outcome.known
         reference = None if self.versus is None else groups.find(self.versus)
         plain = Statistic() if isinstance(statistic, Custom) else statistic
-        question = Question(outcome, weighting.weights, groups, plain, reference)
+        question = Question(outcome, weights, groups, plain, reference)
         if isinstance(statistic, Custom):
             question = replace(question, outcome=(outcome := replace(outcome, levels={})))
-            found = estimates.from_replicates(
-                question,
-                partial(_on_rows, statistic.function, statistic.table),
-                statistic.replicates(weighting),
-            )
-        elif target is None or is_domain:
+            found = estimates.from_replicates(question, statistic, self.replicate(weightings[0]))
+        elif is_domain or not groups.places:
             found = estimates.in_source_groups(question, population)
         elif self.labelled:
-            question, found = self._from_labels(question, target)
-        elif needs_weights:
+            question, found = from_labels(question, cast(KnownRows, population), self.labelled)
+        elif is_weighted:
             models = estimates.shared_models(question, population)
-            found = estimates.in_shared_groups(question, models, target, population.design)
+            found = estimates.in_shared_groups(question, models, population.design, population.size)
         else:
-            found = estimates.in_target_groups(question, cast(KnownRows, population), target)
-        return Section(
-            outcome,
-            groups,
-            estimates.answers(question, found, self.level, not self.is_exact),
-            [weighting],
-        )
+            found = estimates.in_target_groups(question, cast(KnownRows, population))
+        answers = estimates.answers(question, found, self.level, not self.is_exact)
+        return Section(outcome, groups, answers, weightings)
 
     def sections(
-        self,
-        outcomes: Sequence[Outcome],
-        groupings: Sequence[Sequence[Given]],
-        variables: Sequence[list[Variable]],
+        self, outcomes: list[Outcome], groupings: list[list[Given]], read: list[list[Variable]]
     ) -> list[Section]:
         for outcome in outcomes:
             self._check(outcome)
-        found = list(map(self._groups, groupings, variables))
-        return [self._section(outcome, *groups) for outcome in outcomes for groups in found]
+        found = list(map(self._groups, groupings, read))
+        return [self._section(outcome, groups) for outcome in outcomes for groups in found]

@@ -28,11 +28,14 @@ class Regression:
             centered = dense(features[run]) - self.center
             self.leverage[run] *= 1 + np.einsum("ij,ij->i", centered @ self._inverse, centered)
 
+    def slopes(self, values: Array) -> Array:
+        centered = values - self.shares @ values
+        return np.asarray(self._inverse @ ((self.shares * centered) @ self.features))
+
     def fit(self, values: Array, means: Array) -> tuple[float, Array]:
         """The fitted value at these means of the features, and the residuals."""
-        mean = self.shares @ values
-        slopes = self._inverse @ ((self.shares * (values - mean)) @ self.features)
-        intercept = mean - self.center @ slopes
+        slopes = self.slopes(values)
+        intercept = self.shares @ values - self.center @ slopes
         return float(intercept + means @ slopes), values - intercept - self.features @ slopes
 
     def weights(self, means: Array) -> Array:

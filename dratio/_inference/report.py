@@ -6,41 +6,35 @@ from pathlib import PurePath
 import pandas as pd
 
 from dratio._data.inputs.sample import Sample
+from dratio._data.schema.names import listed
 from dratio._diagnostics import markup, plots
 from dratio._diagnostics.markup import paragraph
-from dratio._inference.tables import heterogeneity, some
+from dratio._inference import tables
 
 _MEANING = (
     "The verdict judges the balance of the weights and the rows behind each answer, and not its "
     "bias. A design effect is the estimate's variance over that from a simple random sample of as "
     "many rows."
 )
-_LOVE = (
-    "Each covariate's mean in the treated less that in the untreated, in standard deviations, "
-    "before and after weighting. The largest come first."
-)
-_MOST_COVARIATES = 20
+_LOVE = "Treated mean less untreated mean, in standard deviations"
 
 
-def sections(table: pd.DataFrame, title: str, banner: pd.DataFrame | None = None) -> dict[str, str]:
-    shown = table.assign(
-        design_effect=pd.Series(table.attrs["design_effects"], dtype=float).round(2).to_numpy()
-    )
+def sections(table: pd.DataFrame, title: str) -> dict[str, str]:
+    effects = pd.Series(table.attrs["design_effects"], dtype=float).round(2).to_numpy()
+    remarks = "".join(map(paragraph, tables.heterogeneity(table))) + paragraph(_MEANING, "aside")
+    questions = tables.by_question(table.banner_) if "banner_" in vars(table) else {}
     return {
-        "Banner": "" if banner is None else markup.banner(banner),
-        title: markup.frame(shown)
-        + "".join(map(paragraph, heterogeneity(table)))
-        + paragraph(_MEANING, "aside"),
+        "Banner": "".join(map(markup.banner, questions, questions.values())),
+        title: markup.frame(table.assign(design_effect=effects)) + remarks,
         "Concerns": "".join(map(paragraph, table.attrs["concerns"])),
     }
 
 
 def balance(differences: pd.DataFrame) -> str:
-    largest = differences.abs().max(axis=1).nlargest(_MOST_COVARIATES).index
-    shown = differences.loc[largest].rename_axis("covariate")
-    figure = plots.love_plot(shown, "Treated mean less untreated mean, in standard deviations")
-    picture = markup.image(figure, "A love plot of the treated against the untreated")
-    return paragraph(_LOVE) + f'<div class="pair">{markup.frame(shown.round(2))}{picture}</div>'
+    shown = plots.largest(differences).rename_axis("covariate")
+    picture = markup.image(plots.love_plot(shown, _LOVE), "A love plot of the two arms")
+    text = paragraph(f"{_LOVE}, before and after weighting. The largest come first.")
+    return f'{text}<div class="pair">{markup.frame(shown.round(2))}{picture}</div>'
 
 
 def page(
@@ -48,13 +42,12 @@ def page(
     source: Sample,
     table: pd.DataFrame,
     body: Mapping[str, str],
-    facts: Mapping[str, object] | None = None,
+    facts: Mapping[str, object],
 ) -> str:
     """For answers that do not rest on one fitted estimator."""
-    names, weights = table.attrs["covariates"], next(iter(table.weights_.values()))
-    files = [PurePath(name.partition("?")[0]).name + ": " for name in source.files[:1]]
-    header = {"Data": f"{''.join(files)}{len(weights):,} rows", **(facts or {})}
-    header["Covariates"] = some(names) or "none"
+    file = "".join(PurePath(name.partition("?")[0]).name + ": " for name in source.files[:1])
+    header = {"Data": f"{file}{source.counted().blocks.rows:,} rows", **facts}
+    header["Covariates"] = listed(table.attrs["covariates"], 20) or "none"
     notes = [note for note in table.attrs["notes"] if note not in table.attrs["concerns"]]
     parts = {**body, "Notes": "".join(map(paragraph, notes))}
     return markup.page(title, markup.facts(header), parts.items())

@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 
 from dratio._core.errors import InputError
+from dratio._core.records import Array
 from dratio._data.inputs.sample import Sample, aligned, open_sample
 from dratio._data.schema.columns import finder
 from dratio._data.schema.names import key
 from dratio._inference import variables
 from dratio._inference.design import Design
-from dratio._inference.variables import Variable
+from dratio._inference.variables import Outcome, Variable
 
 Role: TypeAlias = Literal["outcome", "group", "treatment", "weight", "cluster", "stratum"]
 
@@ -122,8 +123,6 @@ class Roles:
             _one(table, strata, "stratum"),
             bool(is_nested),
         )
-        if outcome is not None and not roles.outcomes:
-            raise InputError("There is no outcome. Name a column, or give a value for each row.")
         outcomes, groups = roles.names("outcome"), roles.names("group")
         for name in roles.names("treatment") & (outcomes | groups):
             other = "an outcome" if name in outcomes else "in `by`"
@@ -136,9 +135,8 @@ class Roles:
     @property
     def _given(self) -> list[Given]:
         groups = (each for grouping in self.groupings for each in grouping)
-        return list(
-            filter(None, (*self.outcomes, *groups, self.treatment, self.cluster, self.strata))
-        )
+        given = *self.outcomes, *groups, self.treatment, self.cluster, self.strata
+        return list(filter(None, given))
 
     def names(self, *roles: Role, place: str = "source") -> set[str]:
         """The table's own columns that have any of these roles."""
@@ -150,12 +148,15 @@ class Roles:
 
     def stamp(self) -> object:
         """What a checkpoint must agree with."""
-        given = [
-            (e.role, e.name, e.place, e.sample.stamp and e.sample.stamp()) for e in self._given
-        ]
+        given = [(e.role, e.name, e.place, (e.sample.stamp or tuple)()) for e in self._given]
         return given, list(map(len, self.groupings)), self.table.only, self.table.without
 
-    def groups(self) -> list[list[Variable]]:
+    def read_outcomes(self, as_numbers: bool = False) -> list[Outcome]:
+        if not self.outcomes:
+            raise InputError("There is no outcome. Name a column, or give a value for each row.")
+        return [variables.as_outcome(each.read(), as_numbers) for each in self.outcomes]
+
+    def read_groups(self) -> list[list[Variable]]:
         """For each grouping, the columns that the source has."""
         return [[each.read() for each in by if each.place != "target"] for by in self.groupings]
 
@@ -164,7 +165,7 @@ class Roles:
         labels = (each and variables.labels(each.sample, each.name) for each in given)
         return Design.of(self.table.counted().blocks.rows or 0, *labels)
 
-    def weights(self, given: Any) -> np.ndarray:
+    def weights(self, given: Any) -> Array:
         """The design weights, on their own scale, for a table that has no covariates to encode."""
         if (column := _one(self.table, given, "weight")) is None:
             return np.ones(self.table.counted().blocks.rows or 0)

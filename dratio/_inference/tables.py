@@ -2,18 +2,19 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import pandas as pd
 
 from dratio._core.errors import warn
-from dratio._diagnostics.verdict import Problem, decide, worst
+from dratio._data.inputs.sample import Sample
+from dratio._diagnostics.verdict import Concern, Problem, decide, worst
 from dratio._inference.groups import Groups
 from dratio._inference.intervals import Answer
 from dratio._inference.variables import Outcome
 from dratio._inference.weighting import Weighting
 
-BANNER_LEVELS = ["variable", "group"]
 _FIRST = ["estimate", "standard_error", "low", "high", "n", "verdict"]
 _MOST_NAMED = 5
 
@@ -26,35 +27,36 @@ class Section:
     groups: Groups
     answers: Mapping[tuple[int, int], Answer]
     weightings: Sequence[Weighting]
+    """One for each arm of an effect, and none where a model alone carries the answers."""
 
 
 def _concerns(rows: Iterable[tuple[tuple[object, ...], Answer]]) -> list[str]:
     """Each once, with the rows that it is about. A lack of an interval is a warning too."""
-    about: dict[str, list[str]] = {}
-    lacking = set()
+    about: dict[Concern, list[str]] = {}
     for label, answer in rows:
         for concern in answer.concerns:
-            about.setdefault(concern.message, []).append(
-                ", ".join(str(p) for p in label if p != "")
-            )
-            lacking |= {concern.message} if concern.problem is Problem.NO_INTERVAL else set()
+            about.setdefault(concern, []).append(", ".join(str(p) for p in label if p != ""))
     lines = []
-    for message, names in about.items():
+    for concern, names in about.items():
         more = f"; and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
-        lines.append(
-            f"For {'; '.join(names[:_MOST_NAMED])}{more}: {message[0].lower()}{message[1:]}"
-        )
-        if message in lacking:
+        message = concern.message[0].lower() + concern.message[1:]
+        lines.append(f"For {'; '.join(names[:_MOST_NAMED])}{more}: {message}")
+        if concern.problem is Problem.NO_INTERVAL:
             warn(lines[-1])
     return lines
 
 
-def table(sections: Sequence[Section], is_banner: bool, index: pd.Index | None) -> pd.DataFrame:
-    """`index` labels the source's rows, for the table's `weights_`."""
+def table(
+    sections: Sequence[Section],
+    is_banner: bool,
+    source: Sample,
+    covariates: Sequence[str],
+    notes: list[str],
+) -> pd.DataFrame:
     has_levels = any(section.outcome.levels for section in sections)
     labels, answers, rows = [], [], []
     for section in sections:
-        outcome, start = section.outcome, worst(each.verdict for each in section.weightings)
+        outcome, start = section.outcome, worst([w.verdict for w in section.weightings] or ["good"])
         variable = " x ".join(each.name for each in section.groups.variables)
         for group, parts in section.groups.labels().items():
             if is_banner:
@@ -67,49 +69,54 @@ def table(sections: Sequence[Section], is_banner: bool, index: pd.Index | None) 
                     rows.append(answer.figures | own)
     columns = list(dict.fromkeys([*_FIRST, *rows[0]]))
     names = ["outcome", "level"][: 1 + has_levels]
-    groups = BANNER_LEVELS if is_banner else [each.name for each in sections[0].groups.variables]
+    groups = ["variable", "group"] if is_banner else [v.name for v in sections[0].groups.variables]
     names += [f"{name}_group" if name in (*names, *columns) else name for name in groups]
     labelled = pd.MultiIndex.from_tuples(labels, names=names)
-    result = pd.DataFrame(
-        rows, labelled if len(names) > 1 else labelled.get_level_values(0), columns
-    )
+    result = pd.DataFrame(rows, labelled if names[1:] else labelled.get_level_values(0), columns)
     of_weights = (line for each in sections for w in each.weightings for line in w.concerns)
     concerns = [*of_weights, *_concerns(zip(labels, answers, strict=True))]
+    effects = (answer.design_effect for answer in answers)
     result.attrs = {
         "missing": {each.outcome.name: int((~each.outcome.known).sum()) for each in sections},
         "concerns": list(dict.fromkeys(concerns)),
-        "design_effects": [
-            a.design_effect if np.isfinite(a.design_effect) else None for a in answers
-        ],
+        "design_effects": [each if np.isfinite(each) else None for each in effects],
+        "notes": notes,
+        "covariates": list(dict.fromkeys(covariates)),
     }
-    weights = {}
-    for section in sections:
-        first, *others = (each.weights for each in section.weightings)
-        weights[section.outcome.name] = pd.Series(
-            sum(others, first), index, name="weight", copy=False
-        )
+    index, weights = source.index() if source.index else None, {}
+    for each in (section for section in sections if section.weightings):
+        values = reduce(np.add, (weighting.weights for weighting in each.weightings))
+        weights[each.outcome.name] = pd.Series(values, index, name="weight", copy=False)
     # In `attrs` they would be compared by `concat`, and written into Parquet files.
-    object.__setattr__(result, "weights_", weights)
+    vars(result)["weights_"] = weights
     return result
 
 
-def banner(result: pd.DataFrame, titles: Mapping[str, str], in_percent: bool) -> pd.DataFrame:
+def banner(result: pd.DataFrame, titles: Mapping[str, str], shares: set[str]) -> pd.DataFrame:
     """A row for each level of each question, and its base; and a column for each group."""
-    flat = result.reset_index().rename(columns={"outcome": "question"})
-    flat["level"] = flat.get("level", "")
+    flat = result.reset_index()
     rows: dict[tuple[str, str], dict[tuple[str, str], float]] = {}
-    for question, own in flat.groupby("question", sort=False):
-        title, bases = titles.get(str(question)) or str(question), {}
+    for question, own in flat.assign(level=flat.get("level", "")).groupby("outcome", sort=False):
+        title, bases = titles.get(question) or question, {}
         for row in own.itertuples():
-            column = titles.get(str(row.variable)) or str(row.variable), str(row.group)
-            is_share = row.level != "" and in_percent
-            name = f"{row.level}, %" if is_share else str(row.level) or "Estimate"
-            value = round(100 * row.estimate, 1) if is_share else row.estimate
+            column = titles.get(row.variable) or row.variable, row.group
+            name, value = str(row.level) or "Estimate", row.estimate
+            if question in shares:
+                name, value = f"{name}, %", round(100 * value, 1)
             rows.setdefault((title, name), {})[column], bases[column] = value, row.n
         rows[title, "Base, unweighted"] = bases
     index = pd.MultiIndex.from_tuples(rows, names=["question", "answer"])
     wide = pd.DataFrame(list(rows.values()), index)
     return wide.set_axis(pd.MultiIndex.from_tuples(wide.columns), axis=1)
+
+
+def by_question(wide: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """Each question of a banner, with its figures as text."""
+    shown = wide.map(number_text, "ignore")
+    is_share = wide.index.get_level_values("answer").str.endswith(", %")
+    shown.loc[is_share] = wide.loc[is_share].map("{:.1f}".format, "ignore")
+    questions = shown.fillna("-").rename_axis([None, None]).groupby(level=0, sort=False)
+    return {name: own.droplevel(0) for name, own in questions}
 
 
 def number_text(value: float) -> str:
@@ -123,10 +130,6 @@ def heterogeneity(result: pd.DataFrame) -> list[str]:
         for name, p in tests
         if p is not None
     ]
-
-
-def some(names: Sequence[str], most: int = 20) -> str:
-    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
 
 
 def title(statistic: object, versus: object) -> str:

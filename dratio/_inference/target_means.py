@@ -83,6 +83,5 @@ def scan(
     means = weighted[:, 1:] / mass
     spread = np.maximum(second[:, 1:] - 2 * means * first[:, 1:] + means**2 * squares, 0.0)
     shares, sizes = mass[:, 0] / mass.sum(), (mass**2 / squares)[:, 0]
-    return TargetMeans(
-        keys[occupied], shares, sizes, means + center, spread / mass**2, sampled - center
-    )
+    variances = spread / mass**2
+    return TargetMeans(keys[occupied], shares, sizes, means + center, variances, sampled - center)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ from dratio._engine.reduction import Reduction, given, join, unchanged
 from dratio._engine.run import run
 
 MOST_SHARES = 100
+MOST_GROUPS = 2000
 _WORDS = {"yes", "no", "y", "n"}
 
 
@@ -27,20 +29,28 @@ class Variable:
     column: Column
     values: Array
     """A number or a level's code for each row, and NaN if it is missing."""
-    cells: pd.Series
-    """As they are stored."""
+    firsts: pd.Series
+    """The first cell with each value as it is stored, by its row, if the values are few."""
     sample: Sample
 
     @property
     def name(self) -> str:
         return self.column.name
 
+    @cached_property
+    def _stored(self) -> dict[float, Any]:
+        return dict(zip(self.values[self.firsts.index].tolist(), self.firsts, strict=True))
+
+    @cached_property
+    def codes(self) -> dict[object, str]:
+        """Of each label, if the file stores codes."""
+        return {level: code for code, level in self.column.value_labels}
+
     def label(self, value: float) -> object:
         """What the user calls this value."""
         if np.isnan(value):
             return MISSING
-        rows = np.flatnonzero(self.values == value)
-        cell = self.cells.iloc[rows[0]] if len(rows) else None
+        cell = self._stored.get(value)
         if cell is not None and not isinstance(cell, str) and not self.column.value_labels:
             return cell
         if self.column.kind == "category":
@@ -103,9 +113,8 @@ class Outcome:
         values = self.values[self.known]
         distances = np.abs(values - np.median(values))
         if not distances.any():
-            return (
-                Concern(Problem.SUSPECT_VALUES, "The outcome has the same value in every row."),
-            )
+            message = "The outcome has the same value in every row."
+            return (Concern(Problem.SUSPECT_VALUES, message),)
         if self.is_share or len(values) < 20 or not (count := outliers.count_of(distances)):
             return ()
         message = (
@@ -137,7 +146,7 @@ def cells(sample: Sample, name: str) -> pd.Series:
 
 
 def labels(sample: Sample, name: str) -> pd.Series:
-    """A column whose values only tell rows apart, however many it has. It may have no gaps."""
+    """A column whose values only tell rows apart, however many it has. It may have none missing."""
     stored = cells(sample, name)
     codes, values = pd.factorize(stored)
     found = np.array([*(text.label(value).strip() for value in values), ""], object)
@@ -159,10 +168,13 @@ def variable(sample: Sample, name: str) -> Variable:
     (encoded,) = encoder.learn([_alone(sample, name)])
     if len(encoded.encoding.columns) > 1:
         raise InputError(f"Column {stored.name!r} holds lists. Give one value for each row.")
-    return Variable(encoded.encoding.columns[0], encoded.collect().rows[:, 0], stored, sample)
+    values = encoded.collect().rows[:, 0]
+    firsts = stored.iloc[np.unique(values, return_index=True)[1][:MOST_GROUPS]]
+    return Variable(encoded.encoding.columns[0], values, firsts, sample)
 
 
-def as_outcome(found: Variable) -> Outcome:
+def as_outcome(found: Variable, as_number: bool = False) -> Outcome:
+    """`as_number` takes a labelled scale by its codes."""
     if found.column.kind == "date":
         raise InputError(
             f"The outcome {found.name!r} holds dates. Turn them into a number, such as days "
@@ -170,6 +182,10 @@ def as_outcome(found: Variable) -> Outcome:
         )
     values = found.distinct()
     is_text = found.column.kind == "category"
+    if is_text and as_number:
+        codes = pd.to_numeric(pd.Series(found.column.levels).map(found.codes), errors="coerce")
+        if codes[values].notna().all():
+            return Outcome(found.column, codes.reindex(found.values).to_numpy(float), {})
     if len(values) <= 2 and not is_text:
         is_text = all(str(found.label(value)).lower() in _WORDS for value in values)
     if is_text and len(values) > MOST_SHARES:

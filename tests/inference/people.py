@@ -19,5 +19,6 @@ def study(count, seed):
     return table
 
 
-def is_near(row, truth):
-    return abs(row["estimate"] - truth) < 3.5 * row["standard_error"]
+def is_near(row, truth, tolerance):
+    """The tolerance is fixed, so that a wide interval cannot excuse a wrong estimate."""
+    return abs(row["estimate"] - truth) < tolerance and row["standard_error"] < tolerance

@@ -1,8 +1,10 @@
 """With margins, against the textbook formulas of survey sampling."""
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import dratio
 from tests.inference.people import people
@@ -52,3 +54,101 @@ def test_an_outcome_among_the_margins_is_refused():
 def test_a_group_may_have_the_name_of_a_result():
     found = dratio.estimate(SOURCE.assign(n=SOURCE.index % 2), MARGINS, "y", by="n")
     assert found.reset_index()[["n_group", "n"]].to_numpy().tolist() == [[0, 200], [1, 200]]
+
+
+def test_a_weighter_is_not_raked_again():
+    model = dratio.DensityRatio(weight_bounds=(0.6, 1.4), balance_tol=0.5)
+    found = dratio.estimate(SOURCE, MARGINS, ["y", "region"], weighter=model)
+    weights = model.fit(SOURCE, X_target=MARGINS).weights_
+    np.testing.assert_allclose(found.weights_["y"], weights)
+    north = found.loc["region", "north"]
+    assert north["estimate"] == pytest.approx(np.mean(weights * (SOURCE["region"] == "north")))
+    assert north["estimate"] < 0.75 and north["high"] == pytest.approx(0.8)
+    assert north["standard_error"] == 0
+    assert found["estimate"].iloc[0] == pytest.approx(np.average(SOURCE["y"], weights=weights))
+
+
+def test_a_total_under_design_weights_is_horvitz_and_thompsons():
+    source = SOURCE.assign(w=10.0 + np.arange(400) % 7)
+    found = dratio.estimate(source, None, "y", "region", sample_weight="w", statistic="total")
+    terms = source["w"] * source["y"] * (source["region"] == "north")
+    expected = [terms.sum(), terms.std() * 20]
+    assert found.iloc[0, :2].tolist() == pytest.approx(expected, rel=0.005)
+    assert found.attrs["design_effects"][0] == pytest.approx(1, abs=0.1)
+
+
+def test_a_median_has_the_interval_of_the_order_statistics():
+    row = dratio.estimate(SOURCE, None, "y", statistic="median").loc["y"]
+    ranks = np.searchsorted(np.sort(SOURCE["y"]), row[["low", "estimate", "high"]].to_list())
+    assert ranks.tolist() == pytest.approx([180, 199, 219], abs=1)
+
+
+def test_a_function_gets_its_interval_from_replicates():
+    def mean(table, weights):
+        return np.average(table["y"], weights=weights)
+
+    expected = dratio.estimate(SOURCE, MARGINS, "y").loc["y"]
+    row = dratio.estimate(dd.from_pandas(SOURCE, 2), MARGINS, "y", statistic=mean).loc["y"]
+    assert row["estimate"] == pytest.approx(expected["estimate"])
+    assert row["standard_error"] == pytest.approx(expected["standard_error"], rel=0.12)
+
+
+def test_a_difference_allows_for_the_clusters_that_groups_share():
+    school = np.arange(400) % 40
+    source = SOURCE.assign(y=SOURCE["y"] + np.random.default_rng(0).normal(0, 6, 40)[school])
+    source["half"] = np.arange(400) // 200
+    pairs = source.groupby(["half", school])["y"].mean()
+    paired = stats.ttest_rel(pairs[1], pairs[0])
+    row = dratio.estimate(source, None, "y", "half", cluster=school, versus=0).iloc[0]
+    assert row[["low", "high"]].tolist() == pytest.approx(paired.confidence_interval(), abs=0.005)
+    assert row["p_value"] == pytest.approx(paired.pvalue, abs=0.005)
+
+
+def test_a_question_for_some_rows_keeps_the_weights_of_all():
+    source = SOURCE.assign(y=SOURCE["y"].where(SOURCE["y"] > 2))
+    weights = (SHARES / SOURCE["region"].value_counts())[SOURCE["region"]].to_numpy()
+    expected = np.average(source["y"].dropna(), weights=weights[source["y"].notna()])
+    found = dratio.estimate(source, MARGINS, "y", missing="drop")
+    assert found.loc["y", "estimate"] == pytest.approx(expected)
+    only_north = SOURCE.assign(y=SOURCE["y"].where(SOURCE["region"] == "north"))
+    with (
+        pytest.warns(dratio.DratioWarning, match='missing="drop"'),
+        pytest.raises(dratio.InputError, match='missing="drop"'),
+    ):
+        dratio.estimate(only_north, MARGINS, "y")
+
+
+def test_a_banner_is_in_percent_and_in_the_declared_order():
+    size = pd.cut(SOURCE["y"], [-99, 0, 2, 99], labels=["small", "medium", "large"])
+    source = SOURCE.assign(size=size, agrees=SOURCE["y"] > 1)
+    banner = dratio.estimate(source, MARGINS, ["size", "agrees"], by=[[], ["region"]]).banner_
+    shares = pd.crosstab(size, source["region"], normalize="columns")
+    expected = 100 * np.column_stack([shares @ SHARES, shares])
+    assert banner.loc["size"].index.tolist()[:3] == ["small, %", "medium, %", "large, %"]
+    np.testing.assert_allclose(banner.loc["size"][:3], expected, atol=0.051)
+    assert banner.iloc[-1].tolist() == [400, *source["region"].value_counts().sort_index()]
+    assert banner.iloc[-2, 1] == round(
+        100 * source["agrees"][source["region"] == "north"].mean(), 1
+    )
+
+
+@pytest.mark.filterwarnings("ignore::dratio.DratioWarning")
+def test_the_reports_header_does_not_follow_the_first_outcome(tmp_path):
+    source = SOURCE.assign(
+        few=SOURCE["y"].where((SOURCE["region"] == "south") | (SOURCE.index < 40))
+    )
+    found = dratio.estimate(source, MARGINS, ["few", "y"], report=tmp_path / "report.html")
+    page, kish = (tmp_path / "report.html").read_text("utf-8"), np.mean(found.weights_["y"] ** 2)
+    assert f'Kish design effect of the weights</th><td class="text">{kish:.2f}<' in page
+    first, second = found.attrs["design_effects"]
+    assert first > 3 * second and f"<td>{round(first, 2):g}</td>" in page
+
+
+def test_groups_that_were_weighted_apart_keep_their_weights():
+    source = SOURCE.assign(state=np.where(SOURCE.index < 200, "a", "b"))
+    cells = {"state": list("aabb"), "variable": "region", "level": ["north", "south"] * 2}
+    margins = dratio.Margins(pd.DataFrame(cells | {"value": [0.8, 0.2, 0.3, 0.7]}))
+    weighter = dratio.Grouped(dratio.DensityRatio(), by="state")
+    found = dratio.estimate(source, margins, "y", "state", weighter=weighter)
+    means = source.groupby(["state", "region"])["y"].mean() * [0.8, 0.2, 0.3, 0.7]
+    np.testing.assert_allclose(found["estimate"], means.groupby("state").sum(), rtol=1e-6)
