@@ -30,25 +30,19 @@ _COMMANDS = {
     "effect": "dratio._cli.inference_commands:EffectCommand",
     "drift": "dratio._cli.drift:Drift",
 }
+_PLACES = {"scheduler", "scheduler_file", "workers"}
 
 
 def _cluster(args: Namespace) -> ClusterSpec:
     """Flags come first, then the job file, then the environment."""
     flags = {name: getattr(args, name) for name in CLUSTER_FLAGS if getattr(args, name) is not None}
-    moved = flags.keys() & {"scheduler", "scheduler_file", "workers"}
     described = getattr(args, "cluster", {})
-    if moved:
-        described = {
-            k: v
-            for k, v in described.items()
-            if "workers" not in flags and (k == "wait" or k.startswith("tls"))
-        }
-    settings = described | flags
-    unplaced = (
-        not settings.keys() & {"scheduler", "scheduler_file", "workers"}
-        and settings.get("kind", "existing") == "existing"
-    )
-    if unplaced and (address := os.environ.get("DASK_SCHEDULER_ADDRESS")):
+    if "workers" in flags:
+        described = {}
+    elif flags.keys() & _PLACES:
+        described = {k: v for k, v in described.items() if k == "wait" or k.startswith("tls")}
+    settings, address = described | flags, os.environ.get("DASK_SCHEDULER_ADDRESS")
+    if address and not settings.keys() & _PLACES and settings.get("kind", "existing") == "existing":
         settings["scheduler"] = address
     return cluster_spec(settings or ({"workers": 2} if args.command == "demo" else {}))
 
@@ -60,11 +54,8 @@ def _run(args: Namespace, context: Context) -> tuple[str, dict[str, Any]]:
 
         return dry_run.describe(command, spec)
     with contextlib.ExitStack() as stack:
-        saved = (
-            stack.enter_context(dratio.checkpoint(args.checkpoint))
-            if getattr(args, "checkpoint", None)
-            else None
-        )
+        folder = getattr(args, "checkpoint", None)
+        saved = folder and stack.enter_context(dratio.checkpoint(folder))
         stack.enter_context(context.outputs)
         stack.enter_context(connected(spec))
         try:

@@ -22,14 +22,14 @@ from dratio._methods.kde import fitting
 def _need(model: object, first: Sample, second: Sample | None = None) -> Need:
     model = model._template() if isinstance(model, Grouped) else model
     if isinstance(model, RatioEstimator):
-        return need_of(model._learner(), first, second)
-    return Need(fitting.WORKER_BYTES, chunk_bytes(first))
+        # The arms of an effect are in one table.
+        return need_of(model._learner(), first, first if first.side == "data" else second)
+    return Need(fitting.WORKER_BYTES, max(map(chunk_bytes, (first, second or first))))
 
 
 def describe(command: Any, spec: ClusterSpec) -> tuple[str, dict[str, Any]]:
-    samples = [
-        s for s in (getattr(command, "source", None), command.target) if isinstance(s, Sample)
-    ]
+    sides = getattr(command, "source", None), command.target
+    samples = [side for side in sides if isinstance(side, Sample)]
     args = command.context.args
     for sample in samples:
         flag = "weight" if sample.side == "data" else f"{sample.side}_weight"
@@ -40,34 +40,23 @@ def describe(command: Any, spec: ClusterSpec) -> tuple[str, dict[str, Any]]:
         with warnings.catch_warnings(action="ignore"):
             shared_names(samples)
     memory = _need(command.model, *samples).on_worker(spec.cores)
-    tasks = {
-        s.side: {
-            "files": len(set(s.files)),
-            "chunks": len(s.blocks),
-            "tasks_per_pass": task_count(len(s.blocks)),
-        }
-        for s in samples
-    }
+    lines, tasks = [f"Method: {' '.join(str(command.model).split())}", f"Cluster: {spec.kind}"], {}
+    for sample in samples:
+        files, chunks = len(set(sample.files)), len(sample.blocks)
+        count = task_count(chunks)
+        tasks[sample.side] = {"files": files, "chunks": chunks, "tasks_per_pass": count}
+        lines.append(
+            f"The {sample.side}: {files} file(s) in {chunks} chunk(s), so {count} tasks for "
+            "each pass over it"
+        )
     script = slurm.batch_script(spec, LOOPBACK) if spec.kind == "slurm" else None
     if spec.worker_bytes and spec.worker_bytes < memory:
         warn(
             f"Each worker has {format_bytes(spec.worker_bytes)}, and may need "
             f"{format_bytes(memory)}. Raise the cluster's memory."
         )
-    lines = [
-        f"Method: {' '.join(str(command.model).split())}",
-        f"Cluster: {spec.kind}",
-        *(
-            f"The {side}: {t['files']} file(s) in {t['chunks']} chunk(s), so {t['tasks_per_pass']} "
-            "tasks for each pass over it"
-            for side, t in tasks.items()
-        ),
-        f"Memory per worker: about {format_bytes(memory)}, with {spec.cores} thread(s)",
-        *([f"Batch script of each job:\n\n{script}"] if script else []),
-    ]
-    return "\n".join(lines), {
-        "cluster": spec.kind,
-        "tasks": tasks,
-        "worker_bytes": memory,
-        "batch_script": script,
-    }
+    lines.append(f"Memory per worker: about {format_bytes(memory)}, with {spec.cores} thread(s)")
+    if script:
+        lines.append(f"Batch script of each job:\n\n{script}")
+    result = {"cluster": spec.kind, "tasks": tasks, "worker_bytes": memory, "batch_script": script}
+    return "\n".join(lines), result

@@ -9,26 +9,15 @@ from dask.utils import parse_bytes, parse_timedelta
 from dratio._core.errors import InputError
 
 _TLS = ("tls_ca_file", "tls_cert", "tls_key")
+_SLURM_SIZE = ("jobs", "max_jobs", "cores", "memory", "walltime")
+_SLURM_SITE = ("queue", "account", "interface", "python", "prologue", "directives", "shared_folder")
 _KEYS = {
     "threads": (),
     "local": ("workers", "max_workers", "memory", "wait"),
     "existing": ("scheduler", "scheduler_file", "wait", *_TLS),
-    "slurm": (
-        "jobs",
-        "max_jobs",
-        "cores",
-        "memory",
-        "walltime",
-        "queue",
-        "account",
-        "interface",
-        "python",
-        "prologue",
-        "directives",
-        "shared_folder",
-        "wait",
-    ),
+    "slurm": (*_SLURM_SIZE, *_SLURM_SITE, "wait"),
 }
+_LEAST = {"workers": 0, "jobs": 0, "max_workers": 1, "max_jobs": 1, "cores": 1}
 PATH_KEYS = ("scheduler_file", "shared_folder", *_TLS)
 
 
@@ -72,24 +61,16 @@ def _parses(parse: Callable[[str], object], value: object) -> bool:
 
 
 def _check_value(name: str, value: object) -> None:
-    if name in ("workers", "jobs"):
-        good = type(value) is int and value >= 0
-        wanted = "a whole number"
-    elif name in ("max_workers", "max_jobs", "cores"):
-        good = type(value) is int and value >= 1
-        wanted = "a whole number, 1 or more"
+    good, wanted = isinstance(value, str), "a string"
+    if (least := _LEAST.get(name)) is not None:
+        good, wanted = type(value) is int and value >= least, f"a whole number, {least} or more"
     elif name in ("prologue", "directives"):
         good = isinstance(value, list) and all(isinstance(line, str) for line in value)
         wanted = "a list of strings"
     elif name == "memory":
-        good = _parses(parse_bytes, value)
-        wanted = 'a size such as "4GB"'
+        good, wanted = _parses(parse_bytes, value), 'a size such as "4GB"'
     elif name == "wait":
-        good = _parses(parse_timedelta, value)
-        wanted = 'a time such as "10 minutes"'
-    else:
-        good = isinstance(value, str)
-        wanted = "a string"
+        good, wanted = _parses(parse_timedelta, value), 'a time such as "10 minutes"'
     if not good:
         raise InputError(f"The cluster's {name} is {value!r}. It must be {wanted}.")
 

@@ -1,6 +1,6 @@
 """Rows regrouped into parts, which stay on the workers over many rounds.
 
-`shuffle` and `map` only describe work. The first `reduce` that a checkpoint cannot answer does it.
+`shuffle` only describes work. The first `reduce` that a checkpoint cannot answer does it.
 On a cluster a part is a future, which the scheduler makes again if its worker dies.
 
 As in a reduction, functions are module-level, or partials of such, and change no argument. Pieces
@@ -11,7 +11,7 @@ import math
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, Generic, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -28,7 +28,6 @@ from dratio._engine.spill import Folder, Keeper, restored
 from dratio._engine.threads import inside_task
 
 State = TypeVar("State")
-Next = TypeVar("Next")
 
 Split: TypeAlias = Callable[[Block], Mapping[int, Any]]
 """A block's piece for each part that gets one."""
@@ -69,26 +68,16 @@ def _build(
     return keeper.keep([build(index, *pieces)])[0]
 
 
-@inside_task()
-def _map(function: Callable[[Any], object], keeper: Keeper, part: object) -> object:
-    return keeper.keep([function(restored(part))])[0]
-
-
 def _listed(work: Callable[[Shared, State], Result], shared: Shared, part: State) -> list[Result]:
     return [work(shared, part)]
 
 
-class _Step:
-    """The tasks that make one generation of parts, and once they have run, the parts."""
+class _Tasks:
+    """The graph of a shuffle."""
 
-    def __init__(self, name: str, stay_local: bool) -> None:
-        self.get, self.client = scheduler(stay_local)
+    def __init__(self, name: str) -> None:
         self.tasks: dict[Any, Any] = {}
-        self.folder = None if self.client else Folder()
         self._name, self._token = name, uuid.uuid4().hex
-
-    def keeper(self, tasks: int, folder: Folder | None = None) -> Keeper:
-        return Keeper((folder or self.folder).path if self.folder else None, tasks)
 
     def add(self, role: str, function: Callable[..., object], *arguments: object) -> TaskRef:
         key = f"dratio_{self._name}_{role}-{self._token}", len(self.tasks)
@@ -118,59 +107,50 @@ class _Step:
             routes += self.routed(picked, branch)
         return routes
 
-    def started(self, parts: list[TaskRef]) -> Chunks:
-        """Run the tasks here, or hand them to the cluster without waiting."""
-        keys = [part.key for part in parts]
-        tasks, self.tasks = cull(self.tasks, keys)[0], {}
-        if self.client is None:
-            return Chunks.of_values(self.get(tasks, keys))
-        from dratio._engine import remote  # Importing distributed is slow.
 
-        return Chunks(parts, dict(zip(keys, remote.submit(self.client, tasks, keys), strict=True)))
+def _made(
+    name: str, inputs: Sequence[tuple[Blocks, Split]], count: int, build: Callable[..., object]
+) -> tuple[Chunks, Folder | None]:
+    """Make the parts here, where a folder may hold them, or start a cluster on them."""
+    (get, client), graph, bundles = scheduler(stay_local=False), _Tasks(name), []
+    scratch, folder = (None, None) if client else (Folder(), Folder())
+    keeper = Keeper(scratch and scratch.path, sum(len(blocks) for blocks, _ in inputs))
+    for number, (blocks, split) in enumerate(inputs):
+        chunks, shared = blocks.loaded(), graph.share(split)
+        graph.tasks.update(chunks.graph)
+        bundles += [graph.add("split", _split, shared, number, keeper, c) for c in chunks.nodes]
+    builder, keeper = graph.share(build), Keeper(folder and folder.path, count)
+    routes = enumerate(graph.routed(bundles, range(count)))
+    parts = [graph.add("build", _build, builder, i, len(inputs), keeper, *own) for i, own in routes]
+    keys = [part.key for part in parts]
+    tasks = cull(graph.tasks, keys)[0]
+    if client is None:
+        return Chunks.of_values(get(tasks, keys)), folder
+    from dratio._engine import remote  # Importing distributed is slow.
+
+    return Chunks(parts, dict(zip(keys, remote.submit(client, tasks, keys), strict=True))), None
 
 
+@dataclass(frozen=True)
 class Parts(Generic[State]):
-    """Keep a reference only to the generation that is still needed: it holds the memory."""
+    """They take memory or disk for as long as this object lasts."""
 
-    def __init__(
-        self,
-        name: str,
-        count: int,
-        make: Callable[[_Step], Chunks],
-        stay_local: bool,
-        part_bytes: int,
-    ) -> None:
-        self._name, self._count, self._stay_local = name, count, stay_local
-        self._part_bytes = part_bytes
-        self._kept: Chunks | Callable[[_Step], Chunks] = make
+    made: Callable[[], tuple[Chunks, Folder | None]]
+    indices: Sequence[int]
+    chunk_bytes: int
+    in_memory: bool = False
 
     def __len__(self) -> int:
-        return self._count
+        return len(self.indices)
 
-    def _made(self) -> Chunks:
-        if not isinstance(self._kept, Chunks):
-            step = _Step(self._name, self._stay_local)
-            self._kept, self._folder = self._kept(step), step.folder
-        return self._kept
+    def loaded(self) -> Chunks:
+        return self.chunks(self.indices, unchanged)
 
     def chunks(self, indices: Sequence[int], function: Callable[[State], Any]) -> Chunks:
         """A function of each of these parts, as the chunks of a sample. It makes the parts now."""
-        kept = self._made()
+        kept = self.made()[0]
         parts = (Task(None, restored, kept.nodes[i]) for i in indices)
         return Chunks([Task(None, function, part) for part in parts], kept.graph)
-
-    def map(
-        self, name: str, shared: Shared, function: Callable[[Shared, State], Next]
-    ) -> "Parts[Next]":
-        """A new state for each part."""
-
-        def make(step: _Step) -> Chunks:
-            before, keeper = self._made(), step.keeper(len(self))
-            step.tasks.update(before.graph)
-            bound = step.share(partial(function, shared))
-            return step.started([step.add("map", _map, bound, keeper, p) for p in before.nodes])
-
-        return Parts(name, len(self), make, self._stay_local, self._part_bytes)
 
     def reduce(
         self,
@@ -185,11 +165,10 @@ class Parts(Generic[State]):
 
         None is the identity. `memory` is what a task needs beside its part.
         """
-        indices = range(len(self)) if only is None else only
-        chosen = _Chosen(self, indices, self._part_bytes, self._stay_local)
+        chosen = self if only is None else replace(self, indices=only)
         reduction: Any = Reduction(name, given(shared), cast(Any, work), merge, unchanged)
-        with expected(Need(0, self._part_bytes, memory)):
-            return cast(Result, run(chosen, reduction, self._stay_local))
+        with expected(Need(0, self.chunk_bytes, memory)):
+            return cast(Result, run(chosen, reduction))
 
     def each(
         self,
@@ -203,49 +182,16 @@ class Parts(Generic[State]):
         return self.reduce(name, shared, partial(_listed, work), join, only, memory) or []
 
 
-@dataclass(frozen=True)
-class _Chosen:
-    """Some parts, as the input of a graph."""
-
-    parts: Parts[Any]
-    indices: Sequence[int]
-    chunk_bytes: int
-    in_memory: bool
-
-    def __len__(self) -> int:
-        return len(self.indices)
-
-    def loaded(self) -> Chunks:
-        return self.parts.chunks(self.indices, unchanged)
-
-
 def shuffle(
     name: str,
     inputs: Sequence[tuple[Blocks, Split]],
     count: int,
     build: Callable[..., State],
     part_bytes: int = 0,
-    light: bool = False,
 ) -> Parts[State]:
     """Regroup the inputs' rows into `count` parts, in one read of each.
 
     `build(index, *pieces)` makes a part from a list for each input, in the order of its blocks.
-    `part_bytes` is the size of the largest, for the check of the workers' memory. `light` parts of
-    rows that are in this process stay in it.
+    `part_bytes` is the size of the largest, for the check of the workers' memory.
     """
-
-    def make(step: _Step) -> Chunks:
-        scratch = step.folder and Folder()  # The pieces go as soon as the parts are built.
-        keeper, bundles = step.keeper(sum(len(blocks) for blocks, _ in inputs), scratch), []
-        for number, (blocks, split) in enumerate(inputs):
-            chunks, shared = blocks.loaded(), step.share(split)
-            step.tasks.update(chunks.graph)
-            bundles += [step.add("split", _split, shared, number, keeper, c) for c in chunks.nodes]
-        builder, keeper = step.share(build), step.keeper(count)
-        routes = enumerate(step.routed(bundles, range(count)))
-        return step.started(
-            [step.add("build", _build, builder, i, len(inputs), keeper, *own) for i, own in routes]
-        )
-
-    stay_local = light and all(blocks.in_memory for blocks, _ in inputs)
-    return Parts(name, count, make, stay_local, part_bytes)
+    return Parts(cache(partial(_made, name, inputs, count, build)), range(count), part_bytes)

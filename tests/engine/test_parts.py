@@ -38,12 +38,12 @@ def by_remainder(count, *inputs):
     return shuffle("test", [(blocks, split) for blocks in inputs], count, build)
 
 
+def total(added, rows):
+    return float((rows + added).sum())
+
+
 def rounds(parts, count=3):
-    sums = []
-    for number in range(count):
-        parts = parts.map("add", number + 1, operator.add)
-        sums.append(parts.reduce("sum", None, lambda _, rows: float(rows.sum()), operator.add))
-    return sums
+    return [parts.reduce("sum", number + 1, total, operator.add) for number in range(count)]
 
 
 SIZES = st.lists(st.integers(0, 30), min_size=1, max_size=40)
@@ -56,7 +56,7 @@ def test_each_part_has_its_rows_in_order_after_one_read(first, second, count):
     rows = np.r_[: sum(first), 5000 : 5000 + sum(second)]
     with dask.config.set(scheduler="sync"):
         found = parts.each("list", None, lambda _, part: part.tolist())
-        last = parts.map("double", 2, operator.mul).each("one", 0, operator.add, [count - 1])
+        last = parts.each("one", 2, operator.mul, [count - 1])
     assert found == [rows[rows % count == i].tolist() for i in range(count)]
     assert [part.tolist() for part in last] == [[2 * row for row in found[-1]]]
     assert len(read) == len(first) + len(second)
@@ -75,7 +75,7 @@ def test_large_parts_wait_on_disk_and_leave_nothing(monkeypatch, tmp_path):
     monkeypatch.setattr(spill, "_MOST_BYTES", 100)
     with dask.config.set({"temporary-directory": str(tmp_path)}):
         parts = by_remainder(4, blocks_of([25] * 4))
-        assert rounds(parts) == [5050, 5250, 5550]
+        assert rounds(parts) == [5050, 5150, 5250]
     assert len(list(tmp_path.glob("*/*"))) == 4
     del parts
     assert not list(tmp_path.iterdir())
@@ -86,24 +86,20 @@ def test_a_checkpoint_resumes_between_rounds(tmp_path):
         read = []
         with dratio.checkpoint(tmp_path), resumable(dict):
             sums = rounds(by_remainder(3, blocks_of([25] * 4, read=read)), count)
-        assert (sums, len(read)) == ([5050, 5250, 5550][:count], reads)
+        assert (sums, len(read)) == ([5050, 5150, 5250][:count], reads)
 
 
 def test_rounds_outlive_a_worker_and_resume_with_one_file_each(make_cluster, tmp_path):
     client = make_cluster(2)
 
-    def total(_, rows):
-        return float(rows.sum())
-
     def job(count, kill_at=None):
         parts, sums = by_remainder(10, blocks_of([10] * 10)), []
         with dratio.checkpoint(tmp_path) as saved, resumable(dict):
             for number in range(count):
-                parts = parts.map("add", 1, operator.add)
                 if number == kill_at:
                     holder = max(held := client.has_what(), key=lambda worker: len(held[worker]))
                     os.kill(client.run(os.getpid)[holder], signal.SIGKILL)
-                sums.append(parts.reduce("sum", sums[-1:], total, operator.add))
+                sums.append(parts.reduce("sum", number + 1, total, operator.add))
         return sums, saved.reused
 
     wanted = list(range(5050, 6050, 100))
