@@ -21,7 +21,6 @@ from dratio._core.records import Array, record
 from dratio._data.dataset import Dataset, Known
 from dratio._data.groups import Label, blocks_of
 from dratio._data.schema.encoding import Encoding
-from dratio._data.targets import counts
 from dratio._data.targets.group_margins import GroupMargins, merged_margins, merged_rows
 from dratio._data.targets.target import Target
 from dratio._engine.blocks import Blocks, Chunks
@@ -79,7 +78,8 @@ class GroupJob:
     """Rows that have no column for the group, and so are every group's target."""
     complete: Callable[[Dataset], Target]
     margins: GroupMargins | None
-    merge_levels: bool
+    orders: Sequence[Array]
+    """Of each column's levels, if they may be merged."""
     seed: int
     packs: bool
 
@@ -102,9 +102,9 @@ class GroupJob:
         if self.margins is not None:
             margins, size = self.margins.of(label), self.margins.size(label)
             target_mass = target_mass if np.isnan(size) else size
-        if self.merge_levels and rows is not None:
-            rows, merges = merged_rows(rows, source, self.complete is counts.expanded)
-        if self.merge_levels and margins is not None:
+        if self.orders and rows is not None:
+            rows, merges = merged_rows(rows, source, self.orders)
+        if self.orders and margins is not None:
             margins, more = merged_margins(margins, wide)
             merges += more
         target = targets.joined(wide, rows and self.complete(rows), margins)

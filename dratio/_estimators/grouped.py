@@ -22,7 +22,8 @@ from dratio._data.inputs.sample import Sample, labelled
 from dratio._data.parsing import text
 from dratio._data.schema.columns import MISSING, finder
 from dratio._data.schema.names import key, listed
-from dratio._data.targets.group_margins import GroupMargins
+from dratio._data.targets import counts
+from dratio._data.targets.group_margins import GroupMargins, level_orders
 from dratio._diagnostics.summary import Summary
 from dratio._diagnostics.verdict import worst
 from dratio._engine import checkpoint, progress
@@ -131,7 +132,7 @@ class Grouped(Stored[GroupedState]):
         The source's columns that make the groups. A target without them holds for every group.
     merge_levels : bool
         Merge each level that a group lacks with its neighbour in the order of the margins or
-        counts, or for a target's rows of the levels' names. `groups_` says what was merged.
+        counts; for a target's rows, of the source's categories. `groups_` says what was merged.
     scale_to_target : bool
         Give each group its share of the target, with a mean of 1 over all rows. Otherwise the
         weights have a mean of 1 in each group.
@@ -261,6 +262,7 @@ class Grouped(Stored[GroupedState]):
             runs_here = np.ones_like(runs_here)
         elif common is not None:
             common = held(common.collect(), "target", mine.encoding, mine.layout, seed)
+        cells = rows if target.complete is counts.expanded else None
         job = GroupJob(
             estimator=estimator,
             labels=regrouped.labels,
@@ -270,7 +272,7 @@ class Grouped(Stored[GroupedState]):
             common_target=common.known.blocks if common else None,
             complete=target.complete,
             margins=margins,
-            merge_levels=self.merge_levels,
+            orders=level_orders(source, mine.encoding, cells) if self.merge_levels else (),
             seed=seed,
             packs=bool(checkpoint.active()),
         )
@@ -393,18 +395,18 @@ class Grouped(Stored[GroupedState]):
         """The worst of the groups' verdicts, with the first concern of each doubtful group."""
         self._fitted()
         table = self.groups_
-        counts = Counter(table["verdict"])
+        tally = Counter(table["verdict"])
         doubtful = table[~table["verdict"].isin(["good", "no shift"])]
         doubtful = doubtful.sort_values("verdict", key=lambda v: v != FAILED, kind="stable")
         concerns = [f"{row.Index} ({row.verdict}): {row.cause}" for row in doubtful.itertuples()]
         if len(concerns) > _MOST_NAMED:
             concerns[_MOST_NAMED:] = [f"And {len(concerns) - _MOST_NAMED} more groups."]
         facts = (
-            f"{len(table)} groups: {', '.join(f'{n} {word}' for word, n in counts.most_common())}.",
+            f"{len(table)} groups: {', '.join(f'{n} {word}' for word, n in tally.most_common())}.",
             f"Effective sample sizes run from {table['ess'].min():,.0f} to "
             f"{table['ess'].max():,.0f}.",
         )
-        verdict = worst("caution" if word == FAILED else word for word in counts)
+        verdict = worst("caution" if word == FAILED else word for word in tally)
         return Summary(verdict, tuple(concerns), facts)
 
     def report(self, path: str | os.PathLike[str]) -> None:

@@ -126,12 +126,15 @@ def test_a_level_that_a_group_lacks_is_merged_with_its_neighbour(target):
     assert share == pytest.approx((own(TARGET, 7)["age"] != "c").mean(), abs=1e-6)
 
 
-def test_the_neighbour_of_a_level_is_that_in_the_table_of_counts():
-    cells = CELLS.sort_values("age", key=lambda age: age.map({"a": 0, "c": 1, "b": 2}))
+@pytest.mark.parametrize("ordered", ["counts", "categories"])
+def test_a_neighbour_is_that_in_the_users_order(ordered):
+    kind, source, target = pd.CategoricalDtype(list("acb"), ordered=True), LACKING, TARGET
+    if ordered == "counts":
+        target = dratio.Counts(CELLS.sort_values("age", key=lambda age: age.astype(kind)), "n")
+    else:
+        source = source.astype({"age": kind})
     with pytest.warns(dratio.DratioWarning, match="'7': age: 'a' into 'c'"):
-        dratio.Grouped(QUICK, "wave", merge_levels=True).fit(
-            LACKING, X_target=dratio.Counts(cells, "n")
-        )
+        dratio.Grouped(QUICK, "wave", merge_levels=True).fit(source, X_target=target)
 
 
 def test_a_labelled_group_answers_to_its_code(tmp_path):

@@ -8,10 +8,14 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from dratio._core.arrays import dense
 from dratio._core.errors import InputError
 from dratio._core.records import Array
 from dratio._data.dataset import Dataset
+from dratio._data.inputs.sample import Sample
 from dratio._data.parsing import text
+from dratio._data.schema.columns import declared_order
+from dratio._data.schema.encoding import Encoding
 from dratio._data.schema.names import Finder, key
 from dratio._data.targets import margin_rows, margin_tables, margin_terms
 from dratio._data.targets.margin_tables import Table, cell_name
@@ -144,15 +148,21 @@ def _recoded(changes: Sequence[tuple[int, int, int]], rows: Array) -> Array:
     return rows
 
 
-def merged_rows(target: Dataset, source: Dataset, as_listed: bool) -> tuple[Dataset, list[str]]:
-    """Likewise for a target's rows, whose levels are in the order of the rows or of their names."""
+def level_orders(source: Sample, encoding: Encoding, cells: Dataset | None) -> list[Array]:
+    """Each column's codes, as a table of `cells` lists them or as the source declares them."""
+    orders = [np.array(declared_order(source, column), int) for column in encoding.columns]
+    if cells is None:
+        return orders
+    pairs = zip(dense(cells.collect().rows).T, orders, strict=True)
+    return [pd.unique(np.append(own[np.isin(own, all_)], all_)).astype(int) for own, all_ in pairs]
+
+
+def merged_rows(
+    target: Dataset, source: Dataset, orders: Sequence[Array]
+) -> tuple[Dataset, list[str]]:
+    """As `merged_margins`, for a target's rows."""
     changes, merges = [], []
-    listing = target.collect().rows if as_listed else None
-    for position, column in enumerate(source.encoding.columns):
-        codes = np.arange(len(column.levels))
-        if listing is not None and column.levels:
-            seen = listing[:, position]
-            codes = pd.unique(np.append(seen[np.isin(seen, codes)], codes)).astype(int)
+    for position, (column, codes) in enumerate(zip(source.encoding.columns, orders, strict=True)):
         levels = source.layout.starts[position] + codes
         mine, theirs = source.moments().mean[levels], target.moments().mean[levels]
         for place in np.flatnonzero((mine == 0) & (theirs > 0)).tolist() if mine.any() else ():
