@@ -23,8 +23,8 @@ import pandas as pd
 from distributed import get_client
 
 import dratio
-from benchmarks import harness
-from benchmarks.memory import write_samples
+from benchmarks import harness, long_tables
+from benchmarks.long_files import NARROW, write_samples
 from dratio._cli.main import main
 from dratio._clusters.connect import connected
 from dratio._clusters.spec import cluster_spec
@@ -95,15 +95,13 @@ def large_job(_data: Path | None) -> None:
     job = (Path(__file__).parents[1] / "deploy" / "slurm" / "large.toml").read_text()
     job = job.replace("jobs = 8", f"jobs = {max(1, dask.system.CPU_COUNT // 2)}")
     with tempfile.TemporaryDirectory() as name, contextlib.chdir(name):
-        write_samples(Path(), LARGE_ROWS, 8)
+        write_samples(Path(), LARGE_ROWS)
         Path("large.toml").write_text(job + 'interface = "lo"\n')
         seconds, code = harness.timed(lambda: main(["run", "large.toml"]))
         if code:
             raise RuntimeError("The command failed.")
         weights, source = pd.read_parquet("weights.parquet")["weight"], pd.read_parquet("source")
-        values = source.to_numpy()
-    moved = 0.3 * np.sin(2 * values[:, 3:6]) + 0.2
-    truth = np.exp((values[:, :3] * moved - moved**2 / 2).sum(axis=1))
+    truth = 1 / long_tables.chance(NARROW, source.drop(columns=["id", "y"]), None)
     error = np.mean((weights - truth / truth.mean()) ** 2) / np.var(truth / truth.mean())
     harness.table(["Rows a side", "Seconds", "Error"], [[LARGE_ROWS, seconds, float(error)]])
 

@@ -3,16 +3,42 @@
 python -m benchmarks.groups --data DIR
 """
 
-import contextlib
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import dratio
-from benchmarks import datasets, harness
+from benchmarks import datasets, harness, released
 
 VARIABLES = ("eth", "male", "age", "educ")
+_SCRIPT = """
+import contextlib, pandas as pd
+poll, margins = pd.read_csv(POLL), pd.read_csv(MARGINS)
+
+def loop(source_of):
+    weights = pd.Series(np.nan, poll.index)
+    for state, own in margins.groupby("state"):
+        with contextlib.suppress(dratio.InputError):
+            rows, target = source_of(state), dratio.Margins(own.drop(columns="state"))
+            model = dratio.DensityRatio().fit(rows, X_target=target)
+            model.summary()  # Grouped gives each state's verdict too.
+            weights[rows.index] = model.weights_
+    return weights
+
+def in_memory():
+    return loop(lambda state: poll[poll["state"] == state])
+
+def from_the_file():
+    return loop(lambda state: pd.read_csv(POLL).query("state == @state"))
+
+def grouped():
+    return dratio.Grouped(by="state").fit(POLL, X_target=dratio.Margins(margins)).weights_
+
+seconds, weights = zip(*(timed(globals()[JOB]) for _ in range(3)))
+result = min(seconds), list(weights[0])
+"""
 
 
 def _inputs(folder: Path | None) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -23,43 +49,35 @@ def _inputs(folder: Path | None) -> tuple[pd.DataFrame, pd.DataFrame]:
     return poll, pd.DataFrame(rows, columns=["state", "level", "variable", "value"])
 
 
-def _loop(poll: pd.DataFrame, margins: pd.DataFrame) -> np.ndarray:
-    """With each state's verdict, as `Grouped` gives it."""
-    weights = pd.Series(np.nan, poll.index)
-    for state, rows in poll.groupby("state"):
-        with contextlib.suppress(dratio.InputError):
-            own = dratio.Margins(margins[margins["state"] == state].drop(columns="state"))
-            model = dratio.DensityRatio().fit(rows, X_target=own)
-            model.summary()
-            weights[rows.index] = model.weights_
-    return weights.to_numpy()
-
-
-def _grouped(poll: pd.DataFrame, margins: pd.DataFrame, merge: bool = False) -> "dratio.Grouped":
-    return dratio.Grouped(by="state", merge_levels=merge).fit(
-        poll, X_target=dratio.Margins(margins)
-    )
-
-
 def states(folder: Path | None) -> None:
-    """An earlier release has no `Grouped`, and gives the loop's time alone."""
-    poll, margins = _inputs(folder)
-    loop, weights = harness.timed(lambda: _loop(poll, margins), 2)
-    row = [loop]
-    if hasattr(dratio, "Grouped"):
-        seconds, model = harness.timed(lambda: _grouped(poll, margins), 3)
-        row += [seconds, loop / seconds, f"{np.nanmax(np.abs(model.weights_ - weights)):.0e}"]
-    harness.table(["Loop, s", "Grouped, s", "Times as fast", "Largest difference"], [row])
+    """The loops run on the last release, which has no `Grouped`."""
+    with tempfile.TemporaryDirectory() as name, released.checkout() as release:
+        paths = [str(Path(name, file)) for file in ("poll.csv", "margins.csv")]
+        for path, table in zip(paths, _inputs(folder), strict=True):
+            table.to_csv(path, index=False)
+        codes = {"grouped": released.ROOT, "in_memory": release, "from_the_file": release}
+        found = {
+            job: released.run(code, f"JOB, POLL, MARGINS = {job, *paths}{_SCRIPT}", 2)
+            for job, code in codes.items()
+        }
+    fastest, wanted = found["grouped"]
+    rows = [
+        [job, seconds, seconds / fastest, f"{np.nanmax(np.abs(np.subtract(own, wanted))):.0e}"]
+        for job, (seconds, own) in found.items()
+    ]
+    harness.table(["Job", "Seconds", "Times Grouped's", "Largest difference in a weight"], rows)
 
 
 def small_groups(folder: Path | None) -> None:
     poll, margins = _inputs(folder)
     poll, rows = poll.sample(10_000, random_state=0), []
-    for merge in (False, True):
-        table = _grouped(poll, margins, merge).groups_
-        counts = table["verdict"].eq("failed").sum(), table["merged"].ne("").sum()
-        rows.append([str(merge), *map(int, counts)])
-    harness.table(["merge_levels", "States without weights", "States with a merged level"], rows)
+    for merge, tolerance in ((False, None), (True, None), (True, "auto")):
+        model = dratio.Grouped(dratio.DensityRatio(balance_tol=tolerance), "state")
+        model.set_params(merge_levels=merge).fit(poll, X_target=dratio.Margins(margins))
+        counts = model.groups_["verdict"].eq("failed").sum(), model.groups_["merged"].ne("").sum()
+        rows.append([str(merge), str(tolerance), *map(int, counts)])
+    header = ["merge_levels", "balance_tol", "States without weights", "With a merged level"]
+    harness.table(header, rows)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Whether the memory that `--dry-run` asks for is enough, and how soon less is refused.
 
-python -m benchmarks.memory [small] [large]
+python -m benchmarks.memory [small] [large] [estimate_in_small_workers]
 """
 
 import json
@@ -11,14 +11,11 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
 from distributed import Client, LocalCluster
 
 from benchmarks import harness
+from benchmarks.long_files import WIDE, write_samples
 
-COLUMNS = 20
-FILE_ROWS = 100_000
 JOBS = {
     "weights": ("weights", "source", "target", "-o", "weights.npy", "--exclude", "id", "y"),
     "estimate": ("estimate", "source", "target", "--outcome", "y", "--exclude", "id"),
@@ -31,20 +28,6 @@ code = main()
 print(peak_bytes())
 sys.exit(code)
 """
-
-
-def write_samples(folder: Path, rows: int, columns: int = COLUMNS) -> None:
-    """The folders `source` and `target`. The first three columns' means are 0.2 apart."""
-    for shifted, side in enumerate(("source", "target")):
-        (folder / side).mkdir()
-        for number in range(rows // FILE_ROWS):
-            values = np.random.default_rng([shifted, number]).normal(size=(FILE_ROWS, columns))
-            values[:, :3] += shifted * (0.3 * np.sin(2 * values[:, 3:6]) + 0.2)
-            table = pd.DataFrame(values).add_prefix("x")
-            if not shifted:
-                table["id"] = number * FILE_ROWS + table.index
-                table["y"] = table["x0"] * table["x3"] + table["x1"]
-            table.to_parquet(folder / side / f"{number:04}.parquet")
 
 
 def _run(folder: Path, *words: str) -> tuple[int, dict[str, object], int]:
@@ -75,22 +58,32 @@ def _with_limit(folder: Path, job: tuple[str, ...], limit: int) -> list[object]:
 def _measure(rows: int) -> None:
     table = []
     with tempfile.TemporaryDirectory() as name:
-        write_samples(folder := Path(name), rows)
+        write_samples(folder := Path(name), rows, WIDE)
         for label, job in JOBS.items():
             need = int(str(_run(folder, *job, "--dry-run")[1]["worker_bytes"]))
             table += [[label, *_with_limit(folder, job, limit)] for limit in (need, need * 2 // 3)]
-    print(f"{rows:,} rows a side of {COLUMNS} columns, on two workers of one thread.\n")
+    _report(rows, table)
+
+
+def _report(rows: int, table: list[list[object]]) -> None:
+    print(f"{rows:,} rows a side of {WIDE.columns} columns, on two workers of one thread.\n")
     header = ["Job", "Limit, GB", "Outcome", "Seconds", "Workers' peak, GB", "Restarts"]
     harness.table([*header, "Client's peak, GB"], table)
 
 
 def small(_: Path | None) -> None:
-    _measure(400_000)
+    _measure(500_000)
 
 
 def large(_: Path | None) -> None:
     _measure(5_000_000)
 
 
+def estimate_in_small_workers(_: Path | None) -> None:
+    with tempfile.TemporaryDirectory() as name:
+        write_samples(folder := Path(name), rows := 5_000_000, WIDE)
+        _report(rows, [["estimate", *_with_limit(folder, JOBS["estimate"], 1_500_000_000)]])
+
+
 if __name__ == "__main__":
-    harness.main(small, large)
+    harness.main(small, large, estimate_in_small_workers)

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-COMMIT = "c8c52eb"
+COMMIT = "710c6e4"
 ROOT = Path(__file__).parents[1]
 
 _PREAMBLE = """

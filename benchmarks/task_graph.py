@@ -2,11 +2,13 @@
 
     python -m benchmarks.task_graph [trial] [shares] [speed_up]
 
-The job runs on one thread. Whatever runs outside a task is the client's work, which no worker can
-share. The speed-up is that of a simulated schedule, with no cost for moving data.
+The job reads Parquet files, and runs on one thread. Whatever runs outside a task is the client's
+work, which no worker can share. The speed-up is that of a simulated schedule, with no cost for
+moving data.
 """
 
 import heapq
+import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -17,16 +19,14 @@ from typing import Any
 from unittest import mock
 
 import dask
-import dask.array as da
-import numpy as np
+import pandas as pd
 
 import dratio
 from benchmarks import harness
+from benchmarks.long_files import write_samples
 from dratio._engine import graph, run
 
 WORKERS = 64
-CHUNK_ROWS = 100_000
-COLUMNS = 8
 
 
 @dataclass
@@ -122,37 +122,41 @@ def report(recordings: dict[str, Recording]) -> None:
     harness.table([*header, f"Speed-up on {WORKERS}"], rows)
 
 
-def _chunk(shifted: bool, block_id: tuple[int, int] = (0, 0)) -> np.ndarray:
-    rng = np.random.default_rng([shifted, block_id[0]])
-    rows = rng.normal(size=(CHUNK_ROWS, COLUMNS))
-    if shifted:
-        rows[:, :3] += 0.3 * np.sin(2 * rows[:, 3:6]) + 0.2
-    return rows
+def by_pass(recording: Recording) -> None:
+    """Each graph is named after its longest task."""
+    totals: dict[str, list[float]] = defaultdict(lambda: [0, 0.0, 0.0])
+    for tasks in recording.graphs:
+        own = totals[_name(max(tasks, key=lambda key: tasks[key][0]))]
+        own[0] += 1
+        own[1] += sum(seconds for seconds, _ in tasks.values())
+        own[2] += _makespan(tasks, WORKERS)
+    rows = [[name, *own] for name, own in totals.items()]
+    rows.append(["the client", "", recording.client, recording.client])
+    harness.table(["Pass", "Graphs", "CPU, s", f"On {WORKERS} workers, s"], rows)
 
 
-def sample(rows: int, shifted: bool) -> da.Array:
-    chunks = (CHUNK_ROWS,) * (rows // CHUNK_ROWS), (COLUMNS,)
-    return da.map_blocks(partial(_chunk, shifted), chunks=chunks, meta=np.empty((0, 0)))
+def _fit(folder: Path) -> None:
+    source = dratio.read(folder / "source", exclude=["id", "y"])
+    dratio.DensityRatio().fit(source, X_target=folder / "target")
 
 
-def _fit(rows: int) -> None:
-    dratio.DensityRatio().fit(sample(rows, False), X_target=sample(rows, True))
+def _estimate(folder: Path) -> None:
+    dratio.estimate(dratio.read(folder / "source", exclude=["id"]), folder / "target", "y")
 
 
-def _estimate(rows: int) -> None:
-    names = [f"x{number}" for number in range(COLUMNS)]
-    source, target = (sample(rows, shifted).to_dask_dataframe(names) for shifted in (False, True))
-    dratio.estimate(source.assign(y=source["x0"] * source["x3"] + source["x1"]), target, "y")
-
-
-def _measure(rows: int, *jobs: Callable[[int], None]) -> None:
-    for job in jobs:
-        job(CHUNK_ROWS)  # Imports and compiled code
-    report({f"{job.__name__[1:]}, {rows:,} a side": recorded(partial(job, rows)) for job in jobs})
+def _measure(rows: int, *jobs: Callable[[Path], None]) -> None:
+    with tempfile.TemporaryDirectory() as name:
+        write_samples(folder := Path(name), rows)
+        few = (pd.read_parquet(path)[:500] for path in sorted(folder.glob("*/0000.parquet")))
+        dratio.estimate(*few, "y")  # Imports, and most of the compiled code
+        found = {f"{j.__name__[1:]}, {rows:,} a side": recorded(partial(j, folder)) for j in jobs}
+    report(found)
+    for recording in found.values():
+        by_pass(recording)
 
 
 def trial(_: Path | None) -> None:
-    _measure(400_000, _fit, _estimate)
+    _measure(500_000, _fit, _estimate)
 
 
 def shares(_: Path | None) -> None:
