@@ -6,13 +6,15 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import xarray as xr
 
 import dratio
 from dratio import KMM, DratioWarning, InputError
+from dratio._data.inputs import frames
 from dratio._data.parsing import profiled
-from tests.data.decoded import as_frame, learned, predicted, seen
+from tests.data.decoded import as_frame, learned, opened, predicted, seen
 from tests.data.people import people
 
 PEOPLE = people(60, 0, 0.3)
@@ -109,3 +111,39 @@ def test_weights_of_any_scale(scale, form, monkeypatch):
         return KMM(**QUICK).fit(rows, X_target=rows + 0.2 * (rows != scale), **given).weights_
 
     np.testing.assert_allclose(fit(scale), fit(1.0), rtol=1e-6)
+
+
+@pytest.mark.parametrize("kind", [pa.string_view(), pa.binary_view()])
+def test_views_of_strings(kind, tmp_path):
+    table = pa.table({"k": pa.array(["a", "b", None] * 2000, kind)})
+    pq.write_table(table, tmp_path / "t.parquet")
+    for data in (table, tmp_path / "t.parquet"):
+        assert list(seen(data)["k"].fillna("-")) == ["a", "b", "-"] * 2000
+
+
+def test_a_lazy_frame_is_streamed(monkeypatch):
+    monkeypatch.setattr(frames, "_SPILLED_CELLS", 1)
+    monkeypatch.setattr(frames, "HELD_CELLS", 0, raising=False)
+    monkeypatch.setattr("dratio._data.inputs.sample._HELD_CELLS", 0, raising=False)
+    table = people(900, 0, 0.3)
+    sample = opened(pl.from_pandas(table).lazy().filter(pl.col("age") > 45))
+    assert len(sample.blocks) > 1 and not sample.blocks.in_memory
+    pd.testing.assert_frame_equal(seen(sample), seen(table[table["age"] > 45]))
+
+
+@pytest.mark.parametrize("form", ["frame", "array", "parquet", "text"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_float32_beside_float64_has_the_same_values(form, order, tmp_path):
+    wide = pd.DataFrame({"x": [0.1, 0.2, 0.3, 0.7]})
+    narrow = wide.astype("float32")
+    pair = {
+        "frame": (wide, narrow),
+        "array": (wide.values, narrow.values),
+        "parquet": (wide.values, parquet(narrow, tmp_path)),
+        "text": (wide.astype(str), narrow.values),
+    }[form]
+    source, target = learned(*pair[::order])
+    np.testing.assert_array_equal(as_frame(source), as_frame(target))
+    if form != "text":
+        for data in pair:
+            np.testing.assert_array_equal(predicted(source.encoding, data), as_frame(source))

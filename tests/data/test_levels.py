@@ -1,4 +1,5 @@
 import re
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -7,7 +8,7 @@ import pytest
 import dratio
 from dratio import DratioWarning, OverlapWarning
 from dratio._data.parsing import encoder
-from tests.data.decoded import as_frame, csv, learned, opened, predicted, seen
+from tests.data.decoded import QUICK, as_frame, csv, learned, opened, predicted, seen
 
 REGIONS = "region,n\n" + "NA,1\nEU,2\n,3\n" * 5
 
@@ -105,3 +106,26 @@ def test_the_share_of_a_lacking_level_follows_the_weights(by_name):
 def test_a_level_with_no_weight_in_the_source_is_lacking():
     with pytest.warns(OverlapWarning, match="^50.0%"):
         encoder.learn([opened(column(*"ab"), weights=[1, 0]), opened(column(*"ab"), "target")])
+
+
+@pytest.mark.parametrize("pair", ["FN", "TY", "ty", "NT", ("N", "0"), ("F", "no"), ("Y", "1")])
+def test_letters_that_could_be_one_truth_value_stay_distinct(pair):
+    first, second = pair
+    with warnings.catch_warnings(action="ignore"):
+        source, target = map(as_frame, learned(column(first, second), column(second, second)))
+        apart = [as_frame(each)["z"][0] for each in learned(column(first), column(second))]
+    assert source["z"][0] != source["z"][1] == target["z"][0] and apart[0] != apart[1]
+
+
+def test_two_spellings_of_a_truth_value_are_one():
+    tables = column("T", "F"), column("yes", "No"), column(True, False, dtype=bool)
+    assert [list(as_frame(each)["z"]) for each in learned(*tables)] == [[1, 0]] * 3
+
+
+def test_our_own_escape_of_a_formula_is_read_back(cli):
+    frame = pd.DataFrame({"=x": np.arange(12.0), "@k": ["-a", "+b"] * 6})
+    frame.to_parquet("s.parquet")
+    assert cli("weights", "s.parquet", "s.parquet", *QUICK, "-o", "w.csv", "--model", "m")[0] == 0
+    assert list(pd.read_csv("w.csv"))[:2] == ["'=x", "'@k"]
+    model = dratio.load("m")
+    np.testing.assert_allclose(model.predict("w.csv"), model.predict(frame))

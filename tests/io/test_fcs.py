@@ -103,9 +103,10 @@ def test_one_of_several_data_sets(fcs):
         (data_set(MODE="U"), "histograms"),
         (data_set(bits=16, P1B=10), "integers of 10 bits"),
         (data_set(TOT=99), "declares 99 events"),
+        (data_set(TOT=50), "declares 50 events, but its data segment holds 60"),
         (data_set()[:-30], "cut short"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_what_cannot_be_read_is_refused_with_its_cause(fcs, data, message):
     with pytest.raises(InputError, match=message):
@@ -118,3 +119,16 @@ def test_a_model_keeps_its_choice_of_compensation(fcs):
         (dataset,) = learned(dratio.read(path, compensate=compensate))
         assert any("Compensated" in line for line in dataset.encoding.notes) == compensate
         np.testing.assert_array_equal(predicted(dataset.encoding, path), as_frame(dataset))
+
+
+def test_keywords_in_the_supplemental_segment_hold(fcs):
+    more = b"|$P1G|2|$P2S|CD19|"
+    data = data_set(markers=["CD4"], BEGINSTEXT=900, ENDSTEXT=899 + len(more))
+    frame = seen(fcs(data=data[:900] + more.ljust(100) + data[1000:]))
+    assert frame.to_dict("list") == {"CD4": [*EVENTS[:, 0] / 2], "CD19": [*EVENTS[:, 1]]}
+
+
+@pytest.mark.parametrize("marker, name", [("", "FL1-A"), (" ", "FL1-A"), ("a||b", "a|b")])
+def test_an_empty_value_and_an_escaped_delimiter(fcs, marker, name):
+    frame = seen(fcs(markers=(marker, "CD8"), COM="", P2G=2))
+    assert frame.to_dict("list") == {name: [*EVENTS[:, 0]], "CD8": [*EVENTS[:, 1] / 2]}

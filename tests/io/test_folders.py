@@ -1,7 +1,9 @@
 """Folders as Dask, Spark and Delta write them, and files that change."""
 
 import datetime
+import json
 import os
+import warnings
 from pathlib import Path
 
 import dask.dataframe as dd
@@ -151,3 +153,65 @@ def test_a_hidden_data_file_is_noted_unless_a_glob_asks_for_it(tmp_path):
     FRAME.to_csv(tmp_path / "_b.csv", index=False)
     assert len(seen(tmp_path)) == 12 and "'_b.csv'" in dratio.read(tmp_path).notes[0]
     assert len(seen(tmp_path / "*.csv")) == 24
+
+
+@pytest.mark.parametrize("spec", ["lake", "lake/*/*.csv", "lake/**"])
+def test_a_folder_that_cannot_be_listed_is_named(cli, monkeypatch, spec):
+    def scandir(path, listing=os.scandir):
+        if "locked" in path:
+            raise PermissionError(13, "Permission denied", path)
+        return listing(path)
+
+    for name in ("open", "locked"):
+        Path("lake", name).mkdir(parents=True)
+        FRAME.to_csv(f"lake/{name}/t.csv", index=False)
+    monkeypatch.setattr(os, "scandir", scandir)  # Access rights do not stop the superuser.
+    with pytest.raises(InputError, match=r"no permission to read .*lake/locked"):
+        dratio.read(spec)
+
+
+@pytest.mark.parametrize("spec", ["lake/*/*.csv", "lake/**/*.csv"])
+def test_a_glob_follows_a_link_and_names_a_broken_one(cli, spec):
+    for name in ("lake/a", "elsewhere"):
+        Path(name).mkdir(parents=True)
+        FRAME.to_csv(f"{name}/t.csv", index=False)
+    Path("lake/b").symlink_to("../elsewhere")
+    assert len(seen(spec)) == 24
+    Path("elsewhere").rename("moved")
+    with pytest.raises(InputError, match="lake/b"):
+        dratio.read(spec)
+
+
+@pytest.mark.parametrize("spec", ["out", "out/**/*.parquet"])
+def test_sparks_log_says_which_files_are_committed(cli, spec):
+    Path("out/_spark_metadata").mkdir(parents=True)
+    Path("out/k=a").mkdir()
+    for name, rows in (("0", FRAME[:4]), ("1", FRAME[4:6]), ("stale", FRAME)):
+        rows[["x"]].to_parquet(f"out/k=a/part-{name}.parquet", index=False)
+    for batch in "01":
+        entry = {"path": f"hdfs://old/out/k=a/part-{batch}.parquet", "action": "add"}
+        Path("out/_spark_metadata", batch).write_text(f"v1\n{json.dumps(entry)}")
+    assert seen(spec).values.tolist() == [[x, "a"] for x in range(6)]
+
+
+@pytest.mark.parametrize("is_delta", [True, False])
+def test_partition_columns_keep_their_types(cli, is_delta):
+    parts = {"year": [2023, 2024], "day": [datetime.date(2020, 1, 2), None], "zip": ["007", "7"]}
+    table = pa.table({"x": [1.0, 2.0], **parts})
+    if is_delta:
+        deltalake.write_deltalake("t", table, partition_by=list(parts))
+    else:
+        pq.write_to_dataset(table, "t", partition_cols=list(parts))
+    assert cli("weights", "t", "t", *QUICK, "--columns", "x", "-o", "w.parquet")[0] == 0
+    assert pq.read_table("w.parquet").drop_columns("weight").sort_by("x").equals(table)
+    with warnings.catch_warnings(action="ignore"):
+        assert set(seen("t")["zip"]) == {"007", "7"}
+
+
+def test_a_page_whose_checksum_is_wrong_is_an_error(tmp_path):
+    path, marker = tmp_path / "t.parquet", 0x0102030405060708
+    options = {"compression": None, "use_dictionary": False, "write_statistics": False}
+    pq.write_table(pa.table({"x": [marker]}), path, write_page_checksum=True, **options)
+    path.write_bytes(path.read_bytes().replace(marker.to_bytes(8, "little"), bytes(8)))
+    with pytest.raises(InputError, match=r"t\.parquet cannot be read.*checksum"):
+        seen(path)

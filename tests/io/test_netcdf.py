@@ -1,7 +1,11 @@
+from functools import partial
+
 import netCDF4
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
+import zarr
 
 import dratio
 from dratio import InputError
@@ -89,3 +93,35 @@ def test_a_fill_value_in_a_matrix_is_no_number(tmp_path):
     xr.Dataset({"v": (("obs", "var"), matrix)}).to_netcdf(tmp_path / "t.nc", engine="h5netcdf")
     with pytest.raises(InputError, match="row 1 of that chunk, has NaN in column 1"):
         seen(tmp_path / "t.nc")
+
+
+@pytest.mark.parametrize("limits", [np.float32([255, 300]), np.int16([500, 5000])])
+@pytest.mark.parametrize("opener", [str, xr.open_dataset, partial(xr.open_dataset, chunks={})])
+def test_a_valid_range_of_packed_values_in_either_unit(tmp_path, limits, opener):
+    with netCDF4.Dataset(tmp_path / "t.nc", "w") as file:
+        file.createDimension("obs", 4)
+        variable = file.createVariable("t", "i2", ("obs",))
+        variable[:] = [0, 500, 2000, 9000]
+        variable.setncatts({"scale_factor": 0.01, "add_offset": 250.0, "valid_range": limits})
+    np.testing.assert_allclose(seen(opener(tmp_path / "t.nc"))["t"], [np.nan, 255, 270, np.nan])
+
+
+def test_a_file_that_xarray_has_opened_reads_the_same(tmp_path):
+    path = station(tmp_path / "t.nc", "NETCDF4")
+    with xr.open_dataset(path, decode_times=False) as dataset:
+        pd.testing.assert_frame_equal(seen(dataset), seen(path))
+
+
+@pytest.mark.parametrize("calendar", ["360_day", "standard"])
+def test_months_since(tmp_path, calendar):
+    since = {"units": "months since 2000-01-01", "calendar": calendar}
+    xr.Dataset({"on": ("obs", [0, 1, 14], since)}).to_netcdf(tmp_path / "t.nc")
+    assert days(seen(tmp_path / "t.nc")["on"]) == ["2000-01-01", "2000-02-01", "2001-03-01"]
+
+
+@pytest.mark.parametrize("kind", ["i4", "f8"])
+def test_the_fill_value_0_of_zarr_2_masks_nothing(tmp_path, kind):
+    group = zarr.open_group(tmp_path / "t.zarr", mode="w", zarr_format=2)
+    array = group.create_array("n", data=np.array([0, 1, 0], kind), fill_value=0)
+    array.attrs["_ARRAY_DIMENSIONS"] = ["obs"]
+    assert list(seen(tmp_path / "t.zarr")["n"]) == [0, 1, 0]

@@ -1,12 +1,14 @@
 """Files on servers that the tests start on loopback."""
 
 import http.server
+import io
 import os
 import re
 import threading
 from functools import partial
 from pathlib import Path
 
+import deltalake
 import fsspec
 import numpy as np
 import pandas as pd
@@ -27,7 +29,14 @@ class Handler(http.server.SimpleHTTPRequestHandler):
         pass
 
     def list_directory(self, path):
-        return super().list_directory(path) if self.server.lists else self.send_error(404)
+        if not self.server.lists:
+            return self.send_error(404)
+        if self.server.cuts not in path:
+            return super().list_directory(path)
+        self.send_response(200)
+        self.send_header("Content-Type", "text/html")
+        self.end_headers()
+        return io.BytesIO(b'<html><body><a href="1.csv">1.csv</a><a hr')
 
     def send_header(self, name, value):
         if name != "Last-Modified" or self.server.tells_time:
@@ -56,7 +65,7 @@ def server(cli, monkeypatch):
     handler = partial(Handler, directory=os.getcwd())
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as running:
         running.url = f"http://127.0.0.1:{running.server_port}"
-        running.requests, running.status = 0, lambda _: None
+        running.requests, running.status, running.cuts = 0, lambda _: None, "no folder"
         running.has_ranges = running.lists = running.tells_time = True
         threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
         yield running
@@ -105,6 +114,18 @@ def test_a_listed_folder(server):
     save("parts/1.csv")
     save("parts/2.csv")
     assert len(seen(f"{server.url}/parts/")) == len(seen(f"{server.url}/parts/*.csv")) == 80
+    server.cuts = "parts"
+    with pytest.raises(InputError, match="parts cannot be fetched: its listing is cut off"):
+        dratio.read(f"{server.url}/parts/")
+
+
+@pytest.mark.parametrize("spec", ["d", "d/", "d/**/*.parquet", "d/k%3Da%2520b", "hive"])
+def test_lakes_over_http(server, spec):
+    frame = FRAME.assign(k="a b")
+    frame.to_parquet("hive", partition_cols=["k"])
+    deltalake.write_deltalake("d", frame.assign(x=-1.0), partition_by=["k"])
+    deltalake.write_deltalake("d", frame, partition_by=["k"], mode="overwrite")
+    assert seen(f"{server.url}/{spec}").values.tolist() == frame.values.tolist()
 
 
 @pytest.mark.filterwarnings("ignore:Consolidated metadata")
@@ -180,3 +201,27 @@ def test_a_cluster_reads_from_s3(s3, make_cluster, monkeypatch):
     s3.pipe("bucket/t/1.parquet", FRAME[:10][::-1].to_parquet())
     with pytest.raises(InputError, match=r"1\.parquet changed"):
         model.fit(FRAME[:32], X_target=target)
+
+
+def test_delta_and_folder_markers_on_s3_with_storage_options(s3, cli, monkeypatch):
+    deltalake.write_deltalake("d", FRAME.assign(x=-1.0), partition_by=["k"])
+    deltalake.DeltaTable("d").create_checkpoint()
+    deltalake.write_deltalake("d", FRAME, partition_by=["k"], mode="overwrite")
+    s3.mkdir("lake")
+    s3.put("d", "lake/d", recursive=True)
+    s3.pipe("lake/t/a/1.csv", FRAME.to_csv(index=False).encode())
+    for marker in ("t/", "t/a/", "t/a", "t/a_$folder$", "t/empty/"):
+        s3.call_s3("put_object", Bucket="lake", Key=marker, Body=b"")
+    # Without the options, a request goes to a server of ours that has nothing.
+    address = os.environ["AWS_ENDPOINT_URL"]
+    monkeypatch.setitem(fsspec.config.conf, "s3", {"endpoint_url": f"{address}/nothing"})
+    with pytest.raises(InputError):
+        dratio.read("s3://lake/d")
+    ours = {"endpoint_url": address, "key": "dummy", "secret": "dummy"}
+    deltas = {"AWS_ENDPOINT_URL": address, "AWS_REGION": "us-east-1", "AWS_ALLOW_HTTP": "true"}
+    for spec, options in (("d", ours), ("d", deltas), ("t", ours), ("t/*/*.csv", ours)):
+        frame = seen(dratio.read(f"s3://lake/{spec}", storage_options=options))
+        assert frame.sort_values("x").values.tolist() == FRAME.values.tolist()
+    flags = *QUICK, "--storage-options", f"endpoint_url={address}", "-o", "w.csv"
+    assert cli("weights", "s3://lake/d", "s3://lake/t", *flags)[0] == 0
+    assert sorted(pd.read_csv("w.csv")["x"]) == list(FRAME["x"])
