@@ -43,10 +43,11 @@ def _on_page(fs: Any, folder: str) -> Entries:
 def _listing(fs: Any, folder: str) -> Entries:
     if is_http(fs):
         return _on_page(fs, folder)
-    if is_local(fs):
+    if is_local(fs):  # A broken link counts as a folder, which then cannot be listed.
         return {
-            f"{folder}/{entry.name}": {"type": "directory" if entry.is_dir() else "file"}
+            f"{folder}/{entry.name}": {"type": "file" if entry.is_file() else "directory"}
             for entry in os.scandir(f"{folder}/")
+            if entry.is_file() or entry.is_dir() or entry.is_symlink()
         }
     # An object store may mark a folder by an empty file of its name, or with $folder$ added.
     infos = sorted(fs.ls(folder, detail=True), key=lambda info: info["type"] == "directory")

@@ -1,7 +1,6 @@
 """One input file, on any file system."""
 
 import functools
-import io
 import os
 import shutil
 import tempfile
@@ -10,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import IO, Any, TypeVar
 
 from fsspec.implementations.local import LocalFileSystem
+from fsspec.spec import AbstractBufferedFile
 
 from dratio._io.failures import fetched, parsed
 
@@ -59,9 +59,7 @@ class Location:
         return without_query(self.fs, self.path)
 
     def open(self) -> IO[bytes]:
-        if self.local:
-            return open(self.path, "rb")
-        return io.BufferedReader(_Ranges(self), 2**16)
+        return open(self.path, "rb") if self.local else _Ranges(self)
 
     def read(self, start: int, stop: int) -> bytes:
         if start == stop:
@@ -105,32 +103,12 @@ class Location:
         return self.downloaded()
 
 
-class _Ranges(io.RawIOBase):
+class _Ranges(AbstractBufferedFile):
     """A remote file as a stream, each of whose requests is retried."""
 
     def __init__(self, file: Location) -> None:
-        self._file = file
-        self._size = file.size or 0
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._position = max(0, (0, self._position, self._size)[whence] + offset)
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        count = max(0, min(len(buffer), self._size - self._position))
-        buffer[:count] = self._file.read(self._position, self._position + count)
-        self._position += count
-        return count
-
-    def readall(self) -> bytes:
-        return self.read(max(0, self._size - self._position)) or b""
+        self._fetch_range = file.read
+        super().__init__(file.fs, file.path, block_size=2**16, size=file.size or 0)
 
 
 @functools.cache

@@ -60,7 +60,7 @@ def read(file: Location, options: ReadOptions) -> Opened:
         if name not in trees:
             raise InputError(
                 f"{file.name} holds the tree(s) {listed(trees)}. Name one with --variable, "
-                f"or after a colon, as in events.root:{trees[0]}."
+                f"or after a colon, as in {file.name}:{trees[0]}."
             )
         names, count = _branches(directory[name]), directory[name].num_entries
     return Opened.of_table(row_chunks(partial(_table, file, name, names), count, len(names)), names)

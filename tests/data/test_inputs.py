@@ -123,8 +123,7 @@ def test_views_of_strings(kind, tmp_path):
 
 def test_a_lazy_frame_is_streamed(monkeypatch):
     monkeypatch.setattr(frames, "_SPILLED_CELLS", 1)
-    monkeypatch.setattr(frames, "HELD_CELLS", 0, raising=False)
-    monkeypatch.setattr("dratio._data.inputs.sample._HELD_CELLS", 0, raising=False)
+    monkeypatch.setattr("dratio._data.inputs.sample._HELD_CELLS", 0)
     table = people(900, 0, 0.3)
     sample = opened(pl.from_pandas(table).lazy().filter(pl.col("age") > 45))
     assert len(sample.blocks) > 1 and not sample.blocks.in_memory

@@ -3,7 +3,6 @@
 import datetime
 import json
 import os
-import warnings
 from pathlib import Path
 
 import dask.dataframe as dd
@@ -204,8 +203,10 @@ def test_partition_columns_keep_their_types(cli, is_delta):
         pq.write_to_dataset(table, "t", partition_cols=list(parts))
     assert cli("weights", "t", "t", *QUICK, "--columns", "x", "-o", "w.parquet")[0] == 0
     assert pq.read_table("w.parquet").drop_columns("weight").sort_by("x").equals(table)
-    with warnings.catch_warnings(action="ignore"):
-        assert set(seen("t")["zip"]) == {"007", "7"}
+    with pytest.warns(DratioWarning, match="one number: '007' and '7'"):
+        seen("t")
+    with pytest.warns(DratioWarning, match="different levels"):
+        assert set(seen(dratio.read("t", categorical=["zip"]))["zip"]) == {"007", "7"}
 
 
 def test_a_page_whose_checksum_is_wrong_is_an_error(tmp_path):

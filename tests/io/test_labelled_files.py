@@ -1,6 +1,5 @@
 """SPSS and Stata files: the code is the value, and the label is its name."""
 
-import datetime
 import json
 
 import numpy as np
@@ -125,7 +124,7 @@ def test_dates_in_any_display_format(tmp_path, ending, shown, stored):
 
 
 @pytest.mark.parametrize("shown, stored", [("%tm", 723), ("%tq", 241), ("%twCCYY", 3133)])
-def test_statas_months_quarters_and_weeks_are_dates(tmp_path, shown, stored):
+def test_statas_months_quarters_and_weeks_stay_counts(tmp_path, shown, stored):
     path = str(tmp_path / "t.dta")
     pyreadstat.write_dta(pd.DataFrame({"on": [stored]}), path, variable_format={"on": shown})
-    assert datetime.date.fromisoformat(days(seen(path)["on"])[0]) == datetime.date(2020, 4, 1)
+    assert list(seen(path)["on"]) == [stored]

@@ -34,10 +34,9 @@ class Field:
     """By file."""
     names: Mapping[str, str]
     """The level that each of this table's codes stands for."""
-    bits: int = 64
 
     def values(self, cells: Cells, file: str) -> Array:
-        return rounded(self._values(cells, file), self.bits)
+        return rounded(self._values(cells, file), self.columns[0].bits)
 
     def _values(self, cells: Cells, file: str) -> Array:
         first = self.columns[0]

@@ -105,14 +105,15 @@ def _rounded(gate: Gate, bits: int, block: Block) -> Block:
     return block
 
 
-def _array(encoding: Encoding, sample: Sample, of: str, bits: int = 64) -> Known:
+def _array(encoding: Encoding, sample: Sample, of: str) -> Known:
     order = None
     if encoding.names and sample.names and sample.names != encoding.names:
         order = list(map(finder(sample).require, encoding.names))
     else:
         _require_width(sample, encoding.width, of)
     gate = Gate(sample.side, encoding.names, order, sample.storage.origins)
-    convert = partial(_rounded, gate, bits) if bits < sample.about("").bits else gate
+    is_finer = sample.about("").bits > encoding.bits
+    convert = partial(_rounded, gate, encoding.bits) if is_finer else gate
     return Known(replace(weights.rescaled(sample.blocks), convert=convert))
 
 
@@ -138,9 +139,9 @@ def learn(
             encoding, found = tables.learn(_as_tables(samples), size, seed)
         encoding = replace(encoding, notes=tuple(notes))
     else:
-        encoding = Encoding(first.width, first.names, (), feature_dim)
         bits = min(sample.about("").bits for sample in samples)
-        found = [_array(encoding, sample, first.title, bits) for sample in samples]
+        encoding = Encoding(first.width, first.names, (), feature_dim, bits=bits)
+        found = [_array(encoding, sample, first.title) for sample in samples]
     return [
         _dataset(encoding, sample, known, seed, first.sparse)
         for sample, known in zip(samples, found, strict=True)
@@ -150,12 +151,12 @@ def learn(
 def _columns_of_array(encoding: Encoding, sample: Sample) -> list[Column]:
     """How a model of arrays reads a table. It has nothing to fill a missing value with."""
     names = encoding.names or sample.names or ()
+    number = partial(Column, kind="number", fill=np.nan, bits=encoding.bits)
     if sample.is_one_vector and sample.names:
-        vector = sample.names[0]
-        return [Column(name, "number", fill=np.nan, vector=vector) for name in encoding.features()]
+        return [number(name, vector=sample.names[0]) for name in encoding.features()]
     if encoding.names is None:
         _require_width(sample, encoding.width, _MODEL)
-    return [Column(name, "number", fill=np.nan) for name in names]
+    return list(map(number, names))
 
 
 def _applied(encoding: Encoding, sample: Sample, seed: int) -> Known:

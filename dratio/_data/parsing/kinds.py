@@ -74,6 +74,8 @@ def _number_or_date(
                 f"Column {name!r} has {listed(sorted(words - {NUMERAL}))} among its numbers, read "
                 "as 1 for yes and 0 for no. If those are other answers, make it categorical."
             )
+    for found in filter(None, (table.levels(column) for table in tables)):
+        levels.warn_of_padded(name, found)
     decided = Column(
         name,
         kind,

@@ -18,6 +18,7 @@ from dratio._data.parsing.profile import MAX_LEVELS, Levels
 from dratio._data.schema.names import listed
 
 _WHOLE_NUMBER = re.compile(r"0*(\d+?)(\.0+)?")
+_MINUSES = "-", "--", "\u2013"  # Beside a plus, they are steps of a scale.
 _SHORT_CODE = 3
 _RARE = 0.05
 
@@ -63,7 +64,7 @@ def _without_missing(
     codes = _are_codes(pa.array(labels, pa.string()), missing)
     kept = {label for label, is_code in zip(labels, codes, strict=True) if not is_code}
     words = {label for label in kept if label.lower() in text.MISSING_MARKERS}
-    meant = set()
+    meant = words.intersection(_MINUSES) if "+" in kept or "++" in kept else set()
     for table, is_declared in zip(tables, declared, strict=True):
         own = words.intersection(table.counts)
         if is_declared:
@@ -131,6 +132,18 @@ def choose(
             "If they are the same, spell them alike."
         )
     return tuple(sorted(levels))
+
+
+def warn_of_padded(name: str, found: Levels) -> None:
+    """Codes that differ only in their leading zeros are one value as numbers."""
+    codes = defaultdict(list)
+    for label in sorted(filter(str.isdigit, found.counts)):
+        codes[folded(label)].append(label)
+    if merged := [group for group in codes.values() if len(group) > 1]:
+        warn(
+            f"In {name!r}, these are read as one number: {_groups(merged)}. "
+            "If they are different codes, make the column categorical."
+        )
 
 
 def coded(found: Levels, levels: Sequence[str], missing: tuple[str, ...]) -> dict[str, float]:

@@ -157,9 +157,7 @@ def _typed(cells: Typed, missing: tuple[str, ...]) -> Profile:
 def _parsed(labels: pa.Array, kind: str) -> dict[str, Array]:
     """The labels under each format that stands a chance, going by the first few."""
     head, formats = labels.drop_null()[:_HEAD], text.FORMATS[kind]
-    if not pc.any(
-        pc.match_substring_regex(head, r"(?i)\d|^([tfyn]|true|false|yes|no)$|inf")
-    ).as_py():
+    if not text.any_match(head, r"(?i)\d|^([tfyn]|true|false|yes|no)$|inf"):
         return {}
     if not text.formats_differ(labels, kind):
         if len(labels) > _HEAD and np.isnan(text.parse(head, formats[0])).all():
@@ -233,6 +231,7 @@ def examine(
         is_error = text.is_among(pc.ascii_lower(cells.labels), text.ERROR_WORDS)
         profile = replace(profile, errors=int(counts[:-1][is_error].sum()))
     is_plain = any(map(profile.fits, text.FORMATS))
-    if is_plain and not wanted.as_text and len(counts) > _NUMBERS_WORTH_COUNTING:
+    are_codes = wanted.as_text or text.any_match(cells.labels[:1000], r"^0\d+$")
+    if is_plain and not are_codes and len(counts) > _NUMBERS_WORTH_COUNTING:
         return profile, None, False, cells
     return profile, _levels(cells, counts, weights, wanted), True, cells

@@ -164,11 +164,11 @@ def learn(
             "channel": choosing.channel_of(first, name),
             "compensate": first.options.compensate,
             "value_labels": tuple(tables[0].plan.columns[place].names.items()),
+            "bits": min(table.whole(place).bits for table in tables),
         }
         columns = [replace(column, **kept) for column in columns]
-        bits = min(table.whole(place).bits for table in tables)
         for own, table, chosen in zip(fields, tables, formats, strict=True):
-            own.append(Field(place, columns, chosen, table.plan.columns[place].names, bits))
+            own.append(Field(place, columns, chosen, table.plan.columns[place].names))
     _report(reasons, samples[0], bool(fields[0]))
     left_out = dict.fromkeys(lacking, "the target lacks it")
     # An identifier is expected to be left out.

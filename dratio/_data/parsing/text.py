@@ -80,6 +80,10 @@ def is_among(text: pa.Array, words: Iterable[str]) -> Array:
     return np.asarray(pc.is_in(text, pa.array(list(words), text.type)))
 
 
+def any_match(text: pa.Array, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(text, pattern)).as_py())
+
+
 def _floats(values: pa.Array) -> Array:
     return values.cast(pa.float64()).to_numpy(zero_copy_only=False)
 
@@ -171,8 +175,7 @@ def parse(text: pa.Array, format: str) -> Array:
 
 def formats_differ(text: pa.Array, kind: str) -> bool:
     """Whether any value has the marks that the two formats of this kind read differently."""
-    pattern = "[.,]" if kind == "number" else _NUMERIC_DATE
-    return bool(pc.any(pc.match_substring_regex(text, pattern)).as_py())
+    return any_match(text, "[.,]" if kind == "number" else _NUMERIC_DATE)
 
 
 def ambiguous(text: pa.Array, kind: str) -> pa.Array:

@@ -42,6 +42,8 @@ class Column:
     """Whether to undo an FCS file's spillover. Models of format 1 did not."""
     value_labels: tuple[tuple[str, str], ...] = ()
     """The codes that a labelled file has for this column, each with its name."""
+    bits: int = 64
+    """The precision of the coarsest floats in the fit, to which all its values are rounded."""
 
     @property
     def origin(self) -> str:

@@ -24,6 +24,8 @@ class Encoding:
     """The source's columns that were not used, against the user's expectation, each with why."""
     notes: tuple[str, ...] = ()
     """What was skipped or merged in reading."""
+    bits: int = 64
+    """For a model of arrays, what `Column.bits` is."""
 
     def layout(self, is_sparse: bool = False) -> Layout:
         if not self.columns:
