@@ -34,7 +34,7 @@ _FLAG_FORMATS = {
         {"npz", "zarr", "netcdf", "excel", "fcs", "root"},
         ".npz, Zarr, NetCDF, Excel, FCS and ROOT",
     ),
-    "encoding": ({"csv", "tsv"}, "text"),
+    "encoding": ({"csv", "tsv", "spss", "stata"}, "text, SPSS and Stata"),
     "rows": ({"zarr", "netcdf"}, "Zarr and NetCDF"),
     "no_compensation": ({"fcs"}, "FCS"),
 }

@@ -25,6 +25,8 @@ from dratio._io.text_bytes import as_utf8, encoding_of
 
 CHUNK_BYTES = 2**23
 _HEAD_BYTES, _HEAD_LINES = 2**21, 300
+_NOT_ASCII = "utf-16", "utf-32", "utf-7", "iso2022", "hz"
+"""In these, a byte of ASCII may be part of another character, so the file is converted whole."""
 _TOTALS = re.compile(TOTALS.encode(), re.IGNORECASE)
 _QUOTES_CLOSE_ON_THEIR_LINE = r'\A(?:[^"]*"[^"\r\n]*")*[^"]*\z'
 
@@ -223,7 +225,7 @@ def read(file: Location, options: ReadOptions) -> Opened:
     with file.open() as stream:
         head = stream.read(_HEAD_BYTES)
     encoding = options.encoding or encoding_of(head)
-    if encoding and encoding.startswith(("utf-16", "utf-32")):  # A line must end at one byte.
+    if encoding and encoding.startswith(_NOT_ASCII):
         note(f"Read {file.name} in the encoding {encoding}.")
         return read(as_utf8(file, encoding), replace(options, encoding="utf-8"))
     encoding = encoding and encoding.removesuffix("-sig")

@@ -176,8 +176,9 @@ def write_statistical(
         if labels := _coded_labels(declared.value_labels, columns[name], kind):
             about["variable_value_labels"][new] = labels
     if sample and (file := sample.storage.only_file) and file.kind == kind:
+        load = statistical.loader(file, sample.options.encoding)
         raw = {"user_missing": True, "disable_datetime_conversion": True}
-        stored, stated = statistical.load(file.downloaded(), usecols=[*own.values()], **raw)
+        stored, stated = load(usecols=[*own.values()], **raw)
         columns |= {name: stored[its] for name, its in own.items()}
         for key, attribute in _ABOUT[kind].items():
             given = getattr(stated, attribute)

@@ -74,7 +74,7 @@ def read(
     compensate
         Whether to apply the spillover matrix that an FCS file declares.
     encoding
-        That of a text file, such as "cp1250". By default it is detected.
+        That of a text, SPSS or Stata file, such as "cp1250". By default it is detected.
     storage_options
         fsspec's options for a URL, such as `key`, `secret` and `endpoint_url` for S3.
     """

@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -25,9 +25,14 @@ _DATES = re.compile(r"%-?t?d.*|([AEJS]?DATE|[QMW][OK]?YR)\d*(\.0)?")
 _TIMESTAMPS = re.compile(r"%-?t[cC].*|(DATETIME|YMDHMS)[\d.]*")
 
 
-def load(file: Location, **options: object) -> tuple[pd.DataFrame, Any]:
+Loader = Callable[..., tuple[pd.DataFrame, Any]]
+
+
+def loader(file: Location, encoding: str | None) -> Loader:
+    """pyreadstat's reader for this file."""
     library = optional("pyreadstat", "stats")
-    return (library.read_dta if file.kind == "stata" else library.read_sav)(file.path, **options)
+    read = library.read_dta if file.kind == "stata" else library.read_sav
+    return partial(read, file.downloaded().path, encoding=encoding)
 
 
 def _whole(array: pa.Array) -> pa.Array:
@@ -38,14 +43,14 @@ def _whole(array: pa.Array) -> pa.Array:
     return array
 
 
-def _table(file: Location, formats: dict[str, str], rows: slice, positions: Positions) -> pa.Table:
+def _table(load: Loader, formats: dict[str, str], rows: slice, positions: Positions) -> pa.Table:
     """Times and durations stay seconds, which pyreadstat would wrap at 24 hours."""
     names = list(formats) if positions is None else [[*formats][i] for i in positions]
     dates, timestamps = (
         {name: formats[name] for name in names if pattern.fullmatch(formats[name])}
         for pattern in (_DATES, _TIMESTAMPS)
     )
-    read = partial(load, file, row_offset=rows.start, row_limit=rows.stop - rows.start)
+    read = partial(load, row_offset=rows.start, row_limit=rows.stop - rows.start)
     columns: dict[Any, pd.Series] = {}
     if plain := list({*names} - {*dates, *timestamps}):
         columns |= dict(read(usecols=plain, disable_datetime_conversion=True)[0].items())
@@ -81,18 +86,19 @@ def _is_category(name: str, labels: dict[str, str], values: set[str], is_nominal
 
 
 def _declared(
-    file: Location, about: Any, cuts: Sequence[slice], missing: Sequence[str]
+    load: Loader, about: Any, cuts: Sequence[slice], missing: Sequence[str]
 ) -> dict[str, Declared]:
     values: dict[str, set[str]] = {name: set() for name in about.variable_value_labels}
     for rows in cuts if values else ():
         span = {"row_offset": rows.start, "row_limit": rows.stop - rows.start}
-        for name, cells in load(file, usecols=list(values), **span)[0].items():
+        for name, cells in load(usecols=list(values), **span)[0].items():
             values[str(name)].update(map(label, cells.dropna().unique()[:10_000]))
     declared = {}
     for name, title in about.column_names_to_labels.items():
         given = about.variable_value_labels.get(name, {})
         # Stata's missing values, .a to .z, are letters among the codes.
-        codes = sorted(code for code in given if file.kind == "spss" or not isinstance(code, str))
+        is_text = about.readstat_variable_types[name] == "string"
+        codes = sorted(code for code in given if is_text or not isinstance(code, str))
         labels = {label(code): given[code].strip() for code in codes}
         own = values.get(name, set()) - {"", *missing}
         own -= {code for code, text in labels.items() if text in missing}
@@ -103,12 +109,12 @@ def _declared(
 
 
 def read(file: Location, options: ReadOptions) -> Opened:
-    file = file.downloaded()
-    about = load(file, metadataonly=True)[1]
+    load = loader(file, options.encoding)
+    about = load(metadataonly=True)[1]
     formats = {name: about.original_variable_types.get(name) or "" for name in about.column_names}
     count, width = about.number_rows, len(formats)
     if count is None or count < 0:  # Some writers leave the count out.
-        count = len(load(file, usecols=about.column_names[:1])[0])
+        count = len(load(usecols=about.column_names[:1])[0])
     cuts = list(spans(count, max(256, CHUNK_CELLS // width)))
-    chunks = [StoredChunk.of(partial(_table, file, formats), rows, width) for rows in cuts]
-    return Opened.of_table(chunks, formats, _declared(file, about, cuts, options.missing))
+    chunks = [StoredChunk.of(partial(_table, load, formats), rows, width) for rows in cuts]
+    return Opened.of_table(chunks, formats, _declared(load, about, cuts, options.missing))

@@ -121,6 +121,13 @@ def test_views_of_strings(kind, tmp_path):
         assert list(seen(data)["k"].fillna("-")) == ["a", "b", "-"] * 2000
 
 
+def test_runs_and_views_of_lists():
+    runs = pa.compute.run_end_encode(pa.array(["a", "a", "b"]))
+    views = pa.array([[1, 2], [3, 4], [5, 6]], pa.list_view(pa.int8()))
+    found = seen(pa.table({"k": runs, "e": views}))
+    assert found.values.tolist() == [["a", 1, 2], ["a", 3, 4], ["b", 5, 6]]
+
+
 def test_a_lazy_frame_is_streamed(monkeypatch):
     monkeypatch.setattr(frames, "_SPILLED_CELLS", 1)
     monkeypatch.setattr("dratio._data.inputs.sample._HELD_CELLS", 0)

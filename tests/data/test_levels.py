@@ -129,3 +129,14 @@ def test_our_own_escape_of_a_formula_is_read_back(cli):
     assert list(pd.read_csv("w.csv"))[:2] == ["'=x", "'@k"]
     model = dratio.load("m")
     np.testing.assert_allclose(model.predict("w.csv"), model.predict(frame))
+
+
+def test_a_minus_beside_a_plus_is_a_level():
+    steps = ["--", "-", "0", "+", "++"]
+    assert list(seen(pd.DataFrame({"x": steps}))["x"]) == steps
+
+
+def test_a_word_for_no_in_a_column_of_ages_is_warned_of():
+    encoding = learned(pd.DataFrame({"age": [20, 30], "ok": [True, False]}))[0].encoding
+    with pytest.warns(DratioWarning, match="'age' held numbers in the fit, and now has 'n'"):
+        predicted(encoding, pd.DataFrame({"age": ["N"], "ok": ["N"]}))

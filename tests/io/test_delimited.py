@@ -70,3 +70,28 @@ def test_totals_are_refused_even_if_their_label_is_not_used(tmp_path, chunk_byte
 def test_a_row_is_blank_by_all_its_columns_and_not_by_those_in_use(tmp_path):
     path = csv(tmp_path / "t.csv", "a,b\n1,x\n,y\n,\n---,---\n2,z\n")
     assert list(seen(dratio.read(path, columns=["a"]))["a"].fillna(0)) == [1, 0, 2]
+
+
+@pytest.mark.parametrize(
+    "encoding, city",
+    [("cp1252", "Zürich"), ("cp1251", "Москва"), ("cp932", "東京都"), ("utf-16", "Zürich")],
+)
+def test_an_encoding_is_detected_and_noted(tmp_path, encoding, city):
+    (tmp_path / "t.csv").write_bytes(("city,n\n" + f"{city},1\nBern,2\n" * 3).encode(encoding))
+    sample = dratio.read(tmp_path / "t.csv")
+    assert seen(sample)["city"][0] == city and f"in the encoding {encoding}" in sample.notes[0]
+
+
+@pytest.mark.parametrize("encoding, city", [("cp1250", "Plzeň"), ("iso2022_jp", "東京都")])
+def test_an_encoding_can_be_named(cli, tmp_path, encoding, city):
+    (tmp_path / "t.csv").write_bytes(("city,n\n" + f"{city},1\nBrno,2\n" * 9).encode(encoding))
+    assert cli("weights", "t.csv", "t.csv", *QUICK, "--encoding", encoding, "-o", "w.csv")[0] == 0
+    assert pd.read_csv("w.csv")["city"][0] == city
+
+
+def test_a_wrong_encoding_names_its_line(tmp_path):
+    (tmp_path / "t.csv").write_bytes("city,n\nBern,1\nZürich,2\n".encode("cp1252"))
+    with pytest.raises(InputError, match=r"line 3, is not in the encoding utf-8.*--encoding"):
+        dratio.read(tmp_path / "t.csv", encoding="utf-8")
+    with pytest.raises(InputError, match="There is no encoding 'klingon'"):
+        dratio.read(tmp_path / "t.csv", encoding="klingon")

@@ -1,6 +1,7 @@
 """SPSS and Stata files: the code is the value, and the label is its name."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -128,3 +129,9 @@ def test_statas_months_quarters_and_weeks_stay_counts(tmp_path, shown, stored):
     path = str(tmp_path / "t.dta")
     pyreadstat.write_dta(pd.DataFrame({"on": [stored]}), path, variable_format={"on": shown})
     assert list(seen(path)["on"]) == [stored]
+
+
+def test_an_encoding_can_be_named(saved):
+    path = Path(saved("s", {"city": ["Z_rich", "Bern"]}))
+    path.write_bytes(path.read_bytes().replace(b"Z_rich", "Zürich".encode("cp1252")))
+    assert list(seen(dratio.read(path, encoding="cp1252"))["city"]) == ["Zürich", "Bern"]

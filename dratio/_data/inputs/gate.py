@@ -11,7 +11,7 @@ from dratio._core.errors import InputError
 from dratio._core.records import Array, Block, Matrix
 from dratio._data.inputs.origin import Origin, locate
 
-_LARGEST = 1e100  # Beyond this, sums of squares can overflow.
+LARGEST = 1e100  # Beyond this, sums of squares can overflow.
 
 
 class NotNumeric(InputError, TypeError):
@@ -27,8 +27,8 @@ class Gate:
     origins: Sequence[Origin] = ()
     sizes: Sequence[int] = ()
     """For a table, whose rows are found by their number in the file."""
-    has_gaps: bool = False
-    """The rows are a table's, and NaN marks a gap."""
+    has_missing: bool = False
+    """The rows are a table's, and NaN marks a missing value."""
 
     def place(self, block: Block, row: int | None = None) -> str:
         if self.origins and self.sizes and row is not None:
@@ -60,14 +60,14 @@ class Gate:
             ) from error
 
     def _require_finite(self, block: Block, rows: Matrix) -> None:
-        if self.has_gaps:
+        if self.has_missing:
             low = np.fmin.reduce(rows, axis=None, initial=0.0)
-            if -low < _LARGEST and np.fmax.reduce(rows, axis=None, initial=0.0) < _LARGEST:
+            if -low < LARGEST and np.fmax.reduce(rows, axis=None, initial=0.0) < LARGEST:
                 return
             rows = np.where(np.isnan(rows), 0.0, rows)
         values = rows.reshape(-1) if isinstance(rows, np.ndarray) else rows.data
         with np.errstate(all="ignore"):
-            if values @ values < _LARGEST**2 or (good := np.abs(values) < _LARGEST).all():
+            if values @ values < LARGEST**2 or (good := np.abs(values) < LARGEST).all():
                 return
         first = int(good.argmin())
         if not isinstance(rows, np.ndarray):
@@ -77,8 +77,8 @@ class Gate:
         found = "NaN" if np.isnan(values[first]) else values[first]
         raise InputError(
             f"{self.place(block, row)} has {found} in {self._column(column)}. "
-            f"Values must be finite and below {_LARGEST:g}: drop or fill that row. "
-            "In a data frame, NaN marks a gap."
+            f"Values must be finite and below {LARGEST:g}: drop or fill that row. "
+            "In a data frame, NaN marks a missing value."
         )
 
     def _weights(self, block: Block) -> Array | None:
@@ -93,7 +93,7 @@ class Gate:
                 f"{self.place(block)} has {block.size} rows and {len(weights)} weights. "
                 "Chunk the weights as the rows are chunked."
             )
-        if not (good := np.abs(weights) < _LARGEST).all():
+        if not (good := np.abs(weights) < LARGEST).all():
             row = int(good.argmin())
             raise InputError(
                 f"{self.place(block, row)} has the weight {weights[row]}. Weights must be finite: "

@@ -134,7 +134,13 @@ def rounded(values: Any, bits: int) -> Any:
 
 
 def is_list(kind: pa.DataType) -> bool:
-    lists = pa.ListType, pa.LargeListType, pa.FixedSizeListType
+    lists = (
+        pa.ListType,
+        pa.LargeListType,
+        pa.FixedSizeListType,
+        pa.ListViewType,
+        pa.LargeListViewType,
+    )
     return isinstance(kind, lists) and not pa.types.is_map(kind)
 
 
@@ -239,15 +245,15 @@ def cells_of(chunk: Any, position: int, as_text: bool = False) -> Cells:
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     if isinstance(array, pa.ExtensionArray):
         array = array.storage
+    if isinstance(array, pa.RunEndEncodedArray):
+        array = pc.run_end_decode(array)
     kind = array.type
     if is_list(kind):
         return _vectors(array)
     if pa.types.is_nested(kind):
         return Typed("nested", np.where(np.asarray(array.is_valid()), 0.0, np.nan))
-    if pa.types.is_null(kind) and as_text:
-        return _coded(array.cast(pa.string()))
     if as_text:
-        return _coded(array)
+        return _coded(array.cast(pa.string()) if pa.types.is_null(kind) else array)
     if _is_number(kind):
         return Typed("number", _numbers(array))
     if pa.types.is_duration(kind) or pa.types.is_time(kind):

@@ -161,7 +161,7 @@ def known(table: Profiled, fields: Sequence[Field], weights: Field | None) -> Kn
         [column.name for column in columns],
         origins=table.sample.storage.origins,
         sizes=table.sizes,
-        has_gaps=any(column.has_missing for column in columns),
+        has_missing=any(column.has_missing for column in columns),
     )
     converter = Converter(fields, weights, unit(sums.largest), gate)
     effective_rows = sums.total**2 / sums.squares if sums.squares else None

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dratio._core.records import Array, record
+from dratio._data.inputs.gate import LARGEST
 from dratio._data.inputs.metadata import bits_of
 from dratio._data.parsing import text
 from dratio._data.parsing.cells import Cells, Text, Typed, without_codes
@@ -15,7 +16,6 @@ from dratio._data.parsing.cells import Cells, Text, Typed, without_codes
 MAX_LEVELS = 20_000
 _NUMBERS_WORTH_COUNTING = 200
 _HEAD = 64
-_LARGEST = 1e100
 
 
 @record
@@ -141,7 +141,7 @@ def _typed(cells: Typed, missing: tuple[str, ...]) -> Profile:
             count = given.sum(axis=0) if values.ndim == 2 else present
             total = np.where(given, values, 0).sum(axis=0, dtype=float)
     # An infinite value is refused later, by a check that can say where it is.
-    reading = Reading(present, count, np.nan_to_num(total).clip(-(_LARGEST**2), _LARGEST**2))
+    reading = Reading(present, count, np.nan_to_num(total).clip(-(LARGEST**2), LARGEST**2))
     if not present:
         return Profile(len(values), 0, {})
     if cells.kind == "nested":
@@ -192,7 +192,7 @@ def _text(cells: Text, counts: Array, missing: tuple[str, ...], chunk: int) -> t
             if (bad := given & ~fitting).any():
                 row = int(np.append(bad, False)[cells.codes].argmax())
                 misfit = chunk, row, labels[int(cells.codes[row])].as_py()[:60]
-            values = without_codes(values, missing, kind).clip(-_LARGEST, _LARGEST)
+            values = without_codes(values, missing, kind).clip(-LARGEST, LARGEST)
             kept = ~np.isnan(values)
             readings[kind, format] = Reading(
                 fitting=int(counts[fitting].sum()),

@@ -1,9 +1,14 @@
-"""A few rows in Python's own types, as a service is asked about them."""
+"""A few rows in Python's own types, as a service is asked about them.
+
+Plain cells are encoded here, at a small part of the cost of a table's passes. A column with any
+cell that needs parsing, a warning or an error goes the usual way.
+"""
 
 import datetime
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -13,25 +18,27 @@ import pandas as pd
 
 from dratio._core.layout import UNSEEN
 from dratio._core.records import Array
-from dratio._data.parsing import text
-from dratio._data.parsing.cells import missing_codes
+from dratio._data.inputs.gate import LARGEST
+from dratio._data.inputs.sample import open_sample
+from dratio._data.parsing import encoder, text
+from dratio._data.parsing.cells import missing_codes, rounded
 from dratio._data.parsing.converting import by_origin
+from dratio._data.parsing.tables import ROWS_TO_CALL_EMPTY
 from dratio._data.schema.columns import Column
 from dratio._data.schema.encoding import Encoding
 from dratio._data.schema.names import key
 
-_MOST_ROWS = 9  # More could be an empty column, which gets a warning.
-_LARGEST = 1e100  # The gate refuses more, and says where it is.
+_MOST_ROWS = 200
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ].*)?")
 _NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 
 _Reader = Callable[[Any], Any]
-"""Encodes one cell. It raises if the cell needs parsing, a warning or an error."""
-_READERS: WeakKeyDictionary[Encoding, dict[str, _Reader]] = WeakKeyDictionary()
+"""Encodes one cell, and raises if it is not plain."""
+_READERS: WeakKeyDictionary[Encoding, list[tuple[list[Column], _Reader]]] = WeakKeyDictionary()
 
 
 def _number(fill: float, codes: frozenset[float], cell: Any) -> float:
-    if isinstance(cell, _NUMBERS) and -_LARGEST < (value := float(cell)) < _LARGEST:
+    if isinstance(cell, _NUMBERS) and -LARGEST < (value := float(cell)) < LARGEST:
         return fill if value in codes else value
     if pd.isna(cell):
         return fill
@@ -47,16 +54,14 @@ def _date(fill: float, codes: frozenset[float], cell: Any) -> float:
 
 
 def _category(fill: float, codes: Mapping[str, int], cell: Any) -> float:
-    if isinstance(cell, str):
-        return codes[cell]
-    return fill if pd.isna(cell) else codes[text.label(cell)]
+    return fill if not isinstance(cell, str) and pd.isna(cell) else codes[text.label(cell)]
 
 
-def _vector(length: int, cell: Any) -> Any:
+def _vector(length: int, cell: Any) -> Array:
     values = np.asarray(cell)
-    if values.shape != (length,) or not (np.abs(values) < _LARGEST).all():
+    if values.shape != (length,) or not (np.abs(values) < LARGEST).all():
         raise ValueError
-    return values if length > 1 else values[0]
+    return values
 
 
 def _reader(group: Sequence[Column]) -> _Reader:
@@ -92,39 +97,45 @@ def as_rows(encoding: Encoding, data: Any) -> Any:
     return [data] if any(all(map(np.isscalar, data[name])) for name in vectors) else data
 
 
-def _readers(encoding: Encoding) -> dict[str, _Reader]:
+def _of_records(encoding: Encoding, records: Sequence[Any], data: Any) -> Array:
     if encoding not in _READERS:
-        columns = encoding.columns or [
-            Column(name, "number", fill=math.nan) for name in encoding.names or ()
-        ]
-        _READERS[encoding] = {group[0].origin: _reader(group) for group in by_origin(columns)}
-    return _READERS[encoding]
+        _READERS[encoding] = [(group, _reader(group)) for group in by_origin(encoding.columns)]
+    matrix, start = np.empty((len(encoding.columns), len(records))), 0
+    left: dict[int, Column] = {}
+    for group, read in _READERS[encoding]:
+        first, stop = group[0], start + len(group)
+        try:
+            values = [read(record[first.origin]) for record in records]
+            matrix[start:stop] = np.transpose(values) if first.vector else values
+            blank = UNSEEN if first.levels else first.fill
+            if len(records) >= ROWS_TO_CALL_EMPTY and (matrix[start] == blank).all():
+                raise ValueError
+            if first.bits < 64:
+                matrix[start:stop] = rounded(matrix[start:stop], first.bits)
+        except (LookupError, TypeError, ValueError, OverflowError):
+            left.update(enumerate(group, start))
+        start = stop
+    if left:
+        rest = replace(encoding, columns=tuple(left.values()))
+        matrix[list(left)] = encoder.apply(rest, open_sample(data, "input")).collect().rows.T
+    return np.ascontiguousarray(matrix.T)
 
 
-def _matrix(encoding: Encoding, rows: Any) -> Array:
-    if isinstance(rows, np.ndarray) and not encoding.columns:
-        return np.vstack([_vector(encoding.width, row) for row in rows], dtype=float)
-    if isinstance(rows, pd.DataFrame):
-        names = rows.columns.tolist()
-        if len(set(names)) < len(names):
-            raise ValueError
-        rows = [dict(zip(names, row, strict=True)) for row in rows.to_numpy(object).tolist()]
-    readers = _readers(encoding).items()
-    cells = [[read(row[name]) for name, read in readers] for row in rows]
-    has_vectors = len(readers) < len(encoding.columns)
-    matrix = np.array(list(map(np.hstack, cells)) if has_vectors else cells, float)
-    if not readers or (not encoding.columns and np.isnan(matrix).any()):
-        raise ValueError
-    return matrix
-
-
-def encoded(encoding: Encoding, rows: Any) -> Array | None:
-    """What `encoder.apply` would make of a few plain rows, without its cost. Otherwise None."""
-    if type(rows) not in (list, pd.DataFrame, np.ndarray) or getattr(rows, "ndim", 2) != 2:
+def encoded(encoding: Encoding, data: Any) -> Array | None:
+    """What `encoder.apply` would make of a few rows. None for many, or for other containers."""
+    if type(data) not in (list, pd.DataFrame, np.ndarray) or getattr(data, "ndim", 2) != 2:
         return None
-    if not 0 < len(rows) <= _MOST_ROWS or (type(rows) is np.ndarray and rows.dtype.kind != "f"):
+    if not 0 < len(data) <= _MOST_ROWS:
         return None
-    try:
-        return _matrix(encoding, rows)
-    except (LookupError, TypeError, ValueError, OverflowError):
-        return None
+    if type(data) is np.ndarray:
+        is_plain = (
+            not encoding.columns and data.dtype.kind == "f" and data.shape[1] == encoding.width
+        )
+        if is_plain and float(np.abs(data).max()) < LARGEST:
+            return np.ascontiguousarray(rounded(data, encoding.bits), float)
+    elif encoding.columns and isinstance(data, list) and all(type(row) is dict for row in data):
+        return _of_records(encoding, data, data)
+    elif encoding.columns and isinstance(data, pd.DataFrame) and data.columns.is_unique:
+        names, rows = data.columns.tolist(), data.to_numpy(object).tolist()
+        return _of_records(encoding, [dict(zip(names, row, strict=True)) for row in rows], data)
+    return None

@@ -11,6 +11,7 @@ from dratio._data.parsing import conventions, kinds, levels
 from dratio._data.parsing.converting import Field, by_origin, known
 from dratio._data.parsing.profile import Wanted
 from dratio._data.parsing.profiled import Profiled, Selection
+from dratio._data.parsing.text import NUMERAL
 from dratio._data.schema import columns as choosing
 from dratio._data.schema import value_labels
 from dratio._data.schema.columns import Column, finder
@@ -19,7 +20,7 @@ from dratio._data.schema.names import listed
 from dratio._data.schema.value_labels import Labels
 
 MAX_FEATURES = 100_000
-_ROWS_TO_CALL_EMPTY = 10
+ROWS_TO_CALL_EMPTY = 10
 
 
 def _profiled(sample: Sample, plan: Selection) -> Profiled:
@@ -182,7 +183,7 @@ def _checked_formats(
 ) -> dict[str, str]:
     """Check a column of new rows against the model's."""
     column, length = group[0], len(group)
-    is_empty = sum(table.sizes) >= _ROWS_TO_CALL_EMPTY and not table.whole(place).present
+    is_empty = sum(table.sizes) >= ROWS_TO_CALL_EMPTY and not table.whole(place).present
     if is_empty and not any(each.has_missing for each in group):
         warn(
             f"Column {column.origin!r} of {table.sample.title} is empty. "
@@ -197,6 +198,12 @@ def _checked_formats(
             )
     elif column.kind != "category":
         _require_kind(table, place, column.name, column.kind)
+        words = sorted(set(table.whole(place).words) - {NUMERAL})
+        if words and not 0 <= column.fill <= 1:
+            warn(
+                f"Column {column.name!r} held numbers in the fit, and now has {listed(words)}, "
+                "read as 1 for yes and 0 for no. If those mean no answer, name them with --missing."
+            )
         return conventions.for_new_rows(table, place, column, foreign)
     else:
         found = table.levels(place)

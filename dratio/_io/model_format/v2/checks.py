@@ -22,11 +22,42 @@ def _split(evidence: Evidence) -> tuple[object, ...]:
     return (*(getattr(evidence, name) for name in _EVIDENCE), None)
 
 
+def _fits_its_layout(side: Side) -> bool:
+    is_as_wide = side.kept().rows.shape[1] == side.layout.columns
+    return is_as_wide and len(side.moments.mean) == side.layout.features
+
+
+def _has_a_weight_for_each_row(evidence: Evidence) -> bool:
+    source = evidence.source
+    counts = source.moments.rows, source.layout.features, evidence.target.layout.features
+    features = len(evidence.weighted_mean)
+    return counts == (len(evidence.weights), features, features)
+
+
 KINDS = (
-    Kind("moments", Moments, _MOMENTS),
-    Kind("rows", Block, ("rows", "weights", "numbers")),
-    Kind("side", Side, ("layout", "moments", "sample", "more", "name")),
-    Kind("evidence", Evidence, (*_EVIDENCE, "cache"), _split, _evidence),
+    Kind(
+        "moments",
+        Moments,
+        _MOMENTS,
+        rules="rows >= 0; used_rows >= 0; chunks >= 0; mass >= 0; square_mass >= 0; "
+        "mean[d] nan; variance[d] nan; between[d] nan",
+    ),
+    Kind(
+        "rows",
+        Block,
+        ("rows", "weights", "numbers"),
+        rules="rows[n, d] nan; weights[n]; numbers[n] int >= 0",
+    ),
+    Kind("side", Side, ("layout", "moments", "sample", "more", "name"), holds=_fits_its_layout),
+    Kind(
+        "evidence",
+        Evidence,
+        (*_EVIDENCE, "cache"),
+        _split,
+        _evidence,
+        rules="weights[n]; weighted_mean[d] nan; weighted_variance[d] nan",
+        holds=_has_a_weight_for_each_row,
+    ),
     # These are only read. What the costlier checks found is worked out again from the rows.
     Kind("margin-evidence", NoneType, ("source", "weights", "table"), build=Evidence.of_margins),
     Kind("cache", NoneType, ("findings",), build=lambda **_: None),

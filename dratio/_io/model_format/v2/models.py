@@ -51,14 +51,22 @@ def _has_weights(model: Model) -> bool:
         check_rules("model", attributes, "weights[n] nan; ratio[n] nan")
         return isinstance(attributes.get("groups"), pd.DataFrame)
     check_rules("model", attributes, "weights[n]; ratio[n] >= 0")
-    has_state = isinstance(model.state, RatioState | DensityState | Predictor)
-    return has_state and isinstance(attributes.get("diagnostics", xr.Dataset()), xr.Dataset)
+    if isinstance(model.state, RatioState):
+        has_checks = isinstance(attributes["diagnostics"], xr.Dataset)
+        return has_checks and np.shape(attributes["weights"]) == model.state.index.shape
+    return isinstance(model.state, DensityState | Predictor)
 
 
 KINDS = (
     Kind("model", Model, ("estimator", "attributes", "state"), holds=_has_weights),
     Kind("estimator", Described, ("name", "settings")),
-    Kind("ratio-state", RatioState, ("encoding", "fit", "evidence", "index", "seed")),
+    Kind(
+        "ratio-state",
+        RatioState,
+        ("encoding", "fit", "evidence", "index", "seed"),
+        rules="seed >= 0",
+        holds=lambda state: len(state.index) == len(state.evidence.weights),
+    ),
     Kind(
         "predictor",
         Predictor,
