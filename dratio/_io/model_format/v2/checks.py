@@ -39,7 +39,7 @@ KINDS = (
         "moments",
         Moments,
         _MOMENTS,
-        rules="rows >= 0; used_rows >= 0; chunks >= 0; mass >= 0; square_mass >= 0; "
+        rules="rows >= 0; used_rows >= 0; chunks >= 0; mass >= 0 inf; square_mass >= 0; "
         "mean[d] nan; variance[d] nan; between[d] nan",
     ),
     Kind(
