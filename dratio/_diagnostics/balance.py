@@ -1,32 +1,19 @@
-"""How far the source is from the target, before and after weighting."""
+"""How far the source is from the target's rows, before and after weighting."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from dratio._core.arrays import effective_size
-from dratio._core.records import Array, Block, record
+from dratio._core.records import Array, record
 from dratio._data.schema.encoding import Encoding
 from dratio._diagnostics import overlap
-from dratio._diagnostics.evidence import CHECK_ROWS, Evidence
+from dratio._diagnostics.evidence import Evidence
+from dratio._diagnostics.kernel import Distances
 from dratio._diagnostics.overlap import Overlap
 from dratio._methods.kmm import penalised
 from dratio._numerics.kernels import lowrank
-from dratio._numerics.kernels.tiles import Kernel
 from dratio._numerics.solvers.link import Link
-
-
-def mean_differences(evidence: Evidence) -> tuple[Array, Array]:
-    """Source less target, over the root of the two unweighted variances' mean."""
-    source, target = evidence.source.moments, evidence.target.moments
-    rounding = 1e-12 * np.maximum(np.abs(source.mean), np.abs(target.mean)) + 1e-300
-    spread = np.sqrt((source.variance.clip(0) + target.variance.clip(0)) / 2)
-    spread = np.where(
-        spread > rounding,
-        spread,
-        np.maximum(np.abs(source.mean - target.mean) / 1e3, 1e9 * rounding),
-    )
-    return (source.mean - target.mean) / spread, (evidence.weighted_mean - target.mean) / spread
 
 
 @record
@@ -44,61 +31,31 @@ class Balance:
     overlap: Overlap
 
 
-def balance(evidence: Evidence, encoding: Encoding) -> Balance:
-    source, target, kernel = evidence.source.moments, evidence.target.moments, evidence.kernel()
+def of(evidence: Evidence, encoding: Encoding) -> Balance:
+    source, target, distances = (
+        evidence.source.moments,
+        evidence.target.moments,
+        Distances(evidence),
+    )
     variance = np.where(target.variance > 0, target.variance, np.nan)
-    discrepancy = Discrepancy(evidence, kernel)
-    weightings = discrepancy.source, evidence.reweighted(discrepancy.source)
+    weightings = distances.source, evidence.reweighted(distances.source)
     return Balance(
         encoding.features(),
         encoding.origins(),
         (source.mean, evidence.weighted_mean, target.mean),
-        mean_differences(evidence),
+        evidence.mean_differences(),
         (source.variance / variance, evidence.weighted_variance / variance),
-        [discrepancy(block.shares()) for block in weightings],
-        overlap.measure(evidence, kernel.scale),
-    )
-
-
-class Discrepancy:
-    """The MMD between the target and the source under any weights, from the two samples."""
-
-    def __init__(self, evidence: Evidence, kernel: Kernel) -> None:
-        self.source, target = (
-            evidence.source.features(CHECK_ROWS),
-            evidence.target.features(CHECK_ROWS),
-        )
-        self._basis = kernel.at(self.source.rows)
-        self._kept = self.source.size / evidence.source.moments.used_rows
-        self._cross = self._basis.sums(target.rows, target.shares())
-        own = target.shares() @ kernel.at(target.rows).sums(target.rows, target.shares())
-        self._target = _whole(
-            float(own), target.shares(), target.size / evidence.target.moments.rows
-        )
-
-    def __call__(self, shares: Array) -> float:
-        own = _whole(float(shares @ self._basis.sums(self.source.rows, shares)), shares, self._kept)
-        return float(np.sqrt(max(own - 2 * shares @ self._cross + self._target, 0.0)))
-
-
-def _whole(own: float, shares: Array, kept: float) -> float:
-    """A sample's mean kernel value, less the excess that pairs of a row with itself add."""
-    selves = float(shares @ shares)
-    return (
-        own if kept >= 1 or selves > 0.99 else own - (1 - kept) * selves * (1 - own) / (1 - selves)
+        distances.mmd(np.array([block.shares() for block in weightings])).tolist(),
+        overlap.measure(evidence, distances),
     )
 
 
 def frontier(evidence: Evidence) -> tuple[Array, Array]:
     """(share of effective size, MMD) along a path of entropy-penalised fits to the samples."""
-    kernel = evidence.kernel()
-    discrepancy = Discrepancy(evidence, kernel)
-    source: Block = discrepancy.source
-    target = evidence.target.features(CHECK_ROWS)
-    features = lowrank.random_pivots(kernel, source.rows, 300, np.random.default_rng(0))
-    link, values, points = Link("entropy", 1000.0), features.of(source.rows), []
-    for x in penalised.path(features, link, 10 ** np.arange(1, -5.1, -0.25), source, target):
-        weights = source.shares() * link.ratio(x[:-1] @ values + x[-1])
-        points.append((effective_size(weights) / source.size, discrepancy(weights / weights.sum())))
-    sizes, distances = np.array(points).T
-    return sizes, distances
+    distances, link = Distances(evidence), Link("entropy", 1000.0)
+    source, rng = distances.source, np.random.default_rng(0)
+    features = lowrank.random_pivots(distances.kernel, source.rows, 300, rng)
+    path = penalised.path(features, link, 10 ** np.arange(1, -5.1, -0.25), source, distances.target)
+    values = features.of(source.rows)
+    weights = np.array([source.shares() * link.ratio(x[:-1] @ values + x[-1]) for x in path])
+    return np.array(list(map(effective_size, weights))) / source.size, distances.mmd(weights)

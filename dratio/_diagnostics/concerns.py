@@ -1,30 +1,21 @@
 """Each reason to doubt a set of weights, with its threshold and its advice."""
 
-from typing import Literal
-
 import numpy as np
 
-from dratio._core.arrays import effective_size
-from dratio._core.records import Array
 from dratio._data.schema.encoding import Encoding
 from dratio._data.schema.names import listed
-from dratio._diagnostics import outliers, verdict
+from dratio._diagnostics import kernel, outliers, verdict
 from dratio._diagnostics.checks import Checks
 from dratio._diagnostics.dataset import overlap_message
-from dratio._diagnostics.evidence import CHECK_ROWS
 from dratio._diagnostics.segments import TOO_FAR
 from dratio._diagnostics.verdict import Concern, Problem
 
-_LARGE_SMD = 0.1
-"""The usual limit on a standardised mean difference."""
-_LARGE_SHARE = 0.03
-"""A rare level is many of its small deviations off when it is hardly off at all."""
 _LARGE_AUC = 0.07
 """Above 0.5. Trees add up many small imbalances, so this is about 10 points in one segment."""
 _NOTABLE_AUC = 0.035
 """Above 0.5. It counts if it is also a third of the excess before weighting, since trees that see
 only part of a shift see only part of what is left."""
-_MMD_NOISES = 1.5
+_LARGE_MMD, _MMD_NOISES = 0.05, 1.5
 """With no shift the MMD is under the root of 1/n + 1/m, and seldom this many times that."""
 _LEAST_SIZE_SHARE = 0.1
 _COSTLY = 0.5
@@ -34,30 +25,8 @@ _MANY_COPIES = 1.2
 _MOST_NAMED = 3
 
 
-def _points(share: float) -> str:
-    count = round(100 * share)
-    return "1 point" if count == 1 else f"{count} points"
-
-
-def percent(share: float) -> str:
+def _percent(share: float) -> str:
     return f"{share:.1%}" if 0 < share < 0.01 else f"{share:.0%}"
-
-
-def unequal_means(checks: Checks, when: Literal["before", "after"]) -> Array:
-    """For each feature, its standardised mean difference if that is large and clear, or else 0."""
-    evidence, diagnostics = checks.evidence, checks.diagnostics
-    sizes = np.nan_to_num(np.abs(diagnostics[f"smd_{when}"].values))
-    noise = sum(1 / rows for rows in checks.effective_rows)
-    if evidence.has_rows:
-        wanted = evidence.target.moments
-        is_share = np.isclose(wanted.variance, wanted.mean * (1 - wanted.mean), 1e-6, 0)
-        is_near = np.abs(diagnostics[f"mean_{when}"].values - wanted.mean) < _LARGE_SHARE
-        sizes = np.where(is_share & is_near, 0.0, sizes)
-    elif when == "after":
-        noise = 0.0  # Raking leaves nothing to chance.
-    # The largest of many differences is not zero even between two samples of one population.
-    chance = np.sqrt(2 * np.log(100 * len(sizes)) * noise)
-    return np.where(sizes > max(_LARGE_SMD, chance), sizes, 0.0)
 
 
 def _of_size(checks: Checks, is_shifted: bool) -> list[Concern]:
@@ -68,7 +37,7 @@ def _of_size(checks: Checks, is_shifted: bool) -> list[Concern]:
         if checks.size_kept < _COSTLY
         else "Collect more source rows."
     )
-    if size < verdict.FEW_ROWS or checks.diagnostics["ess_share"] < _LEAST_SIZE_SHARE:
+    if size < verdict.FEW_ROWS or checks["ess_share"] < _LEAST_SIZE_SHARE:
         return verdict.of_effective_size(size, noisy) or [Concern(Problem.NOISY_WEIGHTS, noisy)]
     if theirs < verdict.FEW_ROWS:
         few = f"The target is worth only {theirs:,.0f} rows, too few to show a shift. Collect more."
@@ -84,30 +53,27 @@ def _of_size(checks: Checks, is_shifted: bool) -> list[Concern]:
 
 def _of_kernel_distance(checks: Checks) -> list[str]:
     """A shift that is spread thinly over very many columns shows only here."""
-    before, after = (float(checks.diagnostics[name]) for name in ("mmd_before", "mmd_after"))
-    if not after > before / 2:
-        return []
-    sides = zip(
-        (checks.evidence.source, checks.evidence.target), checks.findings.copies, strict=True
-    )
-    noise = (
-        sum(k / effective_size(side.sample.head(CHECK_ROWS).shares()) for side, k in sides) ** 0.5
-    )
+    before, after = (float(checks[name]) for name in ("mmd_before", "mmd_after"))
+    sides = checks.evidence.source.moments, checks.evidence.target.moments
+    shares = (min(kernel.ROWS / max(side.used_rows, 1), 1) for side in sides)
+    noise = sum(1 / (k * rows) for k, rows in zip(shares, checks.effective_rows, strict=True))
     message = f"The kernel distance (MMD) is {after:.3f} after weighting, and was {before:.3f}."
-    return [message] if after > _MMD_NOISES * noise else []
+    return (
+        [message] if after > max(before / 2, np.hypot(_LARGE_MMD, _MMD_NOISES * noise**0.5)) else []
+    )
 
 
 def _imbalances(checks: Checks) -> list[str]:
     """What is left in a segment, in columns and in pairs; or failing those, anywhere."""
     found = checks.findings
     messages = [
-        f"The rows where {row.rule} are {percent(row.weighted)} of the weighted source and "
-        f"{percent(row.target)} of the target."
+        f"The rows where {row.rule} are {_percent(row.weighted)} of the weighted source and "
+        f"{_percent(row.target)} of the target."
         for row in found.listed[:1]
         if row.is_missed
     ]
-    off = sorted(found.unbalanced, key=lambda name: found.after[name].order())
-    parts = [f"{n!r} by {_points(found.after[n].size)}, in {found.after[n].respect}" for n in off]
+    off = {name: found.after[name] for name in found.unbalanced}
+    parts = [f"{name!r} by {100 * x.size:.0f} points, in {x.respect}" for name, x in off.items()]
     if parts:
         more = f"; and {len(parts) - _MOST_NAMED} more" if len(parts) > _MOST_NAMED else ""
         messages.append(f"Still off the target: {'; '.join(parts[:_MOST_NAMED])}{more}.")
@@ -121,18 +87,16 @@ def _imbalances(checks: Checks) -> list[str]:
 
 
 def _of_balance(checks: Checks) -> list[Concern]:
-    diagnostics, messages = checks.diagnostics, _imbalances(checks)
-    if messages:
+    if messages := _imbalances(checks):
         is_default = checks.estimator == "DensityRatio" or not checks.evidence.has_rows
         loosen = "If that matters, loosen any limit on the weights, or collect more source rows."
         messages = [" ".join([*messages, loosen if is_default else "Try dratio.DensityRatio()."])]
-    is_named = np.isin(diagnostics["column"].values, checks.findings.unbalanced)
-    sizes = np.where(is_named, 0.0, unequal_means(checks, "after"))
+    is_named = np.isin(checks["column"], checks.findings.unbalanced)
+    sizes = np.where(is_named, 0.0, checks.unequal_means("after"))
     if sizes.any():
-        worst = diagnostics.isel(feature=sizes.argmax())
-        is_covered = not worst["outside_share"] > TOO_FAR / 10
+        is_covered = not checks["outside_share"][worst := sizes.argmax()] > TOO_FAR / 10
         messages.append(
-            f"The mean of {worst['feature'].item()!r} is still {sizes.max():.2f} standard "
+            f"The mean of {checks['feature'][worst]!r} is still {sizes.max():.2f} standard "
             "deviations from the target's. If it matters, "
             + ("use match_means (--match-means)." if is_covered else "narrow the target.")
         )
@@ -153,18 +117,16 @@ def _of_copies(checks: Checks) -> list[Concern]:
 
 
 def _of_columns_left_out(encoding: Encoding) -> list[Concern]:
-    by_reason: dict[str, list[str]] = {}
-    for name, why in encoding.left_out:
-        by_reason.setdefault(why, []).append(name)
-    messages = (
-        f"Column {names[0]!r} was left out, and so neither weighted nor checked: {why}."
-        if len(names) == 1
-        else f"Columns {listed(names)} were left out, and so neither weighted nor checked. "
-        f"For each, {why}."
-        for why, names in by_reason.items()
-    )
-    advice = "Mend that, or name the columns to use."
-    return [Concern(Problem.UNCHECKED_COLUMN, f"{message} {advice}") for message in messages]
+    found = []
+    for why in dict.fromkeys(why for _, why in encoding.left_out):
+        names = [name for name, reason in encoding.left_out if reason == why]
+        which = f"Columns {listed(names)} were" if names[1:] else f"Column {names[0]!r} was"
+        message = (
+            f"{which} left out, and so neither weighted nor checked: {why}. "
+            "Mend that, or name the columns to use."
+        )
+        found.append(Concern(Problem.UNCHECKED_COLUMN, message))
+    return found
 
 
 def of(checks: Checks, is_shifted: bool) -> list[Concern]:

@@ -7,18 +7,17 @@ from dratio._core.arrays import effective_size
 from dratio._core.errors import OverlapWarning, note, warn
 from dratio._data.schema.encoding import Encoding
 from dratio._data.schema.names import listed
-from dratio._diagnostics import balance, margins, outliers, overlap
+from dratio._diagnostics import outliers, overlap
 from dratio._diagnostics.evidence import Evidence
+from dratio._diagnostics.margins import kind_of_checks
 from dratio._methods.learner import Learned
 
 _ROUNDING = 1e-8
-_DISJOINT = 0.99
-"""With so much of the target beyond the source in one column, that column marks the side."""
 
 
 def build(evidence: Evidence, encoding: Encoding, learned: Learned) -> xr.Dataset:
-    """Margins alone give a feature for each level and mean, and NaN for what needs rows."""
-    found = (balance if evidence.has_rows else margins).balance(evidence, encoding)
+    """Margins alone give NaN for what needs rows."""
+    found = kind_of_checks(evidence).balance(evidence, encoding)
     weights, ratio = evidence.weights, learned.ratio
     size, top = effective_size(weights), np.argpartition(-weights, min(10, len(weights) - 1))[:10]
     top = top[np.lexsort([top, -weights[top]])]
@@ -45,7 +44,9 @@ def build(evidence: Evidence, encoding: Encoding, learned: Learned) -> xr.Datase
         "outside_share": ("feature", found.overlap.outside),
     }
     columns = np.array(found.columns, object)
+    disjoint = np.array(encoding.column_names(), object)[found.overlap.disjoint]
     coordinates = {
+        "disjoint_column": disjoint,
         "feature": np.array(found.features, object),
         "column": ("feature", columns),
         "uncovered_column": np.array([*dict.fromkeys(columns[found.overlap.responsible])], object),
@@ -57,16 +58,15 @@ def overlap_message(diagnostics: xr.Dataset) -> str | None:
     share = float(diagnostics["uncovered_share"])
     if share < overlap.WARNING_SHARE:
         return None
-    columns, outside = diagnostics["column"].values, diagnostics["outside_share"].values
-    responsible = list(diagnostics["uncovered_column"].values)
     text = (
         f"{share:.0%} of the target lies where the source has no rows, so no weights can reach it."
     )
-    if disjoint := [name for name in responsible if outside[columns == name].sum() >= _DISJOINT]:
+    if disjoint := list(np.array(diagnostics.get("disjoint_column", []))):
         return (
             f"{text} The two samples have no values in common in {listed(disjoint)}. "
             f"Leave {'that column' if len(disjoint) == 1 else 'those columns'} out."
         )
+    responsible = list(diagnostics["uncovered_column"].values)
     advice = "Narrow the target, or collect source rows there."
     return f"{text} Columns responsible: {listed(responsible)}. {advice}"
 

@@ -9,8 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dratio._core.records import Array
-from dratio._diagnostics import by_column
-from dratio._diagnostics.contrast import Contrast, Shares
+from dratio._diagnostics.contrast import Contrast
 from dratio._diagnostics.pooled import Pooled, Ranked
 from dratio._diagnostics.shifts import Shifts, largest
 
@@ -23,23 +22,17 @@ _APART = 0.8
 _RIDGE = 1e-6
 
 
-def _terms(column: Ranked) -> Array:
-    cell = column.cells(3 * _CELLS if column.is_category else _CELLS)
-    terms = [cell == k for k in np.flatnonzero(np.bincount(cell))]
-    return np.array(terms if column.is_category else [*terms, column.ranks()], np.float32)
-
-
 class _Propensity:
     """Linear models of which sample a row is from, on any of some columns."""
 
     def __init__(self, columns: dict[int, Ranked], contrast: Contrast) -> None:
-        parts = list(map(_terms, columns.values()))
+        parts = [x.terms(3 * _CELLS if x.is_category else _CELLS) for x in columns.values()]
         self._owners = np.repeat(list(columns), list(map(len, parts)))
         self._terms, self._contrast = np.concatenate(parts), contrast
-        both = (contrast.source.values + contrast.target.values).astype(np.float32)
+        both = contrast.shares.sum(axis=0).astype(np.float32)
         self._terms -= (self._terms @ both / 2)[:, None]
         self._gram = ((self._terms * both) @ self._terms.T).astype(float)
-        self._sums = self._terms @ contrast.target.values
+        self._sums = self._terms @ contrast.shares[1]
 
     def _coefficients(self, columns: Sequence[int]) -> Array:
         used, out = np.isin(self._owners, columns), np.zeros(len(self._sums))
@@ -55,8 +48,7 @@ class _Propensity:
     def balanced(self, columns: Sequence[int]) -> Contrast:
         """Both samples under overlap weights, which balance these columns."""
         chance = 0.5 + self._coefficients(columns).astype(np.float32) @ self._terms
-        source, target = self._contrast.source.values, self._contrast.target.values
-        return Contrast(Shares(source * chance), Shares(target * (1 - chance))).take(slice(None))
+        return Contrast.of(*self._contrast.shares * [chance, 1 - chance])
 
 
 def _of_own(pooled: Pooled, sizes: Array) -> list[int]:
@@ -68,9 +60,9 @@ def _of_own(pooled: Pooled, sizes: Array) -> list[int]:
     model = _Propensity({k: pooled.ranked[k] for k in kept}, pooled.before)
 
     def follows(column: int, balanced: Contrast) -> bool:
-        if not balanced.is_usable:
+        if not balanced.noises.all():
             return False
-        left = by_column.own_imbalances(pooled.ranked[column], balanced, pooled.groups)
+        left = pooled.ranked[column].imbalances(balanced, pooled.groups)
         return largest(left) < _EXPLAINED * sizes[column]
 
     untried = list(kept)

@@ -1,8 +1,9 @@
 """What a fit keeps of the data, from which every check is made."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import field, replace
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -11,40 +12,34 @@ from dratio._core.arrays import stack, stored_as
 from dratio._core.hashing import row_numbers
 from dratio._core.layout import Layout
 from dratio._core.records import Array, Block, record
+from dratio._data import moments
 from dratio._data.dataset import Dataset
 from dratio._data.moments import Moments
 from dratio._data.schema.names import key
 from dratio._data.targets.margin_terms import Matched
 from dratio._data.targets.margins import no_rows, unknown_moments
-from dratio._data.targets.target import SAMPLE_ROWS, Target, bounded
-from dratio._numerics.kernels.scales import median_distance, tempered_deviation
-from dratio._numerics.kernels.tiles import Kernel
+from dratio._data.targets.target import SAMPLE_ROWS, Target
 
-CHECK_ROWS = 2048
-"""Rows a side in the checks that compare every row with every other."""
 MEAN = "(mean)"
-_MOST_ROWS = 16_384
+_USUAL_ROWS, _MOST_ROWS = 2**14, 2**16
 _MOST_CELLS = 2**20
 
 
 def wanted_rows(source_rows: int | None) -> int:
-    """How many random rows the checks can use: of the source, or given its rows, of the target."""
+    """How many random rows of each side the checks keep, at most, for a source of this size.
+
+    Beyond the usual number, they grow with the root of its rows.
+    """
     if source_rows is None:
         return _MOST_ROWS
-    return min(max(4 * source_rows, SAMPLE_ROWS), _MOST_ROWS)
+    most = np.clip((_USUAL_ROWS * source_rows) ** 0.5, _USUAL_ROWS, _MOST_ROWS)
+    return int(np.clip(4 * source_rows, SAMPLE_ROWS, most))
 
 
-def joined(first: Block, second: Block) -> Block:
-    weights = np.concatenate([first.row_weights(), second.row_weights()])
-    numbers = np.concatenate([row_numbers(first), row_numbers(second)])
-    return Block(stack([first.rows, second.rows]), weights, numbers=numbers)
-
-
-def _at_hand(data: Target, size: int) -> int:
-    """As much of a sample of this size as needs no further read of files or Dask chunks."""
-    if not isinstance(data, Dataset) or data.in_memory or data.known.drawn is None:
-        return size
-    return min(size, data.known.drawn.block.size)
+def joined(blocks: Sequence[Block]) -> Block:
+    weights = np.concatenate([block.row_weights() for block in blocks])
+    numbers = np.concatenate([row_numbers(block) for block in blocks])
+    return Block(stack([block.rows for block in blocks]), weights, numbers=numbers)
 
 
 @record
@@ -61,11 +56,12 @@ class Side:
     @classmethod
     def of(cls, data: Target, rows: int = 0) -> "Side":
         """Up to `rows` are kept, if that is more than the usual sample."""
-        moments, sample = data.moments(), data.sample()
-        most = min(bounded(rows, data.layout), _MOST_CELLS // data.layout.columns)
-        size = _at_hand(data, min(most, moments.used_rows))
+        exact, sample = data.moments(), data.sample()
+        size = min(rows, _MOST_CELLS // data.layout.columns, exact.used_rows)
+        if isinstance(data, Dataset) and not data.in_memory and data.known.drawn is not None:
+            size = min(size, data.known.drawn.block.size)  # More would need another read.
         more = data.sample(size).take(slice(sample.size, None)) if size > sample.size else None
-        return cls(data.layout, moments, sample, more)
+        return cls(data.layout, exact, sample, more)
 
     def named(self, files: Sequence[str]) -> "Side":
         """Only the last part of a path is kept, since reports and models get passed on."""
@@ -77,7 +73,7 @@ class Side:
 
     def kept(self) -> Block:
         """Every row that is kept."""
-        return self.sample if self.more is None else joined(self.sample, self.more)
+        return self.sample if self.more is None else joined([self.sample, self.more])
 
     def features(self, limit: int | None = None) -> Block:
         """The first rows of the sample, as features."""
@@ -116,15 +112,14 @@ class Evidence:
     and `level`. A mean has the level `MEAN`."""
 
     @classmethod
-    def gather(
-        cls, source: Dataset, target: Target, weights: Array, wanted: Callable[[int | None], int]
-    ) -> "Evidence":
-        """`wanted` says how many random rows to keep, as `wanted_rows` does."""
+    def gather(cls, source: Dataset, target: Target, weights: Array, rows: int) -> "Evidence":
+        """Up to `rows` of each side are kept. The others stay where they are."""
         if target.margins is not None and not target.has_rows:
             table = _margin_table(target.margins, source.design_weights(), weights)
             return cls.of_margins(Side.of(source), weights, table)
-        weighted = source.reweighted(weights).moments()
-        mine, theirs = Side.of(source, wanted(None)), Side.of(target, wanted(len(weights)))
+        summing = moments.reduction(source.layout, source.side)
+        weighted = cast(Moments, source.reweighted(weights).scan_once(summing, light=True))
+        mine, theirs = Side.of(source, rows), Side.of(target, rows)
         return cls(mine, theirs, weights, weighted.mean, weighted.variance)
 
     @classmethod
@@ -147,12 +142,11 @@ class Evidence:
         weights = self.weights[row_numbers(block)]
         return Block(block.rows, weights if weights.any() else None, numbers=block.numbers)
 
-    def weighted_sample(self, limit: int | None = None) -> Block:
-        """The features of the source's sample, under the final weights."""
-        return self.reweighted(self.source.features(limit))
-
-    def kernel(self) -> Kernel:
-        """A yardstick that is the same for every estimator, and blind to which sample is which."""
-        pooled = stack([side.features(CHECK_ROWS).rows for side in (self.source, self.target)])
-        scale = tempered_deviation(pooled)
-        return Kernel("gaussian", median_distance(pooled, scale, 256), scale)
+    def mean_differences(self) -> tuple[Array, Array]:
+        """Before and after weighting: source less target, over the root of their mean variance."""
+        source, target = self.source.moments, self.target.moments
+        rounding = 1e-12 * np.maximum(np.abs(source.mean), np.abs(target.mean)) + 1e-300
+        spread = np.sqrt((source.variance.clip(0) + target.variance.clip(0)) / 2)
+        of_constants = np.maximum(np.abs(source.mean - target.mean) / 1e3, 1e9 * rounding)
+        spread = np.where(spread > rounding, spread, of_constants)
+        return (source.mean - target.mean) / spread, (self.weighted_mean - target.mean) / spread

@@ -1,54 +1,76 @@
 """The costlier checks. They are made on first need, from the rows that a model keeps."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
 
 from dratio._core.arrays import effective_size
 from dratio._data.schema.encoding import Encoding
-from dratio._diagnostics import learned, segments, shift_test, shifts
+from dratio._diagnostics import segments
+from dratio._diagnostics.classifier import Classifier, Separation
 from dratio._diagnostics.evidence import Evidence
-from dratio._diagnostics.pooled import Pooled, pool
-from dratio._diagnostics.results import Findings, Separation
+from dratio._diagnostics.pooled import pool
+from dratio._diagnostics.segments import Segment
+from dratio._diagnostics.shifts import Shift, Shifts
 from dratio._engine.threads import parallel_map
 
 _LEVEL = 0.02
 """The chance that any column is said in error to be left unbalanced."""
-_ROWS_TO_SHOW = 50
-"""The effective rows that a segment needs for a twofold error to be picked out by half of them,
-at about four standard errors."""
 
 
-def _classifier(pooled: Pooled, judges: Sequence[learned.Judge]) -> tuple[Separation, Separation]:
-    """Weights that stop short leave a faint copy of the shift, which the first judge sees best."""
-    before, after = (judge.separation for judge in judges)
-    again = learned.separation(judges[0].scores, pooled.after, pooled.quarter)
-    return before, again if again.auc > after.auc else after
+@dataclass(frozen=True)
+class Findings:
+    before: dict[str, Shift]
+    """The most shifted come first."""
+    after: dict[str, Shift]
+    unbalanced: list[str]
+    """The columns that the weights leave too far off, with the furthest first."""
+    listed: list[Segment]
+    p_values: dict[str, float]
+    """Of each test for a shift but the kernel's."""
+    classifier: tuple[Separation, Separation] = (Separation(), Separation())
+    """Before and after weighting."""
+    noise: float = np.nan
+    """1/n + 1/m, in the effective rows that checked the weights."""
+    copies: tuple[float, float] = (1.0, 1.0)
+    """By how much copies of rows divide the effective size of the source, and of the target."""
+
+    @property
+    def shifts(self) -> pd.DataFrame:
+        pairs = ((name, shift, self.after[name]) for name, shift in self.before.items())
+        rows = [
+            (n, a.size, b.size, a.respect, b.respect, a.p_value, b.p_value) for n, a, b in pairs
+        ]
+        names = ["column", "before", "after", "differs_in", "left_in", "p_before", "p_after"]
+        return pd.DataFrame(rows, columns=names)
+
+    @property
+    def segments(self) -> pd.DataFrame:
+        shares = dict.fromkeys(["source", "weighted", "target", "margin"], float)
+        return pd.DataFrame(list(map(vars, self.listed)), columns=["rule", *shares]).astype(shares)
 
 
 def of(evidence: Evidence, encoding: Encoding, seed: int) -> Findings:
     source, target = evidence.source.kept(), evidence.target.kept()
-    pooled = pool(source, target, evidence.source.layout.levels, seed, evidence.reweighted(source))
-    contrasts, data = (pooled.before, pooled.after), learned.table(pooled, encoding)
-    judges = parallel_map(lambda one: learned.judge(data, one, pooled.quarter), contrasts)
-    gains = learned.gains(pooled, data, judges)
-    found = parallel_map(lambda one: shifts.of(pooled, one, gains), contrasts)
-    before, after = (each.by_origin(pooled, encoding) for each in found)
-    p_values = {**found[0].p_values, "trees": judges[0].p_value}
-    unbalanced = (
-        name
-        for name, left in after.items()
-        if left.size > segments.TOO_FAR and left.p_value < _LEVEL / len(after)
-    )
+    final = evidence.reweighted(source).shares()
+    pooled = pool(source, target, evidence.source.layout.levels, seed, final)
+    contrasts, classifier = (pooled.before, pooled.after), Classifier(pooled, encoding)
+    trained = parallel_map(classifier.trained, contrasts)
+    gains = trained[0].gains + trained[1].gains
+    found = parallel_map(lambda contrast: Shifts(pooled, contrast, gains), contrasts)
+    before, after = (each.by_origin(encoding) for each in found)
+    detected = Separation.of(trained[0].scores, pooled.before, pooled.quarter)
+    # Weights that stop short leave a faint copy of the shift, which the first trees see best.
+    left = [Separation.of(each.scores, pooled.after, pooled.quarter) for each in trained]
+    level, copies = _LEVEL / len(after), pooled.before.noises
     return Findings(
         before,
         after,
-        tuple(unbalanced),
-        segments.find(pooled, data, judges, encoding),
-        p_values,
-        shift_test.p_value(evidence, p_values, seed),
-        _classifier(pooled, judges),
-        _ROWS_TO_SHOW * pooled.after.noise,
-        (
-            pooled.before.source.noise * effective_size(source.shares()),
-            pooled.before.target.noise * effective_size(target.shares()),
-        ),
+        [n for n, off in after.items() if off.size > segments.TOO_FAR and off.p_value < level],
+        segments.find(classifier, [each.first for each in trained], encoding),
+        {**found[0].p_values, "trees": detected.p_value},
+        (detected, max(left, key=lambda each: np.nan_to_num(each.auc))),
+        pooled.after.noise,
+        (copies[0] * effective_size(source.shares()), copies[1] * effective_size(target.shares())),
     )

@@ -1,17 +1,23 @@
 """The checks that can be made when a target is known by its margins alone."""
 
+from collections.abc import Sequence
+from functools import cached_property
+
 import numpy as np
 from scipy.special import chdtrc, ndtr
 
-from dratio._core.arrays import effective_size
 from dratio._core.records import Array
 from dratio._data.schema.encoding import Encoding
+from dratio._data.schema.names import Finder
 from dratio._diagnostics.balance import Balance
+from dratio._diagnostics.checks import Checks, ShiftTest
 from dratio._diagnostics.contrast import combined
 from dratio._diagnostics.evidence import MEAN, Evidence
+from dratio._diagnostics.findings import Findings
 from dratio._diagnostics.overlap import Overlap
-from dratio._diagnostics.results import Findings, Segment, Shift
-from dratio._diagnostics.segments import TOO_FAR
+from dratio._diagnostics.segments import TOO_FAR, Segment
+from dratio._diagnostics.shifts import Shift, in_order
+from dratio._diagnostics.variables import Variable, of_levels
 
 _SEGMENTS = 5
 _MET = 5e-4
@@ -23,68 +29,96 @@ def _columns(evidence: Evidence) -> list[Array]:
     return [evidence.margins[name].to_numpy() for name in names]
 
 
-def balance(evidence: Evidence, encoding: Encoding) -> Balance:
-    """A number's standard deviation is the source's."""
+def _balance(evidence: Evidence, encoding: Encoding) -> Balance:
+    """There is a feature for each level and mean. A number's standard deviation is the source's."""
     variables, levels, source, weighted, target = _columns(evidence)
     variances = dict(zip(encoding.features(), evidence.source.moments.variance, strict=True))
     of_numbers = [variances.get(name, np.nan) for name in variables]
-    of_levels = (source * (1 - source) + target * (1 - target)) / 2
-    variance = np.where(levels == MEAN, of_numbers, of_levels)
+    of_shares = (source * (1 - source) + target * (1 - target)) / 2
+    variance = np.where(levels == MEAN, of_numbers, of_shares)
     spread = np.sqrt(np.maximum(variance, 1e-24 + 1e-18 * target**2))
     lacking = np.flatnonzero((levels != MEAN) & (source == 0) & (target > 0))
     by_margin = (target[lacking][variables[lacking] == name].sum() for name in variables[lacking])
     unknown = np.full(len(levels), np.nan)
     return Balance(
-        [
-            v if level == MEAN else f"{v}={level}"
-            for v, level in zip(variables, levels, strict=True)
-        ],
+        np.where(levels == MEAN, variables, variables + "=" + levels).tolist(),
         list(variables),
         (source, weighted, target),
         ((source - target) / spread, (weighted - target) / spread),
         (unknown, unknown),
         (np.nan, np.nan),
-        Overlap(max(by_margin, default=0.0), unknown, lacking),
+        Overlap(max(by_margin, default=0.0), unknown, lacking, lacking[:0]),
     )
 
 
-def _of_mean(smd: float, rows: float) -> Shift:
-    """Its size is that of two normal curves whose means are so far apart."""
-    size = float(2 * ndtr(abs(smd) / 2) - 1)
-    return Shift(size, "location" if size >= _MET else "", float(chdtrc(1, rows * smd**2)))
-
-
-def _of_levels(shares: Array, wanted: Array, rows: float) -> Shift:
-    size = float(np.abs(shares - wanted).sum() / 2)
-    chi_squared = rows * np.sum((shares - wanted) ** 2 / np.maximum(wanted, 1 / rows))
-    p_value = float(chdtrc(max(len(shares) - 1, 1), chi_squared))
-    return Shift(size, "levels" if size >= _MET else "", p_value)
-
-
-def findings(evidence: Evidence, encoding: Encoding) -> Findings:
+class MarginChecks(Checks):
     """Every figure is exact, so none is reduced for chance."""
-    variables, levels, source, weighted, target = _columns(evidence)
-    margins = {name: np.flatnonzero(variables == name) for name in dict.fromkeys(variables)}
-    sizes = evidence.source.moments.effective_rows, effective_size(evidence.weights)
-    before, after = (
-        {
-            name: _of_mean(smd[own[0]], rows)
-            if levels[own[0]] == MEAN
-            else _of_levels(shares[own], target[own], rows)
-            for name, own in margins.items()
-        }
-        for shares, smd, rows in zip(
-            (source, weighted), balance(evidence, encoding).smd, sizes, strict=True
-        )
+
+    test_name = "chi-squared tests"
+    balance = staticmethod(_balance)
+    blind_spot = (
+        "The target is known by its margins alone. The shape of its numbers, how its columns "
+        "go together, and its overlap with the source could not be checked."
     )
-    is_missed = np.abs(weighted - target) > TOO_FAR
-    widest = [k for k in np.lexsort([-np.abs(source - target), ~is_missed]) if levels[k] != MEAN]
-    segments = tuple(
-        Segment(
-            f"{variables[k]} = {levels[k]}", source[k], weighted[k], target[k], 0.0, is_missed[k]
+
+    def _shifts(self, shares: Array, smd: Array, rows: float) -> dict[str, Shift]:
+        (variables, levels, *_, target), found = _columns(self.evidence), {}
+        for name in dict.fromkeys(variables):
+            own = np.flatnonzero(variables == name)
+            if levels[own[0]] == MEAN:  # Its size is that of two normal curves so far apart.
+                distance = abs(smd[own[0]])
+                size, squares, respect = 2 * ndtr(distance / 2) - 1, distance**2, "location"
+            else:
+                off, respect = np.abs(shares[own] - target[own]), "levels"
+                size, squares = off.sum() / 2, off**2 @ (1 / np.maximum(target[own], 1 / rows))
+            p_value = float(chdtrc(max(len(own) - 1, 1), rows * squares))
+            found[name] = Shift(float(size), respect if size >= _MET else "", p_value)
+        return in_order(found)
+
+    @cached_property
+    def findings(self) -> Findings:
+        variables, levels, source, weighted, target = _columns(self.evidence)
+        rows, smd = (
+            self.evidence.source.moments.effective_rows,
+            _balance(self.evidence, self.encoding).smd,
         )
-        for k in widest[:_SEGMENTS]
-    )
-    p_value = combined(np.array([shift.p_value for shift in before.values()]))
-    unbalanced = tuple(name for name, left in after.items() if left.size > TOO_FAR)
-    return Findings(before, after, unbalanced, segments, {"columns": p_value}, p_value)
+        before = self._shifts(source, smd[0], rows)
+        after = self._shifts(weighted, smd[1], self.size_kept * rows)
+        is_missed = np.abs(weighted - target) > TOO_FAR
+        widest = np.lexsort([-np.abs(source - target), ~is_missed])
+        segments = [
+            Segment(
+                f"{variables[k]} = {levels[k]}", source[k], weighted[k], target[k], 0, is_missed[k]
+            )
+            for k in widest[levels[widest] != MEAN][:_SEGMENTS]
+        ]
+        p_value = combined(np.array([shift.p_value for shift in before.values()]))
+        unbalanced = [name for name, left in after.items() if left.size > TOO_FAR]
+        return Findings(before, after, unbalanced, segments, {"columns": p_value})
+
+    @cached_property
+    def p_value(self) -> float:
+        return self.findings.p_values["columns"]
+
+    def shift_test(self, permutations: int) -> ShiftTest:
+        return ShiftTest(np.nan, self.p_value, 0, self.findings.p_values)
+
+    def _noise_of_means(self, when: str) -> float:
+        """Raking leaves nothing to chance."""
+        return 1 / self.effective_rows[0] if when == "before" else 0.0
+
+    def _are_close_shares(self, when: str) -> Array:
+        return np.array(False)
+
+    def _variables(self, columns: Sequence[str | int]) -> list[Variable]:
+        variables, levels, *figures = _columns(self.evidence)
+        finder, found = Finder(list(dict.fromkeys(variables)), "the margins"), []
+        for name in (finder.names[finder.require(str(name))] for name in columns):
+            own, shares = levels[variables == name], np.transpose(figures)[variables == name]
+            mean = Variable(name, [], shares[:0], shares[0])
+            found.append(mean if own[0] == MEAN else of_levels(name, list(own), shares))
+        return found
+
+
+def kind_of_checks(evidence: Evidence) -> type[Checks]:
+    return Checks if evidence.has_rows else MarginChecks

@@ -1,59 +1,99 @@
 """Both samples' kept rows as one table, for the checks that work column by column."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import ndtr
 
 from dratio._core.arrays import dense, stack
-from dratio._core.records import Array, Block, Matrix
+from dratio._core.records import Array, Block
 from dratio._data.units import fold_of, units_of
-from dratio._diagnostics.contrast import Contrast, Shares
+from dratio._diagnostics.contrast import Contrast, Imbalance
 from dratio._numerics import screen
 
-MOST_COLUMNS = 400
+_MOST_COLUMNS = 400
 """Of wider data, only the columns that differ most are looked into."""
+_QUANTILES = 96
+_REPEATS = 3
+
+
+def _middles(counts: Array) -> Array:
+    return (np.cumsum(counts) - counts / 2) / max(counts.sum(), 1)
 
 
 @dataclass(frozen=True)
 class Ranked:
     """One column, by the order of its values alone, so that no outlier can rule a check."""
 
-    values: Array
-    """The distinct values, in order."""
     codes: Array
-    """Each row's place among them. A missing value comes after the last."""
+    """Each row's cell: a level, a repeated value, or a narrow run of other values. They are in
+    order, and the last is for missing values."""
     counts: Array
-    """The rows with each code."""
+    """The rows in each cell."""
+    is_repeated: Array
     is_category: bool
 
     @classmethod
     def of(cls, column: Array, is_category: bool) -> "Ranked":
-        values, codes = np.unique(column, return_inverse=True)
-        values = values[~np.isnan(values)]
-        return cls(values, codes, np.bincount(codes, minlength=len(values) + 1), is_category)
+        values, codes, counts = np.unique(column, return_inverse=True, return_counts=True)
+        counts = counts[~np.isnan(values)]
+        is_alone = (counts >= _REPEATS) | is_category
+        runs = np.where(is_alone, -1, (_QUANTILES * _middles(counts)).astype(int))
+        is_first = np.append(is_alone | (np.diff(runs, prepend=-1) != 0), True)
+        codes = (np.cumsum(is_first) - 1)[codes]
+        is_repeated = np.append(is_alone, False)[is_first]
+        return cls(codes, np.bincount(codes, minlength=len(is_repeated)), is_repeated, is_category)
 
-    def _middles(self) -> Array:
-        counts = self.counts[:-1]
-        return (np.cumsum(counts) - counts / 2) / max(counts.sum(), 1)
+    @property
+    def size(self) -> int:
+        """The number of cells that have a value."""
+        return len(self.counts) - 1
 
     def ranks(self) -> Array:
-        """Between -1/2 and 1/2, with a missing value at 0."""
-        return np.append(self._middles() - 0.5, 0.0)[self.codes]
+        """Of each cell: between -1/2 and 1/2, with a missing value at 0."""
+        return np.append(_middles(self.counts[:-1]) - 0.5, 0.0)
 
-    def cells(self, count: int) -> Array:
-        """A number's quantile group, or a level's place among the commonest. The rest share one."""
+    def groups(self, count: int) -> Array:
+        """Each cell's quantile group, or its place among the `count` commonest levels."""
         if self.is_category:
-            return np.argsort(np.argsort(-self.counts, kind="stable")).clip(max=count)[self.codes]
-        if len(self.values) <= count:
-            return self.codes
-        return np.append((self._middles() * count).astype(np.intp), count)[self.codes]
+            return np.argsort(np.argsort(-self.counts, kind="stable")).clip(max=count)
+        if self.size <= count:
+            return np.arange(self.size + 1)
+        return np.append((_middles(self.counts[:-1]) * count).astype(np.intp), count)
+
+    def terms(self, count: int) -> Array:
+        """A line of the rows' values for each group's indicator, and for a number, its ranks."""
+        groups = self.groups(count)
+        terms = groups == np.unique(groups[self.counts > 0])[:, None]
+        if not self.is_category and self.size > 2:
+            terms = np.vstack([terms, self.ranks()])
+        return terms.astype(np.float32).take(self.codes, axis=1)
+
+    def imbalances(self, contrast: Contrast, groups: int) -> dict[str, Imbalance]:
+        """In each respect, with the plainest first. A number is cut into `groups`."""
+        cells, found = contrast.by(self.codes, self.size + 1), {}
+        if self.counts[-1]:
+            found["missing values"] = cells.by(np.arange(self.size + 1) == self.size).imbalance()
+        if self.is_category:
+            return found | {"levels": cells.imbalance()}
+        if self.size > 1:
+            found["location"] = (halves := cells.by(self.groups(2))).imbalance()
+        if self.size > 2:
+            if not np.isnan(found["location"].p_value):  # Ranks find it sooner than halves do.
+                difference, error = cells.mean_difference(self.ranks())
+                p_value = 2 * float(ndtr(-abs(difference) / error))
+                found["location"] = halves.sized(p_value)
+            found["shape"] = cells.by(self.groups(groups)).imbalance()
+        if self.size > groups and self.is_repeated.any():
+            repeated = self.is_repeated * np.cumsum(self.is_repeated)
+            found["exact values"] = cells.by(repeated).imbalance()
+        return found
 
 
 @dataclass(frozen=True)
 class Pooled:
     rows: Array
-    """One for each independent unit."""
+    """One for each independent unit. The weights of a row's copies add up."""
     columns: Array
     """The position in the layout of each column here."""
     levels: Array
@@ -65,36 +105,24 @@ class Pooled:
     """A random quarter for each row. Whatever is learned is learned from the first quarters."""
 
     @property
-    def first_half(self) -> Array:
-        return self.quarter < 2
-
-    @property
     def groups(self) -> int:
         """Into how many a number is cut, so that each has about 10 effective rows or more."""
         return int(np.clip(1 / (10 * self.before.noise), 3, 16))
 
 
-def screened(rows: Matrix, levels: Array, contrasts: Sequence[Contrast], most: int) -> Array:
-    """The positions of the columns that differ most under any of the contrasts."""
-    if len(levels) <= most:
-        return np.arange(len(levels))
-    found = (screen.strengths(rows, levels, each.difference) for each in dict.fromkeys(contrasts))
-    ranks = [np.argsort(np.argsort(-strengths, kind="stable")) for strengths in found]
-    return np.sort(np.argsort(np.min(ranks, axis=0), kind="stable")[:most])
-
-
 def pool(
-    source: Block, target: Block, levels: Array, seed: int, weighted: Block | None = None
+    source: Block, target: Block, levels: Array, seed: int, final: Array | None = None
 ) -> Pooled:
-    """`weighted` is the source under its final weights."""
+    """`final` are the weights of the source's rows after weighting."""
     units, leaders, unit = np.unique(np.concatenate(units_of(source, target)), True, True)
     mine, theirs = np.split(unit, [source.size])
-    wanted = Shares.of(target.shares(), theirs, len(units))
-    before = after = Contrast(Shares.of(source.shares(), mine, len(units)), wanted)
-    if weighted is not None:
-        after = Contrast(Shares.of(weighted.shares(), mine, len(units)), wanted)
-    distinct = stack([source.rows, target.rows])[leaders]
-    columns = screened(distinct, levels, (before, after), MOST_COLUMNS)
+    wanted = np.bincount(theirs, target.shares(), len(units))
+    before = Contrast.of(np.bincount(mine, source.shares(), len(units)), wanted)
+    after = before if final is None else Contrast.of(np.bincount(mine, final, len(units)), wanted)
+    distinct, columns = stack([source.rows, target.rows])[leaders], np.arange(len(levels))
+    if len(levels) > _MOST_COLUMNS:
+        strengths = screen.strengths(distinct, levels, before.difference)
+        columns = screen.strongest(strengths, _MOST_COLUMNS, _MOST_COLUMNS)
     rows = np.asfortranarray(dense(distinct[:, columns]))
     ranked = tuple(map(Ranked.of, rows.T, levels[columns] > 0))
     return Pooled(rows, columns, levels, ranked, before, after, fold_of(units, 4, seed))

@@ -1,135 +1,147 @@
-"""A few readable segments: picked on half the rows, and measured on the other half."""
+"""A few readable segments. The classifier's first trees propose them from half of the rows, and the
+other half measures them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
 from dratio._core.records import Array
 from dratio._data.schema.encoding import Encoding
-from dratio._diagnostics import rules
+from dratio._diagnostics import cuts
+from dratio._diagnostics.classifier import Classifier
 from dratio._diagnostics.contrast import Contrast
-from dratio._diagnostics.learned import Judge, Table
-from dratio._diagnostics.pooled import Pooled
-from dratio._diagnostics.results import Segment
-from dratio._diagnostics.rules import Rule
+from dratio._numerics.trees.forest import LEAF, Forest
 
 TOO_FAR = 0.05
 """A share that the weights leave further than this from the target's is a concern."""
-_EACH = 4
+_TREES, _LONGEST, _MOST_LEVELS, _MOST_RULES = 4, 3, 6, 4
+_PICKED_AT, _CONFIRMED_AT, _MISSED_AT = 3.0, 2.0, 2.6
+"""In standard errors: on the first half, and on the second before and after weighting."""
 _ALIKE = 0.6
-_PICKED_AT = 3.0
-_CONFIRMED_AT = 2.0
-_MISSED_AT = 2.6
+
+
+@dataclass(frozen=True)
+class Segment:
+    """The share of the rows that meet a rule."""
+
+    rule: str
+    source: float
+    weighted: float
+    target: float
+    margin: float
+    is_missed: bool
+    """The weights leave it too far off."""
 
 
 @dataclass(frozen=True, eq=False)
-class _Candidate:
-    rule: Rule
+class _Condition:
+    column: int
+    text: str
+    holds: Array
+
+
+@dataclass(frozen=True, eq=False)
+class _Rule:
+    conditions: tuple[_Condition, ...]
     inside: Array
 
+    def narrowed(self, last: _Condition) -> "_Rule":
+        """Without the earlier conditions that this one makes needless."""
+        kept = [each for each in self.conditions if (last.holds & ~each.holds).any()]
+        return _Rule((*kept, last), self.inside & last.holds)
 
-def _z(contrast: Contrast, inside: Array) -> float:
-    excess, error = contrast.share_difference(inside)
-    return excess / error if error > 1e-12 else 0.0
-
-
-def _are_alike(first: _Candidate, second: _Candidate) -> bool:
-    """They cut the same one column, are nearly the same rows, or one is the rest of the other."""
-    if len({condition.column for condition in first.rule + second.rule}) == 1:
-        return True
-    a, b = first.inside, second.inside
-    return any((a & other).sum() > _ALIKE * (a | other).sum() for other in (b, ~b))
-
-
-def _candidates(
-    data: Table, cells: Array, contrast: Contrast, picks: Array, trees: Judge, known: Rule = ()
-) -> list[_Candidate]:
-    """Those with a clear imbalance on the picking rows, the widest first."""
-    picking, own = contrast.take(picks), np.asfortranarray(cells[picks])
-    if not picking.is_usable:
-        return []
-    hinted = [k for k in np.argsort(-trees.gains, kind="stable")[:2].tolist() if trees.gains[k]]
-    if (
-        trees.separation.excess <= trees.separation.error
-    ):  # They found nothing, so their columns are not worth a search.
-        hinted = []
-    found = []
-    for sign in (1, -1):
-        for rule in rules.Search(own, data.binned, picking, sign).rules(hinted, known):
-            inside = rules.meets(rule, cells)
-            excess, error = picking.share_difference(inside[picks])
-            if sign * excess > _PICKED_AT * error > 0:
-                # A longer rule fits more noise, and so must do better.
-                found.append(
-                    (round(sign * excess - len(rule) * error / 2, 9), _Candidate(rule, inside))
-                )
-    return [segment for _, segment in sorted(found, key=lambda pair: -pair[0])]
+    def is_like(self, other: "_Rule") -> bool:
+        """They cut the same one column, are nearly the same rows, or one is the other's rest."""
+        if len({each.column for each in self.conditions + other.conditions}) == 1:
+            return True
+        a, sides = self.inside, (other.inside, ~other.inside)
+        return any(np.count_nonzero(a & b) > _ALIKE * np.count_nonzero(a | b) for b in sides)
 
 
-def _confirmed(
-    candidates: Sequence[_Candidate], contrast: Contrast, picks: Array, least: float
-) -> list[_Candidate]:
-    distinct: list[_Candidate] = []
-    for segment in candidates:
-        if not any(_are_alike(segment, other) for other in distinct):
-            distinct.append(segment)
-    picking, judging = contrast.take(picks), contrast.take(~picks)
-    return [
-        segment
-        for segment in distinct[:_EACH]
-        if np.sign(_z(picking, segment.inside[picks])) * _z(judging, segment.inside[~picks]) > least
-    ]
+def _distinct(rules: Sequence[_Rule]) -> Iterator[_Rule]:
+    found: list[_Rule] = []
+    for rule in rules:
+        if not any(map(rule.is_like, found)):
+            found.append(rule)
+            yield rule
 
 
-def _text(rule: Rule, data: Table, pooled: Pooled, encoding: Encoding) -> str:
-    names, levels, kinds = (
-        encoding.column_names(),
-        encoding.column_levels(),
-        encoding.column_kinds(),
-    )
-    parts = []
-    for condition in rule:
-        k = pooled.columns[data.columns[condition.column]]
-        name = names[k] if encoding.names else f"column {names[k]}"
-        edges = data.binned.edges[condition.column]
-        parts.append(condition.text(name, levels[k], edges, kinds[k] == "date"))
-    return " and ".join(parts)
+class _Proposals:
+    def __init__(self, classifier: Classifier, encoding: Encoding) -> None:
+        self._rows, self._columns = np.asfortranarray(classifier.rows), classifier.columns
+        self._names = [n if encoding.names else f"column {n}" for n in encoding.column_names()]
+        self._levels, self._kinds = encoding.column_levels(), encoding.column_kinds()
+
+    def _sides(self, trees: Forest, node: int) -> list[_Condition]:
+        """A split's left and right. A missing number meets neither `<=` nor `>`."""
+        values, k = self._rows[:, trees.columns[node]], self._columns[trees.columns[node]]
+        flags = trees.level_sets[trees.level_starts[node] : trees.level_starts[node + 1]]
+        if len(flags):
+            counts = np.bincount(values[values >= 0].astype(int), minlength=len(flags))
+            goes_left = np.pad(flags, (0, len(counts) - len(flags)))
+            is_left = flags.sum() <= np.count_nonzero(counts[~goes_left]) or goes_left.all()
+            commonest = np.argsort(-counts, kind="stable")
+            named = np.sort(commonest[goes_left[commonest] == is_left][:_MOST_LEVELS])
+            listed, holds = ", ".join(self._levels[k][c] for c in named), np.isin(values, named)
+            several = f"in {{{listed}}}", f"not in {{{listed}}}"
+            texts = several if len(named) > 1 else (f"= {listed}", f"!= {listed}")
+            sides = [(texts[0], holds), (texts[1], ~holds)]
+        elif np.isinf(cut := trees.values[node]):
+            is_left = trees.missing_go_left[node]
+            sides = [("is missing", np.isnan(values)), ("is not missing", ~np.isnan(values))]
+        else:
+            is_left, written = True, cuts.written(cut, self._kinds[k] == "date")
+            sides = [(f"<= {written}", values <= cut), (f"> {written}", values > cut)]
+        found = [_Condition(k, f"{self._names[k]} {text}", holds) for text, holds in sides]
+        return found if is_left else found[::-1]
+
+    def _below(self, trees: Forest, node: int, rule: _Rule) -> Iterator[_Rule]:
+        if trees.columns[node] != LEAF and len(rule.conditions) < _LONGEST:
+            for child, condition in enumerate(self._sides(trees, node), trees.lefts[node]):
+                yield (narrower := rule.narrowed(condition))
+                yield from self._below(trees, child, narrower)
+
+    def confirmed(self, trees: Forest, contrast: Contrast, picks: Array, at: float) -> list[_Rule]:
+        """The rules that are clearly off on both halves of the rows, with the furthest first."""
+        picking, judging = contrast.take(picks), contrast.take(~picks)
+        everything, scores, signs = _Rule((), np.ones(len(picks), bool)), {}, {}
+        for root in trees.roots[:_TREES] if picking.noises.all() else ():
+            for rule in self._below(trees, root, everything):
+                excess, error = picking.share_difference(rule.inside[picks])
+                if abs(excess) > _PICKED_AT * error > 0:
+                    # A longer rule fits more noise. Of a rule and its rest, the smaller says more.
+                    cost = len(rule.conditions) * error / 2 + 1e-6 * rule.inside.mean()
+                    scores[rule], signs[rule] = cost - abs(excess), np.sign(excess)
+        found = []
+        for rule in islice(_distinct(sorted(scores, key=scores.__getitem__)), _MOST_RULES):
+            excess, error = judging.share_difference(rule.inside[~picks])
+            if signs[rule] * excess > at * error:
+                found.append(rule)
+        return found
 
 
-def find(
-    pooled: Pooled, data: Table, trees: Sequence[Judge], encoding: Encoding
-) -> tuple[Segment, ...]:
-    """`trees` is how they did before weighting and after."""
-    picks, cells = pooled.first_half, rules.cells_of(data.binned)
+def find(classifier: Classifier, trees: Sequence[Forest], encoding: Encoding) -> list[Segment]:
+    """`trees` were grown before weighting and after. Segments that are missed come first."""
+    pooled, proposals = classifier.pooled, _Proposals(classifier, encoding)
+    picks = pooled.quarter < 2
     before, after = pooled.before.take(~picks), pooled.after.take(~picks)
-    if not (before.is_usable and after.is_usable):
-        return ()
-    shifted = _candidates(data, cells, pooled.before, picks, trees[0])
-    # What weights miss often lies within the widest shift, or within the rest.
-    widest = shifted[0].rule if shifted else ()
-    known = (*widest, *(condition.opposite() for condition in widest))
-    shifted = _confirmed(shifted, pooled.before, picks, _CONFIRMED_AT)
-    left = _candidates(data, cells, pooled.after, picks, trees[1], known)
-    left = _confirmed(left, pooled.after, picks, _MISSED_AT)
+    if not (before.noises.all() and after.noises.all()):
+        return []
+    shifted = proposals.confirmed(trees[0], pooled.before, picks, _CONFIRMED_AT)
+    left = proposals.confirmed(trees[1], pooled.after, picks, _MISSED_AT)
 
-    def is_missed(segment: _Candidate) -> bool:
-        if abs(after.share_difference(segment.inside[~picks])[0]) <= TOO_FAR:
-            return False
-        # What the weights leave did not pick the other segments, so every row may judge them.
-        excess, error = pooled.after.share_difference(segment.inside)
-        return abs(excess) > TOO_FAR and (segment in left or abs(excess) > _MISSED_AT * error)
+    def measured(rule: _Rule) -> Segment:
+        inside = rule.inside[~picks]
+        off, error = after.share_difference(inside)
+        # What the weights leave did not pick the shifted rules, so every row may judge them.
+        whole, whole_error = pooled.after.share_difference(rule.inside)
+        is_clear = rule in left or abs(whole) > _MISSED_AT * whole_error
+        texts = (each.text for each in sorted(rule.conditions, key=lambda each: each.column))
+        source, (weighted, target) = before.shares[0] @ inside, after.shares @ inside
+        is_missed = is_clear and min(abs(off), abs(whole)) > TOO_FAR
+        return Segment(" and ".join(texts), source, weighted, target, 1.96 * error, is_missed)
 
-    listed: list[_Candidate] = []
-    for segment in sorted([*left, *shifted], key=lambda segment: not is_missed(segment)):
-        if not any(_are_alike(segment, other) for other in listed):
-            listed.append(segment)
-    rows = []
-    for segment in listed:
-        inside = segment.inside[~picks]
-        shares = (float(s.values @ inside) for s in (before.source, after.source, after.target))
-        source, weighted, target = shares
-        margin = 1.96 * after.share_difference(inside)[1]
-        text = _text(segment.rule, data, pooled, encoding)
-        rows.append(Segment(text, source, weighted, target, margin, is_missed(segment)))
-    return tuple(rows)
+    found = {rule: measured(rule) for rule in (*left, *shifted)}
+    return [found[r] for r in _distinct(sorted(found, key=lambda r: not found[r].is_missed))]

@@ -11,12 +11,14 @@ from dratio._core.arrays import dense
 from dratio._core.records import Array
 from dratio._data.schema.columns import MISSING
 from dratio._data.schema.encoding import Encoding
-from dratio._diagnostics import balance, cuts
-from dratio._diagnostics.evidence import MEAN, Evidence
+from dratio._diagnostics import cuts
+from dratio._diagnostics.evidence import Evidence
 
 _MOST_LEVELS = 150
 _MOST_VALUES = 24
 _GROUPS = 10
+_SAMPLING_ERROR = 0.03
+"""A mean that is further from the kept rows' own betrays a value that they lack."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ def _natural(label: str) -> list[tuple[float, str]]:
     return [(float(p), "") if p.isdecimal() else (np.inf, p) for p in re.split(r"(\d+)", text)]
 
 
-def _of_levels(name: str, labels: Sequence[str], shares: Array) -> Variable:
+def of_levels(name: str, labels: Sequence[str], shares: Array) -> Variable:
     """An order that the user gave is kept. A plain alphabetical one is made natural."""
     known = [label for label in labels if label != MISSING]
     order = list(range(len(labels)))
@@ -70,15 +72,6 @@ def _groups(pooled: Array, is_date: bool) -> tuple[Array, list[str]]:
     return edges, [f"up to {texts[0]}", *middle, f"over {texts[-1]}"]
 
 
-def _has_two_values(evidence: Evidence, column: int, low: float, high: float) -> bool:
-    """Only then is the variance as large as a mean between the two allows."""
-    feature = evidence.source.layout.starts[column]
-    moments = evidence.source.moments, evidence.target.moments
-    largest = [(m.mean[feature] - low) * (high - m.mean[feature]) for m in moments]
-    variances = [m.variance[feature] for m in moments]
-    return np.allclose(variances, largest, rtol=1e-6, atol=1e-12 * (high - low) ** 2)
-
-
 def _of_number(evidence: Evidence, column: int, name: str, is_date: bool, exact: Array) -> Variable:
     source, target, layout = evidence.source.kept(), evidence.target.kept(), evidence.source.layout
     mine, theirs = (dense(block.rows[:, [column]]).ravel() for block in (source, target))
@@ -92,44 +85,33 @@ def _of_number(evidence: Evidence, column: int, name: str, is_date: bool, exact:
     missing = exact[-1] if layout.has_missing[column] else np.zeros(3)
     present = np.where(missing < 1 - 1e-12, 1 - missing, np.nan)
     means = (exact[0] - missing * layout.fills[column]) / present
-    is_whole = source.size + target.size >= sum(
-        side.moments.used_rows for side in (evidence.source, evidence.target)
-    )
+    used_rows = evidence.source.moments.used_rows + evidence.target.moments.used_rows
+    is_whole = source.size + target.size >= used_rows
+    shares /= np.maximum(shares.sum(axis=0), 1e-300)
     if len(labels) == 2 and not is_whole:  # The exact means give the shares of two values.
         low, high = np.unique(np.concatenate([mine, theirs]))[:2]
-        upper = (means - low) / (high - low)
-        if _has_two_values(evidence, column, low, high):
-            shares, is_whole = np.nan_to_num([1 - upper, upper]).clip(0, 1), True
-    shares *= (1 - missing) / np.maximum(shares.sum(axis=0), 1e-300)
+        upper = np.nan_to_num((means - low) / (high - low))
+        if np.allclose(upper, shares[1], 0, _SAMPLING_ERROR):
+            shares, is_whole = np.array([1 - upper, upper]).clip(0, 1), True
+    shares *= 1 - missing
     if layout.has_missing[column]:
         labels, shares = [*labels, MISSING], np.vstack([shares, missing])
     return Variable(name, labels, shares, means, is_date, not is_whole)
 
 
 def of(evidence: Evidence, encoding: Encoding, wanted: Sequence[str]) -> list[Variable]:
-    names, levels, kinds = (
-        encoding.column_names(),
-        encoding.column_levels(),
-        encoding.column_kinds(),
-    )
+    names, kinds = encoding.column_names(), encoding.column_kinds()
+    levels = encoding.column_levels()
     starts, origins = evidence.source.layout.starts, np.array(encoding.column_origins(), object)
     means = evidence.source.moments.mean, evidence.weighted_mean, evidence.target.moments.mean
-    exact, smd = np.column_stack(means), np.abs(balance.mean_differences(evidence)[0])
+    exact, smd = np.column_stack(means), np.abs(evidence.mean_differences()[0])
     found = []
     for origin in wanted:
         parts = np.flatnonzero(origins == origin)
         k = int(parts[smd[starts[parts]].argmax()])  # A vector shows its most shifted part.
         own = exact[starts[k] : starts[k + 1]]
         if kinds[k] == "category":
-            found.append(_of_levels(names[k], [*levels[k], MISSING][: len(own)], own))
+            found.append(of_levels(names[k], [*levels[k], MISSING][: len(own)], own))
         else:
             found.append(_of_number(evidence, k, names[k], kinds[k] == "date", own))
     return found
-
-
-def of_margin(evidence: Evidence, name: str) -> Variable:
-    margin = evidence.margins[evidence.margins["variable"] == name]
-    figures = margin[["source", "weighted", "target"]].to_numpy(float)
-    if (margin["level"] == MEAN).all():
-        return Variable(name, [], np.zeros((0, 3)), figures[0])
-    return _of_levels(name, list(margin["level"]), figures)

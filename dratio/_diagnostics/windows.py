@@ -8,14 +8,16 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from dratio._core.arrays import stack
 from dratio._core.hashing import row_numbers, uniforms
 from dratio._core.records import Array, Block, record
 from dratio._data.dataset import Dataset
 from dratio._data.schema.encoding import Encoding
 from dratio._data.schema.names import listed
-from dratio._diagnostics import drivers, learned, shifts
+from dratio._diagnostics import drivers
+from dratio._diagnostics.classifier import Classifier
+from dratio._diagnostics.evidence import joined
 from dratio._diagnostics.pooled import pool
+from dratio._diagnostics.shifts import PAIRED_COLUMNS, Shifts
 from dratio._engine import parts
 from dratio._engine.reduction import Reduction, given, unchanged
 
@@ -77,9 +79,7 @@ class _Cut:
 
 
 def _joined(_: int, pieces: Sequence[Block]) -> Block:
-    weights = np.concatenate([piece.row_weights() for piece in pieces])
-    numbers = np.concatenate([row_numbers(piece) for piece in pieces])
-    return Block(stack([piece.rows for piece in pieces]), weights, numbers=numbers)
+    return joined(pieces)
 
 
 @record
@@ -92,19 +92,13 @@ class Reference:
         """The most shifted come first."""
         pooled = pool(self.sample, window, self.encoding.layout().levels, self.seed)
         gains = np.zeros(len(pooled.ranked))
-        if len(gains) > shifts.PAIRED_COLUMNS:
-            data = learned.table(pooled, self.encoding)
-            gains = learned.gains(
-                pooled, data, [learned.judge(data, pooled.before, pooled.quarter)]
-            )
-        found, origins = shifts.of(pooled, pooled.before, gains), self.encoding.column_origins()
-        shifted = found.by_origin(pooled, self.encoding)
+        if len(gains) > PAIRED_COLUMNS:
+            gains = Classifier(pooled, self.encoding).trained(pooled.before).gains
+        found, origins = Shifts(pooled, pooled.before, gains), self.encoding.column_origins()
+        shifted = found.by_origin(self.encoding)
         roles = {name: "follower" for name, shift in shifted.items() if shift.size > 0}
         roles |= {origins[pooled.columns[k]]: "driver" for k in drivers.of(pooled, found)}
-        return [
-            (name, shift.size, shift.respect, shift.p_value, roles.get(name, ""))
-            for name, shift in sorted(shifted.items(), key=lambda pair: pair[1].order())
-        ]
+        return [(n, x.size, x.respect, x.p_value, roles.get(n, "")) for n, x in shifted.items()]
 
 
 def compared(

@@ -25,10 +25,10 @@ from dratio._data.targets.counts import Counts
 from dratio._data.targets.margins import Margins
 from dratio._data.targets.target import Target
 from dratio._data.targets.terms import Terms
-from dratio._diagnostics import dataset, shift_test
-from dratio._diagnostics.checks import Checks
+from dratio._diagnostics import dataset
+from dratio._diagnostics.checks import Checks, ShiftTest
 from dratio._diagnostics.evidence import Evidence, wanted_rows
-from dratio._diagnostics.shift_test import ShiftTest
+from dratio._diagnostics.margins import kind_of_checks
 from dratio._diagnostics.summary import Summary, summarise
 from dratio._engine import memory, progress
 from dratio._engine.checkpoint import resumable
@@ -44,6 +44,7 @@ from dratio._io.model_format.states import Predictor, RatioState
 from dratio._methods.calibration.constraints import Constraints
 from dratio._methods.calibration.fit import Calibrated, OnMoreColumns
 from dratio._methods.calibration.learner import CalibratedLearner
+from dratio._methods.ignoring import Ignoring, blanked
 from dratio._methods.learner import Learned, Learner, RatioFit
 
 if TYPE_CHECKING:
@@ -150,6 +151,16 @@ class RatioEstimator(Stored[RatioState]):
         learned = self._learned(learner, source, target)
         progress.begin("checking")
         self._keep(learned, source, target, index)
+        disjoint = self.diagnostics_["disjoint_column"].values
+        if 0 < len(disjoint) < source.layout.columns and target.margins is None:
+            # Such a column tells the samples apart by itself, and would spoil the others' weights.
+            columns = np.flatnonzero(np.isin(source.encoding.column_names(), disjoint))
+            sides = (cast(Dataset, x).mapped(partial(blanked, columns)) for x in (source, target))
+            learned = self._learned(learner, *sides)
+            fit = learned.fit and Ignoring(columns, learned.fit)
+            self._keep(replace(learned, fit=fit), source, target, index)
+            note(f"The weights ignore {listed(list(disjoint))}, where the samples share no value.")
+        dataset.announce(self._state.evidence, source.encoding, self.diagnostics_)
 
     def _learned(self, learner: Learner[Any], source: Dataset, target: Target) -> Learned:
         if target.margins is not None and not isinstance(learner, CalibratedLearner):
@@ -165,13 +176,12 @@ class RatioEstimator(Stored[RatioState]):
         fit, weights = learned.fit, learned.ratio * source.design_weights()
         if fit and target.margin_encoding not in (None, source.encoding):
             fit = OnMoreColumns(cast(Encoding, target.margin_encoding), fit)
-        evidence = Evidence.gather(source, target, weights, self._rows_to_check)
+        evidence = Evidence.gather(source, target, weights, self._rows_to_check(len(weights)))
         diagnostics = dataset.build(evidence, source.encoding, learned)
         index = pd.RangeIndex(len(weights)) if index is None else index
         results = {"weights": weights, "ratio": learned.ratio, "diagnostics": diagnostics}
         state = RatioState(source.encoding, fit, evidence, index, source.seed)
         self._store(state, {**results, **learned.attributes, "notes": ()})
-        dataset.announce(evidence, source.encoding, diagnostics)
 
     def _warn_of_idle_settings(self) -> None:
         defaults = signature(type(self).__init__).parameters
@@ -294,7 +304,8 @@ class RatioEstimator(Stored[RatioState]):
     @cached_property
     def _checks(self) -> Checks:
         state, name = self._fitted(), type(self).__name__
-        return Checks(state.evidence, state.encoding, self.diagnostics_, state.seed, name)
+        kind = kind_of_checks(state.evidence)
+        return kind(state.evidence, state.encoding, self.diagnostics_, state.seed, name)
 
     def shift_test(self, n_permutations: int = 999) -> ShiftTest:
         """A two-sample test of whether the unweighted source and the target differ at all.
@@ -303,9 +314,7 @@ class RatioEstimator(Stored[RatioState]):
         a permutation test, and the p-value is never below `1 / (n_permutations + 1)`.
         """
         options.count("n_permutations", n_permutations)
-        checks = self._checks
-        p_values = checks.findings.p_values
-        return shift_test.shift_test(checks.evidence, p_values, n_permutations, checks.seed)
+        return self._checks.shift_test(n_permutations)
 
     def summary(self) -> Summary:
         """Whether the weights balance the columns, and what to do if they do not."""
@@ -326,7 +335,7 @@ class RatioEstimator(Stored[RatioState]):
         Half of the rows pick the rules, and the other half measure them. `margin` is the 95%
         margin of error of the weighted share less the target's. Those left furthest off come first.
         """
-        return self._checks.findings.segments.copy()
+        return self._checks.findings.segments
 
     def plot(self, kind: str = "balance", columns: Sequence[str | int] | None = None) -> "Figure":
         """A figure: "weights", "balance" (a love plot), "shifts", "columns" or "tradeoff"."""

@@ -7,7 +7,7 @@ a regression in closed form, and not the stack, so that a stored model's answer 
 import numpy as np
 from scipy import sparse
 
-from dratio._core.arrays import effective_size
+from dratio._core.arrays import effective_size, stack
 from dratio._core.hashing import row_numbers
 from dratio._core.records import Array, record
 from dratio._data.targets.terms import Terms
@@ -15,6 +15,7 @@ from dratio._diagnostics.evidence import Evidence
 from dratio._inference.intervals import Estimate
 from dratio._inference.regression import Regression
 from dratio._numerics.kernels import lowrank
+from dratio._numerics.kernels.scales import median_distance, tempered_deviation
 from dratio._numerics.kernels.tiles import Kernel
 
 _MOST_FEATURES = 300
@@ -61,9 +62,10 @@ def _best_ridge(features: Array, y: Array) -> tuple[Array, Array]:
 
 def _on_rows(evidence: Evidence, y: Array, shares: Array) -> tuple[float, float]:
     """The variance and the correction, from a ridge regression on kernel features and columns."""
-    source, target = evidence.weighted_sample(), evidence.target.features()
-    y, sampled, yardstick = y[row_numbers(source)], shares[row_numbers(source)], evidence.kernel()
-    kernel = Kernel("gaussian", yardstick.bandwidth / 2**0.5, yardstick.scale)
+    source, target = evidence.reweighted(evidence.source.features()), evidence.target.features()
+    y, sampled = y[row_numbers(source)], shares[row_numbers(source)]
+    scale = tempered_deviation(pooled := stack([source.rows[:2048], target.rows[:2048]]))
+    kernel = Kernel("gaussian", median_distance(pooled, scale, 256) / 2**0.5, scale)
     curves = lowrank.random_pivots(kernel, source.rows, _MOST_FEATURES, np.random.default_rng(0))
     here, there = curves.of(source.rows).T, curves.of(target.rows).T
     imbalance = target.shares() @ there - source.shares() @ here

@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 
 import dratio
+from dratio._estimators.base import RatioEstimator
+from dratio._methods.learner import Learned
 
 
 def trips(rows, seed):
@@ -22,8 +24,21 @@ def trips(rows, seed):
     )
 
 
-def flat(source, target, **design):
-    """So strong a penalty leaves the design weights nearly unchanged."""
+class Given(RatioEstimator):
+    """A ratio that is given, so that the checks can be tried on weights whose error is known."""
+
+    def __init__(self, ratio=1.0, random_state=0):
+        self.ratio, self.random_state = ratio, random_state
+
+    def _learner(self):
+        return dratio.KMM()._learner()
+
+    def _learned(self, learner, source, target):
+        design = source.design_weights()
+        return Learned(self.ratio * np.ones(len(design)) / np.mean(self.ratio * design))
+
+
+def checked(source, target, ratio=1.0, **design):
+    """With no `ratio`, the weights are the design weights."""
     with warnings.catch_warnings(action="ignore", category=dratio.DratioWarning):
-        model = dratio.KMM(bandwidth="median", alpha=1e4, rank=5)
-        return model.fit(source, X_target=target, **design)
+        return Given(ratio).fit(source, X_target=target, **design)

@@ -8,10 +8,13 @@ from dratio._core.layout import Layout
 from dratio._core.records import Block
 from dratio._data import moments
 from dratio._data.schema.encoding import Encoding
-from dratio._diagnostics import by_column, learned, shift_test
-from dratio._diagnostics.contrast import Contrast, Shares, combined
+from dratio._diagnostics import checks
+from dratio._diagnostics.classifier import Classifier, Separation
+from dratio._diagnostics.contrast import Contrast, combined
 from dratio._diagnostics.evidence import Evidence, Side
+from dratio._diagnostics.kernel import Distances
 from dratio._diagnostics.pooled import pool
+from dratio._diagnostics.shifts import Shifts
 
 RUNS = 120
 
@@ -37,17 +40,12 @@ def p_values(design, seed):
     source, target = samples(design, np.random.default_rng(seed))
     evidence = Evidence(source, target, source.sample.row_weights(), np.zeros(2), np.ones(2))
     pooled = pool(source.sample, target.sample, np.zeros(2, int), seed)
-    found = [
-        by_column.own_imbalances(column, pooled.before, pooled.groups) for column in pooled.ranked
-    ]
-    data = learned.table(pooled, Encoding(2))
-    others = {
-        "columns": combined(np.array(list(map(by_column.overall, found)))),
-        "pairs": by_column.Pairs(pooled.ranked).compare(pooled.before)[1][0, 1],
-        "trees": learned.judge(data, pooled.before, pooled.quarter).p_value,
+    trees = Classifier(pooled, Encoding(2)).trained(pooled.before)
+    found = Shifts(pooled, pooled.before, trees.gains).p_values | {
+        "trees": Separation.of(trees.scores, pooled.before, pooled.quarter).p_value,
+        "kernel": Distances(evidence).test(99, seed)[1],
     }
-    test = shift_test.shift_test(evidence, others, 99, seed)
-    return [test.p_value, *test.p_values.values()]
+    return [checks.joint_p_value(found, 99), *found.values()]
 
 
 @pytest.mark.parametrize("design", ["plain", "design weights", "shared rows", "repeated rows"])
@@ -63,12 +61,9 @@ def test_false_alarms_are_consistent_with_the_level(design):
 def test_with_equal_weights_an_imbalance_is_tested_as_by_pearson():
     rng = np.random.default_rng(0)
     mine, theirs = rng.choice(4, 300, p=[0.4, 0.3, 0.2, 0.1]), rng.choice(4, 900)
-    source = Shares.of(np.full(300, 1 / 300), np.arange(300), 1200)
-    target = Shares.of(np.full(900, 1 / 900), np.arange(300, 1200), 1200)
+    contrast = Contrast.of(np.arange(1200) < 300, np.arange(1200) >= 300).by(np.r_[mine, theirs])
     pearson = stats.chi2_contingency([np.bincount(mine), np.bincount(theirs)])
-    assert Contrast(source, target).imbalance(np.r_[mine, theirs]).p_value == pytest.approx(
-        pearson.pvalue, rel=1e-6, abs=0
-    )
+    assert contrast.imbalance().p_value == pytest.approx(pearson.pvalue, rel=1e-6, abs=0)
 
 
 def test_combining_keeps_uniform_p_values_uniform():

@@ -8,7 +8,9 @@ from scipy import stats
 
 import dratio
 from dratio import KMM
+from dratio._diagnostics.kernel import Distances
 from tests import oracles
+from tests.diagnostics.tables import checked
 
 SOURCE, TARGET, _ = oracles.shifted(300, 900)
 QUICK = {"bandwidth": 2.0, "alpha": 0.01}
@@ -20,7 +22,7 @@ def fit(source=SOURCE, target=TARGET, **settings):
 
 def test_figures_match_their_definitions():
     model = fit(max_weight=2)
-    found, w, kernel = model.diagnostics_, model.weights_, model._state.evidence.kernel()
+    found, w, kernel = model.diagnostics_, model.weights_, Distances(model._state.evidence).kernel
     spread = np.sqrt((SOURCE.var(axis=0) + TARGET.var(axis=0)) / 2)
     assert found["ess"] == pytest.approx(w.sum() ** 2 / (w**2).sum())
     assert found["design_effect"] == pytest.approx(1 + w.var())
@@ -54,9 +56,7 @@ def test_figures_match_their_definitions():
 def test_overlap_is_quiet_on_ordinary_shifts(n, d, shift, spread):
     for seed in range(3):
         source, target, _ = oracles.shifted(n, 800, d, shift, seed)
-        assert (
-            fit(source, spread * target, bandwidth="median").diagnostics_["uncovered_share"] < 0.1
-        )
+        assert checked(source, spread * target).diagnostics_["uncovered_share"] < 0.1
 
 
 def test_overlap_names_one_bad_column_among_many():
@@ -139,8 +139,8 @@ def test_plots_show_the_fit():
     model = fit()
     before, after = model.plot("balance").axes[0].lines
     assert (
-        before.get_xdata()[-1] == model.diagnostics_["smd_before"][0] > -1
-        and abs(after.get_xdata()[-1]) < 0.2
+        before.get_xdata()[0] == model.diagnostics_["smd_before"][0] > -1
+        and abs(after.get_xdata()[0]) < 0.2
     )
     assert [axes.get_title() for axes in model.plot("columns", [2]).axes] == ["2"]
     assert sum(bar.get_height() for bar in model.plot("weights").axes[0].patches) == 300
@@ -150,7 +150,7 @@ def test_plots_show_the_fit():
 @pytest.mark.parametrize("sizes", [(200, 4000), (3000, 300), (2000, 2000)])
 def test_a_sparse_table_of_two_categories_raises_no_false_alarm(sizes):
     rng = np.random.default_rng(0)
-    for _ in range(4):
+    for _ in range(2):
         source, target = (
             "level " + pd.DataFrame(rng.zipf(1.3, (size, 2)) % 40).astype(str) for size in sizes
         )

@@ -14,7 +14,7 @@ from scipy.special import expit
 
 import dratio
 from dratio._diagnostics import windows
-from tests.diagnostics.tables import flat, trips
+from tests.diagnostics.tables import checked, trips
 
 REFERENCE = trips(1500, 0)
 FAULTS = [
@@ -55,7 +55,7 @@ def test_without_windows_it_is_shifts_with_no_fit():
     stream = trips(900, 1).eval("late = late + 4")
     weights = np.random.default_rng(0).uniform(1, 3, 900)
     found = dratio.drift(REFERENCE, stream, stream_weight=weights)
-    shifts = flat(REFERENCE, stream, target_weight=weights).shifts()
+    shifts = checked(REFERENCE, stream, target_weight=weights).shifts()
     assert list(found.index) == list(shifts.index) and found.index[0] == "late"
     np.testing.assert_allclose(found[["distance", "p_value"]], shifts[["before", "p_before"]], 1e-3)
 

@@ -7,11 +7,11 @@ from scipy import sparse
 from dratio import OverlapWarning
 from dratio._diagnostics.reach import Reach
 from tests import oracles
-from tests.diagnostics.tables import flat
+from tests.diagnostics.tables import checked
 
 
 def reach_of(source, target):
-    state = flat(source, target)._state
+    state = checked(source, target)._state
     return pickle.loads(pickle.dumps(Reach.of(state.evidence.source.kept().rows, state.encoding)))
 
 

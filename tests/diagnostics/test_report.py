@@ -8,7 +8,7 @@ import pytest
 
 import dratio
 from dratio._diagnostics import cuts, variables
-from tests.diagnostics.tables import flat
+from tests.diagnostics.tables import checked
 
 AGES = ["Under 18", "18-29", "30-99", "100+"]
 AREAS = [f"area {k}" for k in range(1, 67)]
@@ -76,7 +76,7 @@ def test_a_number_has_round_groups_and_means_that_skip_its_gaps(model, page):
 
 def test_a_number_with_two_values_has_exact_shares():
     source, target = np.random.default_rng(0).choice([-0.5, 0.5], (2, 20_000, 1))
-    state = flat(source[:300], target)._state
+    state = checked(source[:300], target)._state
     (shown,) = variables.of(state.evidence, state.encoding, ["0"])
     assert shown.shares[1, 2] == pytest.approx(np.mean(target > 0)) and not shown.is_sampled
 
@@ -84,7 +84,7 @@ def test_a_number_with_two_values_has_exact_shares():
 def test_a_vector_is_one_variable():
     source, target = np.random.default_rng(0).normal(size=(2, 300, 40))
     target[:, 7] += 1
-    model = flat(*(pd.DataFrame({"text": list(rows)}) for rows in (source, target)))
+    model = checked(*(pd.DataFrame({"text": list(rows)}) for rows in (source, target)))
     assert list(model.shifts().index) == ["text"]
     (shown,) = variables.of(model._state.evidence, model._state.encoding, ["text"])
     assert "7" in shown.name and shown.means[2] == pytest.approx(target[:, 7].mean())

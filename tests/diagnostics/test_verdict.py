@@ -11,7 +11,7 @@ from scipy import sparse
 import dratio
 from dratio._diagnostics import findings
 from tests import oracles
-from tests.diagnostics.tables import flat, trips
+from tests.diagnostics.tables import checked, trips
 
 ESTIMATORS = {
     "default": dratio.DensityRatio(),
@@ -25,13 +25,14 @@ def test_only_trees_see_a_hole_among_three_columns():
     """Each column, and each two, are the same on both sides."""
     source, target = np.random.default_rng(0).uniform(-1, 1, (2, 3000, 3))
     target[:, 2] = np.abs(target[:, 2]) * np.sign(target[:, 0] * target[:, 1])
-    model = flat(source, target)
+    model = checked(source, target)
     found = model.shift_test(99).p_values
     assert found["trees"] < 1e-6 and min(found["columns"], found["pairs"]) > 0.01
     assert model.summary().verdict == "caution" and "AUC 0.7" in str(model.summary())
+    assert model.segments()["rule"][0].count(" and ") == 2
 
 
-def test_a_gap_is_the_share_of_rows_in_the_wrong_place():
+def test_an_imbalance_is_the_share_of_rows_in_the_wrong_place():
     source, target = trips(6000, 0), trips(6000, 1)
     target["port"] = np.random.default_rng(2).choice(["A", "B", "C"], 6000, p=[0.6, 0.2, 0.2])
     shares = [side["port"].value_counts(normalize=True) for side in (source, target)]
@@ -48,7 +49,7 @@ def test_a_segment_that_the_weights_miss_is_named_with_its_true_shares():
         return (table["hour"] > 16) & (table["port"] == "B")
 
     source = source[rule(source) | (np.arange(len(source)) % 3 == 0)]
-    model = flat(source, target)
+    model = checked(source, target)
     first = model.segments().iloc[0]
     assert first["rule"] == "hour > 16 and port = B"
     for side, table in (("source", source), ("weighted", source), ("target", target)):
@@ -59,9 +60,9 @@ def test_a_segment_that_the_weights_miss_is_named_with_its_true_shares():
     assert mended.segments().iloc[0]["weighted"] == pytest.approx(rule(target).mean(), abs=0.02)
 
 
-def test_many_rows_do_not_make_a_small_gap_a_concern():
+def test_many_rows_do_not_make_a_small_imbalance_a_concern():
     source, target, _ = oracles.shifted(40_000, 40_000, 2, 0.06)
-    model = flat(source, target)
+    model = checked(source, target)
     assert model.shifts()["p_after"].min() < 1e-4
     assert model.summary().verdict == "good" and not model.summary().concerns
 
@@ -79,14 +80,16 @@ def test_an_outlier_is_named_and_hides_no_shift(name):
 
 def test_an_outlier_among_rows_that_were_not_kept_is_still_named():
     source, target, _ = oracles.shifted(300, 60_000, 2, 0)
-    unkept = np.setdiff1d(np.arange(9), flat(source, target)._state.evidence.target.kept().numbers)
+    unkept = np.setdiff1d(
+        np.arange(9), checked(source, target)._state.evidence.target.kept().numbers
+    )
     target[unkept[0], 1] = 1e7
-    assert "Column '1' of the target has an outlier" in flat(source, target).notes_[0]
+    assert "Column '1' of the target has an outlier" in checked(source, target).notes_[0]
 
 
 def test_a_long_tail_is_no_outlier_and_hides_no_shift():
     source, target, _ = oracles.shifted(300, 900, 3, 0.7)
-    model = flat(np.exp(3 * source), np.exp(3 * target))
+    model = checked(np.exp(3 * source), np.exp(3 * target))
     assert model.notes_ == () and "Still off the target: '0'" in str(model.summary())
 
 
@@ -102,14 +105,14 @@ def test_a_source_that_is_part_of_its_target(name):
 
 def test_no_shift_needs_the_weights_to_agree():
     source, target, _ = oracles.shifted(300, 900, 3, 0)
-    assert flat(source, target).summary().verdict == "no shift"
+    assert checked(source, target).summary().verdict == "no shift"
     wild = dratio.KMM.paper(bandwidth=0.5).fit(source, X_target=target).summary()
     assert wild.verdict in ("good", "caution")
 
 
 def test_a_column_that_the_target_lacks_is_a_concern():
     source = trips(300, 0)
-    summary = flat(source, trips(600, 1).drop(columns="wait")).summary()
+    summary = checked(source, trips(600, 1).drop(columns="wait")).summary()
     assert summary.verdict == "caution"
     assert summary.concerns == (
         "Column 'wait' was left out, and so neither weighted nor checked: the target lacks it. "
@@ -123,7 +126,7 @@ def test_a_level_that_the_source_lacks_counts_by_its_weight(rows, heavy, share):
     target = trips(rows, 1)
     target.loc[: heavy - 1, "port"] = "Z"
     weights = np.where(target["port"] == "Z", share / heavy, (1 - share) / (rows - heavy))
-    model = flat(trips(300, 0), target, target_weight=weights)
+    model = checked(trips(300, 0), target, target_weight=weights)
     assert model.diagnostics_["uncovered_share"] == pytest.approx(share, abs=1e-9)
     assert model.summary().verdict == ("unreliable" if share else "no shift")
     assert not share or f"{share:.0%} of the target" in str(model.summary())
@@ -155,6 +158,6 @@ def test_wide_sparse_rows_are_screened():
     rng = np.random.default_rng(0)
     source, target = (rng.random((2, 400, 900)) < 0.02).astype(float)
     target[:120, 700] = 1
-    shifts = flat(sparse.csr_array(source), sparse.csr_array(target)).shifts()
+    shifts = checked(sparse.csr_array(source), sparse.csr_array(target)).shifts()
     assert shifts.index[0] == "700" and shifts["before"].iloc[0] == pytest.approx(0.29, abs=0.03)
     assert len(shifts) == 900 and (shifts["differs_in"] == "(not checked)").sum() == 500

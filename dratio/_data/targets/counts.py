@@ -5,7 +5,7 @@ and a random sample is found from the rows' numbers alone.
 """
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -14,7 +14,7 @@ import numpy as np
 from dratio._core.arrays import dense, spans
 from dratio._core.errors import InputError, warn
 from dratio._core.hashing import assign, distinct, uniforms
-from dratio._core.records import Array, Block
+from dratio._core.records import Array, Block, Matrix
 from dratio._data import drawing, moments
 from dratio._data.dataset import Dataset, Known
 from dratio._data.drawing import Draw
@@ -120,6 +120,9 @@ class CountedRows(Dataset):
 
     def hold_if_small(self) -> None:
         """The cells are held already."""
+
+    def mapped(self, function: Callable[[Matrix], Matrix]) -> Self:
+        return type(self)(self.cells.with_rows(function(self.cells.rows)), self)
 
     def dealt(self, groups: int) -> Self:
         """Each cell split into the parts that `hashing.assign` deals to so many groups.

@@ -2,6 +2,7 @@
 
 from dratio._io.model_format.kinds import Kind
 from dratio._methods import fits
+from dratio._methods.ignoring import Ignoring
 from dratio._methods.kde.mixture import Density
 from dratio._methods.kde.quotient import Quotient
 from dratio._methods.kmm.penalised import KmmRatio
@@ -47,6 +48,7 @@ KINDS = (
         rules="centers[n, d]; shares[n] >= 0; bandwidth[d] > 0",
     ),
     Kind("on-features", OnFeatures, ("layout", "fit")),
+    Kind("ignoring", Ignoring, ("columns", "fit"), rules="columns[k] int >= 0"),
     Kind(
         "kmm-ratio",
         KmmRatio,
