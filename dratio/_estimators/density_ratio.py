@@ -56,11 +56,14 @@ class DensityRatio(RatioEstimator):
     on the held-out rows gives each its share, and the shares are 0 if no shift is found. A last,
     entropy-penalised step then balances the columns over all rows.
 
+    Where both samples have over 50,000 rows, rules and a small network join the stack. They are
+    fitted to every row, in rounds of one task for each 160,000 rows.
+
     Parameters
     ----------
     learners : "auto" or list
         Of "trees", "additive", "kernel", "kmm" and "linear"; scikit-learn classifiers; and
-        density-ratio estimators that can predict. "auto" takes the five that suit the data.
+        density-ratio estimators that can predict. "auto" takes those that suit the data.
     match_means : bool or list of columns
         Make these weighted means, and these levels' shares, equal the target's.
     balance_tol : float or "auto", optional
@@ -74,8 +77,9 @@ class DensityRatio(RatioEstimator):
     max_weight : float or None
         The cap on the ratio.
     max_rows : "auto" or int
-        The learners see at most this many random rows of each sample, and no more of the target
-        than 8,000 or three times the source. "auto" is 300,000, or fewer beyond 55 columns.
+        The most random rows of each sample to learn from. "auto" takes every row, up to ten
+        times the other sample's. Where one sample has at most 50,000 rows, or `learners` lacks
+        "trees", it takes 300,000, and no more of the target than 8,000 or three times the source.
     random_state : int
 
     Attributes

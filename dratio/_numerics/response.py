@@ -72,7 +72,10 @@ class Response:
         if self.loss == "logistic":
             return 1.0
         left = max(self.information - degrees_of_freedom, self.information / 10)
-        return max(self.deviance(score) / left, _LEAST_DISPERSION)
+        return self.dispersion_from(self.deviance(score), left)
+
+    def dispersion_from(self, deviance: float, rows: float) -> float:
+        return 1.0 if self.loss == "logistic" else max(deviance / rows, _LEAST_DISPERSION)
 
     def in_units_of(self, dispersion: float) -> "Response":
         return self if dispersion == 1 else replace(self, weights=self.weights / dispersion)

@@ -2,28 +2,35 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import compress
+from typing import cast
 
 import numpy as np
 
 from dratio._core.errors import note
-from dratio._core.records import record
+from dratio._core.hashing import distinct
+from dratio._core.records import Array, Block, record
 from dratio._data.dataset import Dataset
-from dratio._data.targets.target import SAMPLE_ROWS, Target
+from dratio._data.targets.target import Target
+from dratio._engine import progress
 from dratio._methods.fits import normalised
 from dratio._methods.folds import FOLDS
 from dratio._methods.learner import Learned, Learner, Variable
+from dratio._methods.rounds.fitting import LEAST_ROWS
+from dratio._methods.rounds.ratio import Deal, LongRatio
 from dratio._methods.stack import balance, shares, tasks
 from dratio._methods.stack.kernel import MOST_INPUTS
 from dratio._methods.stack.own import OwnLearner
 from dratio._methods.stack.stack import Stack, StackRatio
-from dratio._methods.stack.training import Training
+from dratio._methods.stack.training import SAMPLED_ROWS, Training, sample_rows
 
 LEARNERS = ("trees", "additive", "kernel", "kmm", "linear")
-DEFAULT_ROWS = 300_000
-_DEFAULT_CELLS = 2**24
+_ROWS_BESIDE_ROUNDS = 120_000
+"""Of each long sample, for the learners that take a sample."""
 _LEAST_TARGET_ROWS = 8000
 _TARGET_ROWS_A_SOURCE_ROW = 3
 _LEAST_FOLD_ROWS = 3
+_LEAST_HELD_OUT_ROWS = 200
 
 
 def _models(asked: Sequence[str] | None, training: Training) -> list[str]:
@@ -37,23 +44,73 @@ def _models(asked: Sequence[str] | None, training: Training) -> list[str]:
 
 
 @record
+class _Stacked:
+    stack: Stack
+    names: Sequence[str]
+    losses: Array
+    factors: Array
+    loss: float
+    rows: Array
+    """That were learned from: the source's and the target's."""
+
+    def diagnostics(self) -> dict[str, Variable]:
+        rows = {"learned_source_rows": self.rows[0], "learned_target_rows": self.rows[1]}
+        by_learner: dict[str, Variable] = {
+            "learner": np.array(self.names, object),
+            "learner_loss": ("learner", self.losses),
+            "learner_share": ("learner", self.factors),
+            "stack_loss": self.loss,
+        }
+        return {**(by_learner if self.names else {}), **{k: int(n) for k, n in rows.items()}}
+
+
+def _independent(block: Block, deal: Deal) -> int:
+    return len(distinct(block.rows)[0]) if deal.by_value and block.size else block.size
+
+
+def _with_rounds(base: _Stacked, long: LongRatio, held_out: Training) -> _Stacked:
+    """Rows that neither has seen set the shares of the stack and of the fit to all rows."""
+    both = base.stack, long.rounds.score()
+    scores = np.column_stack([score(held_out.rows) for score in both])
+    found = shares.of(scores, np.zeros((2, 1, 1)), held_out.response)
+    kept = np.flatnonzero(found.factors)
+    final = [long.finished() if k else base.stack for k in kept]
+    return _Stacked(
+        Stack.of(final, found.factors[kept], found.highest),
+        [*base.names, "all rows"],
+        np.append(base.losses, found.losses[1]),
+        np.append(found.factors[0] * base.factors, found.factors[1]),
+        found.stack_loss,
+        long.rounds.rows,
+    )
+
+
+@record
 class StackLearner(Learner[None]):
     learners: Sequence[str | OwnLearner] | None
     """None picks those that suit the data."""
     max_rows: int | None
-    """None is `DEFAULT_ROWS`, or fewer if the rows are wide."""
     cap: float
 
     reads_codes = True
 
+    @property
+    def _has_rounds(self) -> bool:
+        """Whether long samples are learned from in rounds, which grow rules as the trees do."""
+        is_allowed = self.max_rows is None or self.max_rows > LEAST_ROWS
+        return is_allowed and (self.learners is None or "trees" in self.learners)
+
     def sample_size(self, source_rows: int | None) -> int:
-        most = self.max_rows or DEFAULT_ROWS
+        most = self.max_rows or SAMPLED_ROWS
+        most = min(most, SAMPLED_ROWS) if self._has_rounds else most
         if source_rows is None:
             return most
         return min(most, max(_LEAST_TARGET_ROWS, _TARGET_ROWS_A_SOURCE_ROW * source_rows))
 
     def worker_bytes(self, source_rows: int, width: int) -> int:
         rows = min(source_rows, self.sample_size(None)) + self.sample_size(source_rows)
+        if self._has_rounds:
+            rows = min(rows, SAMPLED_ROWS + LEAST_ROWS)
         return rows * (1000 + 32 * min(width, 1000))
 
     def takes_signed(self, target: Target) -> bool:
@@ -62,50 +119,52 @@ class StackLearner(Learner[None]):
     def tune(self, source: Dataset, target: Target) -> None:
         """Each learner tunes itself within each fold."""
 
-    def _training(self, source: Dataset, target: Target) -> Training:
+    def _samples(self, source: Dataset, target: Target) -> tuple[Block, Block]:
+        most = self.max_rows or sample_rows(source.layout)
         sizes = self.sample_size(None), self.sample_size(source.count_rows())
-        if self.max_rows is None and not source.layout.sparse:
-            most = max(SAMPLE_ROWS, _DEFAULT_CELLS // source.layout.columns)
-            sizes = min(sizes[0], most), min(sizes[1], most)
-        mine, theirs = source.sample(sizes[0]), target.sample(sizes[1])
-        return Training.of_samples(mine, theirs, source.layout, source.seed)
+        return source.sample(min(sizes[0], most)), target.sample(min(sizes[1], most))
 
-    def _stack(self, training: Training, source: Dataset) -> tuple[Stack, dict[str, Variable]]:
+    def _stacked(self, training: Training, source: Dataset) -> _Stacked:
         counts = np.bincount(2 * training.folds + training.response.values, minlength=2 * FOLDS)
+        rows = counts.reshape(FOLDS, 2).sum(axis=0)
         if counts.min() < _LEAST_FOLD_ROWS:
             note("There were too few rows to hold any out, so no learner was used.")
-            return Stack(), {}
+            return _Stacked(Stack(), [], np.zeros(0), np.zeros(0), 1.0, rows)
         asked = self.learners or ()
         names = [name for name in asked if isinstance(name, str)] if asked else None
         own = {x.name: partial(x.fit, source.encoding) for x in asked if isinstance(x, OwnLearner)}
         fits = tasks.fit_all(training, _models(names, training), own)
-        found = shares.of(list(fits.values()), training)
-        scores, factors = [], []
-        for folds, factor in zip(fits.values(), found.factors, strict=True):
-            if factor > 0:
-                scores += [fit.score for fit in folds]
-                factors += [float(factor) / FOLDS] * FOLDS
-        diagnostics: dict[str, Variable] = {
-            "learner": np.array(list(fits), object),
-            "learner_loss": ("learner", found.losses),
-            "learner_share": ("learner", found.factors),
-            "stack_loss": found.stack_loss,
-        }
-        return Stack(tuple(scores), tuple(factors), found.highest), diagnostics
+        at_probes = np.array([[fit.at_probes for fit in folds] for folds in fits.values()])
+        found = shares.of(tasks.out_of_fold([*fits.values()], training), at_probes, training.response)
+        each = [fit.score for folds in fits.values() for fit in folds]
+        factors = np.repeat(found.factors / FOLDS, FOLDS)
+        stack = Stack.of(compress(each, factors), factors[factors > 0], found.highest)
+        return _Stacked(stack, list(fits), found.losses, found.factors, found.stack_loss, rows)
+
+    def _learned(self, source: Dataset, target: Target) -> tuple[_Stacked, Training]:
+        samples = self._samples(source, target)
+        of_samples = partial(Training.of_samples, layout=source.layout, seed=source.seed)
+        sizes = np.array([source.count_rows(), target.count_rows()])
+        is_long = self._has_rounds and sizes.min() > LEAST_ROWS
+        deal = Deal.of(sizes, samples, self.max_rows, source.seed) if is_long else None
+        pairs = [(b, deal.parts_of(bool(k), b) == 0) for k, b in enumerate(samples)] if deal else []
+        held = [block.take(is_out) for block, is_out in pairs]
+        if deal is None or min(_independent(b, deal) for b in held) < _LEAST_HELD_OUT_ROWS:
+            return self._stacked(training := of_samples(*samples), source), training
+        training = of_samples(*(block.take(~out).head(_ROWS_BESIDE_ROUNDS) for block, out in pairs))
+        with progress.plan(learning=1, learning_from_all_rows=deal.count / 2):
+            base = self._stacked(training, source)
+            long = LongRatio(source, cast(Dataset, target), deal, training)
+            return _with_rounds(base, long, of_samples(*held)), training
 
     def fit(self, source: Dataset, target: Target, settings: None) -> Learned:
-        training = self._training(source, target)
-        stack, diagnostics = self._stack(training, source)
-        log_ratio = source.apply(stack)
+        found, training = self._learned(source, target)
+        progress.begin("balancing")
+        log_ratio = source.apply(found.stack)
         ratio = np.exp(np.maximum(log_ratio - log_ratio.max(), -200))
         tilt = balance.tilt(source, target, ratio, training)
-        log_ratio = log_ratio + source.apply(tilt)
+        log_ratio += source.apply(tilt)
         shift = -float(log_ratio[source.design_weights() != 0].max())
-        fit = StackRatio(stack, tilt, shift)
-        target_rows = int(training.response.values.sum())
-        diagnostics |= {
-            "learned_source_rows": training.size - target_rows,
-            "learned_target_rows": target_rows,
-        }
+        fit = StackRatio(found.stack, tilt, shift)
         ratio = np.exp(np.clip(log_ratio + shift, -200, 0))
-        return normalised(source, fit, self.cap, {}, diagnostics, ratio)
+        return normalised(source, fit, self.cap, {}, found.diagnostics(), ratio)

@@ -1,5 +1,6 @@
 """The stack's learners with a squared loss: a cross-fitted model of an outcome."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import cast
 
@@ -13,6 +14,8 @@ from dratio._data.dataset import Dataset
 from dratio._data.units import fold_of, has_copies
 from dratio._engine.reduction import Reduction, given, join
 from dratio._methods.folds import FOLDS
+from dratio._methods.rounds.fitting import LEAST_ROWS
+from dratio._methods.rounds.outcome import of_halves
 from dratio._methods.stack import tasks
 from dratio._methods.stack.stack import Stack
 from dratio._methods.stack.terms import Score
@@ -35,7 +38,7 @@ def _predict(shared: tuple[Sequence[Score], Array], block: Block) -> list[Array]
 
 @record
 class CrossFit:
-    models: tuple[Score, ...]
+    models: tuple[Stack, ...]
     """Of the standardised outcome. Each has seen no row of the fold with its number."""
     centers: Array
     scale: float
@@ -51,8 +54,11 @@ class CrossFit:
         return np.asarray(self.centers[self.folds] + self.scale * scores)
 
     def average(self) -> "Average":
-        shares = (self.scale / len(self.models),) * len(self.models)
-        return Average(Stack(self.models, shares, np.inf), float(self.centers.mean()))
+        factors = defaultdict[Score, float](float)  # Two folds may share a score.
+        for model in self.models:
+            for score, factor in zip(model.scores, model.factors, strict=True):
+                factors[score] += factor * self.scale / len(self.models)
+        return Average(Stack.of(factors, factors.values()), float(self.centers.mean()))
 
 
 @record
@@ -107,7 +113,8 @@ def fit(
     scale = float(np.sqrt(np.average((outcome - center) ** 2, weights=np.abs(weights)))) or 1.0
     standard = (outcome - center) / scale
     learned_from = source if is_used.all() and not source.weighted else source.reweighted(weights)
-    sample = learned_from.sample(2 * sample_rows(source.layout))
+    is_long = "trees" in models and np.count_nonzero(is_used) > 2 * LEAST_ROWS
+    sample = learned_from.sample((1 if is_long else 2) * sample_rows(source.layout))
     at, shares = (
         row_numbers(sample),
         weights[row_numbers(sample)] / weights[row_numbers(sample)].sum(),
@@ -122,6 +129,9 @@ def fit(
         return CrossFit((Stack(),) * FOLDS, center + scale * means, scale, folds)
     wide = ["linear"] if source.layout.columns > SCREENED else []
     fits = list(tasks.fit_all(training, [*models, *wide]).values())
+    if is_long:
+        halves = of_halves(source, standard, weights, folds % 2, training)
+        fits.append([tasks.Fold(training, k, {}).judged(halves[k % 2]) for k in range(FOLDS)])
     scores = np.column_stack([tasks.out_of_fold(fits, training), means[training.folds]])
     mix = _convex_mix(scores, response.values, np.abs(shares if emphasis is None else emphasis[at]))
     kept = np.flatnonzero(mix[:-1])

@@ -1,14 +1,10 @@
 """Each learner's share of the stack, from the log ratios at rows that it did not see."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from scipy.optimize import nnls
 from scipy.special import expit
 
 from dratio._core.records import Array, record
-from dratio._methods.stack.tasks import FoldFit, out_of_fold
-from dratio._methods.stack.training import Training
 from dratio._numerics.response import Response
 
 _PRIOR_STRENGTH = 30.0
@@ -73,10 +69,10 @@ def _highest(score: Array, labels: Response) -> float:
     return float(np.minimum(ordered, np.log(10 * labels.masses[0] * shares)).max())
 
 
-def of(fits: Sequence[Sequence[FoldFit]], training: Training) -> Shares:
-    scores, labels = np.clip(out_of_fold(fits, training), -12, 12), training.response
-    at_probes = np.clip([[fit.at_probes for fit in folds] for folds in fits], -12, 12)
-    flat = labels.deviance(np.zeros(training.size))
+def of(scores: Array, at_probes: Array, labels: Response) -> Shares:
+    """`scores` has a column for each learner. `at_probes` is by learner, fold and first row."""
+    scores, at_probes = np.clip(scores, -12, 12), np.clip(at_probes, -12, 12)
+    flat = labels.deviance(np.zeros(len(scores)))
     deviances = np.array([labels.deviance(column) for column in scores.T])
     prior = (np.maximum(flat - deviances, 1e-3) / max(flat - deviances.min(), 1e-3)) ** 10
     scatter = at_probes - at_probes.mean(axis=1, keepdims=True)

@@ -30,7 +30,7 @@ class Binned:
                 cells[column] = np.where((values >= 0) & (values < count), values + 1, 0)
             else:
                 count = len(own) + 1
-                cells[column] = _bins(frozen(values.astype(float, copy=False)), frozen(own))
+                cells[column] = cells_of(values, own)
             sizes.append(count + 1)
         return cls(np.ascontiguousarray(cells.T), tuple(edges), np.cumsum(sizes))
 
@@ -88,6 +88,10 @@ def _bins(values: Array, edges: Array) -> Array:
             step //= 2
         out[i] = below + 1 if values[i] == values[i] else 0
     return out
+
+
+def cells_of(values: Array, edges: Array) -> Array:
+    return _bins(frozen(values.astype(float, copy=False)), frozen(edges))
 
 
 def cut(rows: Array, levels: Array, count: int = 250) -> Binned:

@@ -1,10 +1,14 @@
 """Trees, and the stack of learners."""
 
 from dratio._io.model_format.kinds import Kind
+from dratio._methods.rounds.cells import Cells
+from dratio._methods.rounds.fitting import RulesAndNetwork
 from dratio._methods.stack import dense_shift, own, terms
 from dratio._methods.stack.kernel import KernelScore
 from dratio._methods.stack.stack import Stack, StackRatio
 from dratio._methods.stack.trees import TreeScore
+from dratio._numerics.network import Network
+from dratio._numerics.trees.boxes import Boxes
 from dratio._numerics.trees.forest import Forest
 
 _FOREST = ("roots", "columns", "values", "lefts", "gaps_go_left", "level_starts", "level_sets")
@@ -67,6 +71,26 @@ KINDS = (
     Kind("linear", dense_shift.Linear, ("coefficients",), rules="coefficients[d]"),
     Kind(
         "dense-score", dense_shift.DenseScore, ("features", "model", "intercept"), rules="intercept"
+    ),
+    Kind(
+        "cells",
+        Cells,
+        ("columns", "cuts", "is_category"),
+        rules="columns[k] int >= 0; cuts[k]; is_category[k] bool",
+    ),
+    Kind("boxes", Boxes, ("starts", "boundaries"), rules="starts[n] int; boundaries[b] int >= 0"),
+    Kind(
+        "network",
+        Network,
+        ("columns", "fixed", "width", "parameters"),
+        rules="columns[k] int >= 0; fixed >= 0; width > 0; parameters[p]",
+    ),
+    Kind(
+        "rules-and-network",
+        RulesAndNetwork,
+        ("cells", "rules", "heights", "network"),
+        rules="heights[rules.count]",
+        holds=RulesAndNetwork.is_sound,
     ),
     Kind("log-of-ratio", own.LogOf, ("fit",)),
 )

@@ -1,0 +1,46 @@
+"""Cross-fitted models of an outcome from every row of a long source, one for each half."""
+
+import numpy as np
+
+from dratio._core.hashing import row_numbers
+from dratio._core.records import Array, Block, record
+from dratio._data.dataset import Dataset
+from dratio._engine import progress
+from dratio._methods.rounds import parts
+from dratio._methods.rounds.cells import Cells
+from dratio._methods.rounds.fitting import Rounds, RulesAndNetwork, rounds_for
+from dratio._methods.stack.training import Training
+
+
+@record
+class _Deal:
+    """Each array has a value for each row."""
+
+    halves: Array
+    outcome: Array
+    weights: Array
+    count: int
+    """The parts of a half."""
+    seed: int
+
+    def __call__(self, block: Block) -> tuple[Array, Array, Array]:
+        at, within = row_numbers(block), parts.keys_of(block, False, self.seed) * self.count
+        labels = self.count * self.halves[at].astype(int) + within.astype(int)
+        return labels, self.outcome[at], self.weights[at]
+
+
+def of_halves(
+    source: Dataset, outcome: Array, weights: Array, halves: Array, training: Training
+) -> list[RulesAndNetwork]:
+    """Two models. Each has seen no row of the half with its number."""
+    cells, rows = Cells.of(training), np.count_nonzero(weights) / 2
+    count, rounds, found = parts.count_for(rows), rounds_for(rows), []
+    single = (values.astype(np.float32) for values in (outcome, weights / np.abs(weights).max()))
+    deal = _Deal(halves.astype(np.int8), next(single), next(single), count, source.seed)
+    dealt = parts.dealt([(source, deal)], cells, 2 * count)
+    with progress.plan(learning_the_outcome=1):
+        progress.begin("learning_the_outcome", passes=4 * rounds)
+        for other in (range(count, 2 * count), range(count)):
+            (fit := Rounds(dealt, other, cells, training, rounds)).run(rounds, other)
+            found.append(fit.score())
+    return found

@@ -1,0 +1,71 @@
+"""Boxes, the search for rules and the network, against naive versions and known functions."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from dratio._numerics import network
+from dratio._numerics.response import Response
+from dratio._numerics.trees.boxes import CELLS, Boxes, overlaps
+from dratio._numerics.trees.rules import Question, RuleSearch, Sums
+
+RNG = np.random.default_rng(0)
+TABLE = RNG.integers(0, CELLS, (20_001, 5)).astype(np.uint8)
+
+
+def inside(box):
+    found = np.ones(len(TABLE), bool)
+    for column, allowed in box:
+        found &= np.array([allowed >> cell & 1 for cell in range(CELLS)], bool)[TABLE[:, column]]
+    return found
+
+
+def test_boxes_agree_with_a_test_of_each_row():
+    def cells():
+        return int.from_bytes(RNG.bytes(CELLS // 8))
+
+    boxes = [(), ((0, 1),), ((1, 1 << 255), (2, cells())), ((0, cells()), (3, 2**90 - 2))]
+    naive, compiled = np.array([inside(box) for box in boxes], float), Boxes.of(boxes)
+    heights, descent, curvature = RNG.normal(size=4), *RNG.random((2, len(TABLE))) - [[0.5], [0]]
+    np.testing.assert_allclose(compiled.total(TABLE, heights), heights @ naive)
+    np.testing.assert_array_equal(overlaps(compiled.members(TABLE)), naive @ naive.T)
+    sums = Sums.of(Question(compiled, 4, np.array([4, 0, 1, 2])), TABLE, descent, curvature, 10)
+    np.testing.assert_allclose(sums.totals, naive @ (descent + 1j * curvature), atol=2e-3)
+    by_cell = np.bincount(TABLE[:, 4], naive[3] * descent, CELLS)
+    np.testing.assert_allclose(sums.histograms[3, :CELLS].real, by_cell, atol=1e-3)
+
+
+def searched(truth):
+    outcome, search = truth + RNG.normal(size=len(TABLE)), RuleSearch(np.arange(5) == 4, 0)
+    fitted = np.zeros(len(TABLE))
+    for _ in range(12):
+        search.step(Sums.of(search.ask(), TABLE, outcome - fitted, np.ones(len(TABLE)), 8000))
+        fitted = Boxes.of([*search.heights]).total(TABLE, np.array([*search.heights.values()]))
+    return np.mean((fitted - truth) ** 2)
+
+
+def test_the_search_finds_overlapping_rules_and_little_in_noise():
+    a, b, c, _, level = TABLE.T
+    truth = 1.0 * ((a > 100) & (b < 170)) - ((b > 60) & (c > 128) & (a < 200)) + (level % 3 == 0)
+    assert searched(truth) < 0.05 * truth.var()
+    assert searched(0 * truth) < 0.004
+
+
+@pytest.mark.parametrize("loss", ["logistic", "squared"])
+def test_the_gradient_of_the_network_is_that_of_its_deviance(loss):
+    cells, offset = TABLE[:300] // 32, RNG.normal(0, 2, 300)
+    response = Response(RNG.random(300) < 0.4, RNG.normal(1, 1, 300), loss)
+    start = network.Network.of(cells, np.arange(5) == 4, 8, 0)
+    model = replace(start, parameters=start.parameters + RNG.normal(0, 0.2, len(start.parameters)))
+    descent = replace(model, parameters=np.zeros(len(model.parameters)))
+    layers = model.layers(), descent.layers()
+    network._gradient(*layers, model.fixed, model.places(cells), offset, response)
+    for name, own in descent.layers()._asdict().items():
+        step = replace(model, parameters=np.zeros(len(model.parameters)))
+        getattr(step.layers(), name)[:] = 1e-7 * RNG.normal(size=own.shape)
+        step.layers().tables[: model.fixed] = 0
+        moved = replace(model, parameters=model.parameters + step.parameters)
+        before, after = (response.deviance(each(cells, offset)[0]) for each in (model, moved))
+        expected = descent.parameters @ step.parameters
+        assert (before - after) / 2 == pytest.approx(expected, rel=2e-3), name
