@@ -133,7 +133,10 @@ def _gradient(
     above = totals.sum() - np.cumsum(totals)
     above[: len(above) // 2] -= totals.sum()
     within = np.bincount(segment, descent * (index - _LINK_KNOTS[segment]), len(log_slopes))
-    out.log_slopes[:], out.level[:] = np.exp(log_slopes) * (_LINK_STEP * above + within), totals.sum()
+    out.log_slopes[:], out.level[:] = (
+        np.exp(log_slopes) * (_LINK_STEP * above + within),
+        totals.sum(),
+    )
     descent = (descent * slope).astype(np.float32)
     out.output[:], out.bias[:] = descent @ hidden, descent.sum()
     out.biases[:] = (descent @ back) * output

@@ -6,6 +6,10 @@ import pandas as pd
 import pytest
 
 import dratio
+from dratio._core.layout import Layout
+from dratio._core.records import Block
+from dratio._data.dataset import held
+from dratio._data.schema.encoding import Encoding
 from dratio._methods.rounds import parts
 from dratio._methods.stack import learner, regression
 from tests import oracles
@@ -39,6 +43,11 @@ def samples(rows, seed=0):
 SOURCE, TARGET = samples(20_000)
 
 
+def error(model, source):
+    ratio = 1 / chance(source)
+    return oracles.relative_error(model.weights_, ratio / ratio.mean())
+
+
 def fitted(source=SOURCE, target=TARGET, max_rows="auto", **weights):
     model = dratio.DensityRatio(learners=["trees"], max_rows=max_rows)
     return model.fit(source, X_target=target, **weights)
@@ -50,7 +59,7 @@ def test_every_row_of_a_sorted_table_is_learned_from_whatever_its_chunks(tmp_pat
     found = model.diagnostics_
     assert (found["learned_source_rows"], found["learned_target_rows"]) == (20_000, 20_000)
     assert found["learner_share"].sel(learner="all rows") > 0.6
-    assert oracles.relative_error(model.weights_, 1 / chance(source)) < 0.12
+    assert error(model, source) < 0.12
     chunked = fitted(dd.from_pandas(source, 7), dd.from_pandas(target, 3, sort=False))
     np.testing.assert_allclose(chunked.weights_, model.weights_, rtol=1e-6)
     model.save(tmp_path / "model.dratio", rows=False)
@@ -72,14 +81,14 @@ def test_signed_weights_subtract_their_rows():
     background = population(6000, np.random.default_rng(2)).assign(a=lambda t: t.a - 1.5)
     weights = np.repeat([1.0, -1.0], [23_000, 3000])
     model = fitted(target=pd.concat([TARGET, background]), target_weight=weights)
-    assert oracles.relative_error(model.weights_, 1 / chance(SOURCE)) < 0.17
+    assert error(model, SOURCE) < 0.17
 
 
 def test_the_outcome_model_learns_from_all_rows_but_the_one_it_predicts(monkeypatch):
     monkeypatch.setattr(regression, "sample_rows", lambda layout: 400)
     rows, rng = SOURCE[["a", "b"]].to_numpy(), np.random.default_rng(3)
     truth, noise = np.sin(3 * rows[:, 0] + 2 * rows[:, 1]), rng.normal(0, 0.3, len(rows))
-    source = oracles.dataset(rows)
+    source = held(Block(rows), "source", Encoding(2), Layout.of_numbers(2), 0)
     predicted = regression.fit(source, truth + noise, np.ones(len(rows))).out_of_fold(source)
     assert np.mean((predicted - truth) ** 2) < 0.05 * truth.var()
     assert abs(np.corrcoef(predicted - truth, noise)[0, 1]) < 0.03

@@ -159,7 +159,11 @@ class Rounds:
         self._network = replace(now.network, parameters=now.network.parameters + self._velocity)
         if self._done < 2:  # The network takes the smooth part first, which rules fit badly.
             return
-        asked = replace(model, network=self._network), self._search.ask(), _OVERLAP_ROWS / rows.sum()
+        asked = (
+            replace(model, network=self._network),
+            self._search.ask(),
+            _OVERLAP_ROWS / rows.sum(),
+        )
         found, deviance = self._parts.reduce("rules", asked, _sums, _add_both, only, TASK_BYTES)
         self._search.step(found)
         self._dispersion = like.dispersion_from(deviance * self._dispersion, effective.sum())

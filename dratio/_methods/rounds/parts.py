@@ -44,7 +44,9 @@ def count_for(rows: float) -> int:
 
 def keys_of(block: Block, by_value: bool, seed: int) -> Array:
     """Uniform in [0, 1). Unless they go `by_value`, a sample has the rows with the smallest."""
-    return uniforms(fingerprints(block.rows).view(np.int64) if by_value else row_numbers(block), seed)
+    return uniforms(
+        fingerprints(block.rows).view(np.int64) if by_value else row_numbers(block), seed
+    )
 
 
 def _split(cells: Cells, deal: Dealer, merges: bool, block: Block) -> dict[int, Piece]:

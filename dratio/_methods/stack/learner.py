@@ -135,7 +135,9 @@ class StackLearner(Learner[None]):
         own = {x.name: partial(x.fit, source.encoding) for x in asked if isinstance(x, OwnLearner)}
         fits = tasks.fit_all(training, _models(names, training), own)
         at_probes = np.array([[fit.at_probes for fit in folds] for folds in fits.values()])
-        found = shares.of(tasks.out_of_fold([*fits.values()], training), at_probes, training.response)
+        found = shares.of(
+            tasks.out_of_fold([*fits.values()], training), at_probes, training.response
+        )
         each = [fit.score for folds in fits.values() for fit in folds]
         factors = np.repeat(found.factors / FOLDS, FOLDS)
         stack = Stack.of(compress(each, factors), factors[factors > 0], found.highest)

@@ -72,7 +72,9 @@ class Boxes:
             _spread(self.members(cells[tile]), frozen(heights), out[tile])
         return out
 
-    def sums(self, cells: Array, terms: Array, columns: Array, first_few: int) -> tuple[Array, Array]:
+    def sums(
+        self, cells: Array, terms: Array, columns: Array, first_few: int
+    ) -> tuple[Array, Array]:
         """Each box's sum of the rows' terms; and for the first few, the sum by cell of `columns`,
         which come in fours."""
         totals = np.zeros(self.count, np.int64)

@@ -5,8 +5,6 @@ those boxes join the rules, and one step of an adaptive lasso sets all their hei
 Boosting would need a pass for every split, and never takes back a rule that a better one replaces.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from dratio._core.jit import jit
@@ -15,8 +13,9 @@ from dratio._numerics.trees.boxes import CELLS, Box, Boxes, overlaps
 
 _ALL = 2**CELLS - 1
 _RIDGE = 10.0
-_LEAST_BAR = 5.0
+_LEAST_BAR = 4.5
 """What a rule must gain in the end, as a chi-squared statistic, beside the cost of its terms."""
+_CANDIDATES = 2000
 _CONDITION_COST, _LEVEL_COST = 1.0, 0.7
 _RELIEF = 8.0
 """A rule whose height is this many standard errors is shrunk half as much as a new one."""
@@ -62,7 +61,10 @@ class Sums:
         for packed in question.boxes.sums(cells, terms, question.columns, question.probes):
             halves = packed.view(np.int32).astype(np.float32)
             found.append(np.empty(packed.shape, np.complex64))
-            found[-1].real, found[-1].imag = units[0] * halves[..., 1::2], units[1] * halves[..., ::2]
+            found[-1].real, found[-1].imag = (
+                units[0] * halves[..., 1::2],
+                units[1] * halves[..., ::2],
+            )
         ends = np.cumsum(curvature)
         rows = np.searchsorted(ends, (np.arange(drawn) + 0.5) * (ends[-1] / drawn))
         return cls(found[0].astype(complex), found[1], cells[rows])
@@ -122,7 +124,9 @@ class RuleSearch:
         self._columns = np.zeros(0, int)
 
     def ask(self) -> Question:
-        uses = np.bincount([k for box in self.heights for k, _ in box], None, len(self._is_category))
+        uses = np.bincount(
+            [k for box in self.heights for k, _ in box], None, len(self._is_category)
+        )
         keys = self._rng.exponential(size=len(uses)) / (1 + uses / (uses.mean() + 1))
         self._columns = np.argsort(keys)[: _PROBED_COLUMNS if len(self.heights) > 1 else None]
         self._asked = list(dict.fromkeys([*self._probes, *self.heights]))
@@ -146,7 +150,9 @@ class RuleSearch:
         cuts = np.zeros((shape[0] * shape[1], 5))
         _best_cuts(histograms.reshape(-1, CELLS), cuts)
         gains = cuts[:, 0].reshape(shape[:2])
-        gains[:, named] -= _LEVEL_COST * (levels.imag > 1).sum(axis=2)
+        seen = (levels.imag > 1).sum(axis=2)
+        # By chance, the best way to halve these levels gains 2 / pi for each, give or take a root.
+        gains[:, named] -= 2 / np.pi * seen + 3.5 * (np.sqrt(seen) - 1).clip(0)
         found, place = dict[Box, complex](), np.cumsum(named) - 1
         for best in np.argsort(-gains, axis=None)[:_SPLITS]:
             (probe, k), (_, last, moved, *left) = divmod(best, shape[1]), cuts[best]
@@ -169,7 +175,9 @@ class RuleSearch:
         new, best = self._splits(sums) if grows else ({}, np.inf)
         if grows:
             fall = _FALL if len(self.heights) < _MOST_RULES else 1 / _FALL
-            self._bar = max(_LEAST_BAR, min(fall * self._bar, 0.3 * best))
+            # As in control of false discoveries: the more rules are real, the likelier is another.
+            least = max(_LEAST_BAR, 2.5 * np.log(_CANDIDATES / len(self.heights)))
+            self._bar = max(least, min(fall * self._bar, 0.3 * best))
         whole = known[()]
         boxes = [box for box in {**self.heights, **new} if box]
         totals = np.array([known.get(box, new.get(box)) for box in boxes], complex)
