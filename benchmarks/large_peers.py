@@ -46,3 +46,11 @@ def catboost(source: pd.DataFrame, target: pd.DataFrame) -> np.ndarray:
     )
     model.fit(rows[~out], labels[~out], eval_set=(rows[out], labels[out]))
     return np.exp(model.predict(source, prediction_type="RawFormulaVal", thread_count=1))
+
+
+def hep_ml(source: pd.DataFrame, target: pd.DataFrame, target_weight: np.ndarray) -> np.ndarray:
+    from hep_ml.reweight import GBReweighter
+
+    options = {"subsample": 0.4, "random_state": 0}
+    model = GBReweighter(100, 0.2, max_depth=4, min_samples_leaf=500, gb_args=options)
+    return model.fit(source, target, target_weight=target_weight).predict_weights(source)

@@ -95,9 +95,15 @@ class Learner(ABC, Generic[Settings]):
         return replace(learned, fit=OnFeatures(source.layout, learned.fit))
 
     def learn(self, source: Dataset, target: Target) -> Learned:
-        for side in filter(lambda side: side.is_signed(), (source, target)):
-            announce_signed(side, self.takes_signed(target))
-        return self.fit_encoded(source, target, self.tune_encoded(source, target))
+        def announce() -> None:
+            for side in filter(lambda side: side.is_signed(), (source, target)):
+                announce_signed(side, is_usable)
+
+        if not (is_usable := self.takes_signed(target)):
+            announce()
+        learned = self.fit_encoded(source, target, self.tune_encoded(source, target))
+        announce()  # The fit's own reads have counted the negative weights by now.
+        return learned
 
 
 def announce_signed(side: Target, is_usable: bool) -> None:

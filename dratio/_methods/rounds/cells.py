@@ -25,7 +25,7 @@ class Cells:
 
     @classmethod
     def of(cls, training: Training) -> "Cells":
-        columns, cuts = [], []
+        columns, cuts = list[int](), list[Array]()
         for column in map(int, training.likeliest_columns()):
             values, levels = column_of(training.rows, column), training.layout.levels[column]
             own = _pages(values, levels) if levels else [bins.edges_of(values, CELLS - 1)]

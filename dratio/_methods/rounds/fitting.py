@@ -31,7 +31,8 @@ LEAST_ROWS = 50_000
 TASK_BYTES = 2**26 + 100 * PART_ROWS
 _OVERLAP_ROWS = 2**15
 _RATE, _MOMENTUM = 0.01, 0.5
-_EPOCHS = 0.5
+_MEMBER_ROWS, _MOST_EPOCHS = PART_ROWS // 2, 2
+"""What a copy of the network trains on in one round."""
 _WIDTH = 64
 _FIRST_PARTS = 4
 _GROWING = 0.6
@@ -86,7 +87,8 @@ def _member(shared: tuple[_Model, float, float, int], part: Part) -> Array:
     """The change that this part makes to the network, times its rows."""
     model, rate, all_rows, seed = shared
     size = len(part.values)
-    rows = np.random.default_rng([seed, size]).permutation(size)[: int(_EPOCHS * size) + 1]
+    order = np.random.default_rng([seed, size]).permutation(size)
+    rows = np.resize(order, min(_MEMBER_ROWS, _MOST_EPOCHS * size))
     cells, response = part.cells[rows], model.response(part).take(rows)
     offset = model.rules.total(cells, model.heights)
     found = trained(model.network, cells, offset, response, rate, all_rows)

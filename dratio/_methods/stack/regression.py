@@ -84,9 +84,9 @@ def _convex_mix(predictions: Array, outcome: Array, weights: Array) -> Array:
     return np.asarray(mix / mix.sum())
 
 
-def _subfolds(source: Dataset, units: Array | None, strata: Array) -> Array:
+def _subfolds(source: Dataset, units: Array | None, strata: Array | None) -> Array:
     if units is None:
-        units = np.arange(len(strata))
+        units = np.arange(source.count_rows())
         if has_copies(source.sample()):
             units = np.unique(source.apply(fingerprints, "copies"), return_inverse=True)[1]
     return fold_of(units, FOLDS * SUBFOLDS, source.seed, strata).astype(np.int8)
@@ -107,13 +107,14 @@ def fit(
     The models are mixed to be most accurate where `emphasis` is large.
     """
     is_used = weights != 0
-    subfolds = _subfolds(source, units, ~is_used + 2 * (0 if strata is None else strata))
-    folds, outcome = subfolds % FOLDS, np.where(is_used, outcome, 0.0)
-    center = float(np.average(outcome, weights=weights))
-    scale = float(np.sqrt(np.average((outcome - center) ** 2, weights=np.abs(weights)))) or 1.0
-    standard = (outcome - center) / scale
+    is_long = np.count_nonzero(is_used) > 2 * LEAST_ROWS  # Chance then spreads the strata evenly.
+    strata = None if is_long else ~is_used + 2 * (0 if strata is None else strata)
+    subfolds = _subfolds(source, units, strata)
+    folds, standard = subfolds % FOLDS, np.where(is_used, outcome, 0.0)
+    standard -= (center := float(weights @ standard / weights.sum()))
+    standard /= (scale := float(np.average(standard**2, weights=np.abs(weights))) ** 0.5 or 1.0)
     learned_from = source if is_used.all() and not source.weighted else source.reweighted(weights)
-    is_long = "trees" in models and np.count_nonzero(is_used) > 2 * LEAST_ROWS
+    is_long &= "trees" in models
     sample = learned_from.sample((1 if is_long else 2) * sample_rows(source.layout))
     at, shares = (
         row_numbers(sample),
