@@ -1,11 +1,13 @@
 """Estimates, effects and prediction intervals, against known truths and their peers.
 
-ANSWER_RUNS sets the runs behind each figure of coverage (default 300).
+ANSWER_RUNS sets the runs behind each figure of coverage (default 300), and ANSWER_ROWS the rows
+of the large source (default 5,000,000).
 """
 
+import functools
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -22,9 +24,12 @@ from sklearn.isotonic import IsotonicRegression
 import dratio
 from benchmarks import harness
 from benchmarks.datasets import file
+from dratio._estimators.weighing import Weighing
+from dratio._inference.arms import Study
 from dratio._methods.stack import regression
 
 RUNS = int(os.environ.get("ANSWER_RUNS", 300))
+ROWS = int(os.environ.get("ANSWER_ROWS", 5_000_000))
 _QUIET = {"verbose": -1, "n_jobs": 1, "random_state": 0}
 
 
@@ -112,6 +117,31 @@ def studies(folder: Path | None) -> None:
     harness.table(["Study", "Known", "Method", "Estimate", "Low", "High", "Verdict"], rows)
 
 
+@contextmanager
+def _fitting_once() -> Iterator[None]:
+    """Several questions of the same two samples share their fits, which gives the same answers."""
+
+    def remembering(function: Callable[..., Any], identify: Callable[..., Any]) -> Any:
+        results = {}
+
+        def remembered(*arguments: Any) -> Any:
+            if (key := joblib.hash(identify(*arguments))) not in results:
+                results[key] = function(*arguments)
+            return results[key]
+
+        return remembered
+
+    outcomes = remembering(regression.fit, lambda source, *rest: (source.layout.columns, rest))
+    estimates = remembering(Weighing._fitted, lambda _, rows: rows)
+    arms = remembering(Study._fitted, lambda _, *rows: rows)
+    with (
+        mock.patch.object(regression, "fit", outcomes),
+        mock.patch.object(Weighing, "_fitted", estimates),
+        mock.patch.object(Study, "_fitted", arms),
+    ):
+        yield
+
+
 def _people(count: int, rng: np.random.Generator) -> pd.DataFrame:
     people = pd.DataFrame(rng.normal(size=(count, 3)), columns=["a", "b", "c"])
     return people.assign(group=rng.choice(["p", "q", "r"], count, p=[0.5, 0.3, 0.2]))
@@ -125,40 +155,148 @@ def _chance(people: pd.DataFrame) -> pd.Series:
     return 0.1 + 0.8 * expit(people["a"] - people["b"] / 2 - (people["group"] == "r") / 2)
 
 
-def _coverage_run(case: str, seed: int) -> list[bool]:
-    """Whether each interval holds the population's figure. The signal's mean is 0 in each group."""
-    rng = np.random.default_rng(seed)
-    people = _people(800, rng)
-    chosen = rng.random(800) < _chance(people)
-    people["y"] = _signal(people) + rng.normal(size=800) * (1 + (people["c"] > 0)) / 1.5
-    options: dict[str, str] = {}
-    if case.startswith("effect"):
-        people["y"] += chosen * (1 + people["c"])
-        table = dratio.effect(people.assign(z=chosen), "z", "y", case[-3:])
-        return list((table["low"] <= 1) & (table["high"] >= 1))
-    if case == "clusters":
-        people["school"] = rng.integers(30, size=800)
-        people["y"] += rng.normal(0, 0.6, 30)[people["school"]]
-        options = {"cluster": "school"}
-    if case == "groups":
-        options = {"by": "group"}
-    truths = {"y": 0.0}
-    if case == "mean, share":
-        people["positive"], truths["positive"] = 1.0 * (people["y"] > 0), 0.5
-    table = dratio.estimate(people[chosen], _people(1500, rng), list(truths), **options)
-    truth = table.reset_index()["outcome"].map(truths).to_numpy()
-    return list((table["low"] <= truth) & (table["high"] >= truth))
+@functools.cache
+def _town() -> pd.DataFrame:
+    """A population. Its `small` group is 4% of it, and `rare` happens to 1%."""
+    rng, count = np.random.default_rng(0), 400_000
+    town = _people(count, rng)
+    town["y"] = 4 + _signal(town) + rng.normal(size=count) * (1 + (town["c"] > 0)) / 1.5
+    town["share"] = 1 * (town["y"] > 4.5)
+    town["rare"] = 1 * (rng.random(count) < 0.02 * expit(town["a"]))
+    town["small"] = rng.random(count) < 0.04
+    return town.assign(band=np.digitize(town["a"], [-0.5, 0.5]).astype(str))
 
 
-def coverage(_: Path | None) -> None:
-    """About 400 selected rows against 1,500; for effects, 800 rows."""
+@functools.cache
+def _truths() -> dict[str, float]:
+    town = _town()
+    y, groups = town["y"], town.groupby("group")["y"].mean()
+    return {
+        **{name: town[name].mean() for name in ("y", "share", "rare")},
+        "small": y[town["small"]].mean(),
+        "median": y.median(),
+        "0.9": y.quantile(0.9),
+        "versus": groups["q"] - groups["p"],
+        "asked": y[town["c"] > 0].mean(),
+        "AUROC": _auroc(town, np.ones(len(town))),
+    }
 
-    def row(case: str) -> list[object]:
-        covered = harness.spread(_coverage_run, [(case, seed) for seed in range(RUNS)])
-        return [case, RUNS, ", ".join(f"{share:.1%}" for share in np.mean(covered, axis=0))]
 
-    cases = "mean, share", "groups", "clusters", "effect, ATT", "effect, ATE"
-    harness.table(["Case", "Runs", "95% intervals that cover"], map(row, cases))
+def _auroc(table: pd.DataFrame, weights: np.ndarray) -> float:
+    order = np.argsort(table["a"].to_numpy())
+    events = (weights * table["share"].to_numpy())[order]
+    others = weights[order] - events
+    return float(events @ others.cumsum() / events.sum() / others.sum())
+
+
+def _holds(table: pd.DataFrame, truth: float, row: int = 0) -> bool:
+    return bool(table["low"].iloc[row] <= truth <= table["high"].iloc[row])
+
+
+def _statistics(source: pd.DataFrame, target: Any, size: int, **options: Any) -> dict[str, bool]:
+    ask, true = functools.partial(dratio.estimate, source, target, **options), _truths()
+    means = ask(["y", "share", "rare"])
+    return {
+        "Mean": _holds(means, true["y"]),
+        "Share": _holds(means, true["share"], 1),
+        "Rare event, 4 in the source": _holds(means, true["rare"], 2),
+        "Small group, 16 rows": _holds(ask("y", by="small"), true["small"], -1),
+        "Total": _holds(ask("y", statistic="total"), size * true["y"]),
+        "Median": _holds(ask("y", statistic="median"), true["median"]),
+        "Quantile 0.9": _holds(ask("y", statistic=0.9), true["0.9"]),
+        "Difference of groups": _holds(ask("y", by="group", versus="p"), true["versus"]),
+    }
+
+
+def _raked_run(seed: int) -> dict[str, bool]:
+    town, rng = _town(), np.random.default_rng(seed)
+    margins = dratio.Margins({c: town[c].value_counts().to_dict() for c in ("group", "band")})
+    people = town.iloc[rng.integers(len(town), size=900)]
+    chance = (0.3 + 0.3 * people["band"].astype(int)) * np.where(people["group"] == "r", 0.4, 0.85)
+    poll = people[rng.random(900) < chance].reset_index(drop=True)
+    ask, true = functools.partial(dratio.estimate, poll, margins), _truths()
+    school = rng.integers(30, size=len(poll))
+    clustered = ask(poll["y"] + rng.normal(0, 0.6, 30)[school], cluster=school)
+    asked = ask(poll["y"].where(poll["c"] > 0), missing="drop")
+    return _statistics(poll, margins, len(town)) | {
+        "Mean, 30 clusters": _holds(clustered, true["y"]),
+        "Mean of those asked": _holds(asked, true["asked"]),
+        "AUROC, as a function": _holds(ask("share", statistic=_auroc), true["AUROC"]),
+    }
+
+
+def _weighted_run(seed: int) -> dict[str, bool]:
+    town, rng = _town(), np.random.default_rng(seed)
+    people, target = (town.iloc[rng.integers(len(town), size=size)] for size in (800, 1500))
+    source, columns = people[rng.random(800) < _chance(people)], ["a", "b", "c", "group", "small"]
+    with _fitting_once():
+        return _statistics(source, target[columns], 1500, columns=columns)
+
+
+def _effect_run(seed: int) -> dict[str, bool]:
+    """The treatment adds 1 + a to y, and multiplies the events' risks by 1.5."""
+
+    def risk(people: pd.DataFrame) -> pd.Series:
+        return 0.1 + 0.4 * expit(people["a"] + people["c"])
+
+    town, rng = _town(), np.random.default_rng(seed)
+    table = town.iloc[rng.integers(len(town), size=800)][["a", "b", "c", "group", "y"]]
+    treated = table["z"] = rng.random(800) < _chance(table)
+    table["y"] += treated * (1 + table["a"])
+    table["event"], table["rare"] = (
+        rng.random(800) < risk(table) * (1 + treated / 2) / k for k in (1, 30)
+    )
+    ask = functools.partial(dratio.effect, table, "z", columns=["a", "b", "c", "group"])
+    e = _chance(town)
+    base, found = np.average(risk(town), weights=e), {}
+    with _fitting_once():
+        for name, tilt in {"ATT": e, "ATC": 1 - e, "ATE": 1 + 0 * e, "ATO": e * (1 - e)}.items():
+            found[name] = _holds(ask("y", name), 1 + np.average(town["a"], weights=tilt))
+        odds = 1.5 * (1 - base) / (1 - 1.5 * base)
+        for scale, truth in {"difference": base / 2, "ratio": 1.5, "odds_ratio": odds}.items():
+            found[f"ATT of an event, {scale}"] = _holds(ask("event", scale=scale), truth)
+        for scale, truth in {"difference": base / 60, "ratio": 1.5}.items():
+            found[f"ATT of a rare event, {scale}"] = _holds(ask("rare", scale=scale), truth)
+    return found
+
+
+def _signed_run(seed: int) -> dict[str, bool]:
+    """A third of each side is background, and half of that has the weight -1."""
+    rng, sides = np.random.default_rng(seed), []
+    for count, is_source in (1000, True), (1500, False):
+        signal, noise = _people(count, rng), _people(count // (4 if is_source else 2), rng)
+        signal = signal[rng.random(count) < _chance(signal)] if is_source else signal
+        noise = noise.assign(a=noise["a"] - 0.5, w=np.resize([1.0, -1.0], len(noise)), y=-2.0)
+        sides.append(pd.concat([signal.assign(w=1.0, y=0.0), noise], ignore_index=True))
+    sides[0]["y"] += _signal(sides[0]) + rng.normal(size=len(sides[0]))
+    table = dratio.estimate(*sides, "y", sample_weight="w", target_weight="w")
+    return {"Mean": _holds(table, 0.0)}
+
+
+def _coverage(run: Callable[[int], dict[str, bool]]) -> None:
+    shares = pd.DataFrame(harness.spread(run, [(seed,) for seed in range(RUNS)])).mean()
+    rows = ([name, RUNS, f"{share:.1%}"] for name, share in shares.items())
+    harness.table(["Answer", "Runs", "95% intervals that cover"], rows)
+
+
+def raked(_: Path | None) -> None:
+    """Coverage, for about 400 selected rows against two margins."""
+    _coverage(_raked_run)
+
+
+def weighted(_: Path | None) -> None:
+    """Coverage, for about 400 selected rows against 1,500."""
+    _coverage(_weighted_run)
+
+
+def effects(_: Path | None) -> None:
+    """Coverage, for 800 rows of which half are treated."""
+    _coverage(_effect_run)
+
+
+def signed(_: Path | None) -> None:
+    """Coverage, where a sixth of each side has a negative weight."""
+    _coverage(_signed_run)
 
 
 def _classifier_ratio(source: pd.DataFrame, target: pd.DataFrame) -> np.ndarray:
@@ -241,20 +379,6 @@ def conformal(folder: Path | None) -> None:
     harness.table(["Shift", "No weights", "LightGBM's", "dratio", "dratio: infinite"], rows)
 
 
-@contextmanager
-def _fitting_once() -> Iterator[None]:
-    """An outcome model depends on its rows alone. On one table, this spares fitting it again."""
-    fit, fitted = regression.fit, {}
-
-    def remembered(source: Any, *arguments: Any) -> Any:
-        if (key := joblib.hash((source.layout.columns, arguments))) not in fitted:
-            fitted[key] = fit(source, *arguments)
-        return fitted[key]
-
-    with mock.patch.object(regression, "fit", remembered):
-        yield
-
-
 def _with_losses(old: pd.DataFrame, new: pd.DataFrame, outcome: str) -> list[pd.DataFrame]:
     """Held-out old rows and the new rows, with a model's absolute error in place of the outcome."""
     old, columns = old.sample(frac=1, random_state=0), old.columns.drop(outcome)
@@ -334,35 +458,50 @@ def windows(folder: Path | None) -> None:
     harness.table(["Windows", *(f"{name}, points" for name in header)], rows)
 
 
-def _at_scale(folder: Path) -> tuple[float, float, float]:
-    sides = folder / "source", folder / "target"
-    seconds, table = harness.timed(lambda: dratio.estimate(*sides, "y"))
-    error = table["estimate"].iloc[0] / table["standard_error"].iloc[0]
-    return seconds, harness.peak_bytes() / 1e9, error
-
-
-def _write_sides(folder: Path, rows: int) -> None:
-    rng = np.random.default_rng(0)
-    for side, parts in ("source", 2), ("target", 20):
+def _write_sides(folder: Path) -> None:
+    """Of 20 columns. The target has a fifth of the rows, and its mean of y is 0."""
+    rng, part = np.random.default_rng(0), 100_000
+    for side, rows in ("source", ROWS), ("target", ROWS // 5):
         (folder / side).mkdir()
-        for number in range(parts):
-            people = _people(rows if side == "source" else rows // 2, rng)
+        for start in range(0, rows, part):
+            people, count = _people(3 * part, rng), min(part, rows - start)
             if side == "source":
-                people = people[rng.random(rows) < _chance(people)]
+                people = people[rng.random(3 * part) < _chance(people)]
                 people = people.assign(y=_signal(people) + rng.normal(size=len(people)))
-            people.to_parquet(folder / side / f"{number}.parquet", index=False)
+            more = {f"x{k}": rng.normal(size=count) for k in range(16)}
+            people[:count].assign(**more).to_parquet(
+                folder / side / f"{start}.parquet", index=False
+            )
 
 
-def scale(_: Path | None, sizes: tuple[int, ...] = (250_000, 500_000, 1_000_000)) -> None:
-    """From Parquet files, on two threads."""
-    rows = []
-    for size in sizes:
-        with tempfile.TemporaryDirectory() as name:
-            _write_sides(Path(name), size)
-            rows.append([size, 10 * size, *harness.apart(_at_scale, Path(name), threads=2)])
-    header = ["Source rows, about", "Target rows", "Seconds", "Peak GB", "Error in standard errors"]
-    harness.table(header, rows)
+def _on_small_workers(folder: Path) -> list[object]:
+    from distributed import Client, LocalCluster
+
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+    local["worker_dashboard_address"] = "127.0.0.1:0"
+    with (
+        LocalCluster(n_workers=2, memory_limit="1.5GB", **local) as cluster,
+        Client(cluster) as client,
+    ):
+        first = set(client.run(os.getpid).values())
+        seconds, table = harness.timed(
+            lambda: dratio.estimate(folder / "source", folder / "target", "y")
+        )
+        workers = max(client.run(harness.peak_bytes).values())
+        restarts = len(first - set(client.run(os.getpid).values()))
+    error = table["estimate"].item() / table["standard_error"].item()
+    return [ROWS, seconds, harness.peak_bytes() / 1e9, workers / 1e9, restarts, error]
+
+
+def scale(_: Path | None) -> None:
+    """From Parquet files, on two workers of 1.5 GB. The client holds the scheduler too."""
+    with tempfile.TemporaryDirectory() as name:
+        _write_sides(Path(name))
+        row = harness.apart(_on_small_workers, Path(name))
+    header = ["Source rows", "Seconds", "Client, GB", "Largest worker, GB", "Restarts"]
+    harness.table([*header, "Error in standard errors"], [row])
 
 
 if __name__ == "__main__":
-    harness.main(acic, schools, studies, coverage, conformal, losses, windows, scale)
+    coverage = raked, weighted, effects, signed
+    harness.main(acic, schools, studies, *coverage, conformal, losses, windows, scale)
