@@ -22,10 +22,10 @@ from dratio._estimators.weighing import Weighing
 from dratio._inference import tables
 from dratio._inference.questions import Custom, Inquiry
 from dratio._inference.roles import Roles
-from dratio._inference.statistics import Statistic
+from dratio._inference.statistics import MEAN, Statistic
 from dratio._io import readers, writers
 
-_NAMED = {"mean": Statistic(), "total": Statistic(is_total=True), "median": Statistic(0.5)}
+_NAMED = {"mean": MEAN, "total": Statistic(is_total=True), "median": Statistic(0.5)}
 
 
 def statistic_of(given: Any) -> Statistic:

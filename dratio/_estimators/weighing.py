@@ -125,7 +125,9 @@ class Weighing:
             self.covariates = fitted_rows.encoding.column_origins()
             return _kept_population(self.weighter, fitted_rows, design)
         source, target = self.source, self.target = self._encoded(self.sample)
-        self.design_weights = source.design_weights()
+        self.design_weights = np.broadcast_to(1.0, source.count_rows())  # It takes no memory.
+        if source.weighted:
+            self.design_weights = source.design_weights()
         size = target.moments().mass if target.has_rows else np.nan
         if (margins := target.margins) is not None:
             size = cast(Any, self.opened.margins).total or size

@@ -50,7 +50,7 @@ class Design:
         The inner product of two such arrays estimates the covariance of the two sums.
         """
         totals, sizes = self.totals(influence), np.bincount(self.strata)
-        errors = totals - (np.bincount(self.strata, totals) / sizes)[self.strata]
+        errors = (-np.bincount(self.strata, totals) / sizes)[self.strata] + totals
         errors *= np.sqrt(sizes / (sizes - 1))[self.strata]
         return np.asarray(errors)
 

@@ -19,7 +19,7 @@ from dratio._inference.estimates import Question
 from dratio._inference.groups import Groups
 from dratio._inference.intervals import Answer, Estimate, Scale, contrast, influence, slope
 from dratio._inference.tables import Section
-from dratio._inference.variables import Outcome
+from dratio._inference.variables import STOOD_FOR, Outcome
 
 _NEARLY_DETERMINED = 0.01
 _DETERMINED = 0.001
@@ -63,13 +63,15 @@ def _arm_mean(
     design: Design,
 ) -> Estimate:
     """The population's mean prediction, corrected by the arm's weighted residuals."""
-    shares, what = question.shares(group), f"{ARMS[arm].removeprefix('the ')} rows"
+    shares = question.shares(group)
     if not shares.any() or not population.any():
         return Estimate.lacking("The group lacks rows with a known outcome in one of the arms.")
     residuals, mean = values - predicted, population @ predicted
     errors = population * (predicted - mean)
     errors += influence(shares, residuals - shares @ residuals, shares)
-    found = Estimate.of(mean + shares @ residuals, errors, design, shares, what)
+    found = Estimate.of(mean + shares @ residuals, errors, design, shares)
+    about = [replace(c, message=f"Among {ARMS[arm]}, {c.message.lower()}") for c in found.concerns]
+    found = replace(found, concerns=tuple(about))
     return question.described(found, values, shares).corrected()
 
 
@@ -136,12 +138,7 @@ def _check(study: Study, outcome: Outcome, scale: Scale) -> None:
             f"scale={scale!r} needs an outcome that is {'0 or 1' if is_odds else 'never below 0'}, "
             f"unlike {outcome.name!r}. Use the difference."
         )
-    if missing := int((~outcome.known).sum()):
-        warn(
-            f"The outcome {outcome.name!r} is missing in {missing:,} of {len(outcome.values):,} "
-            "rows. The rest of each arm is weighted to stand for them, which is right if the "
-            "covariates explain which are missing."
-        )
+    outcome.warn_of_missing(STOOD_FOR)
 
 
 def section(

@@ -17,7 +17,7 @@ from dratio._inference.intervals import Answer, Estimate, contrast, influence
 from dratio._inference.population import KnownRows, Modelled, Population
 from dratio._inference.regression import Regression
 from dratio._inference.replicates import Replicates
-from dratio._inference.statistics import Statistic
+from dratio._inference.statistics import MEAN, Statistic
 from dratio._inference.variables import Outcome
 
 Cell = tuple[int, int]
@@ -41,7 +41,7 @@ class Question:
     weights: Array
     """For each source row. Where a missing outcome has a weight, the answer is for the others."""
     groups: Groups
-    statistic: Statistic = Statistic()  # noqa: RUF009
+    statistic: Statistic = MEAN
     reference: int | None = None
     """The group that the others are compared with. It comes first in `order`."""
 
@@ -201,7 +201,8 @@ def from_replicates(
         return [function(rows, weights) if weights @ rows > 0 else np.nan for rows in groups]
 
     draws = np.transpose(replicates.each(in_each_group, _REPLICATES))
-    for group, value, own in zip(question.order, in_each_group(question.weights), draws):  # noqa: B905
+    values = in_each_group(question.weights)
+    for group, value, own in zip(question.order, values, draws, strict=True):
         if not (shares := question.shares(group)).any():
             yield (0, group), Estimate.lacking(_NOT_IN_SOURCE)
             continue

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
@@ -17,6 +17,7 @@ Scale: TypeAlias = Literal["difference", "ratio", "odds_ratio"]
 Limits: TypeAlias = tuple[float, float, float]
 """The lower limit, the estimate and the upper limit."""
 
+FIGURES = "estimate", "standard_error", "low", "high"
 _FEW_EVENTS = 10
 """With fewer, a share's own variance is often far too small, so the rows' count bounds it."""
 _FEW_CLUSTERS = 10
@@ -29,7 +30,7 @@ def influence(shares: Array, residuals: Array, leverage: Array) -> Array:
 
     A row with much leverage pulls the fit towards itself, so its residual is scaled up.
     """
-    return np.asarray(shares * residuals / np.sqrt(1 - leverage.clip(0, _MOST_LEVERAGE)))
+    return np.asarray((1 - leverage.clip(0, _MOST_LEVERAGE)) ** -0.5 * shares * residuals)
 
 
 @dataclass(frozen=True)
@@ -64,25 +65,18 @@ class Estimate:
     concerns: tuple[Concern, ...] = ()
 
     @classmethod
-    def of(
-        cls,
-        value: float | Array,
-        influence: Array,
-        design: Design,
-        shares: Array,
-        what: str = "rows",
-    ) -> "Estimate":
+    def of(cls, value: Any, influence: Array, design: Design, shares: Array) -> "Estimate":
         """`shares` are the weights of the rows that carry it."""
         errors, totals = design.errors(influence), design.totals(shares)
         degrees, size = design.degrees_of_freedom(shares), effective_size(shares)
         found = cls(float(value), float(errors @ errors), degrees, errors, effective_rows=size)
         if np.count_nonzero(totals) == 1:
             unit = "one cluster" if design.clustered else "one row"
-            return found.without_interval(f"The {what} are just {unit}")
-        few = f"The weighted {what} are worth only {size:.0f} equal ones."
+            return found.without_interval(f"The rows are just {unit}")
+        few = f"The weighted rows are worth only {size:.0f} equal ones."
         concerns = verdict.of_effective_size(size, few)
         if not concerns and design.clustered and effective_size(totals) < _FEW_CLUSTERS:
-            few = f"The {what} are worth fewer than 10 equal clusters, so the interval is rough."
+            few = "The rows are worth fewer than 10 equal clusters, so the interval is rough."
             concerns = [Concern(Problem.FEW_ROWS, few)]
         return found.doubted(*concerns)
 
@@ -113,7 +107,7 @@ class Estimate:
 
     def corrected(self) -> "Estimate":
         value = self.value + self.correction
-        value = float(np.clip(value, 0, 1)) if self.kind == "share" else value
+        value = value if self.kind == "mean" else float(np.clip(value, 0, 1))
         return replace(self, value=value, correction=0.0)
 
     def skewed(self) -> "Estimate":
@@ -159,12 +153,8 @@ class Estimate:
 
     def answer(self, level: float) -> Answer:
         low, value, high = self.limits(stdtrit(self.degrees_of_freedom, (1 + level) / 2))
-        figures = _figures(value, self.standard_error, low, high)
+        figures = dict(zip(FIGURES, (value, self.standard_error, low, high), strict=True))
         return Answer(figures, self.rows, _over(self.variance, self.simple_variance), self.concerns)
-
-
-def _figures(value: float, error: float, low: float, high: float) -> dict[str, float]:
-    return {"estimate": value, "standard_error": error, "low": low, "high": high}
 
 
 def _over(a: float, b: float) -> float:
@@ -233,9 +223,9 @@ def contrast(
 
     errors = (each.standard_error * slope(each.value, scale) for each in (a, b))
     error = variance(*errors) ** 0.5 * (value if null else 1)
-    figures = _figures(value, error, low, high) | {"p_value": 2 * stdtr(degrees, -below)}
-    if np.isnan(degrees):
-        figures |= {"low": np.nan, "high": np.nan}
+    low, high = (np.nan, np.nan) if np.isnan(degrees) else (low, high)
+    figures = dict(zip(FIGURES, (value, error, low, high), strict=True))
+    figures["p_value"] = 2 * stdtr(degrees, -below)
     design_effect = _over(variance(*parts**0.5), a.simple_variance + b.simple_variance)
     concerns = tuple(dict.fromkeys(a.concerns + b.concerns))
     return Answer(figures, a.rows + b.rows, design_effect, concerns)

@@ -4,7 +4,7 @@ Every estimate is that model's mean over the target, plus the weighted mean of i
 the residuals are then subject to the source's sampling error.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -16,7 +16,7 @@ from dratio._data.targets.target import Target
 from dratio._inference import outcome_model, target_means
 from dratio._inference.design import Design
 from dratio._inference.regression import Regression
-from dratio._inference.target_means import TargetMeans
+from dratio._inference.target_means import Functions, TargetMeans
 from dratio._methods.stack.regression import MODELS
 
 _MOST_WITH_TREES = 12
@@ -76,9 +76,7 @@ class KnownRows(Population):
     source: Dataset
     target: Target
 
-    def means(
-        self, functions: Sequence[Callable[[Matrix], Array]], positions: Sequence[int]
-    ) -> TargetMeans:
+    def means(self, functions: Functions, positions: Sequence[int]) -> TargetMeans:
         return target_means.scan(self.target, functions, self.source.layout.columns, positions)
 
     def models(

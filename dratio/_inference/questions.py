@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
-from dratio._core.errors import InputError, warn
+from dratio._core.errors import InputError
 from dratio._core.records import Array
 from dratio._data.inputs.sample import Sample
 from dratio._data.targets.terms import column_of
@@ -19,12 +19,13 @@ from dratio._inference.labelled import from_labels
 from dratio._inference.population import KnownRows, Population
 from dratio._inference.replicates import Replicates
 from dratio._inference.roles import Given
-from dratio._inference.statistics import Statistic
+from dratio._inference.statistics import MEAN, Statistic
 from dratio._inference.tables import Section
-from dratio._inference.variables import Outcome, Variable
+from dratio._inference.variables import STOOD_FOR, Outcome, Variable
 from dratio._inference.weighting import Weighting
 
 _DROP_ADVICE = 'If the question was put to some rows only, say missing="drop" (--missing drop).'
+_LEFT_OUT = "They are left out, and the others keep their weights."
 
 
 @dataclass(frozen=True)
@@ -61,17 +62,8 @@ class Inquiry:
             )
         if outcome.levels and getattr(self.statistic, "quantile", None):
             raise InputError(f"The outcome {outcome.name!r} is text, so it has no quantiles.")
-        if not self.drops_missing and (missing := int((~outcome.known).sum())):
-            fate = "They are left out, and the others keep their weights."
-            if not self.is_exact:
-                fate = (
-                    "The others are weighted to stand for them, which is right if the covariates "
-                    "explain which are missing."
-                )
-            warn(
-                f"The outcome {outcome.name!r} is missing in {missing:,} of {len(outcome.known):,} "
-                f"rows. {fate} {_DROP_ADVICE}"
-            )
+        if not self.drops_missing:
+            outcome.warn_of_missing(f"{_LEFT_OUT if self.is_exact else STOOD_FOR} {_DROP_ADVICE}")
 
     def _groups(self, by: Sequence[Given], read: list[Variable]) -> Groups:
         """With the target's shares in them, if it has their columns."""
@@ -122,7 +114,7 @@ class Inquiry:
         weightings = [self._weighting(outcome, is_domain)] if is_weighted else []
         weights = weightings[0].weights if weightings else self.design_weights * outcome.known
         reference = None if self.versus is None else groups.find(self.versus)
-        plain = Statistic() if isinstance(statistic, Custom) else statistic
+        plain = MEAN if isinstance(statistic, Custom) else statistic
         question = Question(outcome, weights, groups, plain, reference)
         if isinstance(statistic, Custom):
             question = replace(question, outcome=(outcome := replace(outcome, levels={})))

@@ -1,5 +1,6 @@
 """Means, totals and quantiles, each as the weighted mean of some variable."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import mul
@@ -10,22 +11,16 @@ from dratio._core.records import Array
 from dratio._inference.intervals import Estimate
 
 
-@dataclass(frozen=True)
-class _QuantileFunction:
-    values: Array
-    cumulative: Array
+def _quantile(ordered: Array, cumulative: Array, share: float) -> float:
+    if not 0 <= share <= 1:  # The rows are too few to bound the quantile on this side.
+        return share * np.inf
+    return float(ordered[min(np.searchsorted(cumulative, share - 1e-12), len(ordered) - 1)])
 
-    @classmethod
-    def of(cls, values: Array, weights: Array) -> "_QuantileFunction":
-        order = np.argsort(values)
-        # Negative weights can make the sum fall back, so its first crossing counts.
-        return cls(values[order], np.maximum.accumulate(np.cumsum(weights[order])) / weights.sum())
 
-    def __call__(self, share: float) -> float:
-        if not 0 <= share <= 1:  # The rows are too few to bound the quantile on this side.
-            return share * np.inf
-        place = int(np.searchsorted(self.cumulative, share - 1e-12))
-        return float(self.values[min(place, len(self.values) - 1)])
+def _quantile_function(values: Array, shares: Array) -> Callable[[float], float]:
+    order = np.flatnonzero(shares)[np.argsort(values[shares != 0])]
+    # Negative weights can make the sum fall back, so its first crossing counts.
+    return partial(_quantile, values[order], np.maximum.accumulate(np.cumsum(shares[order])))
 
 
 @dataclass(frozen=True)
@@ -37,8 +32,7 @@ class Statistic:
         """For a quantile it is whether each row is at or below it, as in Woodruff's interval."""
         if self.quantile is None or not shares.any():
             return values
-        used = shares != 0
-        return 1.0 * (values <= _QuantileFunction.of(values[used], shares[used])(self.quantile))
+        return 1.0 * (values <= _quantile_function(values, shares)(self.quantile))
 
     def of_mean(self, mean: Estimate, values: Array, shares: Array, size: float) -> Estimate:
         """From the estimate of the variable's mean, over a population of this size."""
@@ -46,7 +40,8 @@ class Statistic:
             return replace(mean, transform=partial(mul, size))
         if self.quantile is None:
             return mean
-        used = shares != 0
-        transform = _QuantileFunction.of(values[used], shares[used])
-        own = {"value": self.quantile, "correction": -mean.correction, "transform": transform}
-        return replace(mean, kind="quantile", **own)  # type: ignore[arg-type]
+        mean = replace(mean, kind="quantile", transform=_quantile_function(values, shares))
+        return replace(mean, value=self.quantile, correction=-mean.correction)
+
+
+MEAN = Statistic()

@@ -11,11 +11,10 @@ from dratio._core.errors import warn
 from dratio._data.inputs.sample import Sample
 from dratio._diagnostics.verdict import Concern, Problem, decide, worst
 from dratio._inference.groups import Groups
-from dratio._inference.intervals import Answer
+from dratio._inference.intervals import FIGURES, Answer
 from dratio._inference.variables import Outcome
 from dratio._inference.weighting import Weighting
 
-_FIRST = ["estimate", "standard_error", "low", "high", "n", "verdict"]
 _MOST_NAMED = 5
 
 
@@ -67,7 +66,7 @@ def table(
                     answers.append(answer)
                     own = {"n": answer.rows, "verdict": decide(answer.concerns, start)}
                     rows.append(answer.figures | own)
-    columns = list(dict.fromkeys([*_FIRST, *rows[0]]))
+    columns = list(dict.fromkeys([*FIGURES, "n", "verdict", *rows[0]]))
     names = ["outcome", "level"][: 1 + has_levels]
     groups = ["variable", "group"] if is_banner else [v.name for v in sections[0].groups.variables]
     names += [f"{name}_group" if name in (*names, *columns) else name for name in groups]

@@ -1,6 +1,7 @@
 """The mean of some functions of a row in each of the target's groups, in one pass."""
 
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -13,22 +14,10 @@ from dratio._engine.reduction import Reduction, given, unchanged
 from dratio._inference.groups import keys_of
 
 _RUN_ROWS = 2**14
-
-
-@record
-class _Functions:
-    functions: Sequence[Callable[[Matrix], Array]]
-    """Each gives one value for a row, or several."""
-    columns: int
-    """They read so many. Any others are only for the groups."""
-    positions: Sequence[int]
-    are_counts: bool
-    center: Array
-
-    def __call__(self, rows: Matrix) -> Array:
-        rows = rows if rows.shape[1] == self.columns else rows[:, : self.columns]
-        values = [np.zeros((rows.shape[0], 0)), *(dense(f(rows)) for f in self.functions)]
-        return np.asarray(np.column_stack(values) - self.center)
+Sums: TypeAlias = tuple[Array, Array]
+"""The groups' keys, and a row of sums for each."""
+Functions: TypeAlias = Sequence[Callable[[Matrix], Array]]
+"""Each gives one value for a row, or several."""
 
 
 @record
@@ -45,38 +34,40 @@ class TargetMeans:
     """The centred values at a few random rows, which show how the means' errors go together."""
 
 
-def _summed(keys: Array, sums: Array) -> tuple[Array, Array]:
+def _summed(keys: Array, sums: Array) -> Sums:
     distinct, places = keys_of(keys)
     return distinct, sparse.csr_array((np.ones(len(keys)), (places, np.arange(len(keys))))) @ sums
 
 
-def _on_block(shared: _Functions, block: Block) -> tuple[Array, Array] | None:
+def _values(functions: Functions, columns: int, rows: Matrix) -> Array:
+    """The functions read so many columns. Any others are only for the groups."""
+    rows = rows if rows.shape[1] == columns else rows[:, :columns]
+    return np.column_stack([np.zeros((rows.shape[0], 0)), *(dense(f(rows)) for f in functions)])
+
+
+def _on_block(shared: tuple[Functions, int, list[int], bool, Array], block: Block) -> Sums | None:
     """For each group, the sums of w v, w² v and w² v², where the first value v is 1."""
-    found = None
+    (functions, columns, positions, are_counts, center), found = shared, None
     for part in map(block.take, spans(block.size, _RUN_ROWS)):
-        values = np.column_stack([np.ones(part.size), shared(part.rows)])
+        centered = _values(functions, columns, part.rows) - center
+        values = np.column_stack([np.ones(part.size), centered])
         weighted = values * (weights := part.row_weights()[:, None])
-        squared = weighted if shared.are_counts else weighted * weights
-        keys = dense(part.rows[:, list(shared.positions)])
-        own = _summed(keys, np.hstack([weighted, squared, squared * values]))
+        squared = weighted if are_counts else weighted * weights
+        own = _summed(
+            dense(part.rows[:, positions]), np.hstack([weighted, squared, squared * values])
+        )
         found = own if found is None else _merge(found, own)
     return found
 
 
-def _merge(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
+def _merge(a: Sums, b: Sums) -> Sums:
     return _summed(np.vstack([a[0], b[0]]), np.vstack([a[1], b[1]]))
 
 
-def scan(
-    target: Target,
-    functions: Sequence[Callable[[Matrix], Array]],
-    columns: int,
-    positions: Sequence[int] = (),
-) -> TargetMeans:
-    are_counts, few = isinstance(target, CountedRows), target.sample().head(1000)
-    sampled = _Functions(functions, columns, positions, are_counts, np.zeros(1))(few.rows)
+def scan(target: Target, functions: Functions, columns: int, by: Sequence[int]) -> TargetMeans:
+    sampled = _values(functions, columns, target.sample().head(1000).rows)
     center = sampled.mean(axis=0)
-    shared = _Functions(functions, columns, positions, are_counts, center)
+    shared = functions, columns, list(by), isinstance(target, CountedRows), center
     keys, sums = target.scan(Reduction("predictions", given(shared), _on_block, _merge, unchanged))
     weighted, first, second = np.hsplit(sums[occupied := sums[:, 0] > 0], 3)
     mass, squares = weighted[:, :1], first[:, :1]

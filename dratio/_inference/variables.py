@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from dratio._core.errors import InputError
+from dratio._core.errors import InputError, warn
 from dratio._core.records import Array, Block
 from dratio._data.inputs.frames import series_of
 from dratio._data.inputs.sample import Sample
@@ -21,6 +21,10 @@ from dratio._engine.run import run
 
 MOST_SHARES = 100
 MOST_GROUPS = 2000
+STOOD_FOR = (
+    "The others are weighted to stand for them, which is right if the covariates explain which are "
+    "missing."
+)
 _WORDS = {"yes", "no", "y", "n"}
 
 
@@ -106,6 +110,11 @@ class Outcome:
         if self.levels:
             return (self.values == list(self.levels)[number]).astype(float)
         return self.values if self.known.all() else np.where(self.known, self.values, 0.0)
+
+    def warn_of_missing(self, fate: str) -> None:
+        if missing := (~self.known).sum():
+            rows = f"{missing:,} of {len(self.known):,} rows"
+            warn(f"The outcome {self.name!r} is missing in {rows}. {fate}")
 
     @cached_property
     def concerns(self) -> tuple[Concern, ...]:
