@@ -13,6 +13,7 @@ from dratio._numerics.kernels import scales
 
 SCALINGS = ("range", "std", "robust", "shift")
 _SCREENED = 32  # To magnify more columns than this is hardly to choose among them.
+_LENIENCE = 4.0  # A false alarm costs little, since held-out rows then judge the scaling.
 _ALIKE = 0.35  # Of the logarithm: half a doubling, where bandwidths go by whole ones.
 
 Scale: TypeAlias = str | Array | None
@@ -76,7 +77,7 @@ def _shift_strength(pooled: Array, contrasts: Array) -> Array:
     levels, found = np.zeros(pooled.shape[1], int), np.zeros((len(contrasts), pooled.shape[1]))
     best = screen.strongest(screen.strengths(pooled, levels, contrasts[-1]), _SCREENED, _SCREENED)
     found[:, best] = [screen.strengths(pooled[:, best], levels[best], own) for own in contrasts]
-    return np.maximum(found - screen.chance(len(levels)), 0.0)
+    return np.maximum(found - screen.chance(len(levels)) + _LENIENCE, 0.0)
 
 
 def _contrasts(folds: Folds) -> Array:
