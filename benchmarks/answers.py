@@ -1,6 +1,6 @@
 """Estimates, effects and prediction intervals, against known truths and their peers.
 
-ANSWER_RUNS sets the runs behind each figure of coverage (default 300), and ANSWER_ROWS the rows
+ANSWER_RUNS sets the runs behind each figure of coverage (default 100), and ANSWER_ROWS the rows
 of the large source (default 5,000,000).
 """
 
@@ -28,7 +28,7 @@ from dratio._estimators.weighing import Weighing
 from dratio._inference.arms import Study
 from dratio._methods.stack import regression
 
-RUNS = int(os.environ.get("ANSWER_RUNS", 300))
+RUNS = int(os.environ.get("ANSWER_RUNS", 100))
 ROWS = int(os.environ.get("ANSWER_ROWS", 5_000_000))
 _QUIET = {"verbose": -1, "n_jobs": 1, "random_state": 0}
 
@@ -155,15 +155,17 @@ def _chance(people: pd.DataFrame) -> pd.Series:
     return 0.1 + 0.8 * expit(people["a"] - people["b"] / 2 - (people["group"] == "r") / 2)
 
 
+def _with_outcomes(people: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
+    """`rare` happens to 1%, and half were `asked`."""
+    noise = rng.normal(size=len(people)) * (1 + (people["c"] > 0)) / 1.5
+    y, rare = 4 + _signal(people) + noise, rng.random(len(people)) < 0.02 * expit(people["a"])
+    return people.assign(y=y, share=1 * (y > 4.5), rare=1 * rare, asked=y.where(people["c"] > 0))
+
+
 @functools.cache
 def _town() -> pd.DataFrame:
-    """A population. Its `small` group is 4% of it, and `rare` happens to 1%."""
-    rng, count = np.random.default_rng(0), 400_000
-    town = _people(count, rng)
-    town["y"] = 4 + _signal(town) + rng.normal(size=count) * (1 + (town["c"] > 0)) / 1.5
-    town["share"] = 1 * (town["y"] > 4.5)
-    town["rare"] = 1 * (rng.random(count) < 0.02 * expit(town["a"]))
-    town["small"] = rng.random(count) < 0.04
+    rng = np.random.default_rng(0)
+    town = _with_outcomes(_people(400_000, rng), rng).assign(small=rng.random(400_000) < 0.04)
     return town.assign(band=np.digitize(town["a"], [-0.5, 0.5]).astype(str))
 
 
@@ -172,12 +174,11 @@ def _truths() -> dict[str, float]:
     town = _town()
     y, groups = town["y"], town.groupby("group")["y"].mean()
     return {
-        **{name: town[name].mean() for name in ("y", "share", "rare")},
+        **{name: town[name].mean() for name in ("y", "share", "rare", "asked")},
         "small": y[town["small"]].mean(),
         "median": y.median(),
         "0.9": y.quantile(0.9),
         "versus": groups["q"] - groups["p"],
-        "asked": y[town["c"] > 0].mean(),
         "AUROC": _auroc(town, np.ones(len(town))),
     }
 
@@ -189,51 +190,61 @@ def _auroc(table: pd.DataFrame, weights: np.ndarray) -> float:
     return float(events @ others.cumsum() / events.sum() / others.sum())
 
 
-def _holds(table: pd.DataFrame, truth: float, row: int = 0) -> bool:
-    return bool(table["low"].iloc[row] <= truth <= table["high"].iloc[row])
+def _holds(table: pd.DataFrame, truth: float) -> float:
+    return float(((table["low"] <= truth) & (truth <= table["high"])).mean())
 
 
-def _statistics(source: pd.DataFrame, target: Any, size: int, **options: Any) -> dict[str, bool]:
-    ask, true = functools.partial(dratio.estimate, source, target, **options), _truths()
-    means = ask(["y", "share", "rare"])
+def _statistics(ask: Callable[..., pd.DataFrame], size: int) -> dict[str, float]:
+    true = _truths()
     return {
-        "Mean": _holds(means, true["y"]),
-        "Share": _holds(means, true["share"], 1),
-        "Rare event, 4 in the source": _holds(means, true["rare"], 2),
-        "Small group, 16 rows": _holds(ask("y", by="small"), true["small"], -1),
+        "Mean": _holds(ask("y"), true["y"]),
+        "Share": _holds(ask("share"), true["share"]),
+        "Rare event, about 4 seen": _holds(ask("rare"), true["rare"]),
+        "Small group, about 16 rows": _holds(ask("y", by="small").query("small"), true["small"]),
         "Total": _holds(ask("y", statistic="total"), size * true["y"]),
         "Median": _holds(ask("y", statistic="median"), true["median"]),
         "Quantile 0.9": _holds(ask("y", statistic=0.9), true["0.9"]),
-        "Difference of groups": _holds(ask("y", by="group", versus="p"), true["versus"]),
+        "Difference": _holds(
+            ask("y", by="group", versus="p").query("group == 'q'"), true["versus"]
+        ),
     }
 
 
-def _raked_run(seed: int) -> dict[str, bool]:
-    town, rng = _town(), np.random.default_rng(seed)
+def _raked_run(seed: int) -> dict[str, float]:
+    """Each question but the function is put to ten independent draws of the outcomes."""
+    town, rng, true = _town(), np.random.default_rng(seed), _truths()
     margins = dratio.Margins({c: town[c].value_counts().to_dict() for c in ("group", "band")})
     people = town.iloc[rng.integers(len(town), size=900)]
     chance = (0.3 + 0.3 * people["band"].astype(int)) * np.where(people["group"] == "r", 0.4, 0.85)
     poll = people[rng.random(900) < chance].reset_index(drop=True)
-    ask, true = functools.partial(dratio.estimate, poll, margins), _truths()
-    school = rng.integers(30, size=len(poll))
-    clustered = ask(poll["y"] + rng.normal(0, 0.6, 30)[school], cluster=school)
-    asked = ask(poll["y"].where(poll["c"] > 0), missing="drop")
-    return _statistics(poll, margins, len(town)) | {
-        "Mean, 30 clusters": _holds(clustered, true["y"]),
-        "Mean of those asked": _holds(asked, true["asked"]),
-        "AUROC, as a function": _holds(ask("share", statistic=_auroc), true["AUROC"]),
-    }
+    school, draws = rng.integers(30, size=len(poll)), []
+    for _ in range(10):
+        b, c = rng.normal(size=(2, len(poll)))
+        own = _with_outcomes(poll.assign(b=b, c=c), rng)
+        draws.append(own.assign(pupil=own["y"] + rng.normal(0, 0.6, 30)[school]))
+
+    def ask(name: str, **options: Any) -> pd.DataFrame:
+        outcomes = {f"draw {k}": own[name] for k, own in enumerate(draws)}
+        return dratio.estimate(poll, margins, outcomes, **options)
+
+    with _fitting_once():
+        auroc = dratio.estimate(poll, margins, "share", statistic=_auroc)
+        return _statistics(ask, len(town)) | {
+            "Mean, 30 clusters": _holds(ask("pupil", cluster=school), true["y"]),
+            "Mean of those asked": _holds(ask("asked", missing="drop"), true["asked"]),
+            "AUROC, as a function": _holds(auroc, true["AUROC"]),
+        }
 
 
-def _weighted_run(seed: int) -> dict[str, bool]:
+def _weighted_run(seed: int) -> dict[str, float]:
     town, rng = _town(), np.random.default_rng(seed)
     people, target = (town.iloc[rng.integers(len(town), size=size)] for size in (800, 1500))
     source, columns = people[rng.random(800) < _chance(people)], ["a", "b", "c", "group", "small"]
     with _fitting_once():
-        return _statistics(source, target[columns], 1500, columns=columns)
+        return _statistics(functools.partial(dratio.estimate, source, target[columns]), 1500)
 
 
-def _effect_run(seed: int) -> dict[str, bool]:
+def _effect_run(seed: int) -> dict[str, float]:
     """The treatment adds 1 + a to y, and multiplies the events' risks by 1.5."""
 
     def risk(people: pd.DataFrame) -> pd.Series:
@@ -260,7 +271,7 @@ def _effect_run(seed: int) -> dict[str, bool]:
     return found
 
 
-def _signed_run(seed: int) -> dict[str, bool]:
+def _signed_run(seed: int) -> dict[str, float]:
     """A third of each side is background, and half of that has the weight -1."""
     rng, sides = np.random.default_rng(seed), []
     for count, is_source in (1000, True), (1500, False):
@@ -273,14 +284,14 @@ def _signed_run(seed: int) -> dict[str, bool]:
     return {"Mean": _holds(table, 0.0)}
 
 
-def _coverage(run: Callable[[int], dict[str, bool]]) -> None:
+def _coverage(run: Callable[[int], dict[str, float]]) -> None:
     shares = pd.DataFrame(harness.spread(run, [(seed,) for seed in range(RUNS)])).mean()
     rows = ([name, RUNS, f"{share:.1%}"] for name, share in shares.items())
     harness.table(["Answer", "Runs", "95% intervals that cover"], rows)
 
 
 def raked(_: Path | None) -> None:
-    """Coverage, for about 400 selected rows against two margins."""
+    """Coverage, for about 400 selected rows against two margins, with ten outcomes a run."""
     _coverage(_raked_run)
 
 
@@ -371,7 +382,7 @@ def _natural_shifts(folder: Path | None) -> dict[str, tuple[pd.DataFrame, pd.Dat
 
 
 def conformal(folder: Path | None) -> None:
-    runs = max(RUNS // 5, 2)
+    runs = max(RUNS * 3 // 5, 2)
     airfoil = harness.spread(_airfoil_run, [(folder, seed) for seed in range(runs)])
     found = {f"Airfoil, known tilt, {runs} splits": np.mean(airfoil, axis=0)}
     found |= {name: _covered(*shift, 0) for name, shift in _natural_shifts(folder).items()}

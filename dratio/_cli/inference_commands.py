@@ -48,13 +48,12 @@ class _Command:
         outcome = list(column_names(args.outcome, self.source))
         self.question = dict(outcome=outcome, by=by, cluster=args.clusters, strata=args.strata)
         self.roles = Roles.of(self.source, treatment=treatment, target=self.target, **self.question)
+        self.question |= {"columns": self.source.only, "level": args.level}
         if self.source.only:
             self.roles.covariates(self.source.only)
 
     def _arguments(self) -> dict[str, Any]:
-        report = self.report and self.context.draft(self.report)
-        rest = {"columns": self.source.only, "level": self.context.args.level, "report": report}
-        return self.question | rest
+        return self.question | {"report": self.report and self.context.draft(self.report)}
 
     def _write_weights(self, table: pd.DataFrame) -> None:
         if not table.weights_:
@@ -70,11 +69,9 @@ class _Command:
         written, heading = flat, f"{title}, with {100 * level:g}% intervals:"
         text = flat.to_string(index=False, float_format=tables.number_text, na_rep="-")
         if self.roles.is_banner:
-            wide = table.banner_
-            blocks = (
-                f"\n{name}\n{own.to_string()}" for name, own in tables.by_question(wide).items()
-            )
-            heading, text = f"{title}:", "\n".join(blocks) + "\n"
+            wide, heading, text = table.banner_, f"{title}:", ""
+            for name, own in tables.by_question(wide).items():
+                text += f"\n{name}\n{own.to_string()}\n"
             written = wide.set_axis(list(map(": ".join, wide.columns)), axis=1).reset_index()
         if self.output:
             writers.write_table(self.context.draft(self.output), lambda: [written])

@@ -25,8 +25,8 @@ from dratio._inference.intervals import Scale
 from dratio._inference.roles import Roles
 from dratio._io import writers
 
-_LEARNERS = ("trees", "additive")
-"""The others would double the weights' cost, for detail that the outcome model mends anyway."""
+_WEIGHTER = partial(DensityRatio, learners=("trees", "additive"))
+"""Other learners would double the weights' cost, for detail that the outcome model mends anyway."""
 
 
 def effect(
@@ -113,13 +113,11 @@ def effect(
             (whole,) = encoder.learn([covariates])
             base._take_notes([sample], whole)
             whole.hold_if_small()
-            counts, weighter = (
-                whole.design_weights() != 0,
-                partial(DensityRatio, learners=_LEARNERS),
-            )
-            study = Study(whole, (untreated & counts, is_treated & counts), estimand, weighter)
+            counts = whole.design_weights() != 0
+            counted = untreated & counts, is_treated & counts
+            study = Study(whole, counted, design, estimand, _WEIGHTER)
             progress.begin("estimating", passes=6 * len(outcomes))
-            found = [effects.section(study, y, groups, design, level, scale) for y in outcomes]
+            found = [effects.section(study, y, groups, level, scale) for y in outcomes]
             sections, weightings = [section for section, _ in found], found[0][0].weightings
             balance = None if report is None else study.balance(weightings)
         result = tables.table(sections, False, sample, whole.encoding.column_origins(), notes)

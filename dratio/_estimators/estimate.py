@@ -172,9 +172,7 @@ def estimate(
     if target is None and (target_weight is not None or columns is not None):
         raise InputError("Without a target, `target_weight` and `columns` mean nothing. Give one.")
     if labelled is not None and not isinstance(target_weight, str | None):
-        raise InputError(
-            "The labelled rows need their target_weight too. Make it a column of both."
-        )
+        raise InputError("Labelled rows need their target_weight too. Name a column of both.")
     if report is not None:
         writers.check_destination(Path(report))
     with collected_notes() as notes, single_blas(), progress.plan(reading=1, estimating=9):
@@ -182,24 +180,21 @@ def estimate(
         sample = opened(source, "source", sample_weight, dim)
         if target is not None:
             theirs = targets.open_target(target, target_weight, dim)
-        labels = (
-            None if labelled is None else opened(labelled, "labelled table", target_weight, dim)
-        )
+        if labelled is not None:
+            labelled = opened(labelled, "labelled table", target_weight, dim)
         roles = Roles.of(sample, outcome, by, None, cluster, strata, theirs.rows)
         outcomes = roles.read_outcomes(as_numbers=bool(wanted and wanted.quantile))
         groups, weighing = roles.read_groups(), Weighing(roles, theirs, columns, weighter, dim)
-        _check(weighing, wanted, labels is not None)
+        _check(weighing, wanted, labelled is not None)
 
         def job() -> dict[str, object]:
             inputs = {"source": (sample, sample_weight), "target": (theirs.rows, target_weight)}
-            data = DensityRatio()._job(inputs | {"labels": (labels, None)})
+            data = DensityRatio()._job(inputs | {"labels": (labelled, None)})
             question = roles.stamp(), columns, str(weighter), statistic, missing, versus
             return data | base._target_job(target) | {"the question": question}
 
-        with (
-            resumable(job),
-            memory.expected(need_of(DensityRatio()._learner(), sample, theirs.rows)),
-        ):
+        need = need_of(DensityRatio()._learner(), sample, theirs.rows)
+        with resumable(job), memory.expected(need):
             if weighter is not None:
                 weighing.fit(target, target_weight)
             inquiry = Inquiry(
@@ -212,7 +207,7 @@ def estimate(
                 versus=versus,
                 is_exact=weighter is not None or target is None or wanted is None,
                 drops_missing=missing == "drop",
-                labelled=labels,
+                labelled=labelled,
             )
             progress.begin("estimating", passes=3 * len(outcomes))
             sections = inquiry.sections(outcomes, roles.groupings, groups)
@@ -220,8 +215,7 @@ def estimate(
             if roles.is_banner:
                 shares = {each.name for each in outcomes if each.is_share and statistic == "mean"}
                 vars(table)["banner_"] = tables.banner(table, roles.titles(), shares)
-            title = f"{tables.title(statistic, versus)}, at {100 * level:g}%"
-            page = "" if report is None else _page(table, weighing, title)
-    if report is not None:
-        writers.write_text(Path(report), page)
+            if report is not None:
+                title = f"{tables.title(statistic, versus)}, at {100 * level:g}%"
+                writers.write_text(Path(report), _page(table, weighing, title))
     return table

@@ -98,11 +98,10 @@ class Weighing:
                 raise InputError("The weighter is not fitted. Fit it, or give a target.")
             self.weighter = clone(self.weighter)
             self.weighter.fit(self.sample, X_target=target, target_weight=target_weight)
-        if len(self.weighter.weights_) != len(self.design.units):
+        if (fitted := len(self.weighter.weights_)) != (rows := len(self.design.units)):
             raise InputError(
-                f"The weighter was fitted to {len(self.weighter.weights_):,} rows, and "
-                f"{self.sample.title} has {len(self.design.units):,}. Pass the table that it was "
-                "fitted to."
+                f"The weighter was fitted to {fitted:,} rows, and {self.sample.title} has "
+                f"{rows:,}. Pass the table that it was fitted to."
             )
 
     def _encoded(self, sample: Sample) -> tuple[Dataset, Target]:

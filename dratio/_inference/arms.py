@@ -16,6 +16,7 @@ from dratio._data.parsing import text
 from dratio._data.schema.names import listed
 from dratio._data.targets.target import Target
 from dratio._diagnostics.verdict import Concern, Problem, worst
+from dratio._inference.design import Design
 from dratio._inference.variables import Variable
 from dratio._inference.views import subset
 from dratio._inference.weighting import Weighting
@@ -111,6 +112,7 @@ class Study:
     table: Dataset
     arms: tuple[Array, Array]
     """Without the rows whose design weight is 0."""
+    design: Design
     estimand: str
     estimator: Callable[[], Any]
     """Makes an unfitted estimator of a ratio."""

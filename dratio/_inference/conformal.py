@@ -38,13 +38,10 @@ class Thresholds:
     ) -> "Thresholds":
         design = weights[ratios > 0] / ratios[ratios > 0]
         order = np.argsort(scores)
-        ordered, cumulative = (
-            np.append(scores[order], np.inf),
-            np.maximum.accumulate(np.cumsum(weights[order])),
-        )
-        return cls(
-            ratio, reach, ordered, cumulative, level, float(design @ design / design.sum()), warns
-        )
+        ordered = np.append(scores[order], np.inf)
+        cumulative = np.maximum.accumulate(np.cumsum(weights[order]))
+        typical = float(design @ design / design.sum())
+        return cls(ratio, reach, ordered, cumulative, level, typical, warns)
 
     def values(self, rows: Matrix) -> Array:
         total = self.cumulative[-1] + self.design_weight * self.ratio(rows)

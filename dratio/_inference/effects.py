@@ -12,12 +12,11 @@ from dratio._core.hashing import row_numbers
 from dratio._core.records import Array
 from dratio._data.dataset import Dataset
 from dratio._diagnostics.verdict import Concern, Problem
-from dratio._inference import outcome_model
+from dratio._inference import intervals, outcome_model
 from dratio._inference.arms import ARMS, Study
-from dratio._inference.design import Design
 from dratio._inference.estimates import Question
 from dratio._inference.groups import Groups
-from dratio._inference.intervals import Answer, Estimate, Scale, contrast, influence, slope
+from dratio._inference.intervals import Answer, Estimate, Scale, influence, slope
 from dratio._inference.tables import Section
 from dratio._inference.variables import STOOD_FOR, Outcome
 
@@ -54,22 +53,18 @@ def _leaks(table: Dataset, outcome: Outcome, values: Array) -> list[Concern]:
 
 
 def _arm_mean(
-    arm: int,
-    question: Question,
-    group: int,
-    population: Array,
-    values: Array,
-    predicted: Array,
-    design: Design,
+    arm: int, question: Question, column: int, group: int, study: Study, predicted: Array
 ) -> Estimate:
     """The population's mean prediction, corrected by the arm's weighted residuals."""
-    shares = question.shares(group)
-    if not shares.any() or not population.any():
+    shares, values = question.shares(group), question.outcome.column(column)
+    population = study.population * (question.groups.of_row == group)
+    if not shares.any() or population.sum() <= 0:
         return Estimate.lacking("The group lacks rows with a known outcome in one of the arms.")
+    population /= population.sum()
     residuals, mean = values - predicted, population @ predicted
     errors = population * (predicted - mean)
     errors += influence(shares, residuals - shares @ residuals, shares)
-    found = Estimate.of(mean + shares @ residuals, errors, design, shares)
+    found = Estimate.of(mean + shares @ residuals, errors, study.design, shares)
     about = [replace(c, message=f"Among {ARMS[arm]}, {c.message.lower()}") for c in found.concerns]
     found = replace(found, concerns=tuple(about))
     return question.described(found, values, shares).corrected()
@@ -87,23 +82,24 @@ def _e_value(treated: Estimate, untreated: Estimate) -> float:
 
 
 def _answer(treated: Estimate, untreated: Estimate, level: float, scale: Scale) -> Answer:
-    found = contrast(treated, untreated, treated.correlation(untreated), level, scale)
+    found = intervals.contrast(treated, untreated, treated.correlation(untreated), level, scale)
     figures = found.figures | {"mean_treated": treated.value, "mean_untreated": untreated.value}
     figures |= {"p_value": figures.pop("p_value"), "e_value": _e_value(treated, untreated)}
     return replace(found, figures=figures)
 
 
 @np.errstate(all="ignore")
-def _as_difference(
-    effect: float, treated: Estimate, untreated: Estimate, scale: Scale, design: Design
-) -> Estimate:
-    """The effect, or a ratio's log. Only clusters can tie one group's errors to another's."""
-    if not treated.variance + untreated.variance > 0:
-        return Estimate()
-    first, second = (slope(arm.value, scale) * arm.errors for arm in (treated, untreated))
-    errors, value = first - second, effect if scale == "difference" else np.log(effect)
+def _as_difference(treated: Estimate, untreated: Estimate, scale: Scale, tied: bool) -> Estimate:
+    """The effect, or a ratio's log, with the variance that its interval implies."""
+    correlation = treated.correlation(untreated)
+    limits = intervals.contrast_limits(treated.limits(2), untreated.limits(2), correlation, scale)
+    low, value, high = (np.array if scale == "difference" else np.log)(limits)
+    errors = np.zeros(0)
+    if tied and np.isfinite(high - low):  # Only clusters tie one group's error to another's.
+        errors = slope(treated.value, scale) * treated.errors
+        errors -= slope(untreated.value, scale) * untreated.errors
     degrees = max(treated.degrees_of_freedom, untreated.degrees_of_freedom)
-    return Estimate(value, errors @ errors, degrees, errors if design.clustered else np.zeros(0))
+    return Estimate(value, (high - low) ** 2 / 16, degrees, errors)
 
 
 def _heterogeneity(effects: Sequence[Estimate]) -> float | None:
@@ -111,11 +107,10 @@ def _heterogeneity(effects: Sequence[Estimate]) -> float | None:
     effects = [each for each in effects if np.isfinite(each.value) and 0 < each.variance < np.inf]
     if (count := len(effects)) < 2:
         return None
-    errors, variances = (
-        np.array([e.errors for e in effects]),
-        np.array([e.variance for e in effects]),
-    )
-    np.fill_diagonal(covariance := errors @ errors.T, variances)
+    errors = np.array([each.errors for each in effects])
+    variances = np.array([each.variance for each in effects])
+    covariance = errors @ errors.T
+    np.fill_diagonal(covariance, variances := np.maximum(variances, covariance.diagonal()))
     versus_last = np.eye(count)[:-1] - np.eye(count)[-1]
     differences = versus_last @ [each.value for each in effects]
     wald = differences @ np.linalg.pinv(versus_last @ covariance @ versus_last.T) @ differences
@@ -142,12 +137,13 @@ def _check(study: Study, outcome: Outcome, scale: Scale) -> None:
 
 
 def section(
-    study: Study, outcome: Outcome, groups: Groups, design: Design, level: float, scale: Scale
+    study: Study, outcome: Outcome, groups: Groups, level: float, scale: Scale
 ) -> tuple[Section, dict[str, float | None]]:
     """The effects; and for each column of the outcome, the p-value that the groups' are equal."""
     _check(study, outcome, scale)
     weightings = study.weightings(outcome.known)
-    weights = [each.weights for each in weightings]
+    weights, design = [each.weights for each in weightings], study.design
+    questions = [Question(outcome, each, groups) for each in weights]
     # An arm that is the whole population needs no model: its predictions would cancel.
     modelled = [k for k in (0, 1) if ((study.arms[k] & outcome.known) != study.members).any()]
     answers, tests = {}, {}
@@ -156,17 +152,11 @@ def section(
         concerns = (*outcome.concerns, *_leaks(study.table, outcome, values))
         predictions = outcome_model.of_arms(study.table, values, weights, design, modelled)
         for group in range(len(groups.keys)):
-            population, means = study.population * (groups.of_row == group), []
-            population /= population.sum() or 1.0
-            for arm in 1, 0:
-                question, own = (
-                    Question(outcome, weights[arm], groups),
-                    predictions.get(arm, values),
-                )
-                means.append(_arm_mean(arm, question, group, population, values, own, design))
-            treated, untreated = means[0].doubted(*concerns), means[1]
-            found = answers[column, group] = _answer(treated, untreated, level, scale)
-            effect = found.figures["estimate"]
-            effects.append(_as_difference(effect, treated, untreated, scale, design))
+            untreated, treated = (
+                _arm_mean(k, questions[k], column, group, study, predictions.get(k, values))
+                for k in (0, 1)
+            )
+            answers[column, group] = _answer(treated.doubted(*concerns), untreated, level, scale)
+            effects.append(_as_difference(treated, untreated, scale, design.clustered))
         tests[f"{outcome.name}, {label}".removesuffix(", ")] = _heterogeneity(effects)
     return Section(outcome, groups, answers, weightings), tests

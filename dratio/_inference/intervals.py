@@ -183,7 +183,7 @@ def _odds(share: Limits, of_others: bool) -> Limits:
     return (high, value, low) if of_others else (low, value, high)
 
 
-def _contrast_limits(a: Limits, b: Limits, correlation: float, scale: Scale) -> Limits:
+def contrast_limits(a: Limits, b: Limits, correlation: float, scale: Scale) -> Limits:
     """By the recovery of variance estimates (Zou and Donner), which keeps each interval's skew."""
     if scale == "difference":
         low, high = _lowest_difference(a, b, correlation), -_lowest_difference(b, a, correlation)
@@ -210,7 +210,7 @@ def contrast(
     degrees = np.minimum(1 / ((parts / parts.sum()) ** 2 @ (1 / own)), own.max())
 
     def limits(critical: float) -> Limits:
-        return _contrast_limits(a.limits(critical), b.limits(critical), correlation, scale)
+        return contrast_limits(a.limits(critical), b.limits(critical), correlation, scale)
 
     low, value, high = limits(stdtrit(degrees, (1 + level) / 2))
     null, below, above = float(scale != "difference"), 0.0, _LARGEST_CRITICAL

@@ -63,8 +63,8 @@ def _of_name(table: Sample, name: str, role: Role, target: Sample | None) -> Giv
             f"The {role} is a name, but {table.title} is an array without names. "
             "Pass a data frame, or a value for each row."
         )
-    if target and finder(table).get(name) is None and finder(target).get(name) is not None:
-        return Given(role, finder(target).names[finder(target).require(name)], target, "target")
+    if target and finder(table).get(name) is None and (at := finder(target).get(name)) is not None:
+        return Given(role, finder(target).names[at], target, "target")
     return Given(role, table.names[finder(table).require(name)], table, "source")
 
 

@@ -150,3 +150,11 @@ def test_poor_overlap_is_named():
 def test_bad_input_is_refused(changes, options, message):
     with pytest.raises(dratio.InputError, match=message):
         dratio.effect(STUDY.assign(**changes), "z", **{"outcome": "y"} | options)
+
+
+def test_negative_design_weights_subtract_rows():
+    """Rows with another effect come twice, with the weights 1 and -1."""
+    other = study(150, 5).eval("y = y + 4 * z")
+    table = pd.concat([STUDY.assign(w=1.0), other.assign(w=1.0), other.assign(w=-1.0)])
+    found = dratio.effect(table.reset_index(drop=True), "z", "y", sample_weight="w").loc["y"]
+    assert is_near(found, ON_THE_TREATED, 0.4)
