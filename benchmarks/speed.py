@@ -25,8 +25,8 @@ def _kernel_rows() -> list[list[Any]]:
 
     square = np.ones((2000, 2000), "float32")
     flops = 2 * 2000**3 / timed(lambda: square @ square, 5)[0]
-    tile, ones, totals = -np.ones((256, 256), "float32"), np.ones(256, "float32"), np.zeros(256)
-    exps = tile.size / timed(lambda: compiled.add_gaussian(tile, ones, totals), 500)[0]
+    tile = -np.ones(256 * 256, "float32")
+    exps = tile.size / timed(lambda: compiled.gaussian(-tile), 500)[0]
     shape = "AVX-512" if fused.shape() == fused.AVX512 else "AVX2"
     print(
         f"This core: {flops / 1e9:.0f} GFLOP/s of float32 GEMM, and {exps / 1e9:.1f} billion exp2 "

@@ -43,7 +43,7 @@ class Ensemble(RatioEstimator):
         tuned once, for all parts. Your own needs `fit(X, X_target=...)`, and then either
         `weights_` or `predict`; it gets numeric arrays.
     n_members : int or "auto", optional
-        As in `EnsembleKMM`. Dealing rows out uses at most 200,000 of them, drawn at random.
+        As in `EnsembleKMM`. Assigning rows uses at most 200,000 of them, drawn at random.
     random_state : int
     """
 

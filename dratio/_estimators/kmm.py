@@ -213,7 +213,7 @@ class EnsembleKMM(KMM):
     Parameters
     ----------
     n_members : int or "auto", optional
-        Deal the target's rows to this many members, by seed. Without it, each chunk of a Dask
+        Assign the target's rows to this many members, by seed. Without it, each chunk of a Dask
         target is a member, and a target in memory gets "auto": 20, or fewer under 1,000 rows.
 
     Attributes
@@ -251,7 +251,7 @@ class EnsembleKMM(KMM):
         return replace(super()._options(), members=self.n_members, is_ensemble=True)
 
     def _as_read(self, target: Target) -> Target:
-        """The members are dealt the people of a table of counts, and not its cells."""
+        """The members get the people of a table of counts, and not its cells."""
         if not isinstance(target, CountedRows):
             return target
         return target.dealt(members.count(self.n_members, target) or 1)

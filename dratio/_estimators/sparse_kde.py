@@ -44,7 +44,7 @@ def _log_density(layout: Layout, density: Density, rows: Matrix) -> Array:
 
 
 def _arcsinh(cofactor: float, layout: Layout, rows: Matrix) -> Matrix:
-    """Of the numbers alone. Codes and gaps stay as they are."""
+    """Of the numbers alone. Codes and missing values stay as they are."""
     return np.where(layout.levels > 0, dense(rows), np.arcsinh(dense(rows) / cofactor))
 
 
@@ -258,8 +258,8 @@ class SparseKDE(Stored[DensityState]):
             column.name for column in columns if column.kind == "category" or column.has_missing
         ]:
             warn(
-                f"Categories and gaps in {listed(odd)} became extra dimensions of 0 and 1, so the "
-                "density is not one of those columns. Leave them out, or fill the gaps."
+                f"Categories and missing values in {listed(odd)} became extra dimensions of 0 and "
+                "1, so the density is not one of those columns. Leave them out, or fill them in."
             )
         if self.method == "auto" and fitted.error > _FAR_ERROR:
             cure = "Use more components." if self._has_auto_bandwidth() else _WIDEN
@@ -315,8 +315,8 @@ class SparseKDE(Stored[DensityState]):
         encoding = self._fitted().encoding
         if any(column.kind != "number" or column.has_missing for column in encoding.columns):
             raise InputError(
-                "A SparseKDE of categories, dates or gaps cannot stand as a target. Pass the "
-                "table itself."
+                "A SparseKDE of categories, dates or missing values cannot stand as a target. "
+                "Pass the table itself."
             )
         if not encoding.names:
             return rows

@@ -19,7 +19,7 @@ from dratio._methods.fits import Blend
 from dratio._methods.learner import Learned, Learner, RatioFit
 from dratio._methods.members import Answer, Member, MemberCount
 
-DEALT_ROWS = 200_000
+MEMBER_ROWS = 200_000
 
 _Fits: TypeAlias = tuple[tuple[RatioFit | None, float], ...]
 """Each learner's fit and cap."""
@@ -60,8 +60,8 @@ class _Solver:
         return Answer(ratio, tuple((result.fit, result.cap) for result in results))
 
 
-def _dealt(target: Target, count: int) -> list[Member[Block]]:
-    sample = target.sample(DEALT_ROWS)
+def _assigned(target: Target, count: int) -> list[Member[Block]]:
+    sample = target.sample(MEMBER_ROWS)
     sample = sample.take(np.argsort(row_numbers(sample)))
     member = assign(row_numbers(sample), count, target.seed)
     weighted = target.effective_size() != target.count_rows()
@@ -82,14 +82,14 @@ class EnsembleLearner(Learner[Sequence[object]]):
 
     def sample_size(self, source_rows: int | None) -> int:
         sizes = [part.learner.sample_size(source_rows) for part in self.parts]
-        return max(*sizes, 0 if source_rows is None else DEALT_ROWS)
+        return max(*sizes, 0 if source_rows is None else MEMBER_ROWS)
 
     def worker_bytes(self, source_rows: int, width: int) -> int:
         return max(part.learner.worker_bytes(source_rows, width) for part in self.parts)
 
     def tune(self, source: Dataset, target: Target) -> Sequence[object]:
         if members.count(self.count, target) is not None:
-            target.sample(DEALT_ROWS)  # The largest sample first, so that one read draws them all.
+            target.sample(MEMBER_ROWS)  # The largest sample first, so that one read draws them all.
         return [part.learner.tune_encoded(source, target) for part in self.parts]
 
     def fit(self, source: Dataset, target: Target, settings: Sequence[object]) -> Learned:
@@ -98,7 +98,7 @@ class EnsembleLearner(Learner[Sequence[object]]):
             fusion = members.fuse_chunks("member", given(solver), target)
             members.warn_if_sorted(target)
         else:
-            fusion = members.fuse_members("member", given(solver), _dealt(target, count))
+            fusion = members.fuse_members("member", given(solver), _assigned(target, count))
         fits = [fit for report in fusion.reports for fit, _ in report.state if fit is not None]
         masses = np.repeat([report.mass for report in fusion.reports], len(self.parts))
         cap = max(cap for report in fusion.reports for _, cap in report.state)

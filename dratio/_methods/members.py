@@ -94,9 +94,9 @@ class Fusion(Generic[State]):
 
 
 def fuse(a: Fusion[State], b: Fusion[State]) -> Fusion[State]:
-    share, gap = b.mass / (a.mass + b.mass), b.ratio - a.ratio
-    variance = (1 - share) * (a.variance + share * gap**2) + share * b.variance
-    return Fusion(a.mass + b.mass, a.ratio + share * gap, variance, a.reports + b.reports)
+    share, step = b.mass / (a.mass + b.mass), b.ratio - a.ratio
+    variance = (1 - share) * (a.variance + share * step**2) + share * b.variance
+    return Fusion(a.mass + b.mass, a.ratio + share * step, variance, a.reports + b.reports)
 
 
 def _solve(solver: Solver[Data, State], member: Member[Data], part: str) -> Fusion[State]:
@@ -142,7 +142,7 @@ def fuse_members(
     members: Sequence[Member[Data]],
     memory: int = 0,
 ) -> Fusion[State]:
-    """The same graph for members that were dealt their rows in an earlier read."""
+    """The same graph for members that were assigned their rows in an earlier read."""
     shared = partial(_with_members, prepare, members)
     return run_each(name, shared, _on_member, fuse, len(members), memory)
 
@@ -157,7 +157,7 @@ def fuse_here(
 
 
 def count(asked: MemberCount, target: Target) -> int | None:
-    """How many members the target's rows are dealt to, or None for one in each chunk."""
+    """How many members the target's rows are assigned to, or None for one in each chunk."""
     if asked is None and target.in_chunks:
         return None
     if asked is None or asked == "auto":
@@ -175,5 +175,5 @@ def warn_if_sorted(target: Target) -> None:
         warn(
             f"The target's chunks differ in column {target.encoding.origins()[feature]!r}, as if "
             "it were sorted. An ensemble needs each part to be a random sample: set n_members=20 "
-            "to deal the rows out at random, or use KMM, which does not depend on the order."
+            "to assign the rows at random, or use KMM, which does not depend on the order."
         )

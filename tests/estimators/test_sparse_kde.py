@@ -142,7 +142,7 @@ def test_the_ise_meets_the_posters_optimality_conditions_for_each_reference():
 def test_a_model_that_cannot_stand_for_the_data_says_so():
     with pytest.warns(dratio.DratioWarning, match="far from the full estimate"):
         SparseKDE(20).fit(np.random.default_rng(0).normal(size=(500, 12)))
-    with pytest.warns(dratio.DratioWarning, match="gaps in 'x'"):
+    with pytest.warns(dratio.DratioWarning, match="missing values in 'x'"):
         SparseKDE().fit(pd.DataFrame({"x": [1, 2, np.nan]}))
 
 

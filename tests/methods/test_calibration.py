@@ -153,3 +153,19 @@ def test_auto_matches_the_means_that_can_be_matched():
     with pytest.warns(dratio.DratioWarning, match="'group=d' is 0.0% for"):
         model = KMM(balance_tol="auto", bandwidth=2.0, alpha=0.1).fit(SOURCE, X_target=WIDER)
     assert imbalances(model)[["x", "z"]].max() < 1e-8
+
+
+def test_the_command_leaves_four_margins_exact_when_a_rare_level_of_the_fifth_conflicts(cli):
+    rng, names = np.random.default_rng(0), ["sex", "age", "race", "region"]
+    poll = pd.DataFrame(rng.choice(["u", "v"], (2000, 4), p=[0.55, 0.45]), columns=names)
+    poll["school"] = rng.choice(["none", "some"], 2000, p=[0.03, 0.97])
+    poll.to_csv("poll.csv", index=False)
+    lines = [(name, level, 0.5) for name in names for level in "uv"]
+    lines += [("school", "none", 0.1), ("school", "some", 0.9)]
+    pd.DataFrame(lines, columns=["variable", "level", "value"]).to_csv("m.csv", index=False)
+    words = "weights poll.csv --margins m.csv --weight-bounds 0.5 2.5 --balance-tol auto -o w.csv"
+    code, out, errors = cli(*words.split())
+    weights = pd.read_csv("w.csv")["weight"]
+    assert code == 0 and "'school=none' is" in out + errors
+    np.testing.assert_allclose(weights @ (poll[names] == "u") / 2000, 0.5, atol=1e-8)
+    np.testing.assert_allclose(weights[poll["school"] == "none"], 2.5)

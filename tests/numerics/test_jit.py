@@ -23,6 +23,6 @@ def test_compiled_code_calls_no_function_that_may_reorder_its_sums():
         for call in ast.walk(node)
         if isinstance(call, ast.Call)
     }
-    assert "add_gaussian" in reordering
+    assert "gaussian" in reordering
     assert "_fill" in called
     assert not reordering & called

@@ -125,7 +125,7 @@ def test_each_processors_shape_gives_the_naive_sums(shape, dtype, tolerance, mon
         terms = oracles.kernel(points, data, d**0.5) * weights
         basis = Kernel("gaussian", d**0.5).at(points)
         np.testing.assert_allclose(basis.sums(data, weights, dtype), terms.sum(axis=1), tolerance)
-        sums, pulls = basis.pulls(data, weights, dtype)
+        sums, shifts = basis.mean_shifts(data, weights, dtype)
         np.testing.assert_allclose(sums, terms.sum(axis=1), tolerance)
         wanted = terms @ data - terms.sum(axis=1, keepdims=True) * points
-        np.testing.assert_allclose(pulls, wanted, atol=tolerance * m)
+        np.testing.assert_allclose(shifts, wanted, atol=tolerance * m)

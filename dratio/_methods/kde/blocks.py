@@ -91,9 +91,9 @@ class Errors:
         """The squared L2 distance over the full KDE's squared norm."""
         if self._whole:
             return max(1 + (model.norm() - 2 * mixture.inner(model, self._whole)) / self._norm, 0.0)
-        gap = mixture.log_sums(model.points, model.shares, self._probes) - self._log_full
+        logs = mixture.log_sums(model.points, model.shares, self._probes) - self._log_full
         importance = np.exp(self._log_full - logsumexp(self._log_full))
-        return float(importance @ np.expm1(np.minimum(gap, 100.0)) ** 2)
+        return float(importance @ np.expm1(np.minimum(logs, 100.0)) ** 2)
 
 
 def smallest(

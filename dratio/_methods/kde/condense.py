@@ -54,18 +54,18 @@ def select(goal: Mixture, size: int, rng: np.random.Generator) -> Mixture:
     return pool.take(np.array(chosen), np.full(len(chosen), 1 / len(chosen)))
 
 
-def _pulls(basis: Basis, goal: Mixture, dtype: DTypeLike, spread: Map) -> tuple[Array, Array]:
+def _mean_shifts(basis: Basis, goal: Mixture, dtype: DTypeLike, spread: Map) -> tuple[Array, Array]:
     """The goal is cut by its size alone, so the number of threads cannot change the sums."""
     shares, turns = goal.shares, basis.size * goal.size / _THREAD_PAIRS
     count = 2 * round(turns / 2)  # Even, as the number of cores is.
     if count == 0:
-        return basis.pulls(goal.points, shares, dtype)
+        return basis.mean_shifts(goal.points, shares, dtype)
     parts = spread(
-        lambda span: basis.pulls(goal.points[span], shares[span], dtype),
+        lambda span: basis.mean_shifts(goal.points[span], shares[span], dtype),
         spans(goal.size, -(-goal.size // count)),
     )
-    sums, pulls = zip(*parts, strict=True)
-    return np.sum(sums, axis=0), np.sum(pulls, axis=0)
+    sums, shifts = zip(*parts, strict=True)
+    return np.sum(sums, axis=0), np.sum(shifts, axis=0)
 
 
 def move(model: Mixture, goal: Mixture, steps: int, rough: bool) -> Mixture:
@@ -86,11 +86,11 @@ def move(model: Mixture, goal: Mixture, steps: int, rough: bool) -> Mixture:
     def objective(x: Array, spread: Map) -> tuple[float, Array]:
         centers, shares = unpack(x)
         basis = OVERLAP.at(centers)
-        own, own_pull = basis.pulls(centers, shares, dtype)
-        wanted, wanted_pull = _pulls(basis, goal, dtype, spread)
-        gap = own - wanted
-        by_weight = 2 * (gap - shares @ gap) / max(x[:size].sum(), 1e-9)
-        by_center = shares[:, None] * (own_pull - wanted_pull) / lever
+        own, own_shift = basis.mean_shifts(centers, shares, dtype)
+        wanted, wanted_shift = _mean_shifts(basis, goal, dtype, spread)
+        excess = own - wanted
+        by_weight = 2 * (excess - shares @ excess) / max(x[:size].sum(), 1e-9)
+        by_center = shares[:, None] * (own_shift - wanted_shift) / lever
         value = shares @ (own - 2 * wanted)
         return size**2 * value, size**2 * np.concatenate([by_weight, by_center.ravel()])
 
@@ -114,7 +114,7 @@ def _starts(goal: Mixture, size: int, rng: np.random.Generator) -> list[Mixture]
 
 
 def _is_close(model: Mixture, goal: Mixture) -> bool:
-    """Whether the error is too small for float32, as the gap's values at the centres show."""
+    """Whether the error is too small for float32, as its values at the centres show."""
     basis = OVERLAP.at(model.points)
     own, wanted = (basis.sums(side.points, side.shares, "float64") for side in (model, goal))
     return bool(model.shares @ np.abs(own - wanted) < _SMALL_ERROR * (model.shares @ wanted))

@@ -105,8 +105,8 @@ def log_sums(points: Array, weights: Array, queries: Array) -> Array:
 
 def divergence(log_p: Array, log_q: Array) -> float:
     """KL(p, q) from draws of p. The added term has mean 0; it cuts the noise and keeps it >= 0."""
-    gap = log_q - log_p
-    return float(np.mean(np.expm1(np.minimum(gap, 3.0)) - np.minimum(gap, 3.0)))
+    log_ratio = log_q - log_p
+    return float(np.mean(np.expm1(np.minimum(log_ratio, 3.0)) - np.minimum(log_ratio, 3.0)))
 
 
 @record
@@ -133,9 +133,9 @@ class Density:
 def kl(p: Density, q: Density, draws: int, seed: int) -> float:
     """KL(p, q). The term of mean 0 is added only as far as it lowers the estimate's variance."""
     points = p.draw(draws, np.random.default_rng(seed))
-    gap = p(points) - q(points)
-    control = np.expm1(np.minimum(-gap, 50.0))
+    log_ratio = p(points) - q(points)
+    control = np.expm1(np.minimum(-log_ratio, 50.0))
     # Where the densities barely overlap, the draws miss the rows that give the term its mean of 0.
     usable = control.std() > 0 and abs(control.mean()) < 4 * control.std() / np.sqrt(draws)
-    slope = np.mean((gap - gap.mean()) * control) / control.var() if usable else 0.0
-    return max(float(gap.mean() - slope * control.mean()), 0.0)
+    slope = np.mean((log_ratio - log_ratio.mean()) * control) / control.var() if usable else 0.0
+    return max(float(log_ratio.mean() - slope * control.mean()), 0.0)

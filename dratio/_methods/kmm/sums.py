@@ -1,6 +1,8 @@
 """The target's kernel means, for each member of an ensemble."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 
@@ -13,56 +15,39 @@ from dratio._numerics.kernels.tiles import Basis
 
 _SINGLE_PRECISION_WORK = 2**30
 
+_Sums: TypeAlias = dict[int, Member[Array]]
+
 
 @record
 class Summing:
     basis: Basis
     dtype: str
     members: int | None = 1
-    """A number of members to deal the rows to, or None to make each chunk one."""
+    """A number of members to assign the rows to, or None to make each chunk one."""
     seed: int = 0
 
 
-@record
-class _Sums:
-    """For each member: its number, rows, mass, and kernel sums."""
-
-    members: Array
-    rows: Array
-    mass: Array
-    sums: Array
-
-
 def _on_block(how: Summing, block: Block) -> _Sums:
-    if how.members is None or how.members == 1:
-        numbers, groups = np.array([0 if how.members else block.index]), iter([block])
-    else:
-        numbers = np.arange(how.members)
+    groups: Iterable[tuple[int, Block]] = [(0 if how.members else block.index, block)]
+    if how.members and how.members > 1:
         member = assign(row_numbers(block), how.members, how.seed)
         order = np.argsort(member, kind="stable")
-        groups = map(block.take, np.split(order, np.searchsorted(member[order], numbers[1:])))
-    found = [(g.size, g.mass, how.basis.sums(g.rows, g.weights, how.dtype)) for g in groups]
-    return _Sums(numbers, *map(np.array, zip(*found, strict=True)))
+        ends = np.searchsorted(member[order], np.arange(1, how.members))
+        groups = enumerate(map(block.take, np.split(order, ends)))
+    return {
+        number: Member(number, own.size, own.mass, how.basis.sums(own.rows, own.weights, how.dtype))
+        for number, own in groups
+    }
 
 
 def _merge(a: _Sums, b: _Sums) -> _Sums:
-    if np.array_equal(a.members, b.members):
-        return _Sums(a.members, a.rows + b.rows, a.mass + b.mass, a.sums + b.sums)
-    return _Sums(
-        members=np.concatenate([a.members, b.members]),
-        rows=np.concatenate([a.rows, b.rows]),
-        mass=np.concatenate([a.mass, b.mass]),
-        sums=np.concatenate([a.sums, b.sums]),
-    )
+    shared = ((a[number], b[number]) for number in a.keys() & b.keys())
+    added = (Member(p.number, p.rows + q.rows, p.mass + q.mass, p.data + q.data) for p, q in shared)
+    return a | b | {member.number: member for member in added}
 
 
 def _finish(found: _Sums) -> list[Member[Array]]:
-    members = zip(found.members, found.rows, found.mass, found.sums, strict=True)
-    return [
-        Member(int(number), int(rows), float(mass), sums / mass)
-        for number, rows, mass, sums in members
-        if mass > 0
-    ]
+    return [replace(own, data=own.data / own.mass) for own in found.values() if own.mass > 0]
 
 
 def reduction(how: Summing) -> Reduction[Summing, _Sums, list[Member[Array]]]:

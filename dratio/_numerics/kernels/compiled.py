@@ -1,8 +1,7 @@
 """Compiled inner loops of the kernel sums.
 
-NumPy has a vectorised `exp2` only on AVX-512, and would need a second sweep over each tile to
-reduce it. Here `exp2` is a polynomial written as LLVM instructions, which the compiler vectorises
-on any processor and fuses with the reduction.
+NumPy has a vectorised `exp2` only on AVX-512. Here it is a polynomial written as LLVM
+instructions, which the compiler vectorises on any processor.
 """
 
 from typing import Any
@@ -89,17 +88,6 @@ def pack(rows: Array, center: Array, factor: Array, out: Array) -> None:
             norm += z * z
         out[i, width] = 1.0
         out[i, width + 1] = -0.5 * norm
-
-
-@jit(fastmath=True)
-def add_gaussian(exponents: Array, weights: Array, totals: Array) -> None:
-    """totals += exp2(exponents) @ weights, without storing the powers."""
-    zero = np.zeros(1, exponents.dtype)[0]
-    for i in range(exponents.shape[0]):
-        total = zero
-        for j in range(exponents.shape[1]):
-            total += exp2(exponents[i, j]) * weights[j]
-        totals[i] += total
 
 
 @jit(fastmath=True)

@@ -193,10 +193,7 @@ class Basis:
         totals = np.zeros(self.size)
         for down, across, tile in self.exponents(rows, dtype):
             factors = np.ones(tile.shape[1]) if weights is None else weights[across]
-            if self.kernel.name == "gaussian":
-                compiled.add_gaussian(tile, factors.astype(tile.dtype), totals[down])
-            else:
-                totals[down] += self.kernel.apply(tile) @ factors.astype(tile.dtype)
+            totals[down] += self.kernel.apply(tile) @ factors.astype(tile.dtype)
         return totals
 
     def _fuses(self) -> bool:
@@ -213,13 +210,13 @@ class Basis:
             totals += fused.sums(frozen(dense(self.kernel.warped(rows[span]))), factors)
         return totals
 
-    def pulls(self, rows: Array, weights: Array, dtype: DTypeLike) -> tuple[Array, Array]:
+    def mean_shifts(self, rows: Array, weights: Array, dtype: DTypeLike) -> tuple[Array, Array]:
         """For each point, the sums over rows of weight * k, and of weight * k * (row - point)."""
         if self._fuses():
             found = self._fused(dtype).moments(frozen(rows), frozen(weights / weights.max()))
             sums, firsts = found[:, -1], found[:, :-1]
-            pulls = (firsts - sums[:, None] * self.packed[:, :-2]) / self.factor
-            return weights.max() * sums, weights.max() * pulls
+            shifts = (firsts - sums[:, None] * self.packed[:, :-2]) / self.factor
+            return weights.max() * sums, weights.max() * shifts
         values = np.column_stack([rows, np.ones(len(rows))]) * weights[:, None]
         found = np.zeros((self.size, values.shape[1]))
         for down, across, tile in self.exponents(rows):

@@ -66,8 +66,8 @@ class _Search:
         v[free] = x
         return v
 
-    def pulls(self, v: Array, state: Array) -> tuple[Array, float]:
-        """How hard each bound variable pulls away from its bound, and the objective."""
+    def descents(self, v: Array, state: Array) -> tuple[Array, float]:
+        """How steeply the objective falls as each variable leaves its bound, and the objective."""
         gradient = self.qp.gram @ v + _RIDGE * v - self.kappa
         objective = 0.5 * float(v @ (gradient - self.kappa))
         if self.total is not None and (free := state == _FREE).any():
@@ -85,7 +85,7 @@ class _Search:
         while patience < 3:
             v = self.minimise_on(state)
             swapped = self.bound(v, state)
-            swapped[self.pulls(v, state)[0] > _SLACK] = _FREE
+            swapped[self.descents(v, state)[0] > _SLACK] = _FREE
             count = int((swapped != state).sum())
             if count == 0:
                 return v if self.sums_right(v) else None
@@ -131,16 +131,16 @@ class _Search:
         v, state = self.jump(_state_of(start, self.qp.upper))
         if self.total is not None and not self.sums_right(v):
             v, state = self.corner(start, self.total)
-        pulls, objective = self.pulls(v, state)
+        descents, objective = self.descents(v, state)
         batch = 8
-        while (waiting := int((pulls > _SLACK).sum())) > 0:
+        while (waiting := int((descents > _SLACK).sum())) > 0:
             batch = min(batch, waiting)
             trial = state.copy()
-            trial[np.argpartition(-pulls, batch - 1)[:batch]] = _FREE
+            trial[np.argpartition(-descents, batch - 1)[:batch]] = _FREE
             new, trial = self.jump(trial) if batch > 1 else self.walk(v, trial)
-            new_pulls, lower = self.pulls(new, trial)
+            new_descents, lower = self.descents(new, trial)
             if lower < objective and self.sums_right(new):
-                v, state, pulls, objective, batch = new, trial, new_pulls, lower, 2 * batch
+                v, state, descents, objective, batch = new, trial, new_descents, lower, 2 * batch
             elif batch > 1:
                 batch = max(1, batch // 4)
             else:

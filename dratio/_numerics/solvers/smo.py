@@ -75,22 +75,22 @@ def _minimise(
                 i = j
             if a[j] > 0:
                 highest = max(highest, gradient[j])
-        gap = highest - gradient[i]
+        residual = highest - gradient[i]
         if steps >= limit:
-            return gap, steps
-        if gap <= tolerance:
+            return residual, steps
+        if residual <= tolerance:
             # Level gradients can still be a saddle: try each variable in use as the receiver.
             while unchecked and a[cursor] == 0:
                 cursor, unchecked = (cursor + 1) % len(a), unchecked - 1
             if not unchecked:
-                return gap, steps
+                return residual, steps
             i, cursor, unchecked = cursor, (cursor + 1) % len(a), unchecked - 1
         slot = _column(columns, i, cache, owners, stamps, -1)
         j, step, _ = _donor(i, cache[slot], a, gradient, shift)
-        if gap <= tolerance and (j < 0 or step < a[j]):
+        if residual <= tolerance and (j < 0 or step < a[j]):
             continue
         if j < 0:
-            return gap, steps
+            return residual, steps
         gains, loses = cache[slot], cache[_column(columns, j, cache, owners, stamps, slot)]
         a[i], a[j] = a[i] + step, a[j] - step
         for k in range(len(a)):
@@ -114,5 +114,5 @@ class Smo:
     def solve(self, c: Array, start: Array, shift: float, tolerance: float) -> Solution:
         """The residual is the largest gradient in use less the smallest of all."""
         a, limit = start.copy(), 200_000 + 200 * len(c)
-        gap, steps = _minimise(self._columns, c, a, shift, tolerance, limit, *self._cache)
-        return Solution(a / a.sum(), gap, steps, "smo")
+        residual, steps = _minimise(self._columns, c, a, shift, tolerance, limit, *self._cache)
+        return Solution(a / a.sum(), residual, steps, "smo")

@@ -41,11 +41,11 @@ class Splitting:
         return cls(damped, factor, qp.upper)
 
     def guess(self, kappa: Array) -> Array:
-        pull = lapack.dpotrs(self.factor, kappa, lower=True)[0].astype(np.float32)
+        linear = lapack.dpotrs(self.factor, kappa, lower=True)[0].astype(np.float32)
         upper = self.upper.astype(np.float32)
         state = np.minimum(upper, 1 / len(upper))
         for _ in range(_STEPS):
             inside = np.minimum(np.maximum(state, 0), upper)
-            free = blas.ssymv(1.0, self.damped, 2 * inside - state, 1.0, pull, lower=True)
+            free = blas.ssymv(1.0, self.damped, 2 * inside - state, 1.0, linear, lower=True)
             state += _RELAXATION * (free - inside)
         return np.where(state >= upper, self.upper, np.maximum(state, 0))
