@@ -167,5 +167,5 @@ def test_the_command_leaves_four_margins_exact_when_a_rare_level_of_the_fifth_co
     code, out, errors = cli(*words.split())
     weights = pd.read_csv("w.csv")["weight"]
     assert code == 0 and "'school=none' is" in out + errors
-    np.testing.assert_allclose(weights @ (poll[names] == "u") / 2000, 0.5, atol=1e-8)
+    np.testing.assert_allclose(np.average(poll[names] == "u", 0, weights), 0.5, atol=1e-8)
     np.testing.assert_allclose(weights[poll["school"] == "none"], 2.5)
