@@ -1,6 +1,7 @@
 """A sample as a list of chunks that are loaded only inside tasks."""
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
@@ -70,6 +71,19 @@ class Blocks:
     convert: Callable[[Block], Block] = unchanged
     chunk_bytes: int = 0
     """The size of the largest chunk, or 0 if it is not known."""
+    verify: Callable[[], None] | None = None
+    """Raises an error if a file that the chunks are read from has changed."""
+
+    @contextlib.contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Around a read. A file that has changed is the true cause of any other error."""
+        verify = self.verify or (lambda: None)
+        try:
+            yield
+        except Exception:
+            verify()
+            raise
+        verify()
 
     @classmethod
     def numbered(cls, side: str, count: int) -> "Blocks":

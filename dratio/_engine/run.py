@@ -1,5 +1,6 @@
 """Running reductions over a sample, on the current Dask client or on local threads."""
 
+import contextlib
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -46,7 +47,8 @@ def run_together(
     `light` work over data in memory stays in this process, because sending the rows to a cluster
     would cost more than the work.
     """
-    parts = _merged_parts(blocks, reductions, light)
+    with blocks.unchanged() if isinstance(blocks, Blocks) else contextlib.nullcontext():
+        parts = _merged_parts(blocks, reductions, light)
     return [
         None if part is None else reduction.finish(part)
         for reduction, part in zip(reductions, parts, strict=True)
@@ -148,5 +150,5 @@ def counted(blocks: Blocks) -> Blocks:
     if blocks.sizes is not None:
         return blocks
     counting = Reduction("count", given(None), _size, join, unchanged)
-    found = dict(run(Blocks(blocks.side, blocks.chunks), counting) or [])
+    found = dict(run(Blocks(blocks.side, blocks.chunks, verify=blocks.verify), counting) or [])
     return replace(blocks, sizes=[found.get(i, 0) for i in range(len(blocks))])

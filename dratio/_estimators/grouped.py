@@ -222,8 +222,8 @@ class Grouped(Stored[GroupedState]):
             inputs = {"source": (source, sample_weight), "target": (target.rows, target_weight)}
             with (
                 checkpoint.resumable(lambda: self._job(inputs) | _target_job(X_target)),
-                source.unchanged(),
-                (target.rows or source).unchanged(),
+                source.blocks.unchanged(),
+                (target.rows or source).blocks.unchanged(),
             ):
                 job, regrouped, runs_here = self._read(estimator, source, target)
                 fits = self._fit_all(job, regrouped, runs_here)

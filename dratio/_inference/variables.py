@@ -147,7 +147,7 @@ def _alone(sample: Sample, name: str) -> Sample:
 def cells(sample: Sample, name: str) -> pd.Series:
     position = finder(sample).require(name)
     reading = Reduction("column", given(None), _cells_of, join, unchanged)
-    with sample.unchanged():
+    with sample.blocks.unchanged():
         parts = run(_alone(sample, name).columns([position]), reading, light=True)
     if not parts or not sum(map(len, parts)):
         raise InputError(f"There are no rows in {sample.title}. Check its filter or its file.")

@@ -21,7 +21,6 @@ from dratio._io.dialect import BLANK, sniff
 from dratio._io.location import Location
 from dratio._io.opened import Opened, Positions, StoredChunk
 from dratio._io.stray_rows import TOTALS, refuse_totals, swallowed_rows
-from dratio._io.text_bytes import as_utf8, encoding_of
 
 CHUNK_BYTES = 2**23
 _HEAD_BYTES, _HEAD_LINES = 2**21, 300
@@ -38,6 +37,16 @@ class _Span:
     line: int
     lines: int
     repeats_header: bool
+
+
+def encoding_of(data: bytes) -> str | None:
+    """None for ASCII, which shows nothing of the rest of the file."""
+    if data.isascii() and b"\0" not in data:
+        return None
+    import chardet
+
+    found = chardet.detect(data, max_bytes=len(data), prefer_superset=True)["encoding"]
+    return codecs.lookup(found or "utf-8").name
 
 
 def _last_row_end(data: bytes, newline: bytes) -> int:
@@ -227,7 +236,9 @@ def read(file: Location, options: ReadOptions) -> Opened:
     encoding = options.encoding or encoding_of(head)
     if encoding and encoding.startswith(_NOT_ASCII):
         note(f"Read {file.name} in the encoding {encoding}.")
-        return read(as_utf8(file, encoding), replace(options, encoding="utf-8"))
+        with file.open() as stream:
+            file = file.unpacked(codecs.EncodedFile(stream, "utf-8", encoding))
+        return read(file, replace(options, encoding="utf-8"))
     encoding = encoding and encoding.removesuffix("-sig")
     if b"\0" in head[:4096]:
         raise InputError(

@@ -6,7 +6,6 @@ import os
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +18,7 @@ from dratio._io import folders
 from dratio._io.failures import fetched
 from dratio._io.folders import ZARR_MARKS, Entries
 from dratio._io.formats import READABLE, format_of
-from dratio._io.location import REQUESTS_AT_ONCE, Location, is_http, is_local, without_query
+from dratio._io.location import Location, for_each, is_http, is_local, without_query
 from dratio._io.stamps import stamp
 
 _WILDCARD = re.compile(r"[*?\[]")
@@ -128,12 +127,10 @@ def _several(spec: str, fs: Any, path: str, is_glob: bool, kind: str | None) -> 
     shown = os.path.relpath(root or "/") if is_local(fs) and not os.path.isabs(spec) else root
 
     def located(path: str) -> Location:
-        return _located(
-            (shown + path[len(root) :]).removeprefix("./"), fs, path, entries[path], kind
-        )
+        name = (shown + path[len(root) :]).removeprefix("./")
+        return _located(name, fs, path, entries[path], kind)
 
-    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
-        files = list((map if is_local(fs) else pool.map)(located, paths))
+    files = for_each(fs, located, paths)
     return _with_partitions(files, [folders.decoded(fs, path[len(root) :]) for path in paths])
 
 

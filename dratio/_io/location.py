@@ -1,22 +1,37 @@
 """One input file, on any file system."""
 
+import bz2
 import functools
+import gzip
+import lzma
 import os
+import re
 import shutil
 import tempfile
-from collections.abc import Callable, Mapping
+import zipfile
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import IO, Any, TypeVar
 
+import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.spec import AbstractBufferedFile
 
+from dratio._core.errors import InputError
 from dratio._io.failures import fetched, parsed
+from dratio._io.formats import compression_of
 
 T = TypeVar("T")
 
-REQUESTS_AT_ONCE = 16
+_REQUESTS_AT_ONCE = 16
 _COPY_BYTES = 2**23
+_DECOMPRESSORS: dict[str, Any] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": functools.partial(pa.CompressedInputStream, compression="zstd"),
+}
 
 
 def is_http(fs: Any) -> bool:
@@ -25,6 +40,12 @@ def is_http(fs: Any) -> bool:
 
 def is_local(fs: Any) -> bool:
     return isinstance(fs, LocalFileSystem)
+
+
+def for_each(fs: Any, function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+    """Requests to a server overlap."""
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        return list((map if is_local(fs) else pool.map)(function, items))
 
 
 def without_query(fs: Any, path: str) -> str:
@@ -85,6 +106,21 @@ class Location:
             return self
         with self.stream() as stream:
             return self.unpacked(stream)
+
+    def decompressed(self) -> "Location":
+        """The file itself, or a copy if its name says that it is compressed."""
+        if (ending := compression_of(self.plain_path)) is None:
+            return self
+        with self.open() as raw:
+            if ending != ".zip":
+                return self.unpacked(_DECOMPRESSORS[ending](raw))
+            archive = zipfile.ZipFile(raw)
+            names = [n for n in archive.namelist() if not re.search("^__MACOSX|/$", n)]
+            if len(names) != 1:
+                raise InputError(
+                    f"{self.name} holds {len(names)} files. Unpack it and name the one to read."
+                )
+            return self.unpacked(archive.open(names[0]))
 
     def stream(self, **options: object) -> IO[bytes]:
         """For reading from start to end, which a server without ranges allows too."""

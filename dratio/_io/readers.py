@@ -10,18 +10,16 @@ import pyarrow as pa
 
 from dratio._core.arrays import dense
 from dratio._core.errors import InputError, collected_notes, warn
-from dratio._data.inputs.metadata import Declared, ReadOptions
-from dratio._data.inputs.origin import Origin
+from dratio._core.registry import resolve
+from dratio._data.inputs.metadata import Declared, Origin, ReadOptions
 from dratio._data.inputs.sample import Sample, Storage
 from dratio._data.parsing.text import named
 from dratio._data.schema import value_labels
 from dratio._data.schema.names import Finder, listed
 from dratio._engine.blocks import Blocks, Chunks
-from dratio._io import arrays, delimited, excel, fcs, parquet, root, stamps, statistical
-from dratio._io.formats import compression_of
+from dratio._io import parquet, stamps
 from dratio._io.location import Location
 from dratio._io.opened import Opened, Positions, StoredChunk
-from dratio._io.text_bytes import decompressed
 from dratio._io.writers import as_frame, marked, with_labels
 
 _FEW_FILES = 16
@@ -33,31 +31,28 @@ _MOST_NOTES = 20
 Reader = Callable[[Location, ReadOptions], Opened]
 
 
-def _gridded(file: Location, options: ReadOptions) -> Opened:
-    from dratio._io import gridded  # xarray is slow to import.
+_READERS = {
+    "csv": "delimited:read",
+    "tsv": "delimited:read",
+    "npy": "arrays:npy",
+    "npz": "arrays:npz",
+    "zarr": "gridded:zarr_store",
+    "netcdf": "gridded:netcdf",
+    "fcs": "fcs:read",
+    "root": "root:read",
+    "excel": "excel:read",
+    "stata": "statistical:read",
+    "spss": "statistical:read",
+}
+"""Each is imported when it is needed, since some libraries are slow to import."""
 
-    return (gridded.zarr_store if file.kind == "zarr" else gridded.netcdf)(file, options)
 
-
-def _readers() -> dict[str, Reader]:
-    return {
-        "csv": delimited.read,
-        "tsv": delimited.read,
-        "parquet": parquet.Reader(),
-        "npy": arrays.npy,
-        "npz": arrays.npz,
-        "zarr": _gridded,
-        "netcdf": _gridded,
-        "fcs": fcs.read,
-        "root": root.read,
-        "excel": excel.read,
-        "stata": statistical.read,
-        "spss": statistical.read,
-    }
+def _reader(kind: str) -> Reader:
+    return parquet.Reader() if kind == "parquet" else resolve(f"dratio._io.{_READERS[kind]}")
 
 
 def _open(reader: Reader, file: Location, options: ReadOptions) -> Opened:
-    return reader(decompressed(file.seekable(), compression_of(file.plain_path)), options)
+    return reader(file.seekable().decompressed(), options)
 
 
 def _all_names(file: Location, opened: Opened) -> tuple[str, ...]:
@@ -203,7 +198,7 @@ def _sample(files: Sequence[Location], opened: Sequence[Opened], side: str) -> S
     largest = max(sum(part.chunk.bytes for part in group) for group in groups)
     verify = partial(stamps.require_unchanged, files)
     return Sample(
-        Blocks(side, chunks, sizes, chunk_bytes=largest),
+        Blocks(side, chunks, sizes, chunk_bytes=largest, verify=verify),
         len(names) or first.width,
         names or None,
         table=first.table,
@@ -211,14 +206,12 @@ def _sample(files: Sequence[Location], opened: Sequence[Opened], side: str) -> S
         index=first.index if len(files) == 1 else None,
         select=select,
         declared=declared,
-        storage=Storage(
-            [f.name for f in files], origins, verify, files[0] if len(files) == 1 else None
-        ),
+        storage=Storage([f.name for f in files], origins, files[0] if len(files) == 1 else None),
     )
 
 
 def read(files: Sequence[Location], side: str, options: ReadOptions) -> Sample:
-    readers = _readers()
+    readers = {kind: _reader(kind) for kind in {file.kind for file in files}}
     with collected_notes() as notes:
         opened = [f.guarded(_open, readers[f.kind], f, options) for f in files]
         sample = _sample(files, opened, side)

@@ -1,14 +1,14 @@
 """Noticing that an input has changed."""
 
+import contextlib
 import hashlib
 import os
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from dratio._core.errors import InputError
 from dratio._io.failures import fetched
-from dratio._io.location import REQUESTS_AT_ONCE, Location, is_http
+from dratio._io.location import Location, for_each, is_http
 
 _ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup", ".zmetadata")
 _VERSIONS = ("ETag", "etag", "Content-MD5", "Digest", "md5Hash", "generation")
@@ -70,21 +70,16 @@ def identity(files: Sequence[Location]) -> list[list[str]]:
     return [[file.plain_path, *file.stamp, *filter(None, [file.member])] for file in files]
 
 
-def _is_unchanged(file: Location) -> bool:
-    try:
-        return fetched(file.name, partial(stamp, file)) == file.stamp
-    except FileNotFoundError:
-        return False
+def _require_unchanged(file: Location) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        if fetched(file.name, partial(stamp, file)) == file.stamp:
+            return
+    raise InputError(
+        f"{file.name} changed while it was being read. Wait until it is complete, and run again."
+    )
 
 
 def require_unchanged(files: Sequence[Location]) -> None:
     for fs in {id(file.fs): file.fs for file in files}.values():
         fs.invalidate_cache()
-    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
-        results = list((map if files[0].local else pool.map)(_is_unchanged, files))
-    for file, is_unchanged in zip(files, results, strict=True):
-        if not is_unchanged:
-            raise InputError(
-                f"{file.name} changed while it was being read. "
-                "Wait until it is complete, and run again."
-            )
+    for_each(files[0].fs, _require_unchanged, files)

@@ -180,6 +180,8 @@ def edited(file, path, change):
         ("auto", "column", "-1"),
         ("auto", "column", "99"),
         ("auto", "tilt", "null"),
+        ("auto", "used_rows", "-1"),
+        ("auto", "seed", "-1"),
     ],
 )
 def test_a_value_of_the_wrong_type_or_range_is_damage(stem, field, value, tmp_path):

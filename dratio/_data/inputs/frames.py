@@ -5,7 +5,6 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -96,30 +95,19 @@ def series_of(column: pa.ChunkedArray) -> pd.Series:
     return column.to_pandas(integer_object_nulls=True)
 
 
-@dataclass(frozen=True, eq=False)
 class Spilled:
     """The result of a polars query, streamed once into a scratch file that goes when this does.
 
     Running the query for each chunk would repeat its work, and its order of rows may vary.
     """
 
-    path: str
-    sizes: tuple[int, ...]
-
-    @classmethod
-    def of(cls, query: Any) -> "Spilled":
-        path = os.path.join(folder := tempfile.mkdtemp(prefix="dratio-"), "rows.parquet")
-        try:
-            rows = _SPILLED_CELLS // max(len(query.collect_schema()), 16)
-            query.sink_parquet(path, compression="lz4", row_group_size=max(rows, 256))
-        except BaseException:
-            shutil.rmtree(folder)
-            raise
-        footer = pq.read_metadata(path)
-        groups = map(footer.row_group, range(footer.num_row_groups))
-        spilled = cls(path, tuple(group.num_rows for group in groups))
-        weakref.finalize(spilled, shutil.rmtree, folder, ignore_errors=True)
-        return spilled
+    def __init__(self, query: Any) -> None:
+        self.path = os.path.join(folder := tempfile.mkdtemp(prefix="dratio-"), "rows.parquet")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        rows = _SPILLED_CELLS // max(len(query.collect_schema()), 16)
+        query.sink_parquet(self.path, compression="lz4", row_group_size=max(rows, 256))
+        footer = pq.read_metadata(self.path)
+        self.sizes = [footer.row_group(i).num_rows for i in range(footer.num_row_groups)]
 
     def read(self, groups: Sequence[int], positions: Sequence[int] | None = None) -> pa.Table:
         with pq.ParquetFile(self.path) as file:

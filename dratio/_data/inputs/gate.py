@@ -9,13 +9,21 @@ from scipy import sparse
 
 from dratio._core.errors import InputError
 from dratio._core.records import Array, Block, Matrix
-from dratio._data.inputs.origin import Origin, locate
+from dratio._data.inputs.metadata import Origin, locate
 
 LARGEST = 1e100  # Beyond this, sums of squares can overflow.
 
 
 class NotNumeric(InputError, TypeError):
     """NumPy and scikit-learn callers expect a TypeError for an object that is no number."""
+
+
+def require_one_a_row(place: str, rows: int, weights: int) -> None:
+    if rows != weights:
+        raise InputError(
+            f"{place} has {rows} rows and {weights} weights. "
+            "Chunk the weights as the rows are chunked."
+        )
 
 
 @dataclass(frozen=True)
@@ -88,11 +96,7 @@ class Gate:
             weights = np.asarray(block.weights, dtype=np.float64)
         except (TypeError, ValueError) as error:
             raise InputError(f"{self.place(block)} has weights that are not numbers.") from error
-        if len(weights) != block.size:
-            raise InputError(
-                f"{self.place(block)} has {block.size} rows and {len(weights)} weights. "
-                "Chunk the weights as the rows are chunked."
-            )
+        require_one_a_row(self.place(block), block.size, len(weights))
         if not (good := np.abs(weights) < LARGEST).all():
             row = int(good.argmin())
             raise InputError(

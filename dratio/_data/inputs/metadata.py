@@ -1,9 +1,11 @@
 """What is known of a sample beside its values: from its types, from its files, or from the user."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+
+from dratio._core.records import record
 
 
 @dataclass(frozen=True)
@@ -45,3 +47,32 @@ class ReadOptions:
     variable: str | None = None
     rows: str | None = None
     compensate: bool = True
+
+
+@record
+class Origin:
+    """Where a chunk's rows come from, so that a message can point at one."""
+
+    files: tuple[str, ...]
+    """One file, or several small ones."""
+    rows: tuple[int, ...]
+    """The rows from each. For a text file it is the lines, some of which may be no rows."""
+    dialect: str = ""
+    """The separator of a text file."""
+
+
+def locate(
+    origins: Sequence[Origin], sizes: Sequence[int], chunk: int, row: int
+) -> tuple[str, int]:
+    """A row's file and its number there, from 1. With no files, its number in the whole sample."""
+    if not origins:
+        return "", sum(sizes[:chunk]) + row + 1
+    files = origins[chunk].files
+    for file, count in zip(files[:-1], origins[chunk].rows, strict=False):
+        if row < count:
+            return file, row + 1
+        row -= count
+    above = sum(
+        size for size, origin in zip(sizes[:chunk], origins, strict=False) if origin.files == files
+    )
+    return files[-1], above + row + 1

@@ -1,7 +1,6 @@
 """Whatever the user passed as a sample, as raw chunks. Only a polars query is run here."""
 
-import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -27,8 +26,7 @@ from dratio._data.inputs.labelled import (
     rows_first,
     table_dimension,
 )
-from dratio._data.inputs.metadata import Declared, ReadOptions, of_array
-from dratio._data.inputs.origin import Origin
+from dratio._data.inputs.metadata import Declared, Origin, ReadOptions, of_array
 from dratio._engine.blocks import Blocks, Chunks
 from dratio._engine.run import counted
 
@@ -44,8 +42,6 @@ class Storage:
     files: Sequence[str] = ()
     origins: Sequence[Origin] = ()
     """Where each chunk comes from."""
-    verify: Callable[[], None] | None = None
-    """Raises an error if a file has changed since it was opened."""
     only_file: Any = None
     """Its `Location`, if there is just one, from which a writer can copy what is not read."""
     uncompensated: Callable[[], "Sample"] | None = None
@@ -106,6 +102,10 @@ class Sample:
     def about(self, name: str) -> Declared:
         return self.declared.get(name) or Declared()
 
+    def require_rows(self, count: int | None) -> None:
+        if count == 0:
+            raise InputError(f"There are no rows in {self.title}. Check its filter or its file.")
+
     def columns(self, positions: Sequence[int]) -> Blocks:
         """Blocks of a table of just these columns."""
         if self.select is not None:
@@ -116,20 +116,8 @@ class Sample:
         """With the sizes of its chunks known, at the cost of reading a column if they were not."""
         if self.blocks.sizes is not None:
             return self
-        with self.unchanged():
-            sizes = counted(self.columns([0]) if self.table else self.blocks).sizes
+        sizes = counted(self.columns([0]) if self.table else self.blocks).sizes
         return replace(self, blocks=replace(self.blocks, sizes=sizes))
-
-    @contextlib.contextmanager
-    def unchanged(self) -> Iterator[None]:
-        """Around a read. A file that has changed is the true cause of any other error."""
-        verify = self.storage.verify or (lambda: None)
-        try:
-            yield
-        except Exception:
-            verify()
-            raise
-        verify()
 
 
 def block_rows(rows: int, width: int) -> int:
@@ -189,7 +177,7 @@ def _arrow(data: pa.Table, side: str) -> Sample:
 
 
 def _lazy_frame(data: Any, side: str) -> Sample:
-    spilled = frames.Spilled.of(data)
+    spilled = frames.Spilled(data)
     if sum(spilled.sizes) * len(data.collect_schema()) <= _HELD_CELLS:
         return _arrow(spilled.read(range(len(spilled.sizes))), side)
     blocks = Blocks(side, spilled.select(None), spilled.sizes)

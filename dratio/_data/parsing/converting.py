@@ -8,6 +8,7 @@ import numpy as np
 
 from dratio._core.arrays import spans, stack
 from dratio._core.errors import InputError
+from dratio._core.layout import UNSEEN
 from dratio._core.records import Array, Block
 from dratio._data.dataset import Known
 from dratio._data.drawing import Drawn
@@ -47,11 +48,7 @@ class Field:
         elif isinstance(cells, Text):
             labels = text.named(cells.labels, self.names)
             values = cells.spread(levels.codes_of(labels, first.levels, first.missing))
-            return (
-                values
-                if first.has_missing
-                else np.nan_to_num(values, copy=False, nan=levels.UNSEEN)
-            )
+            return values if first.has_missing else np.nan_to_num(values, copy=False, nan=UNSEEN)
         else:
             raise InputError(f"Column {first.name!r} must hold categories, but it holds lists.")
         if first.has_missing or values.dtype.kind != "f" or not (absent := np.isnan(values)).any():
@@ -60,13 +57,9 @@ class Field:
 
     def _vectors(self, cells: Cells) -> Array:
         fills = np.array([column.fill for column in self.columns])
-        if (
-            isinstance(cells, Text) or cells.values.ndim == 1
-        ):  # A chunk of nothing but missing values
-            rows = len(cells.codes if isinstance(cells, Text) else cells.values)
-            values = np.full((rows, len(fills)), np.nan)
-        else:
-            values = cells.values
+        values = cells.codes if isinstance(cells, Text) else cells.values
+        if values.ndim == 1:  # A chunk of nothing but missing values
+            values = np.full((len(values), len(fills)), np.nan)
         if not (absent := np.isnan(values)).any():
             return values
         values = np.where(absent, fills, values)

@@ -19,7 +19,6 @@ from dratio._data.parsing.cells import rounded
 from dratio._data.schema.columns import Column, finder
 from dratio._data.schema.encoding import Encoding
 from dratio._data.targets.target import SAMPLE_ROWS, bounded
-from dratio._engine.reduction import AnyReduction, Part, Reduction, Result, Shared
 
 SampleSize: TypeAlias = Callable[[int | None], int]
 """How many random rows a method will ask for: of the first sample, given None, and of the
@@ -29,29 +28,10 @@ _MOST_DRAWN_CELLS = 2**26
 _MODEL = "the fitted model"
 
 
-class _FromFiles(Dataset):
-    """After each read, it checks that the files have not changed."""
-
-    raw: Sample
-
-    def _read(
-        self, reductions: Sequence[AnyReduction], light: bool, sample_size: int = 0
-    ) -> list[object]:
-        with self.raw.unchanged():
-            return super()._read(reductions, light, sample_size)
-
-    def scan_once(
-        self, reduction: Reduction[Shared, Part, Result], light: bool = False
-    ) -> Result | None:
-        with self.raw.unchanged():
-            return super().scan_once(reduction, light)
-
-
 def _dataset(
     encoding: Encoding, sample: Sample, known: Known, seed: int, is_sparse: bool
 ) -> Dataset:
-    is_watched = sample.storage.verify is not None and not known.blocks.chunks.in_memory
-    dataset = (_FromFiles if is_watched else Dataset)(
+    return Dataset(
         known,
         encoding,
         seed,
@@ -59,9 +39,6 @@ def _dataset(
         is_sparse=is_sparse and not encoding.columns,
         in_chunks=not sample.blocks.chunks.in_memory,
     )
-    if isinstance(dataset, _FromFiles):
-        dataset.raw = sample
-    return dataset
 
 
 def _require_width(sample: Sample, width: int, of: str) -> None:
@@ -131,8 +108,7 @@ def learn(
     """The samples under the encoding that they share. A table takes one read."""
     first = samples[0]
     for sample in samples:
-        if sample.blocks.rows == 0:
-            raise InputError(f"There are no rows in {sample.title}. Check its filter or its file.")
+        sample.require_rows(sample.blocks.rows)
     if any(sample.table for sample in samples) or first.only is not None or first.without:
         with collected_notes() as notes:
             size = partial(_rows_to_draw, sample_size)

@@ -3,17 +3,18 @@
 If the table proves to be small, all its parsed rows are kept, and it is never read again.
 """
 
-from dataclasses import replace
+from dataclasses import field, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from dratio._core.errors import InputError
 from dratio._core.hashing import row_numbers, uniforms
 from dratio._core.records import Array, Block, record
 from dratio._data import drawing
 from dratio._data.drawing import Draw
-from dratio._data.inputs.origin import Origin
+from dratio._data.inputs.gate import require_one_a_row
+from dratio._data.inputs.metadata import Origin
 from dratio._data.inputs.weights import usable
 from dratio._data.parsing.cells import Cells, Text, cells_of, values_of
 from dratio._data.parsing.profile import MAX_LEVELS, Levels, Profile, Wanted, examine
@@ -30,9 +31,8 @@ class Request:
     offsets: tuple[int, ...] | None
     """Where each chunk is expected to start, which numbers its rows for the draw."""
     draw: Draw | None
-    most_cells: int
-    """The size up to which a table is kept."""
     most_chunk_cells: int
+    """The size up to which a chunk is kept whole."""
 
 
 @record
@@ -85,18 +85,12 @@ class Found:
     files: dict[str, tuple[Profile, ...]]
     """The columns' profiles in each file. A table that is not in files has one entry."""
     levels: tuple[Levels | None, ...]
-    uncounted: tuple[bool, ...]
-    """The columns whose levels are unknown only because they seemed to be numbers or dates."""
-    serial: tuple[bool, ...]
-    """The columns of whole numbers, none repeated within a chunk or a file."""
-    weights: WeightSums
-    weight_formats: tuple[tuple[str, str], ...]
+    weights: WeightSums = field(default_factory=WeightSums)
+    weight_formats: tuple[tuple[str, str], ...] = ()
     """Each file's weights as they were read, where that could have been done in two ways."""
-    pieces: tuple[Piece, ...]
-    cells: int | None
+    pieces: tuple[Piece, ...] = ()
+    cells: int | None = 0
     """How many cells the pieces have, if they are the whole table."""
-    sample_size: int
-    most_cells: int
 
 
 def _is_serial(cells: Cells, profile: Profile, cuts: tuple[int, ...]) -> bool:
@@ -115,7 +109,7 @@ def _weight_column(
 ) -> tuple[Array, tuple[tuple[str, str], ...]]:
     missing, first = request.columns[-1].missing, (request.weight_formats or {}).get(file, "dot")
     cells = cells_of(block.rows, len(request.columns) - 1)
-    profile, *_, cells = examine(cells, Wanted(missing), block.index, None)
+    profile, _, cells = examine(cells, Wanted(missing), block.index, None)
     fits = profile.fits("number")
     if not fits:
         return np.zeros(block.size), ()
@@ -146,14 +140,6 @@ def _piece(request: Request, block: Block, cells: list[Cells], weights: Array | 
     return replace(piece.take(rows), keys=uniforms(numbers[rows], draw.seed))
 
 
-def _require_one_weight_a_row(request: Request, block: Block, count: int) -> None:
-    if count != block.size:
-        raise InputError(
-            f"The {request.side}, in chunk {block.index}, has {block.size} rows and {count} "
-            "weights. Chunk the weights as the rows are chunked."
-        )
-
-
 def _on_block(request: Request, block: Block) -> Found:
     origin = request.origins[block.index] if request.origins else Origin(("",), (block.size,))
     weights = block.weights
@@ -161,31 +147,26 @@ def _on_block(request: Request, block: Block) -> Found:
     if weights is None and request.weight_formats is not None:
         weights, formats = _weight_column(request, block, origin.files[0])
     if weights is not None:
-        _require_one_weight_a_row(request, block, len(weights))
+        require_one_a_row(f"The {request.side}, in chunk {block.index},", block.size, len(weights))
         weights = usable(weights)
     sizes = None if weights is None else np.abs(weights)
-    profiles, levels, uncounted, cells, serial = [], [], [], [], []
+    profiles, levels, cells = [], [], []
     for position, wanted in enumerate(request.columns):
         column = cells_of(block.rows, position, wanted.as_text)
-        profile, found, is_counted, column = examine(column, wanted, block.index, sizes)
-        uncounted.append(not is_counted)
-        profiles.append(profile)
+        profile, found, column = examine(column, wanted, block.index, sizes)
+        is_serial = wanted.may_be_serial and _is_serial(column, profile, origin.rows)
+        profiles.append(replace(profile, is_serial=is_serial))
         levels.append(found)
         cells.append(column)
-        serial.append(wanted.may_be_serial and _is_serial(column, profile, origin.rows))
     piece = _piece(request, block, cells, weights)
     return Found(
         sizes={block.index: block.size},
         files={origin.files[0]: tuple(profiles)},
         levels=tuple(levels),
-        uncounted=tuple(uncounted),
-        serial=tuple(serial),
         weights=WeightSums() if weights is None else WeightSums.of(weights),
         weight_formats=formats,
         pieces=(piece,),
         cells=_count(cells) if piece.rows is None else None,
-        sample_size=request.draw.size if request.draw else 0,
-        most_cells=request.most_cells,
     )
 
 
@@ -202,24 +183,21 @@ def _joined_levels(a: Levels | None, b: Levels | None) -> Levels | None:
     return levels if levels is None or len(levels.counts) <= MAX_LEVELS + 1 else None
 
 
-def _merge(a: Found, b: Found) -> Found:
+def _merge(most_cells: int, sample_size: int, a: Found, b: Found) -> Found:
     files = dict(a.files)
     for file, profiles in b.files.items():
         files[file] = (
             tuple(map(Profile.__add__, files[file], profiles)) if file in files else profiles
         )
     pieces, cells = a.pieces + b.pieces, None
-    if a.cells is not None and b.cells is not None and a.cells + b.cells <= a.most_cells:
+    if a.cells is not None and b.cells is not None and a.cells + b.cells <= most_cells:
         cells = a.cells + b.cells
-    elif sum(len(piece.keys) for piece in pieces) >= 2 * a.sample_size:
-        pieces = thinned(pieces, a.sample_size)
-    return replace(
-        a,
+    elif sum(len(piece.keys) for piece in pieces) >= 2 * sample_size:
+        pieces = thinned(pieces, sample_size)
+    return Found(
         sizes=a.sizes | b.sizes,
         files=files,
         levels=tuple(map(_joined_levels, a.levels, b.levels)),
-        uncounted=tuple(map(max, a.uncounted, b.uncounted)),
-        serial=tuple(map(min, a.serial, b.serial)),
         weights=a.weights + b.weights,
         weight_formats=tuple(dict.fromkeys(a.weight_formats + b.weight_formats)),
         pieces=pieces,
@@ -227,5 +205,7 @@ def _merge(a: Found, b: Found) -> Found:
     )
 
 
-def reduction(request: Request) -> Reduction[Request, Found, Found]:
-    return Reduction("profile", given(request), _on_block, _merge, unchanged)
+def reduction(request: Request, most_cells: int) -> Reduction[Request, Found, Found]:
+    """A table of up to `most_cells` is kept."""
+    merge = partial(_merge, most_cells, request.draw.size if request.draw else 0)
+    return Reduction("profile", given(request), _on_block, merge, unchanged)

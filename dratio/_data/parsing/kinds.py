@@ -42,7 +42,7 @@ def plain_kind(tables: Sequence[Profiled], column: int) -> str | None:
 def _is_identifier(name: str, tables: Sequence[Profiled], column: int) -> bool:
     if _WRITTEN_INDEX.fullmatch(name):
         return True
-    is_serial = all(table.found.serial[column] for table in tables)
+    is_serial = all(table.whole(column).is_serial for table in tables)
     return is_serial and tables[0].whole(column).present >= 10
 
 

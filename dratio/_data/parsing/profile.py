@@ -70,6 +70,10 @@ class Profile:
     """The cells that show a spreadsheet's error."""
     bits: int = 64
     """The precision of its floats."""
+    is_serial: bool = True
+    """It holds whole numbers, none repeated within a chunk or a file."""
+    is_uncounted: bool = False
+    """Its levels are unknown only because it seemed to hold numbers or dates."""
 
     def fits(self, kind: str) -> list[str]:
         """The formats of this kind that read every value."""
@@ -90,6 +94,8 @@ class Profile:
             words=tuple(sorted({*self.words, *other.words})),
             errors=self.errors + other.errors,
             bits=min(self.bits, other.bits),
+            is_serial=self.is_serial and other.is_serial,
+            is_uncounted=self.is_uncounted or other.is_uncounted,
         )
 
 
@@ -215,14 +221,11 @@ def _text(cells: Text, counts: Array, missing: tuple[str, ...], chunk: int) -> t
 
 def examine(
     cells: Cells, wanted: Wanted, chunk: int, weights: Array | None
-) -> tuple[Profile, Levels | None, bool, Cells]:
-    """The profile, the levels, whether those were looked for, and the cells with what was parsed.
-
-    Levels that were looked for are None if there are too many.
-    """
+) -> tuple[Profile, Levels | None, Cells]:
+    """The profile, the levels unless there are too many, and the cells with what was parsed."""
     if isinstance(cells, Typed):
-        profile = replace(_typed(cells, wanted.missing), bits=bits_of(cells.values.dtype))
-        return profile, None, False, cells
+        bits = bits_of(cells.values.dtype)
+        return replace(_typed(cells, wanted.missing), bits=bits, is_uncounted=True), None, cells
     counts = cells.totals()
     profile = Profile(len(cells.codes), int(counts[:-1].sum()), {})
     if not wanted.is_category:
@@ -233,5 +236,5 @@ def examine(
     is_plain = any(map(profile.fits, text.FORMATS))
     are_codes = wanted.as_text or text.any_match(cells.labels[:1000], r"^0\d+$")
     if is_plain and not are_codes and len(counts) > _NUMBERS_WORTH_COUNTING:
-        return profile, None, False, cells
-    return profile, _levels(cells, counts, weights, wanted), True, cells
+        return replace(profile, is_uncounted=True), None, cells
+    return profile, _levels(cells, counts, weights, wanted), cells

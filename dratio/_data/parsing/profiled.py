@@ -6,12 +6,11 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-from dratio._core.errors import InputError
 from dratio._data.drawing import Draw
-from dratio._data.inputs.origin import locate
+from dratio._data.inputs.metadata import locate
 from dratio._data.inputs.sample import Sample
 from dratio._data.parsing import first_read
-from dratio._data.parsing.first_read import Found, Request, WeightSums
+from dratio._data.parsing.first_read import Found, Request
 from dratio._data.parsing.profile import NOTHING, Levels, Profile, Reading, Wanted
 from dratio._data.parsing.text import FORMATS, NUMERAL, stray_letter
 from dratio._engine.blocks import Blocks
@@ -34,7 +33,7 @@ class Selection:
     weight_formats: Mapping[str, str] | None = None
 
 
-def _request(sample: Sample, blocks: Blocks, plan: Selection) -> Request:
+def _first_read(sample: Sample, blocks: Blocks, plan: Selection) -> Found | None:
     expected = blocks.sizes or [sum(origin.rows) for origin in sample.storage.origins]
     most = KEPT_SOURCE_CELLS if sample.side == "source" else KEPT_CELLS
     chunk_cells = min(most, _UNEVENNESS * most // max(len(blocks), 1))
@@ -46,16 +45,16 @@ def _request(sample: Sample, blocks: Blocks, plan: Selection) -> Request:
         if stated := {"dot", "comma"}.intersection(sample.options.formats):
             usual = dict.fromkeys([*usual, ""], stated.pop())
         formats = dict(plan.weight_formats or usual)
-    return Request(
+    request = Request(
         side=sample.side,
         columns=tuple(plan.columns),
         weight_formats=formats,
         origins=tuple(sample.storage.origins),
         offsets=tuple(np.cumsum([0, *expected]).tolist()) if expected else None,
         draw=Draw(plan.sample_size, plan.seed, blocks.rows) if plan.sample_size else None,
-        most_cells=most,
         most_chunk_cells=chunk_cells,
     )
+    return run(blocks, first_read.reduction(request, most), light=True)
 
 
 class Profiled:
@@ -64,24 +63,11 @@ class Profiled:
     def __init__(self, sample: Sample, plan: Selection) -> None:
         self.sample, self.plan = sample, plan
         blocks = sample.columns(plan.positions)
-        found = None
-        if len(blocks):
-            with sample.unchanged():
-                found = run(
-                    blocks, first_read.reduction(_request(sample, blocks, plan)), light=True
-                )
-        none = (False,) * len(plan.columns)
-        levels = (Levels({}, {}),) * len(none)
-        self.found = found or Found({}, {}, levels, none, none, WeightSums(), (), (), 0, 0, 0)
+        found = _first_read(sample, blocks, plan) if len(blocks) else None
+        self.found = found or Found({}, {}, (Levels({}, {}),) * len(plan.columns))
         self.sizes = [self.found.sizes.get(i, 0) for i in range(len(blocks))]
         self.blocks = replace(blocks, sizes=self.sizes)
         self.dialects = {origin.files[0]: origin.dialect for origin in sample.storage.origins}
-
-    def require_rows(self) -> None:
-        if not sum(self.sizes):
-            raise InputError(
-                f"There are no rows in {self.sample.title}. Check its filter or its file."
-            )
 
     def name(self, column: int) -> str:
         return (self.sample.names or ())[self.plan.positions[column]]

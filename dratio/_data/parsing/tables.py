@@ -64,7 +64,7 @@ def _needs_levels(tables: Sequence[Profiled], place: int) -> bool:
     """It holds text that is neither numbers nor dates, and not so much that it is left out."""
     if kinds.plain_kind(tables, place) or any(t.whole(place).is_nested for t in tables):
         return False
-    return all(t.found.uncounted[place] or t.levels(place) is not None for t in tables)
+    return all(t.whole(place).is_uncounted or t.levels(place) is not None for t in tables)
 
 
 def _wanted(samples: Sequence[Sample], name: str, positions: Sequence[int]) -> list[Wanted]:
@@ -108,11 +108,11 @@ def _read(
         size = sample_size(sum(tables[0].sizes) if tables else None)
         own = [positions[number] for positions in places.values()]
         tables.append(_profiled(sample, Selection(own, columns, size, seed)))
-        tables[-1].require_rows()
+        sample.require_rows(sum(tables[-1].sizes))
     # Numbers in one table, such as 1 and 2, prove to be levels when another has 1, 2 and "3+".
     worded = {place for place in range(len(places)) if _needs_levels(tables, place)}
     for number, table in enumerate(tables):
-        if any(table.found.uncounted[place] for place in worded):
+        if any(table.whole(place).is_uncounted for place in worded):
             columns = [
                 replace(wanted, as_text=wanted.as_text or place in worded)
                 for place, wanted in enumerate(table.plan.columns)

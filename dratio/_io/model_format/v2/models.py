@@ -1,5 +1,7 @@
 """The model itself, and the labelled containers among its settings and attributes."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -46,7 +48,9 @@ def table_from(columns: dict[str, Array]) -> pd.DataFrame:
 
 
 def _has_weights(model: Model) -> bool:
-    attributes = model.attributes
+    attributes: dict[str, Any] = model.attributes
+    if not all(isinstance(text, str) for text in (*attributes, *attributes["notes"])):
+        return False
     if isinstance(model.state, GroupedState):
         check_rules("model", attributes, "weights[n] nan; ratio[n] nan")
         return isinstance(attributes.get("groups"), pd.DataFrame)
