@@ -37,7 +37,7 @@ def status_of(error: BaseException) -> int | None:
     return None
 
 
-def _is_refusal(error: BaseException) -> bool:
+def is_refusal(error: BaseException) -> bool:
     return status_of(error) in (401, 403, 407) or any(
         isinstance(cause, PermissionError) or "Credential" in type(cause).__name__
         for cause in _causes(error)
@@ -47,7 +47,7 @@ def _is_refusal(error: BaseException) -> bool:
 def _may_pass(error: BaseException) -> bool:
     if (status := status_of(error)) is not None:
         return status in _PASSING_STATUSES
-    return not _is_refusal(error) and any(
+    return not is_refusal(error) and any(
         isinstance(cause, ConnectionError | TimeoutError)
         or getattr(cause, "errno", None) in _PASSING_ERRORS
         or type(cause).__module__.split(".")[0] in _NETWORK_LIBRARIES
@@ -74,7 +74,7 @@ def fetched(name: str, action: Callable[[], T]) -> T:
         except InputError:
             raise
         except Exception as error:
-            if _is_refusal(error):
+            if is_refusal(error):
                 raise InputError(
                     f"There is no permission to read {name}: {_cause(error)}. "
                     "Check its access rights and your credentials, on the workers too."

@@ -3,7 +3,6 @@
 fsspec's own `find` and `glob` skip what they cannot list, and do not follow links.
 """
 
-import contextlib
 import html
 import os
 import posixpath
@@ -14,10 +13,10 @@ from functools import partial, reduce
 from typing import Any, TypeAlias
 from urllib.parse import unquote, urljoin
 
-from dratio._core.errors import InputError, note
+from dratio._core.errors import InputError, note, warn
 from dratio._data.schema.names import listed
 from dratio._io import lakes
-from dratio._io.failures import fetched
+from dratio._io.failures import fetched, is_refusal
 from dratio._io.formats import format_of
 from dratio._io.location import is_http, is_local
 
@@ -32,7 +31,9 @@ _Patterns: TypeAlias = set[tuple[str, ...]]
 
 def _on_page(fs: Any, folder: str) -> Entries:
     page = fs.cat_file(f"{folder}/").decode(errors="replace")
-    if "<html" in page.lower() and "</html>" not in page.lower():
+    if any(
+        f"<{tag}" in page.lower() and f"</{tag}>" not in page.lower() for tag in ("html", "pre")
+    ):
         raise ConnectionError("its listing is cut off")
     links = (urljoin(f"{folder}/", html.unescape(link)) for link in _LINK.findall(page))
     return {
@@ -118,9 +119,17 @@ def _table_above(fs: Any, root: str) -> str:
     top = root
     while "=" in (name := decoded(fs, posixpath.basename(top))) or name == "data":
         top = posixpath.dirname(top)
-    with contextlib.suppress(FileNotFoundError, InputError):  # The user need not have access there.
-        if top != root and lakes.may_have_log(children(fs, top)):
-            return top
+    try:
+        return top if top != root and lakes.may_have_log(children(fs, top)) else root
+    except FileNotFoundError:
+        pass
+    except InputError as error:
+        if not is_refusal(error):
+            raise
+        warn(
+            f"There is no permission to list {top}, so every file in {root} is read. "
+            "If that is part of a Delta table or the like, it also holds deleted rows."
+        )
     return root
 
 

@@ -109,7 +109,7 @@ class Location:
 
     def decompressed(self) -> "Location":
         """The file itself, or a copy if its name says that it is compressed."""
-        if (ending := compression_of(self.plain_path)) is None:
+        if (ending := compression_of(self.name)) is None:
             return self
         with self.open() as raw:
             if ending != ".zip":

@@ -169,6 +169,18 @@ def test_a_folder_that_cannot_be_listed_is_named(cli, monkeypatch, spec):
         dratio.read(spec)
 
 
+def test_a_partition_whose_table_cannot_be_listed_is_warned_of(cli, monkeypatch):
+    def scandir(path, listing=os.scandir):
+        if "k=" not in path:
+            raise PermissionError(13, "Permission denied", path)
+        return listing(path)
+
+    FRAME.to_parquet("t", partition_cols=["k"])
+    with monkeypatch.context() as patch, pytest.warns(DratioWarning, match="deleted rows"):
+        patch.setattr(os, "scandir", scandir)
+        assert len(seen("t/k=a")) == 6
+
+
 @pytest.mark.parametrize("spec", ["lake/*/*.csv", "lake/**/*.csv"])
 def test_a_glob_follows_a_link_and_names_a_broken_one(cli, spec):
     for name in ("lake/a", "elsewhere"):

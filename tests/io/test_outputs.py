@@ -64,6 +64,20 @@ def test_statas_missing_values_keep_their_letters(cli):
     np.testing.assert_allclose(after["weight"], 1, atol=1e-4)
 
 
+def test_a_stata_file_from_another_writer_comes_back_whole(cli):
+    frame = SURVEY.assign(
+        sex=pd.Categorical(["Male", "Female", None] * 4, ["Male", "Female"]),
+        small=np.int8(range(ROWS)),
+        single=np.float32(0.1),
+        remark="é" * 3000,
+        day=pd.Timestamp("2020-03-01"),
+    ).drop(columns="weight")
+    frame.to_stata("s.dta", write_index=False, version=118, convert_dates={"day": "tm"})
+    weigh(cli, "s.dta", "w.dta")
+    before, after = pd.read_stata("s.dta"), pd.read_stata("w.dta").drop(columns="weight")
+    pd.testing.assert_frame_equal(after, before, check_dtype=False)
+
+
 def test_codes_and_labels_pass_to_another_format(cli):
     pyreadstat.write_sav(SURVEY, "s.sav", **ABOUT)
     for output in ("w.dta", "w.csv", "w.xlsx"):
