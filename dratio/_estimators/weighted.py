@@ -32,7 +32,8 @@ def _delegated(name: str) -> Any:
 
 
 def _is_fitted(weighter: Any) -> bool:
-    return hasattr(weighter, "weights_")
+    """A model that was saved without its rows has a state, but no weights."""
+    return hasattr(weighter, "weights_") or hasattr(weighter, "_state")
 
 
 def _has_missing(rows: Any) -> bool:

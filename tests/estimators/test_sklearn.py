@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from sklearn import config_context
+from sklearn import clone, config_context
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.ensemble import StackingRegressor, VotingRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
@@ -165,3 +165,11 @@ def test_a_search_reuses_a_fitted_weighter(monkeypatch):
     np.testing.assert_allclose(seen, weighter.weights_, rtol=1e-5)
     with pytest.raises(dratio.InputError, match="fitted already"):
         GridSearchCV(search.estimator, {"weighter__alpha": [1]}, error_score="raise").fit(SOURCE, Y)
+
+
+def test_a_weighter_that_was_saved_without_its_rows_is_reused(tmp_path):
+    weighter = dratio.ClassifierRatio().fit(SOURCE, X_target=TARGET)
+    weighter.save(tmp_path / "m.dratio", rows=False)
+    model = clone(ImportanceWeighted(Recorder(), dratio.load(tmp_path / "m.dratio")))
+    ratio = weighter.predict(SOURCE)
+    np.testing.assert_allclose(model.fit(SOURCE, Y).estimator_.seen_[0], ratio / ratio.mean())
