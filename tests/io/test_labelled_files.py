@@ -73,6 +73,16 @@ def test_margins_go_by_code_or_label(saved, shares):
     np.testing.assert_allclose(model.weights_, [2 / 3, 2 / 3, 2 / 3, 2], rtol=1e-6)
 
 
+def test_groups_go_by_code_or_label(saved):
+    columns = {"sex": [1, 1, 1, 2] * 10, "area": [1] * 20 + [2] * 20}
+    path = saved("s", columns, {"sex": SEX, "area": {1: "West", 2: "East"}})
+    rows = [[1, "sex", 1, 0.5], [1, "sex", 2, 0.5], [2, "sex", 1, 0.75], [2, "sex", 2, 0.25]]
+    margins = dratio.Margins(pd.DataFrame(rows, columns=["area", "variable", "level", "value"]))
+    model = dratio.Grouped(dratio.DensityRatio(), by="area").fit(path, X_target=margins)
+    np.testing.assert_allclose(model.weights_[[3, 23]], [2, 1], rtol=1e-6)
+    assert model[1] is model["West"]
+
+
 def test_the_code_1_is_the_treated_and_the_event(saved, cli):
     rng = np.random.default_rng(0)
     arm = np.arange(200) % 2
