@@ -16,7 +16,7 @@ from scipy.special import expit
 
 import dratio
 from benchmarks import harness, shifts
-from benchmarks.verdict import BREAKS, TABLES, breakable
+from benchmarks.verdict import BREAKS, SHARE, TABLES, breakable
 
 _CLEAN_WINDOWS = 6
 
@@ -42,7 +42,8 @@ def _one_stream(name: str, folder: Path | None, seed: int) -> list[tuple[str, bo
 
 def broken(folder: Path | None) -> None:
     """A reference of 5,000 rows of a real table, and windows of 1,000 with one column broken."""
-    runs = [_one_stream(name, folder, seed) for name in TABLES for seed in range(100, 115)]
+    seeds = range(100, 100 + max(1, round(15 * SHARE)))
+    runs = [_one_stream(name, folder, seed) for name in TABLES for seed in seeds]
     found = pd.DataFrame([row for run in runs for row in run], columns=["fault", "found", "named"])
     groups = [*found.groupby("fault", sort=False), ("any", found[found["fault"] != "none"])]
     rows = ([name, len(own), own["found"].mean(), own["named"].mean()] for name, own in groups)

@@ -1,11 +1,12 @@
 """How often the checks find a shift, cry wolf, or pass weights that are wrong; and their cost.
 
-    python -m benchmarks.verdict --data FOLDER [broken] [no_shift] [against_truth] [cost]
+    python -m benchmarks.verdict --data FOLDER [broken] [no_shift] [flat] [against_truth] [hard] [cost]
 
 The variable DRATIO_BENCHMARK_SHARE, such as 0.1, runs that share of the repeats.
 """
 
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ import pandas as pd
 from scipy import stats
 
 import dratio
-from benchmarks import datasets, harness, shifts
+from benchmarks import datasets, harness, long_tables, shifts
 
 SHARE = float(os.environ.get("DRATIO_BENCHMARK_SHARE", "1"))
 
@@ -25,7 +26,7 @@ BREAKS: dict[str, Callable[[pd.Series, np.random.Generator], Any]] = {
     "rounded to half a deviation": lambda x, _: (2 * x / x.std()).round() * x.std() / 2,
     "shuffled": lambda x, rng: rng.permutation(x),
     "in other units (x 1.6)": lambda x, _: 1.6 * x,
-    "with new gaps in 10% of rows": lambda x, rng: x.mask(rng.random(len(x)) < 0.1),
+    "missing in 10% of rows": lambda x, rng: x.mask(rng.random(len(x)) < 0.1),
 }
 TABLES = ("Flights", "Housing", "CovType", "Cells")
 
@@ -124,6 +125,27 @@ def no_shift(folder: Path | None) -> None:
     harness.table([*header, "Kernel", 'Verdict is not "no shift"'], rows)
 
 
+def _one_half(name: str, folder: Path | None, seed: int) -> tuple[bool, float]:
+    source, target = _two_samples(name, folder, 400, 1000, np.random.default_rng(seed))
+    model = dratio.DensityRatio().fit(source, X_target=target)
+    return model.summary().verdict == "no shift", float(model.diagnostics_["ess_share"])
+
+
+def flat(folder: Path | None) -> None:
+    """The default on 400 against 1,000 random rows of one real table. Flat weights keep 99% of
+    the effective size."""
+    shifts.load(TABLES[0], folder)
+    names = (*TABLES, "Bikes", "Poll")
+    cases = [(name, folder, seed) for name in names for seed in _repeats(40)]
+    runs = pd.DataFrame(harness.spread(_one_half, cases), columns=["calm", "size"])
+    groups = [*runs.groupby([case[0] for case in cases], sort=False), ("all", runs)]
+    rows = (
+        [name, len(x), x["calm"].mean(), (x["calm"] & (x["size"] > 0.99)).mean(), x["size"].min()]
+        for name, x in groups
+    )
+    harness.table(["Table", "Draws", '"no shift"', "And flat", "Least effective size"], rows)
+
+
 ESTIMATORS = ("DensityRatio", "KMM", "EnsembleKMM", "ULSIF", "KLIEP", "ClassifierRatio")
 
 
@@ -142,6 +164,35 @@ def _planted(name: str, table: pd.DataFrame, folder: Path | None, seed: int) -> 
     return [*(rule.to_numpy() for rule in rules), ~np.any(rules, axis=0)]
 
 
+def _judged(model: Any, ratio: np.ndarray) -> dict[str, Any]:
+    summary = model.summary()
+    removed = re.search(r"removed (\d+)%", str(summary))
+    return {
+        "Error": datasets.score(model.weights_, ratio),
+        "Size": float(model.diagnostics_["ess_share"]),
+        "Verdict": summary.verdict,
+        "Removed": int(removed[1]) / 100 if removed else np.nan,
+        "Says what it could miss": "too few to show" in str(summary),
+    }
+
+
+def _by_verdict(fits: pd.DataFrame, groups: dict[str, pd.Series]) -> None:
+    harness.table(list(fits), fits.itertuples(index=False))
+    verdicts = ["good", "no shift", "caution", "unreliable"]
+    is_silent = fits["Verdict"].isin(verdicts[:2]) & ~fits["Says what it could miss"]
+    counts = (
+        [
+            title,
+            int(which.sum()),
+            *(int((fits["Verdict"][which] == verdict).sum()) for verdict in verdicts),
+            int(is_silent[which].sum()),
+            fits["Removed"][which].median(),
+        ]
+        for title, which in groups.items()
+    )
+    harness.table(["Fits", "Count", *verdicts, "Passed in silence", "Median removed"], counts)
+
+
 def _one_fit(kind: str, name: str, rows: int, folder: Path | None, seed: int) -> dict[str, Any]:
     source, target, ratio = shifts.split(name, shifts.STANDARD[name], rows, folder, seed)
     target = target.iloc[:20_000]
@@ -150,18 +201,16 @@ def _one_fit(kind: str, name: str, rows: int, folder: Path | None, seed: int) ->
     segments = (_planted(name, table, folder, seed) for table in (source, target))
     for mine, theirs in zip(*segments, strict=True):
         wanted = theirs.mean()
-        gap = abs(shares @ mine - wanted)
+        off = abs(shares @ mine - wanted)
         error = np.sqrt(shares**2 @ (mine - wanted) ** 2 + theirs.var() / len(theirs))
-        worst, is_off = max(worst, gap), is_off or gap > 0.05 + 2 * error
+        worst, is_off = max(worst, off), is_off or off > 0.05 + 2 * error
     return {
         "Estimator": kind,
         "Shift": name,
         "Rows": len(source),
-        "Error": datasets.score(model.weights_, ratio),
-        "Size": float(model.diagnostics_["ess_share"]),
         "Worst segment": worst,
         "Off": bool(is_off),
-        "Verdict": model.summary().verdict,
+        **_judged(model, ratio),
     }
 
 
@@ -177,19 +226,41 @@ def against_truth(folder: Path | None) -> None:
     ]
     chosen = np.random.default_rng(0).permutation(len(cases))[: len(_repeats(len(cases)))]
     fits = pd.DataFrame(harness.spread(_one_fit, [cases[k] for k in sorted(chosen)]))
-    harness.table(list(fits), fits.itertuples(index=False))
     groups = {
         "a planted segment is off": fits["Off"],
         "error under 0.1, effective size over 30%": (fits["Error"] < 0.1) & (fits["Size"] > 0.3),
         "error 0.1 to 0.3": fits["Error"].between(0.1, 0.3),
         "error over 0.3": fits["Error"] > 0.3,
     }
-    verdicts = ["good", "no shift", "caution", "unreliable"]
-    counts = (
-        [title, int(which.sum()), *(int((fits["Verdict"][which] == v).sum()) for v in verdicts)]
-        for title, which in groups.items()
-    )
-    harness.table(["Fits", "Count", *verdicts], counts)
+    _by_verdict(fits, groups)
+
+
+def _one_hard(name: str, folder: Path | None, seed: int) -> dict[str, Any]:
+    if name in long_tables.KEPT_ASIDE:
+        recipe = long_tables.KEPT_ASIDE[name]
+        source, target = (long_tables.side(recipe, side, 50_000, folder) for side in (False, True))
+        ratio = 1 / long_tables.chance(recipe, source, folder)
+    else:
+        rng = np.random.default_rng(seed)
+        ratios = rng.lognormal(0, 0.4 + 0.1 * (seed % 5), 625)
+        cells = rng.choice(625, 2000), rng.choice(625, 2000, p=ratios / ratios.sum())
+        source, target = (
+            pd.DataFrame({"a": x // 25, "b": x % 25}).astype(str) + "L" for x in cells
+        )
+        ratio = ratios[cells[0]]
+    return {"Shift": name, **_judged(dratio.DensityRatio().fit(source, X_target=target), ratio)}
+
+
+def hard(folder: Path | None) -> None:
+    """The default on much fine structure at 50,000 rows a side, and on a random ratio in each cell
+    of two categories of 25 levels at 2,000."""
+    names = list(long_tables.KEPT_ASIDE)[: len(_repeats(3))]
+    cases = [(name, folder, 0) for name in names] + [
+        ("Cells of 25 x 25", folder, k) for k in range(10)
+    ]
+    fits = pd.DataFrame(harness.spread(_one_hard, cases))
+    is_fine = fits["Shift"].isin(names)
+    _by_verdict(fits, {"fine structure": is_fine, "25 x 25 levels": ~is_fine})
 
 
 def _one_cost(name: str, rows: int, folder: Path | None) -> list[Any]:
@@ -219,4 +290,4 @@ def cost(folder: Path | None) -> None:
 
 
 if __name__ == "__main__":
-    harness.main(broken, no_shift, against_truth, cost)
+    harness.main(broken, no_shift, flat, against_truth, hard, cost)
