@@ -1,7 +1,8 @@
 """How often the checks find a shift, cry wolf, or pass weights that are wrong; and their cost.
 
-    python -m benchmarks.verdict --data FOLDER [broken] [no_shift] [flat] [against_truth] [hard] [cost]
+    python -m benchmarks.verdict --data FOLDER [SECTION ...]
 
+The sections are broken, no_shift, flat, against_truth, hard and cost.
 The variable DRATIO_BENCHMARK_SHARE, such as 0.1, runs that share of the repeats.
 """
 

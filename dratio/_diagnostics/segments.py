@@ -2,8 +2,9 @@
 other half measures them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, field
+from functools import reduce
+from itertools import combinations, islice
 
 import numpy as np
 
@@ -35,22 +36,26 @@ class Segment:
     """The weights leave it too far off."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, order=True)
 class _Condition:
     column: int
     text: str
-    holds: Array
+    holds: Array = field(compare=False)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class _Rule:
     conditions: tuple[_Condition, ...]
-    inside: Array
+    """In order."""
 
-    def narrowed(self, last: _Condition) -> "_Rule":
-        """Without the earlier conditions that this one makes needless."""
-        kept = [each for each in self.conditions if (last.holds & ~each.holds).any()]
-        return _Rule((*kept, last), self.inside & last.holds)
+    @property
+    def inside(self) -> Array:
+        return reduce(np.logical_and, (each.holds for each in self.conditions))
+
+    def parts(self) -> Iterator["_Rule"]:
+        """Every rule of some or all of its conditions, with the shortest first."""
+        for count in range(1, len(self.conditions) + 1):
+            yield from map(_Rule, combinations(self.conditions, count))
 
     def is_like(self, other: "_Rule") -> bool:
         """They cut the same one column, are nearly the same rows, or one is the other's rest."""
@@ -97,29 +102,31 @@ class _Proposals:
         found = [_Condition(k, f"{self._names[k]} {text}", holds) for text, holds in sides]
         return found if is_left else found[::-1]
 
-    def _below(self, trees: Forest, node: int, rule: _Rule) -> Iterator[_Rule]:
-        if trees.columns[node] != LEAF and len(rule.conditions) < _LONGEST:
+    def rules(self, trees: Forest, node: int, path: tuple[_Condition, ...] = ()) -> Iterator[_Rule]:
+        """Of any of the conditions on the way to a node below this one."""
+        if trees.columns[node] != LEAF and len(path) < _LONGEST:
             for child, condition in enumerate(self._sides(trees, node), trees.lefts[node]):
-                yield (narrower := rule.narrowed(condition))
-                yield from self._below(trees, child, narrower)
+                needed = (*(x for x in path if (condition.holds & ~x.holds).any()), condition)
+                yield from _Rule(tuple(sorted(needed))).parts()
+                yield from self.rules(trees, child, needed)
 
-    def confirmed(self, trees: Forest, contrast: Contrast, picks: Array, at: float) -> list[_Rule]:
-        """The rules that are clearly off on both halves of the rows, with the furthest first."""
-        picking, judging = contrast.take(picks), contrast.take(~picks)
-        everything, scores, signs = _Rule((), np.ones(len(picks), bool)), {}, {}
-        for root in trees.roots[:_TREES] if picking.noises.all() else ():
-            for rule in self._below(trees, root, everything):
-                excess, error = picking.share_difference(rule.inside[picks])
-                if abs(excess) > _PICKED_AT * error > 0:
-                    # A longer rule fits more noise. Of a rule and its rest, the smaller says more.
-                    cost = len(rule.conditions) * error / 2 + 1e-6 * rule.inside.mean()
-                    scores[rule], signs[rule] = cost - abs(excess), np.sign(excess)
-        found = []
-        for rule in islice(_distinct(sorted(scores, key=scores.__getitem__)), _MOST_RULES):
-            excess, error = judging.share_difference(rule.inside[~picks])
-            if signs[rule] * excess > at * error:
-                found.append(rule)
-        return found
+
+def _confirmed(rules: Sequence[_Rule], contrast: Contrast, picks: Array, at: float) -> list[_Rule]:
+    """The rules that are clearly off on both halves of the rows, with the furthest first."""
+    picking, judging, scores = contrast.take(picks), contrast.take(~picks), {}
+    for rule in rules if picking.noises.all() else ():
+        inside = rule.inside[picks]
+        excess, error = abs(picking.difference @ inside), np.sqrt(picking.squares @ inside)
+        # A longer rule fits more noise. Of a rule and its rest, the smaller says more.
+        scores[rule] = excess - len(rule.conditions) * error / 2 - 1e-6 * inside.mean()
+    best = [rule for rule in scores if max(rule.parts(), key=scores.__getitem__) == rule]
+    found = []
+    for rule in islice(_distinct(sorted(best, key=lambda rule: -scores[rule])), _MOST_RULES):
+        picked, picked_error = picking.share_difference(rule.inside[picks])
+        excess, error = judging.share_difference(rule.inside[~picks])
+        if abs(picked) > _PICKED_AT * picked_error and np.sign(picked) * excess > at * error:
+            found.append(rule)
+    return found
 
 
 def find(classifier: Classifier, trees: Sequence[Forest], encoding: Encoding) -> list[Segment]:
@@ -129,8 +136,10 @@ def find(classifier: Classifier, trees: Sequence[Forest], encoding: Encoding) ->
     before, after = pooled.before.take(~picks), pooled.after.take(~picks)
     if not (before.noises.all() and after.noises.all()):
         return []
-    shifted = proposals.confirmed(trees[0], pooled.before, picks, _CONFIRMED_AT)
-    left = proposals.confirmed(trees[1], pooled.after, picks, _MISSED_AT)
+    roots = [(each, root) for each in trees for root in each.roots[:_TREES]]
+    rules = list(dict.fromkeys(rule for root in roots for rule in proposals.rules(*root)))
+    shifted = _confirmed(rules, pooled.before, picks, _CONFIRMED_AT)
+    left = _confirmed(rules, pooled.after, picks, _MISSED_AT)
 
     def measured(rule: _Rule) -> Segment:
         inside = rule.inside[~picks]
@@ -138,7 +147,7 @@ def find(classifier: Classifier, trees: Sequence[Forest], encoding: Encoding) ->
         # What the weights leave did not pick the shifted rules, so every row may judge them.
         whole, whole_error = pooled.after.share_difference(rule.inside)
         is_clear = rule in left or abs(whole) > _MISSED_AT * whole_error
-        texts = (each.text for each in sorted(rule.conditions, key=lambda each: each.column))
+        texts = (each.text for each in rule.conditions)
         source, (weighted, target) = before.shares[0] @ inside, after.shares @ inside
         is_missed = is_clear and min(abs(off), abs(whole)) > TOO_FAR
         return Segment(" and ".join(texts), source, weighted, target, 1.96 * error, is_missed)

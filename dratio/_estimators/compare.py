@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import xarray as xr
 
 from dratio._core.errors import InputError
 from dratio._core.records import Array
-from dratio._data.schema.columns import key, listed
+from dratio._data.schema.names import key, listed
 from dratio._engine.reduction import given, join
 from dratio._engine.run import run_each
 from dratio._estimators import options
@@ -15,7 +16,6 @@ from dratio._estimators.sparse_kde import SparseKDE
 from dratio._methods.kde.mixture import Density, kl
 
 if TYPE_CHECKING:
-    import xarray as xr
     from matplotlib.figure import Figure
 
 
@@ -70,10 +70,8 @@ def pairwise_kl(
     symmetric: bool = True,
     n_samples: int = 10_000,
     random_state: Any = 0,
-) -> "xr.DataArray":
+) -> xr.DataArray:
     """`kl_divergence` between every two models, a task for each row, with dimensions p and q."""
-    import xarray as xr  # Importing it is slow.
-
     options.count("n_samples", n_samples, low=2)
     named = dict(models) if isinstance(models, Mapping) else dict(enumerate(models))
     if len(named) < 2:
@@ -86,13 +84,11 @@ def pairwise_kl(
     return xr.DataArray(matrix, coordinates, ("p", "q"), "kl")
 
 
-def plot_mds(divergences: "xr.DataArray", groups: Sequence[Any] | None = None) -> "Figure":
+def plot_mds(divergences: xr.DataArray, groups: Sequence[Any] | None = None) -> "Figure":
     """Place the samples of `pairwise_kl` in a plane by classical scaling, coloured by group.
 
     A symmetric KL divergence acts as a squared distance, so it is used as one.
     """
-    import xarray as xr
-
     from dratio._diagnostics import plots  # Importing matplotlib is slow.
 
     divergences = xr.DataArray(divergences)

@@ -164,19 +164,11 @@ def _occupied(cells: Dataset) -> Block:
 
 
 def expanded(cells: Dataset) -> CountedRows:
-    """The rows that a `Counts` stands for.
-
-    `cells` is its table, encoded, with its `count` for design weights: open it with
-    `opened(counts.table, side, counts.count)`, and pass that through `encoder.learn`.
-    `scan` and `collect` on the result give the weighted cells. `sample`, `count_rows`, `moments`
-    and `effective_size` are those of the expanded rows.
-    """
+    """The rows that a `Counts` stands for, from its table with the counts for design weights."""
     if cells.is_signed():
         raise InputError("Some counts are negative. Give signed weights as target_weight.")
     block = _occupied(cells)
     total = block.mass
-    if (lowest := block.row_weights().min()) < 0:
-        raise InputError(f"A count is {lowest:g}. For signed weights, use target_weight instead.")
     if total >= _MOST_ROWS:
         raise InputError(f"The counts sum to {total:.3g}, more than any population. Check them.")
     is_fractional = not _are_whole(block.row_weights())
@@ -193,18 +185,19 @@ def expanded(cells: Dataset) -> CountedRows:
     return CountedRows(block, cells)
 
 
-def _grid_and_collisions(rows: Array) -> tuple[float, float] | None:
+def _grid_and_collisions(rows: Array) -> tuple[float, float]:
     """How many combinations the columns have, and the chance that two people would share one.
 
-    None if a column is a measurement, whose values tell rows apart by themselves.
+    A column that is a measurement tells rows apart by itself.
     """
     grid, chance = 1.0, 1.0
     for column in rows.T:
         values, repeats = np.unique(column, return_counts=True)
         steps = np.diff(values[~np.isnan(values)])
-        is_regular = len(steps) > 0 and np.allclose(steps, steps[0], atol=0)
-        if 2 * len(values) > len(rows) and not is_regular:
-            return None
+        if 2 * len(values) > len(rows) and not (
+            len(steps) and np.allclose(steps, steps[0], atol=0)
+        ):
+            return np.inf, 0.0
         grid *= len(values)
         chance *= float(np.square(repeats / len(rows)).sum())
     return grid, chance
@@ -212,21 +205,18 @@ def _grid_and_collisions(rows: Array) -> tuple[float, float] | None:
 
 def _look_like_cells(block: Block) -> bool:
     """No two rows are alike, though among so many people some surely would be."""
-    if block.size < 2 or block.row_weights().min() < 0 or len(distinct(block.rows)[0]) < block.size:
+    if block.size < 2 or len(distinct(block.rows)[0]) < block.size:
         return False
-    found = _grid_and_collisions(dense(block.rows))
-    if found is None:
-        return False
-    grid, chance = found
+    grid, chance = _grid_and_collisions(dense(block.rows))
     return grid <= 2 * block.size or chance * block.size**2 / 2 >= 10
 
 
 def _look_like_merged_cells(block: Block) -> bool:
     """Every combination comes equally often, as when a table of cells has a column to spare."""
     firsts, group = distinct(block.rows)
-    found = _grid_and_collisions(dense(block.rows[firsts]))
-    is_even_grid = found is not None and found[0] == len(firsts) and np.ptp(np.bincount(group)) == 0
-    return bool(is_even_grid and len(np.unique(block.row_weights())) > block.size / 2)
+    is_grid = _grid_and_collisions(dense(block.rows[firsts]))[0] == len(firsts)
+    is_even = np.ptp(np.bincount(group)) == 0
+    return bool(is_grid and is_even and len(np.unique(block.row_weights())) > block.size / 2)
 
 
 def recognised(target: Dataset) -> Dataset:

@@ -100,7 +100,7 @@ def as_pairs(frame: pd.DataFrame) -> list[tuple[Any, Any]]:
     pairs: list[tuple[Any, Any]] = []
     for variable, rows in found.items():
         means = [row for row in rows if levels[row].lower() in {*_MEAN, *text.MISSING_MARKERS}]
-        if len(rows) > 1:  # Among other levels, "average" is a level, and a blank one is a gap.
+        if len(rows) > 1:  # Among other levels, "average" is a level, and so is a blank.
             means = [row for row in means if "mean" in levels[row].lower()]
         pairs += [(variable, float(values[row])) for row in means]
         if rows := [row for row in rows if row not in means]:

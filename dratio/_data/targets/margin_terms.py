@@ -19,7 +19,7 @@ from dratio._data.targets.margin_tables import Table, cell_name
 from dratio._data.targets.terms import NONE, Crossing, Cut, Terms, column_of
 from dratio._engine.reduction import Reduction, given, join
 
-_GAPS = text.MISSING_MARKERS | {MISSING}
+_MISSING_LABELS = text.MISSING_MARKERS | {MISSING}
 
 
 @record
@@ -31,7 +31,7 @@ class Matched:
     """`terms.cells` of the source's rows."""
     numbers: Array
     """`terms.numbers` of the source's rows."""
-    gaps: tuple[Array, ...]
+    missing_rows: tuple[Array, ...]
     """For each number, the rows where it is missing."""
     goals: Array
     variables: tuple[str, ...]
@@ -63,7 +63,7 @@ class Matched:
             np.bincount(cell + 1, shares, size + 1)[1:]
             for cell, size in zip(self.cells.T, sizes, strict=True)
         ]
-        known = np.array([1 - shares[rows].sum() for rows in self.gaps])
+        known = np.array([1 - shares[rows].sum() for rows in self.missing_rows])
         return self.in_own_units(np.concatenate([*in_cells, shares @ self.numbers / known]))
 
 
@@ -112,9 +112,9 @@ class _Columns:
         column = self.position(variable)
         labels = self._as_stored(column, labels)
         codes = {label: self._code(column, label) for label in labels}
-        is_gap = [label.lower() in _GAPS and codes[label] is None for label in labels]
-        missing = is_gap.index(True) if any(is_gap) else NONE
-        places = [i for i in range(len(labels)) if not is_gap[i]]
+        is_missing = [label.lower() in _MISSING_LABELS and codes[label] is None for label in labels]
+        missing = is_missing.index(True) if any(is_missing) else NONE
+        places = [i for i in range(len(labels)) if not is_missing[i]]
         if self.levels[column]:
             places = [i for i in places if codes[labels[i]] is not None]
             lows = highs = np.array([codes[labels[i]] for i in places], float)
@@ -242,7 +242,7 @@ def _numbers(means: Mapping[str, float], source: Dataset, own: _Columns) -> tupl
     return columns, np.where(deviations > 1e-12 * sizes, deviations, np.maximum(sizes, 1.0))
 
 
-def _gaps(column: int, source: Dataset) -> Array:
+def _missing_rows(column: int, source: Dataset) -> Array:
     if not source.layout.has_missing[column]:
         return np.zeros(0, int)
     return np.flatnonzero(np.isnan(source.apply(partial(column_of, column), "margins")))
@@ -279,7 +279,7 @@ def matched(tables: Sequence[Table], means: Mapping[str, float], source: Dataset
         terms=terms,
         cells=cells,
         numbers=numbers,
-        gaps=tuple(_gaps(column, source) for column in columns),
+        missing_rows=tuple(_missing_rows(column, source) for column in columns),
         goals=np.concatenate([*(table.values for table in tables), np.zeros(len(means))]),
         variables=(*(" x ".join(t.variables) for t in tables for _ in t.cells), *spelled),
         levels=(*(" x ".join(cell) for t in tables for cell in t.cells), *[""] * len(means)),

@@ -1,10 +1,10 @@
 """The features of a row whose weighted means a calibration sets: cells of tables, and numbers."""
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
-from dratio._core.arrays import dense, frozen
-from dratio._core.jit import jit
+from dratio._core.arrays import dense
 from dratio._core.records import Array, Matrix, record
 
 NONE = -1
@@ -21,33 +21,17 @@ class Cut:
     levels: Array
     """The level of each band."""
     missing: int
-    """The level of a gap, or NONE."""
+    """The level of a missing value, or NONE."""
 
     def __call__(self, values: Array) -> Array:
         """Each value's level, or NONE."""
-        bands = frozen(self.lows), frozen(self.highs), frozen(self.levels)
-        return _levels(frozen(values), *bands, self.missing)
-
-
-@jit()
-def _levels(values: Array, lows: Array, highs: Array, levels: Array, missing: int) -> Array:
-    out, count = np.full(len(values), NONE), min(len(lows), len(highs), len(levels))
-    for i, value in enumerate(values):
-        if np.isnan(value):
-            out[i] = missing
-            continue
-        # A category's code is mostly the number of its own band, which saves the search.
-        band = int(value) if 0 <= value < count else NONE
-        if band == NONE or lows[band] != value:
-            band = np.searchsorted(lows[:count], value, "right") - 1
-        if band >= 0 and value <= highs[band]:
-            out[i] = levels[band]
-    return out
+        band = np.searchsorted(self.lows, values, "right") - 1
+        is_inside = values <= np.append(self.highs, -np.inf)[band]
+        outside = np.where(np.isnan(values), self.missing, NONE)
+        return np.where(is_inside, np.append(self.levels, NONE)[band], outside)
 
 
 def column_of(column: int, rows: Matrix) -> Array:
-    if isinstance(rows, np.ndarray):
-        return np.ascontiguousarray(rows[:, column])
     return dense(rows[:, [column]])[:, 0]
 
 
@@ -63,22 +47,15 @@ class Crossing:
         """Each row's cell, or NONE."""
         shape = tuple(self.cells.max(axis=0) + 2)
         levels = [cut(column_of(cut.column, rows)) + 1 for cut in self.cuts]
-        keys = levels[0] if len(levels) == 1 else np.ravel_multi_index(levels, shape)
-        listed = np.ravel_multi_index(list(self.cells.T + 1), shape)
-        if np.prod(shape) <= 2**22:
-            cell_of_key = np.full(np.prod(shape), NONE, np.int32)
-            cell_of_key[listed] = np.arange(len(listed))
-            return cell_of_key[keys]
-        order = np.argsort(listed)
-        nearest = order[np.searchsorted(listed, keys, sorter=order) % len(listed)]
-        return np.where(listed[nearest] == keys, nearest, NONE).astype(np.int32)
+        listed = pd.Index(np.ravel_multi_index(list(self.cells.T + 1), shape))
+        return listed.get_indexer(np.ravel_multi_index(levels, shape)).astype(np.int32)
 
 
 @record
 class Terms:
     """A feature of 0 and 1 for each cell of each crossing, and then one for each number.
 
-    A number's feature is (value - center) / scale, and 0 at a gap.
+    A number's feature is (value - center) / scale, and 0 where it is missing.
     """
 
     crossings: tuple[Crossing, ...]
