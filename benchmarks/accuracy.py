@@ -35,7 +35,7 @@ def weights_by(method: str, source: Any, target: Any) -> np.ndarray:
     return getattr(dratio, method)().fit(source, X_target=target).weights_
 
 
-def _split(name: str, folder: Path | None, seed: int) -> Split:
+def split(name: str, folder: Path | None, seed: int) -> Split:
     if name in PAPER_SETS:
         return datasets.paper_split(name, folder, seed)
     width, kind, chance = SHIFTS[name]
@@ -46,7 +46,7 @@ def _split(name: str, folder: Path | None, seed: int) -> Split:
 
 
 def _score(method: str, name: str, folder: Path | None, seed: int) -> float:
-    source, target, ratio = _split(name, folder, seed)
+    source, target, ratio = split(name, folder, seed)
     try:
         return datasets.score(
             weights_by(method, source, target[:5000] if method in OTHERS else target), ratio

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegressionCV
@@ -64,6 +65,31 @@ def boosting(source: Any, target: Any) -> np.ndarray:
     return np.exp(
         cross_val_predict(model, rows, labels, cv=3, method="decision_function")[labels == 0]
     )
+
+
+def catboost(source: pd.DataFrame, target: pd.DataFrame) -> np.ndarray:
+    """As `lightgbm`: out-of-fold odds from four folds, with native categories, stopped early."""
+    from catboost import CatBoostClassifier
+
+    rows = pd.concat([source, target[: max(20_000, 2 * len(source))]], ignore_index=True)
+    named = list(rows.select_dtypes(exclude="number"))
+    rows[named] = rows[named].astype(str)
+    labels = (np.arange(len(rows)) >= len(source)).astype(int)
+    fold, scores = np.random.default_rng(0).permutation(len(rows)) % 4, np.empty(len(rows))
+    for out in (fold == k for k in range(4)):
+        model = CatBoostClassifier(
+            learning_rate=0.1,
+            depth=4,
+            cat_features=named,
+            max_ctr_complexity=1,
+            early_stopping_rounds=15,
+            thread_count=1,
+            verbose=False,
+            allow_writing_files=False,
+        )
+        model.fit(rows[~out], labels[~out], eval_set=(rows[out], labels[out]))
+        scores[out] = model.predict(rows[out], prediction_type="RawFormulaVal", thread_count=1)
+    return np.exp(scores[: len(source)])
 
 
 ALL = {

@@ -36,6 +36,10 @@ def load(name: str, folder: Path | None) -> pd.DataFrame:
         return table.drop(columns=["dteday", "casual", "registered"], errors="ignore")
     if name == "Poll":
         return pd.read_csv(datasets.file(folder, "cces18.csv.gz")).select_dtypes(exclude="number")
+    if name == "Census":
+        cells = pd.read_csv(datasets.file(folder, "acs_poststrat.csv.gz"))
+        people = cells.sample(60_000, replace=True, weights=cells.pop("n"), random_state=0)
+        return people.astype(str).reset_index(drop=True)
     file = {"CovType": "covtype_random93k.npz", "Cells": "flow_lymphoma.npz"}[name]
     rows = np.load(datasets.file(folder, file))["X"]
     return pd.DataFrame(rows.astype(float)).add_prefix("c")
@@ -94,3 +98,25 @@ def split(
     target, rest = np.split(rng.permutation(len(table)), [min(len(table) // 2, 100_000)])
     source = rest[rng.random(len(rest)) < chances[rest]][:rows]
     return table.iloc[source], table.iloc[target], 1 / chances[source]
+
+
+def error_of_means(source: pd.DataFrame, target: pd.DataFrame, weights: np.ndarray) -> float:
+    """The RMSE of a weighted mean, in standard deviations, over 30 made-up outcomes.
+
+    Half of an outcome's variance is noise. The rest is a random effect of every column, and the
+    products of a few pairs of those.
+    """
+    both, rng = pd.concat([source, target[:20_000]]), np.random.default_rng(0)
+    shares, misses = weights / weights.sum(), []
+    ranks = {name: column.rank(pct=True).fillna(0.5).to_numpy() for name, column in both.items()}
+    for _ in range(30):
+        effects = [
+            np.cos(np.pi * np.outer(ranks[name], [1, 2])) @ rng.normal(0, [1.2, 0.6])
+            if pd.api.types.is_numeric_dtype(column)
+            else level_effects(column, rng)
+            for name, column in both.items()
+        ]
+        pairs = rng.integers(len(effects), size=(len(effects) // 3, 2))
+        outcome = z(sum(effects) + sum(effects[a] * effects[b] for a, b in pairs))
+        misses.append(shares @ outcome[: len(source)] - outcome[len(source) :].mean())
+    return float(np.sqrt((np.mean(np.square(misses)) + shares @ shares) / 2))

@@ -1,4 +1,4 @@
-"""`DensityRatio()` on tables with a known ratio, beside LightGBM and `KMM()`."""
+"""`DensityRatio()` on tables with a known ratio, beside LightGBM and CatBoost."""
 
 from functools import partial
 from pathlib import Path
@@ -20,13 +20,12 @@ SEEDS = 3
 CASES = [
     (name, rows)
     for name in shifts.STANDARD
-    for rows in (1000, 10_000, 50_000)
-    if (name, rows) != ("CovType, rules", 50_000)
+    for rows in (1000, 10_000)
 ]
 METHODS = {
     "DensityRatio()": lambda s, t: dratio.DensityRatio().fit(s, X_target=t).weights_,
     "LightGBM": peers.lightgbm,
-    "KMM()": lambda s, t: dratio.KMM().fit(s, X_target=t).weights_,
+    "CatBoost": peers.catboost,
 }
 # No design choice was tried out on these tables, and each shift was written down once.
 UNSEEN: dict[str, shifts.Chance] = {
@@ -52,34 +51,44 @@ UNSEEN: dict[str, shifts.Chance] = {
 }
 
 
-def _case(name: str, rows: int, folder: Path | None, seed: int) -> list[list[float]]:
-    """The error and the seconds of each method, on one thread."""
-    chance = (shifts.STANDARD | UNSEEN)[name]
+CENSUS: shifts.Chance = lambda t, rng: (  # noqa: E731
+    0.1 + 0.9 * expit(0.8 * sum(level_effects(t[c], rng) for c in ("age", "educ")))
+)
+
+
+def _case(name: str, rows: int, folder: Path | None, seed: int, methods) -> list[list[float]]:
+    """For each method on one thread: the error of the ratio, that of a mean, and the seconds."""
+    chance = (shifts.STANDARD | UNSEEN | {"Census": CENSUS})[name]
     source, target, ratio = shifts.split(name, chance, rows, folder, seed)
-    results = [timed(partial(method, source, target)) for method in METHODS.values()]
-    return [[score(weights, ratio) for _, weights in results], [seconds for seconds, _ in results]]
+    results = [timed(partial(METHODS[method], source, target)) for method in methods]
+    return [[score(w, ratio), shifts.error_of_means(source, target, w), s] for s, w in results]
 
 
-def _compare(cases: list[tuple[str, int]], folder: Path | None) -> None:
-    warm_up = [(cases[0][0], 300, folder, 0)] * 2
-    runs = [(*case, folder, seed) for case in cases for seed in range(SEEDS)]
-    found = np.reshape(spread(_case, warm_up + runs)[2:], (len(cases), SEEDS, 2, len(METHODS)))
-    errors, seconds = found[:, :, 0].mean(axis=1), np.median(found[:, :, 1], axis=1)
+def _compare(cases, folder: Path | None, methods=tuple(METHODS), seeds: int = SEEDS) -> None:
+    warm_up = [(cases[0][0], 300, folder, 0, methods)] * 2
+    runs = [(*case, folder, seed, methods) for case in cases for seed in range(seeds)]
+    found = np.reshape(spread(_case, warm_up + runs)[2:], (len(cases), seeds, len(methods), 3))
+    errors, means = found[..., 0].mean(axis=1), np.sqrt(np.mean(found[..., 1] ** 2, axis=1))
+    seconds = np.median(found[..., 2], axis=1)
     table(
-        ["Shift", "Source rows", *METHODS, *(f"{name}, s" for name in METHODS)],
-        [[*case, *e, *s] for case, e, s in zip(cases, errors, seconds, strict=True)],
+        ["Shift", "Source rows", *methods, *(f"{m}: mean" for m in methods), f"{methods[0]}, s"],
+        [[*c, *e, *m, s[0]] for c, e, m, s in zip(cases, errors, means, seconds, strict=True)],
     )
-    ours, slower = errors[:, 0], seconds[:, 0] / seconds[:, 1]
-    largest = np.array([rows for _, rows in cases]) == max(rows for _, rows in cases)
+    ratios = [each[:, :1] / each[:, 1:] for each in (errors, means, seconds)]
     figures = {
-        "Error over LightGBM's, geometric mean": gmean(ours / errors[:, 1]),
-        "Error over KMM()'s, geometric mean": gmean(ours / errors[:, 2]),
-        "Error over the better of them, worst case": (ours / errors[:, 1:].min(axis=1)).max(),
-        "Time over LightGBM's, median": np.median(slower),
-        "The same at the largest size, median": np.median(slower[largest]),
-        "The same at the largest size, worst": slower[largest].max(),
+        "Error of the ratio, geometric mean": gmean(ratios[0]),
+        "Error of the ratio, worst case": ratios[0].max(axis=0),
+        "Error of a mean, geometric mean": gmean(ratios[1]),
+        "Error of a mean, worst case": ratios[1].max(axis=0),
+        "Time, median": np.median(ratios[2], axis=0),
+        "Time, worst case": ratios[2].max(axis=0),
     }
-    table(["Figure", "Value"], figures.items())
+    table(["Ours over", *methods[1:]], [[name, *row] for name, row in figures.items()])
+
+
+def census(folder: Path | None) -> None:
+    """Many small categories, where the last balancing step trades one error for the other."""
+    _compare([("Census", 1000)], folder, seeds=16)
 
 
 def standard(folder: Path | None) -> None:
@@ -154,4 +163,4 @@ def no_shift(folder: Path | None) -> None:
 
 
 if __name__ == "__main__":
-    main(standard, unseen, growth, no_shift)
+    main(standard, unseen, census, growth, no_shift)

@@ -221,9 +221,10 @@ def _look_like_merged_cells(block: Block) -> bool:
 
 def recognised(target: Dataset) -> Dataset:
     """A weighted target as it is, unless it is plainly a table of cells."""
-    if target.layout.sparse or target.count_rows() > _MOST_RECOGNISED_CELLS or target.is_signed():
+    if target.layout.sparse or target.count_rows() > _MOST_RECOGNISED_CELLS:
         return target
-    sample = target.sample()
+    if (sample := target.sample()).row_weights().min() < 0:
+        return target
     if np.ptp(sample.row_weights()) == 0 and sample.row_weights()[0] <= 1:
         return target
     if not _look_like_cells(sample):

@@ -22,6 +22,7 @@ from dratio._methods.stack.basis import Grid, PairGrid, known_values
 from dratio._methods.stack.kernel import MOST_INPUTS
 from dratio._methods.stack.terms import Additive, Pair
 from dratio._methods.stack.training import SCREENED, Training
+from dratio._numerics import screen
 from dratio._numerics.solvers import balancing
 from dratio._numerics.trees import bins
 
@@ -32,11 +33,11 @@ _HELD_CELLS = 2**21
 _PRIOR_SCALE = 0.5
 _FEW_LEVELS = 8
 _MOST_PAIR_FEATURES = 300
-_WIDE_SCALES = (20.0, 10.0, 5.0, 2.0, 1.0)
-_TIGHT_SHARE, _WIDE_SHARE = 0.02, 0.01
-"""Of the ratio's variance, the noise that meeting levels may add, and that pairs may."""
-_USUAL_LEVELS, _USUAL_SHARE = 16, 0.02
-"""However slight the shift, this many levels are met, within this share of the effective size."""
+_WIDE_SCALES = 2.0 ** np.arange(12, -0.5, -0.5)
+_LEVEL_SHARE, _PAIR_SHARE = 0.008, 0.004
+"""Of the ratio's variance, the noise that balancing few levels may add, and that pairs may."""
+_LEAST_LEVEL_BUDGET = 4.0
+_WIDEST_FOR_PAIRS = 20.0
 
 
 def _features(grids: Sequence[Grid], rows: Matrix) -> sparse.csr_array:
@@ -91,12 +92,12 @@ def _within(grids: Sequence[Grid], most: int) -> Sequence[Grid]:
     return grids[: np.searchsorted(np.cumsum([grid.points for grid in grids]), most, "right")]
 
 
-def _wide_scale(shares: Array, budget: float) -> float:
+def _wide_scale(shares: Array, budget: float, is_pair: bool) -> float:
     """The widest prior whose noise is within budget, for features with these shares."""
-    for scale in _WIDE_SCALES:
+    for scale in _WIDE_SCALES[_WIDE_SCALES <= (_WIDEST_FOR_PAIRS if is_pair else np.inf)]:
         corrected = scale * shares / (1 + scale * shares)
         if corrected @ (corrected * (1 - shares)) <= budget:
-            return scale
+            return float(scale)
     return _PRIOR_SCALE
 
 
@@ -111,10 +112,12 @@ def _has_few_levels(grid: Grid, training: Training) -> bool:
 def _prior_variances(
     grids: Sequence[Grid], training: Training, counts: Array, spread: float
 ) -> Array:
-    """Once a shift is found, categories with few levels are met almost exactly.
+    """Once a shift is found, the prior is wider for categories with few levels.
 
-    Those are the shares that people check, and each costs about one row of effective size. A slight
-    shift would drown in that noise, so the budget follows `spread`, the stack's ratio's variance.
+    Those are the shares that people check, and that most outcomes depend on. A category that shifts
+    is met exactly. In the others, correcting a share c of each chance imbalance adds c squared to
+    the ratio's noise, and leaves 1 - c of it in a weighted mean. So they share a budget of noise,
+    which follows `spread`, the variance of the stack's ratio.
     Of a wide table's columns, those that were picked differ mostly by chance.
     """
     information, sizes = training.response.information, [grid.points for grid in grids]
@@ -124,13 +127,13 @@ def _prior_variances(
         return variances
     signal, shares = information * min(spread, 1.0), counts[:-1] / counts[-1]
     is_pair = np.repeat([isinstance(grid, PairGrid) for grid in grids], sizes)
-    variances[is_pair] = _wide_scale(shares[is_pair], _WIDE_SHARE * signal) / information
-    budget = max(_TIGHT_SHARE * signal, min(_USUAL_LEVELS, _USUAL_SHARE * information))
-    for grid, stop in zip(grids, np.cumsum(sizes), strict=True):
-        free = grid.points - 2  # The last level follows from the others.
-        if free <= budget and _has_few_levels(grid, training):
-            budget, own = budget - free, slice(stop - grid.points, stop)
-            variances[own] = np.where(counts[own] >= 5, 1.0, variances[own])
+    is_few = np.repeat([_has_few_levels(grid, training) for grid in grids], sizes) & (counts[:-1] > 4)
+    strengths = np.repeat([training.strengths[grid.column] for grid in grids], sizes)
+    shifts = is_few & (strengths > screen.chance(training.layout.columns))
+    budgets = _PAIR_SHARE * signal, max(_LEVEL_SHARE * signal, _LEAST_LEVEL_BUDGET)
+    for own, budget in zip((is_pair, is_few & ~shifts), budgets, strict=True):
+        variances[own] = _wide_scale(shares[own], budget, own is is_pair) / information
+    variances[shifts] = 1.0
     return variances
 
 

@@ -22,7 +22,7 @@ from dratio._methods.stack import balance, shares, tasks
 from dratio._methods.stack.kernel import MOST_INPUTS
 from dratio._methods.stack.own import OwnLearner
 from dratio._methods.stack.stack import Stack, StackRatio
-from dratio._methods.stack.training import SAMPLED_ROWS, Training, sample_rows
+from dratio._methods.stack.training import SAMPLED_ROWS, SCREENED, Training, sample_rows
 
 LEARNERS = ("trees", "additive", "kernel", "kmm", "linear")
 _ROWS_BESIDE_ROUNDS = 120_000
@@ -38,7 +38,7 @@ def _models(asked: Sequence[str] | None, training: Training) -> list[str]:
     is_wide = training.layout.columns > MOST_INPUTS
     if asked is None:
         asked = [name for name in LEARNERS if is_wide or name != "linear"]
-    kernels = ["kernel", *["round kernel"] * is_wide]
+    kernels = ["kernel", *["round kernel"] * (training.layout.columns > SCREENED)]
     brings = {"trees": ["trees", "rules"], "kernel": kernels, "kmm": kernels}
     return list(dict.fromkeys(model for name in asked for model in brings.get(name, [name])))
 
@@ -140,7 +140,7 @@ class StackLearner(Learner[None]):
         )
         each = [fit.score for folds in fits.values() for fit in folds]
         factors = np.repeat(found.factors / FOLDS, FOLDS)
-        stack = Stack.of(compress(each, factors), factors[factors > 0], found.highest)
+        stack = Stack.of(compress(each, factors), factors[factors > 0], found.highest).merged()
         return _Stacked(stack, list(fits), found.losses, found.factors, found.stack_loss, rows)
 
     def _learned(self, source: Dataset, target: Target) -> tuple[_Stacked, Training]:

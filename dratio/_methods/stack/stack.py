@@ -1,13 +1,16 @@
 """A weighted sum of scores, and the ratio that it gives."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
 from dratio._core.arrays import spans
 from dratio._core.records import Array, Matrix, record
 from dratio._methods.learner import RatioFit
-from dratio._methods.stack.terms import Score
+from dratio._methods.stack.kernel import KernelScore
+from dratio._methods.stack.terms import Additive, Score
+from dratio._methods.stack.trees import TreeScore
 
 LOWEST_LOG_RATIO = -200.0
 
@@ -25,6 +28,20 @@ class Stack(Score):
         cls, scores: Iterable[Score], factors: Iterable[float], highest: float = np.inf
     ) -> "Stack":
         return cls(tuple(scores), tuple(map(float, factors)), highest)
+
+    def merged(self) -> "Stack":
+        """The same function, and quicker: all the scores' terms of one column are one term."""
+        additive, others = list[tuple[Additive, float]](), dict[Score, float]()
+        for score, factor in zip(self.scores, self.factors, strict=True):
+            if isinstance(score, TreeScore | KernelScore):
+                others[replace(score, rest=Additive())], score = factor, score.rest
+            if isinstance(score, Additive):
+                additive.append((score, factor))
+            else:
+                others[score] = factor
+        if additive:
+            others[Additive.sum_of(additive)] = 1.0
+        return Stack.of(others, others.values(), self.highest)
 
     def __call__(self, rows: Matrix) -> Array:
         total = np.zeros(rows.shape[0])

@@ -1,6 +1,9 @@
 """Fitted functions of one or two columns, and their sum."""
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -63,6 +66,9 @@ class Effects(_OfOneColumn):
     column: int
     values: Array
 
+    def times(self, factor: float) -> "Effects":
+        return Effects(self.column, factor * self.values)
+
     def __call__(self, rows: Matrix) -> Array:
         return self.values[level_codes(column_of(rows, self.column), len(self.values) - 1)]
 
@@ -115,10 +121,33 @@ class Product:
 Term = ColumnTerm | PairEffects | Product
 
 
+def _added(terms: Sequence[Any]) -> ColumnTerm:
+    """The sum of one column's effects, or of its curves."""
+    if isinstance(terms[0], Effects):
+        return Effects(terms[0].column, np.sum([term.values for term in terms], axis=0))
+    knots = np.unique(np.concatenate([term.knots for term in terms]))
+    values = np.sum([np.interp(knots, term.knots, term.values) for term in terms], axis=0)
+    return Curve(terms[0].column, knots, values, float(sum(term.at_missing for term in terms)))
+
+
 @record
 class Additive(Score):
     intercept: float = 0.0
     terms: tuple[Term, ...] = ()
+
+    @classmethod
+    def sum_of(cls, models: Sequence[tuple["Additive", float]]) -> "Additive":
+        """Of these models times their factors, which have no effects of pairs of levels."""
+        by_column, products = defaultdict(list), list[Term]()
+        for model, factor in models:
+            for term in model.terms:
+                assert not isinstance(term, PairEffects)
+                if isinstance(term, Product):
+                    products.append(Product(term.first.times(factor), term.second))
+                else:
+                    by_column[term.column].append(term.times(factor))
+        intercept = sum(factor * model.intercept for model, factor in models)
+        return cls(float(intercept), (*map(_added, by_column.values()), *products))
 
     def __call__(self, rows: Matrix) -> Array:
         total = np.full(rows.shape[0], self.intercept)
