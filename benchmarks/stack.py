@@ -17,11 +17,7 @@ from benchmarks.harness import apart, main, peak_bytes, spread, table, timed
 from benchmarks.shifts import level_effects, z
 
 SEEDS = 3
-CASES = [
-    (name, rows)
-    for name in shifts.STANDARD
-    for rows in (1000, 10_000)
-]
+CASES = [(name, rows) for name in shifts.STANDARD for rows in (1000, 10_000)]
 METHODS = {
     "DensityRatio()": lambda s, t: dratio.DensityRatio().fit(s, X_target=t).weights_,
     "LightGBM": peers.lightgbm,

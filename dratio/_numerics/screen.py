@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import sparse
 
+from dratio._core.arrays import spans
 from dratio._core.records import Array, Matrix
 from dratio._numerics.trees import bins
 
@@ -72,6 +73,20 @@ def strengths(rows: Matrix, levels: Array, residual: Array) -> Array:
             left = residual - squares * effects[own]
             found = np.maximum(found, against(left * effects[own]) - 2 * np.log(_PARTNERS))
     return found
+
+
+def product_strengths(rows: Array, residual: Array) -> Array:
+    """For each number, the strength of its best product with another. Two columns that do nothing
+    alone show only here. It costs a product of matrices, which is quick up to a few hundred."""
+    head = np.nan_to_num(rows[:_EDGE_ROWS])
+    center, scale = head.mean(axis=0), head.std(axis=0) + 1e-300
+    sums, variances = np.zeros((2, rows.shape[1], rows.shape[1]))
+    for span in spans(len(rows), 4096):
+        values = np.nan_to_num(np.clip((rows[span] - center) / scale, -2, 2).astype(np.float32))
+        weighted = values * (residual[span] / residual.std()).astype(np.float32)[:, None]
+        sums += weighted.T @ values
+        variances += np.square(weighted).T @ np.square(values)
+    return np.asarray((sums**2 / (variances + 5)).max(axis=1) - 2 * np.log(rows.shape[1]))
 
 
 def strongest(strength: Array, fewest: int, most: int) -> Array:

@@ -127,7 +127,9 @@ def _prior_variances(
         return variances
     signal, shares = information * min(spread, 1.0), counts[:-1] / counts[-1]
     is_pair = np.repeat([isinstance(grid, PairGrid) for grid in grids], sizes)
-    is_few = np.repeat([_has_few_levels(grid, training) for grid in grids], sizes) & (counts[:-1] > 4)
+    is_few = np.repeat([_has_few_levels(grid, training) for grid in grids], sizes) & (
+        counts[:-1] > 4
+    )
     strengths = np.repeat([training.strengths[grid.column] for grid in grids], sizes)
     shifts = is_few & (strengths > screen.chance(training.layout.columns))
     budgets = _PAIR_SHARE * signal, max(_LEVEL_SHARE * signal, _LEAST_LEVEL_BUDGET)

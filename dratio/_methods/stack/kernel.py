@@ -121,7 +121,10 @@ def _inputs(
     missing = {
         term.column for term in additive.terms if isinstance(term, Curve) and term.at_missing
     }
-    for column in map(int, np.argsort(-importance, kind="stable")[: 2 * MOST_INPUTS]):
+    columns = training.likeliest_columns()
+    for column in columns[np.argsort(-importance[columns], kind="stable")].tolist()[
+        : 2 * MOST_INPUTS
+    ]:
         # A level's effect has seen the rows that it is taken at, so it must rest on many.
         if column in effects and training.response.information > _LEVEL_ROWS * len(
             effects[column].values

@@ -122,6 +122,7 @@ def fit(
     )
     response = Response(standard[at], shares * effective_size(shares), "squared")
     training = Training(sample.rows, source.layout, response, subfolds[at], source.seed)
+    training = training.screened_once()
     # The last column is each fold's mean of the other folds, which needs no model.
     sums, masses = (np.bincount(folds, terms, FOLDS) for terms in (weights * standard, weights))
     others = masses.sum() - masses

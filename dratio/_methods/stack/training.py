@@ -19,6 +19,9 @@ SCREENED = 64
 """A wider table is screened, down to the columns that beat chance."""
 _FEWEST_SCREENED = 16
 _SCREEN_CELLS = 2**22
+"""Up to here each fold screens on its own, so that its held-out rows do not pick its columns."""
+_SCREEN_ROWS = 7000
+_MOST_PAIRED = 500
 SAMPLED_ROWS = 300_000
 _SAMPLED_CELLS = 2**24
 
@@ -37,6 +40,8 @@ class Training:
     response: Response
     subfolds: Array
     seed: int
+    screened: Array | None = None
+    """The strengths on all folds together."""
 
     @classmethod
     def of_samples(cls, source: Block, target: Block, layout: Layout, seed: int) -> "Training":
@@ -46,7 +51,7 @@ class Training:
         subfolds = np.append(both.source_fold, both.target_fold)
         rows, response = stack([source.rows, target.rows]), Response.of_samples(source, target)
         order = np.argsort(np.concatenate(ranks), kind="stable")
-        return cls(rows, layout, response, subfolds, seed).take(order)
+        return cls(rows, layout, response, subfolds, seed).take(order).screened_once()
 
     @property
     def size(self) -> int:
@@ -74,12 +79,26 @@ class Training:
     @cached_property
     def strengths(self) -> Array:
         """How clearly each column goes with the response."""
-        most = max(2000, _SCREEN_CELLS // self.layout.columns)
-        part = self.take(slice(None if self.layout.sparse else most))
-        residual, _ = part.response.newton_terms(np.zeros(part.size))
-        return screen.strengths(part.rows, self.layout.levels, residual - residual.mean())
+        if self.screened is not None:
+            return self.screened
+        residual, _ = self.response.newton_terms(np.zeros(self.size))
+        residual, numbers = residual - residual.mean(), self.layout.levels == 0
+        found = screen.strengths(self.rows, self.layout.levels, residual)
+        is_paired = SCREENED < self.layout.columns <= _MOST_PAIRED and residual.any()
+        if is_paired and isinstance(self.rows, np.ndarray) and numbers.any():
+            paired = screen.product_strengths(self.rows[:, numbers], residual)
+            found[numbers] = np.maximum(found[numbers], paired)
+        return found
+
+    def screened_once(self) -> "Training":
+        """A large, wide table is screened for all folds at once. Only columns that beat chance are
+        then taken, so that few are picked for their luck on the held-out rows."""
+        is_wide = self.layout.columns > SCREENED and not self.layout.sparse
+        is_large = self.size * self.layout.columns > _SCREEN_CELLS and self.size > 2 * _SCREEN_ROWS
+        return replace(self, screened=self.strengths) if is_wide and is_large else self
 
     def likeliest_columns(self) -> Array:
         if self.layout.columns <= SCREENED:
             return np.arange(self.layout.columns)
-        return screen.strongest(self.strengths, _FEWEST_SCREENED, SCREENED)
+        fewest = _FEWEST_SCREENED if self.screened is None else 1
+        return screen.strongest(self.strengths, fewest, SCREENED)

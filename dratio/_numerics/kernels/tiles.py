@@ -251,6 +251,9 @@ class Basis:
 
     def expand(self, rows: Matrix, coefficients: Array) -> Array:
         """The sum over points of coefficient * k(point, row), for each row and each column."""
+        if rows.shape[0] == 1 and isinstance(rows, np.ndarray) and self._fuses():  # As in serving.
+            steps = self.packed[:, :-2] - (self.kernel.warped(rows) - self.center) * self.factor
+            return (np.exp2(-0.5 * (steps * steps).sum(axis=1)) @ coefficients)[None]
         out = np.zeros((rows.shape[0], *coefficients.shape[1:]))
         for down, across, tile in self._values(rows):
             out[across] += (coefficients[down].T @ tile).T
