@@ -194,13 +194,13 @@ def test_a_failure_gives_one_message_and_no_output(files, flags, code, message):
 
 
 def test_a_full_disk_keeps_the_old_output(files, monkeypatch):
-    def full(path, _):
+    def full(_, path, rows):
         raise OSError(errno.ENOSPC, "No space left on device", str(path))
 
     Path("w.csv").write_text("old")
     before = listing()
-    monkeypatch.setattr("dratio._io.writers.write_text", full)
-    code, out, err = files("weights", "s.csv", "pop", "-o", "w.csv", "--report", "r.html", "--json")
+    monkeypatch.setattr("dratio.DensityRatio.save", full)
+    code, out, err = files("weights", "s.csv", "pop", "-o", "w.csv", "--model", "m", "--json")
     assert code == json.loads(out)["exit_code"] == 5 and "disk is full" in err
     assert listing() == before and Path("w.csv").read_text() == "old"
 

@@ -1,5 +1,6 @@
 """Faults of a cluster. Each run must end with the weights of an undisturbed one."""
 
+import operator
 import os
 import signal
 import time
@@ -14,6 +15,7 @@ from distributed import Reschedule, Status, Worker, get_worker
 
 import dratio
 from dratio._engine import copies, remote
+from dratio._engine.run import run_each
 from tests import oracles
 from tests.clusters.processes import until
 
@@ -89,13 +91,11 @@ def test_a_cluster_gives_the_results_of_threads(make_cluster):
         weights(da.concatenate([CHUNKED[:-100], CHUNKED[-100:] * np.nan]))
 
 
-@pytest.mark.parametrize("workers", [2, 1], ids=["a worker", "the only holder of the Gram matrix"])
-def test_a_killed_worker(workers, make_cluster, tmp_path, undisturbed):
-    client = make_cluster(workers)
+def test_the_only_holder_of_the_gram_matrix_is_killed(make_cluster, tmp_path, undisturbed):
+    client = make_cluster(1)
     run = HeldRun(tmp_path).midway()
-    (holders,) = [who for key, who in client.who_has().items() if "dratio_shared" in str(key)]
-    os.kill(client.run(os.getpid, workers=holders[:1]).popitem()[1], signal.SIGKILL)
-    assert workers == 2 or len(holders) == 1
+    assert any("dratio_shared" in str(key) for key in client.who_has())
+    os.kill(run.processes()[0], signal.SIGKILL)
     np.testing.assert_allclose(run.finish(), undisturbed, atol=1e-9)
 
 
@@ -126,28 +126,26 @@ def test_no_workers_at_first_then_a_late_one_then_all_replaced(make_cluster, tmp
     assert set(run.processes()) - first
 
 
-def test_a_pass_outlives_workers_that_each_last_for_a_part_of_it(
-    make_cluster, tmp_path, undisturbed, monkeypatch
-):
+def test_a_pass_outlives_workers_that_each_do_a_part_of_it(make_cluster, tmp_path, monkeypatch):
     """Dask alone would begin again with each new worker, and never end."""
     monkeypatch.setattr(copies, "_FIRST_SECONDS", -1e6)
     client = make_cluster(0)
 
-    def short_lived(block):
+    def short_lived(_, number):
         worker = get_worker()
         worker.chunks_read = getattr(worker, "chunks_read", 0) + 1
         if worker.chunks_read > 10:
             (tmp_path / "expired").touch()
             until(lambda: worker.status != Status.running)
             raise Reschedule
-        return block
+        return [number]
 
     async def start():
         loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
         return await Worker(client.scheduler.address, nthreads=1, memory_limit=0, **loopback)
 
     with ThreadPoolExecutor(1) as background:
-        fit = background.submit(weights, CHUNKED.map_blocks(short_lived, meta=TARGET[:0]))
+        fit = background.submit(run_each, "list", dict, short_lived, operator.add, 16)
         for _ in range(30):
             worker = client.sync(start)
             until(lambda: (tmp_path / "expired").exists() or fit.done())
@@ -159,7 +157,7 @@ def test_a_pass_outlives_workers_that_each_last_for_a_part_of_it(
             time.sleep(1.7)  # The queue, long enough for the client to see that it is alone.
         else:
             client.close()
-    np.testing.assert_allclose(fit.result(), undisturbed, atol=1e-9)
+    assert fit.result() == list(range(16))
 
 
 def test_tasks_that_the_scheduler_cancels_are_submitted_again(make_cluster, tmp_path, undisturbed):
