@@ -20,6 +20,7 @@ from dratio._data.schema.columns import listed
 from dratio._data.targets import counts
 from dratio._data.targets.counts import Counts
 from dratio._diagnostics.evidence import Side
+from dratio._engine import progress
 from dratio._engine.checkpoint import resumable
 from dratio._engine.threads import single_blas
 from dratio._estimators import options
@@ -184,7 +185,7 @@ class SparseKDE(Stored[DensityState]):
         """Condense X: NumPy, pandas, Dask, xarray, files or `Counts`. Each chunk is one task."""
         self._check()
         seed = options.seed(self.random_state)
-        with collected_notes() as notes, single_blas():
+        with collected_notes() as notes, single_blas(), progress.plan(condensing=1):
             sample = _opened(X, "data", sample_weight)
             job = {"the counts": X.count} if isinstance(X, Counts) else {}
             with resumable(lambda: self._job({"data": (sample, sample_weight)}) | job):
@@ -212,7 +213,7 @@ class SparseKDE(Stored[DensityState]):
             datasets = [data.mapped(partial(_arcsinh, arcsinh, data.layout)) for data in datasets]
         datasets = list(map(_as_rows, samples, datasets))
         template = clone(self)
-        with single_blas():
+        with single_blas(), progress.plan(condensing=1):
             if isinstance(self.bandwidth, str):
                 checked = self._options(datasets[0])
                 widths = [fitting.bandwidth_of(checked, data.as_features()) for data in datasets]

@@ -9,7 +9,7 @@ import psutil
 import pytest
 from distributed import Security
 
-from tests.clusters.processes import KMM_FLAGS, completed, free_port, started, until, write_inputs
+from tests.clusters.processes import KMM_FLAGS, free_port, started, until, write_inputs
 
 WEIGHTS = ("dratio", "weights", "source.npy", "target", "-o", "w.npy", *KMM_FLAGS)
 
@@ -26,32 +26,25 @@ def write_keys(name):
     return "--tls-ca-file", "ours.pem", "--tls-cert", f"{name}.pem", "--tls-key", f"{name}.key"
 
 
-def test_a_tls_cluster_serves_only_clients_with_its_certificate(tmp_path, cli, monkeypatch):
+def test_a_tls_cluster_serves_only_clients_with_its_certificate(
+    tmp_path, cli, monkeypatch, make_cluster
+):
     wanted, ours, theirs = write_inputs(tmp_path), write_keys("ours"), write_keys("theirs")
-    private = (
-        "--host",
-        "127.0.0.1",
-        "--protocol",
-        "tls",
-        "--no-dashboard",
-        "--dashboard-address",
-        "127.0.0.1:0",
-        "--scheduler-file",
-        "s.json",
-    )
-    with (
-        started("dask", "scheduler", "--port", free_port(), *private, *ours),
-        started("dask", "worker", "--nthreads", 1, *private, *ours),
-    ):
-        until(lambda: Path("s.json").exists() and Path("s.json").read_text().strip().endswith("}"))
-        address = {"DASK_SCHEDULER_ADDRESS": json.loads(Path("s.json").read_text())["address"]}
-        done = completed(*WEIGHTS, *ours, env=address)
-        assert done.returncode == 0, done.stderr
-        np.testing.assert_allclose(np.load("w.npy"), wanted, rtol=1e-6)
-        monkeypatch.setenv("DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT", "1s")
-        for keys in ((), theirs):
-            code, _, err = cli(*WEIGHTS[1:], "--scheduler-file", "s.json", *keys)
-            assert code == 4 and "Cannot reach" in err
+    files = {
+        f"tls_{role}_{kind}": f"ours.{ending}"
+        for role in ("client", "scheduler", "worker")
+        for kind, ending in (("cert", "pem"), ("key", "key"))
+    }
+    security = Security(tls_ca_file="ours.pem", require_encryption=True, **files)
+    client = make_cluster(1, processes=False, protocol="tls", security=security)
+    client.write_scheduler_file("s.json")
+    command = (*WEIGHTS[1:], "--scheduler-file", "s.json")
+    assert cli(*command, *ours)[0] == 0 and client.cluster.workers[0].state.executed_count
+    np.testing.assert_allclose(np.load("w.npy"), wanted, rtol=1e-6)
+    monkeypatch.setenv("DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT", "1s")
+    for keys in ((), theirs):
+        code, _, err = cli(*command, *keys)
+        assert code == 4 and "Cannot reach" in err
 
 
 def test_an_unreachable_scheduler(tmp_path, cli, monkeypatch):

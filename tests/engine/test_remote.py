@@ -16,6 +16,8 @@ from distributed import Reschedule, Status, Worker, get_worker
 import dratio
 from dratio._engine import copies, remote
 from dratio._engine.run import run_each
+from dratio._methods.rounds import fitting
+from dratio._methods.stack import learner
 from tests import oracles
 from tests.clusters.processes import until
 
@@ -36,7 +38,7 @@ def undisturbed():
 class HeldRun:
     """A fit in the background whose chunks, after the first few, wait until they are let go."""
 
-    def __init__(self, folder, fit=weights):
+    def __init__(self, folder):
         self.folder = folder
 
         def gate(block, block_id=None):
@@ -50,7 +52,8 @@ class HeldRun:
                 time.sleep(0.02)
             return block
 
-        self.future = ThreadPoolExecutor(1).submit(fit, CHUNKED.map_blocks(gate, meta=TARGET[:0]))
+        gated = CHUNKED.map_blocks(gate, meta=TARGET[:0])
+        self.future = ThreadPoolExecutor(1).submit(weights, gated)
 
     def processes(self):
         return [int(path.stem.split("-")[1]) for path in self.folder.glob("*.started")]
@@ -99,16 +102,42 @@ def test_the_only_holder_of_the_gram_matrix_is_killed(make_cluster, tmp_path, un
     np.testing.assert_allclose(run.finish(), undisturbed, atol=1e-9)
 
 
-def test_the_default_estimator_survives_a_killed_worker(make_cluster, tmp_path):
-    def fit(target):
-        return dratio.DensityRatio().fit(SOURCE, X_target=target).weights_
+def test_the_default_outlives_a_worker_and_resumes_in_the_middle_of_its_rounds(
+    make_cluster, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(learner, "LEAST_ROWS", 3000)
+    monkeypatch.setattr(learner, "_ROWS_BESIDE_ROUNDS", 300)
+    source, target = (da.from_array(rows, (2000, 3)) for rows in oracles.shifted(6000, 6000)[:2])
+    one_round, trained, members = fitting.Rounds._round, fitting.trained, []
+    monkeypatch.setattr(fitting, "trained", lambda *args: members.append(1) or trained(*args))
 
-    with dask.config.set(scheduler="threads"):
-        wanted = fit(CHUNKED)
-    make_cluster(2)
-    run = HeldRun(tmp_path, fit).midway()
-    os.kill(run.processes()[0], signal.SIGKILL)
-    np.testing.assert_allclose(run.finish(), wanted, rtol=1e-6)
+    def fit():
+        return dratio.DensityRatio(learners="trees").fit(source, X_target=target)
+
+    def on_threads():
+        members.clear()
+        with dask.config.set(scheduler="threads"):
+            return fit(), len(members)
+
+    def troubled(rounds, only):
+        if rounds._done == 3:
+            (holder, *_) = (who[0] for key, who in client.who_has().items() if "build" in str(key))
+            os.kill(client.run(os.getpid)[holder], signal.SIGKILL)
+        if rounds._done == 6:
+            raise KeyboardInterrupt
+        one_round(rounds, only)
+
+    wanted, all_members = on_threads()
+    client = make_cluster(2)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(fitting.Rounds, "_round", troubled)
+        with dratio.checkpoint(tmp_path):
+            fit()
+    with dratio.checkpoint(tmp_path):
+        resumed, members_redone = on_threads()
+    assert wanted.diagnostics_["learner_share"].sel(learner="all rows") > 0
+    np.testing.assert_allclose(resumed.weights_, wanted.weights_, rtol=1e-9)
+    assert all_members - members_redone == 6 * 2
 
 
 def test_no_workers_at_first_then_a_late_one_then_all_replaced(make_cluster, tmp_path, undisturbed):
