@@ -1,12 +1,10 @@
 """Estimates, effects and prediction intervals, against known truths and their peers.
 
-ANSWER_RUNS sets the runs behind each figure of coverage (default 100), and ANSWER_ROWS the rows
-of the large source (default 5,000,000).
+ANSWER_RUNS sets the runs behind each figure of coverage (default 100).
 """
 
 import functools
 import os
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,7 +27,6 @@ from dratio._inference.arms import Study
 from dratio._methods.stack import regression
 
 RUNS = int(os.environ.get("ANSWER_RUNS", 100))
-ROWS = int(os.environ.get("ANSWER_ROWS", 5_000_000))
 _QUIET = {"verbose": -1, "n_jobs": 1, "random_state": 0}
 
 
@@ -469,50 +466,6 @@ def windows(folder: Path | None) -> None:
     harness.table(["Windows", *(f"{name}, points" for name in header)], rows)
 
 
-def _write_sides(folder: Path) -> None:
-    """Of 20 columns. The target has a fifth of the rows, and its mean of y is 0."""
-    rng, part = np.random.default_rng(0), 100_000
-    for side, rows in ("source", ROWS), ("target", ROWS // 5):
-        (folder / side).mkdir()
-        for start in range(0, rows, part):
-            people, count = _people(3 * part, rng), min(part, rows - start)
-            if side == "source":
-                people = people[rng.random(3 * part) < _chance(people)]
-                people = people.assign(y=_signal(people) + rng.normal(size=len(people)))
-            more = {f"x{k}": rng.normal(size=count) for k in range(16)}
-            people[:count].assign(**more).to_parquet(
-                folder / side / f"{start}.parquet", index=False
-            )
-
-
-def _on_small_workers(folder: Path) -> list[object]:
-    from distributed import Client, LocalCluster
-
-    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
-    local["worker_dashboard_address"] = "127.0.0.1:0"
-    with (
-        LocalCluster(n_workers=2, memory_limit="1.5GB", **local) as cluster,
-        Client(cluster) as client,
-    ):
-        first = set(client.run(os.getpid).values())
-        seconds, table = harness.timed(
-            lambda: dratio.estimate(folder / "source", folder / "target", "y")
-        )
-        workers = max(client.run(harness.peak_bytes).values())
-        restarts = len(first - set(client.run(os.getpid).values()))
-    error = table["estimate"].item() / table["standard_error"].item()
-    return [ROWS, seconds, harness.peak_bytes() / 1e9, workers / 1e9, restarts, error]
-
-
-def scale(_: Path | None) -> None:
-    """From Parquet files, on two workers of 1.5 GB. The client holds the scheduler too."""
-    with tempfile.TemporaryDirectory() as name:
-        _write_sides(Path(name))
-        row = harness.apart(_on_small_workers, Path(name))
-    header = ["Source rows", "Seconds", "Client, GB", "Largest worker, GB", "Restarts"]
-    harness.table([*header, "Error in standard errors"], [row])
-
-
 if __name__ == "__main__":
     coverage = raked, weighted, effects, signed
-    harness.main(acic, schools, studies, *coverage, conformal, losses, windows, scale)
+    harness.main(acic, schools, studies, *coverage, conformal, losses, windows)

@@ -23,8 +23,8 @@ import pandas as pd
 from distributed import get_client
 
 import dratio
-from benchmarks import harness, long_tables
-from benchmarks.long_files import NARROW, write_samples
+from benchmarks import harness
+from benchmarks.long_files import error, write_samples
 from dratio._cli.main import main
 from dratio._clusters.connect import connected
 from dratio._clusters.spec import cluster_spec
@@ -100,10 +100,8 @@ def large_job(_data: Path | None) -> None:
         seconds, code = harness.timed(lambda: main(["run", "large.toml"]))
         if code:
             raise RuntimeError("The command failed.")
-        weights, source = pd.read_parquet("weights.parquet")["weight"], pd.read_parquet("source")
-    truth = 1 / long_tables.chance(NARROW, source.drop(columns=["id", "y"]), None)
-    error = np.mean((weights - truth / truth.mean()) ** 2) / np.var(truth / truth.mean())
-    harness.table(["Rows a side", "Seconds", "Error"], [[LARGE_ROWS, seconds, float(error)]])
+        found = error(pd.read_parquet("weights.parquet")["weight"].to_numpy(), Path())
+    harness.table(["Rows a side", "Seconds", "Error"], [[LARGE_ROWS, seconds, found]])
 
 
 def cores(_data: Path | None) -> None:

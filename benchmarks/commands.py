@@ -39,8 +39,8 @@ def _seconds(folder: Path, *commands: tuple[Path, list[str]]) -> list[float]:
     return [min(times) for times in zip(*rounds[1:], strict=True)]
 
 
-def _weights(target: str, code: Path = released.ROOT) -> tuple[Path, list[str]]:
-    return code, ["-m", "dratio", "weights", "source.csv", target, "-o", "w.csv"]
+def _weights(target: str) -> tuple[Path, list[str]]:
+    return released.ROOT, ["-m", "dratio", "weights", "source.csv", target, "-o", "w.csv"]
 
 
 def _write(folder: Path, name: str, parts: list[pd.DataFrame]) -> None:
@@ -73,16 +73,37 @@ def flights(data: Path | None) -> None:
     )
 
 
-def small_job(data: Path | None) -> None:
+def _write_small(folder: Path, rows: int, data: Path | None) -> None:
     name = "Flights, smooth"
-    source, target, _ = shifts.split(name, shifts.STANDARD[name], 60, data, 0)
-    with tempfile.TemporaryDirectory() as scratch, released.checkout() as release:
-        folder = Path(scratch)
-        source[COLUMNS].to_csv(folder / "source.csv", index=False)
-        target[COLUMNS][:60].to_csv(folder / "target.csv", index=False)
-        now, then = _seconds(folder, _weights("target.csv"), _weights("target.csv", release))
-    table(["60 rows, s", f"{released.COMMIT}, s", "Share"], [[now, then, now / then]])
+    source, target, _ = shifts.split(name, shifts.STANDARD[name], rows, data, 0)
+    source[COLUMNS].to_csv(folder / "source.csv", index=False)
+    target[COLUMNS][:rows].to_csv(folder / "target.csv", index=False)
+
+
+def small_job(data: Path | None) -> None:
+    imports = released.ROOT, ["-c", "import pandas, dask, numba, sklearn.base"]
+    with tempfile.TemporaryDirectory() as scratch:
+        _write_small(folder := Path(scratch), 60, data)
+        found = _seconds(folder, _weights("target.csv"), imports)
+    table(["60 rows, s", "Importing pandas, Dask, Numba and scikit-learn, s"], [found])
+
+
+def first_run(data: Path | None) -> None:
+    """With no compiled code, as after installing."""
+    with tempfile.TemporaryDirectory() as scratch:
+        _write_small(folder := Path(scratch), 1000, data)
+        cache = {"NUMBA_CACHE_DIR": str(folder / "cache"), "PYTHONPATH": str(released.ROOT)}
+        command = [sys.executable, *_weights("target.csv")[1]]
+        run = partial(
+            subprocess.run,
+            command,
+            cwd=folder,
+            env=os.environ | cache,
+            check=True,
+            capture_output=True,
+        )
+        table(["First run on 1,000 rows, s", "Second, s"], [[timed(run)[0], timed(run)[0]]])
 
 
 if __name__ == "__main__":
-    main(flights, small_job)
+    main(flights, small_job, first_run)

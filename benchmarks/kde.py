@@ -1,6 +1,5 @@
 """Sparse KDEs against the poster's figures, k-means, Compress++ and scikit-learn."""
 
-import tempfile
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from sklearn.neighbors import KernelDensity
 from sklearn.preprocessing import scale
 
 import dratio
-from benchmarks import datasets, released
+from benchmarks import datasets
 from benchmarks.harness import OUT, apart, main, table, timed
 
 METHODS = {
@@ -149,38 +148,26 @@ def more_rows(_: Path | None) -> None:
     table(["Rows", "Rule", "Bandwidth", "error_", "Held-out log density"], lines)
 
 
-_CONDENSE = """
-rows = np.load({path!r})
-dratio.SparseKDE(20).fit(rows[:5000])
-seconds, model = timed(lambda: dratio.SparseKDE(200).fit(rows))
-result = [seconds, model.centers_.tolist(), model.weights_.tolist(), model.bandwidth_[0]]
-"""
-_K_MEANS = """
-from sklearn.cluster import KMeans
-rows = np.load({path!r})
-seconds, model = timed(lambda: KMeans(200, random_state=0).fit(rows))
-result = [seconds, model.cluster_centers_.tolist(), np.bincount(model.labels_).tolist(), {width}]
-"""
+def _condensed(rows: np.ndarray, method: str) -> tuple[float, np.ndarray, np.ndarray]:
+    """The seconds, the centres and their weights."""
+    from sklearn.cluster import KMeans
+
+    if method == "k-means":
+        seconds, model = timed(lambda: KMeans(200, random_state=0).fit(rows))
+        return seconds, model.cluster_centers_, np.bincount(model.labels_)
+    dratio.SparseKDE(20).fit(rows[:5000])
+    seconds, model = timed(lambda: dratio.SparseKDE(200).fit(rows))
+    return seconds, model.centers_, model.weights_
 
 
 def fitting(folder: Path | None) -> None:
     """200 kernels for all the lymphoma cells. The errors are exact, at Scott's bandwidth."""
     rows, bandwidth = _rows(folder, "flow_lymphoma", 10**6)
     norm, lines = dratio.kernel_mean(rows, rows, 2**0.5 * bandwidth, dtype="float32").mean(), []
-    with released.checkout() as release, tempfile.TemporaryDirectory() as scratch:
-        np.save(path := f"{scratch}/rows.npy", rows)
-        for label, code, script, threads in (
-            ("SparseKDE", released.ROOT, _CONDENSE, 1),
-            ("k-means", released.ROOT, _K_MEANS, 1),
-            ("SparseKDE", released.ROOT, _CONDENSE, 2),
-            ("k-means", released.ROOT, _K_MEANS, 2),
-            (f"SparseKDE at {released.COMMIT}", release, _CONDENSE, 2),
-        ):
-            filled = script.format(path=path, width=bandwidth)
-            seconds, centers, weights, width = released.run(code, filled, threads)
-            error = _l2_error(rows, np.array(centers), np.array(weights), bandwidth, norm)
-            lines.append([label, threads, seconds, width, error])
-    table(["Model", "Threads", "s", "Bandwidth", "L2 error"], lines)
+    for method in "SparseKDE", "k-means":
+        seconds, *model = apart(_condensed, rows, method, threads=2)
+        lines.append([method, seconds, _l2_error(rows, *model, bandwidth, norm)])
+    table(["Model", "s", "L2 error"], lines)
 
 
 def _l2_error(

@@ -3,11 +3,14 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from benchmarks import harness, long_tables
-from benchmarks.long_tables import CHUNK_ROWS, Recipe
+from benchmarks.datasets import score
+from benchmarks.long_tables import Recipe
 
-NARROW = long_tables.DESIGN["Rules"]
+CHUNK_ROWS = 100_000
+NARROW = Recipe("Normal", 8, rules=120, waves=6, ridges=6, seed=8)
 WIDE = Recipe("Normal", 20, rules=60, waves=4, ridges=4, seed=7)
 
 
@@ -33,3 +36,10 @@ def write_samples(folder: Path, rows: int, recipe: Recipe = NARROW) -> None:
             lacking += [] if path.exists() else [(recipe, path, number)]
     if lacking:
         harness.spread(_write, lacking)
+
+
+def error(weights: np.ndarray, folder: Path, recipe: Recipe = NARROW) -> float:
+    """Of weights for the source in this folder."""
+    parts = (pd.read_parquet(path) for path in sorted(folder.glob("source/*")))
+    chances = [long_tables.chance(recipe, t.drop(columns=["id", "y"]), None) for t in parts]
+    return score(weights, 1 / np.concatenate(chances))

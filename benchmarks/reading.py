@@ -7,11 +7,8 @@ The environment variable DRATIO_BENCH_SCALE multiplies every number of rows.
 
 import os
 import tempfile
-import timeit
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import dask
 import numpy as np
@@ -109,31 +106,5 @@ def levels(_: Path | None) -> None:
     table(["Estimator", "Columns", "Levels in each", "s", "Peak GB"], rows)
 
 
-def _milliseconds(predict: Callable[[Any], object], row: Any) -> float:
-    predict(row)
-    return 1000 * min(timeit.repeat(partial(predict, row), number=20, repeat=5)) / 20
-
-
-def one_row(_: Path | None) -> None:
-    """`predict` for one row, beside LightGBM's classifier on the same input. Five columns shift."""
-    import lightgbm
-
-    rng, count, rows = np.random.default_rng(0), int(5000 * SCALE), []
-    is_target = np.arange(2 * count) >= count
-    for width in (8, 300):
-        array = rng.normal(size=(2 * count, width))
-        array[is_target, :5] = 0.3 + 1.2 * array[is_target, :5]
-        frame = pd.DataFrame(array).add_prefix("x")
-        for name, data in (("data frame", frame), ("array", array)):
-            ours = dratio.DensityRatio().fit(data[:count], X_target=data[count:])
-            peer = lightgbm.LGBMClassifier(n_jobs=1, verbose=-1).fit(data, is_target)
-            own, theirs = (_milliseconds(f, data[:1]) for f in (ours.predict, peer.predict_proba))
-            rows.append([width, name, own, theirs, own / theirs])
-            if data is frame:  # LightGBM takes no dict.
-                own = _milliseconds(ours.predict, frame.iloc[0].to_dict())
-                rows.append([width, "dict, against a data frame", own, theirs, own / theirs])
-    table(["Columns", "Input", "dratio, ms", "LightGBM, ms", "Ratio"], rows)
-
-
 if __name__ == "__main__":
-    main(passes, small_files, levels, one_row)
+    main(passes, small_files, levels)

@@ -1,7 +1,5 @@
 """Kernel sums, QPs and whole fits, each beside its peer with the same number of threads."""
 
-import itertools
-import signal
 import subprocess
 import sys
 from collections.abc import Callable
@@ -16,7 +14,7 @@ from scipy.spatial.distance import pdist
 from sklearn.metrics.pairwise import rbf_kernel
 
 import dratio
-from benchmarks import datasets, peers, released
+from benchmarks import datasets, peers
 from benchmarks.harness import apart, main, peak_bytes, table, timed
 
 
@@ -193,54 +191,20 @@ def ensemble(folder: Path | None) -> None:
     table(["Members from", "dratio, s", "scikit-learn kernels and PIQP, s", "Speed-up"], wholes)
 
 
-_LIMIT_SECONDS = 60
-_DEFAULT_FIT = """
-import signal
-rng = np.random.default_rng(0)
-source, target = rng.standard_normal((2, {rows}, {width}))
-target = {spread} * target + {shift}
-for rows in {warm_up}:
-    dratio.KMM().fit(source[:rows], X_target=target[: 200 * rows])
-signal.alarm({limit})
-fits = [timed(lambda: dratio.KMM().fit(source, X_target=target)) for _ in range({repeats})]
-seconds, model = min(fits, key=lambda fit: fit[0])
-ratio = np.exp((source**2 - ((source - {shift}) / {spread}) ** 2).sum(axis=1) / 2)
-ratio /= ratio.mean()
-error = np.mean((model.weights_ - ratio) ** 2) / ratio.var()
-result = [seconds, error, int(model.diagnostics_["member_iterations"].sum())]
-"""
-
-
-def _against_release(cases: list[dict[str, Any]], threads: tuple[int, ...]) -> None:
-    """`KMM()` on a normal source, against a target with this spread and shift in each column."""
-    lines = []
-    with released.checkout() as release:
-        for case, count in itertools.product(cases, threads):
-            script = _DEFAULT_FIT.format(**case, limit=_LIMIT_SECONDS)
-            now = released.run(released.ROOT, script, count)
-            try:
-                then = released.run(release, script, count)
-                then.append(then[0] / now[0])
-            except subprocess.CalledProcessError as error:
-                if error.returncode != -signal.SIGALRM:
-                    raise
-                then = [f"over {_LIMIT_SECONDS}", "", "", f"over {_LIMIT_SECONDS // now[0]:.0f}"]
-            label = "{rows:,} a side, d = {width}: {spread} N(0, 1) + {shift}".format(**case)
-            lines.append([label, count, *now, *then])
-    measures = ["s", "Error", "Steps"]
-    before = [f"{released.COMMIT}: {measure}" for measure in measures]
-    table(["Problem", "Threads", *measures, *before, "Speed-up"], lines)
+def _default_fit(rows: int, width: int, spread: float, shift: float) -> list[Any]:
+    source, target = np.random.default_rng(0).standard_normal((2, rows, width))
+    target = spread * target + shift
+    dratio.KMM().fit(source[:1000], X_target=target[:200_000])
+    seconds, model = timed(lambda: dratio.KMM().fit(source, X_target=target))
+    ratio = np.exp((source**2 - ((source - shift) / spread) ** 2).sum(axis=1) / 2)
+    problem = f"{rows:,} a side, d = {width}: {spread} N(0, 1) + {shift}"
+    return [problem, seconds, datasets.score(model.weights_, ratio)]
 
 
 def tuning(_: Path | None) -> None:
-    case = {"rows": 1000, "width": 8, "spread": 1, "shift": 0.2, "warm_up": [1000], "repeats": 3}
-    _against_release([case], (1, 2))
-
-
-def half_a_million(_: Path | None) -> None:
-    size = {"rows": 500_000, "width": 10, "warm_up": [900], "repeats": 1}
-    shifts = [{"spread": 0.9, "shift": 0.25}, {"spread": 1, "shift": 0.2}]
-    _against_release([size | shift for shift in shifts], (2,))
+    """`KMM()` on a normal source, against a target with this spread and shift in each column."""
+    cases = (1000, 8, 1, 0.2), (500_000, 10, 0.9, 0.25), (500_000, 10, 1, 0.2)
+    table(["Problem", "s", "Error"], [apart(_default_fit, *case, threads=2) for case in cases])
 
 
 def _fit(name: str, n: int, m: int, d: int, repeats: int) -> tuple[float, float]:
@@ -358,7 +322,6 @@ if __name__ == "__main__":
         qp,
         ensemble,
         tuning,
-        half_a_million,
         against_skada,
         large_source,
         ulsif,

@@ -1,6 +1,6 @@
 """How parallel a whole job is, from the CPU time and the dependencies of each of its tasks.
 
-    python -m benchmarks.task_graph [trial] [shares] [speed_up]
+    python -m benchmarks.task_graph [fit] [estimate]
 
 The job reads Parquet files, and runs on one thread. Whatever runs outside a task is the client's
 work, which no worker can share. The speed-up is that of a simulated schedule, with no cost for
@@ -19,11 +19,12 @@ from typing import Any
 from unittest import mock
 
 import dask
+import numpy as np
 import pandas as pd
 
 import dratio
 from benchmarks import harness
-from benchmarks.long_files import write_samples
+from benchmarks.long_files import error, write_samples
 from dratio._engine import graph, run
 
 WORKERS = 64
@@ -36,6 +37,7 @@ class Recording:
     graphs: list[dict[Any, tuple[float, set[Any]]]] = field(default_factory=list)
     """Each task's seconds and dependencies, in an order in which they can run."""
     total: float = 0.0
+    result: Any = None
 
     def get(self, tasks: Any, keys: Any, **_: Any) -> Any:
         timed, started = {}, [0.0]
@@ -107,19 +109,9 @@ def recorded(job: Callable[[], object]) -> Recording:
         mock.patch.object(run, "_run_locally", run_locally),
     ):
         start = time.process_time()
-        job()
+        recording.result = job()
         recording.total = time.process_time() - start
     return recording
-
-
-def report(recordings: dict[str, Recording]) -> None:
-    rows = []
-    for name, own in recordings.items():
-        longest, which = max(own.tasks())
-        shares = [f"{longest / own.total:.1%} ({which})", f"{own.client / own.total:.1%}"]
-        rows.append([name, own.total, len(own.graphs), len(own.tasks()), *shares, own.speed_up()])
-    header = ["Job", "CPU, s", "Graphs", "Tasks", "Longest task", "Client"]
-    harness.table([*header, f"Speed-up on {WORKERS}"], rows)
 
 
 def by_pass(recording: Recording) -> None:
@@ -135,37 +127,44 @@ def by_pass(recording: Recording) -> None:
     harness.table(["Pass", "Graphs", "CPU, s", f"On {WORKERS} workers, s"], rows)
 
 
-def _fit(folder: Path) -> None:
+def _fit(folder: Path) -> np.ndarray:
     source = dratio.read(folder / "source", exclude=["id", "y"])
-    dratio.DensityRatio().fit(source, X_target=folder / "target")
+    return dratio.DensityRatio().fit(source, X_target=folder / "target").weights_
 
 
 def _estimate(folder: Path) -> None:
     dratio.estimate(dratio.read(folder / "source", exclude=["id"]), folder / "target", "y")
 
 
-def _measure(rows: int, *jobs: Callable[[Path], None]) -> None:
+def _measure(job: Callable[[Path], Any], rows: int) -> tuple[Recording, float]:
+    """The recording, and for a fit the error of its weights."""
     with tempfile.TemporaryDirectory() as name:
         write_samples(folder := Path(name), rows)
         few = (pd.read_parquet(path)[:500] for path in sorted(folder.glob("*/0000.parquet")))
         dratio.estimate(*few, "y")  # Imports, and most of the compiled code
-        found = {f"{j.__name__[1:]}, {rows:,} a side": recorded(partial(j, folder)) for j in jobs}
-    report(found)
-    for recording in found.values():
-        by_pass(recording)
+        recording = recorded(partial(job, folder))
+        return recording, np.nan if recording.result is None else error(recording.result, folder)
 
 
-def trial(_: Path | None) -> None:
-    _measure(500_000, _fit, _estimate)
+def _report(job: Callable[[Path], Any], *sizes: int) -> None:
+    lines = []
+    for rows in sizes:
+        own, found = _measure(job, rows)
+        longest, which = max(own.tasks())
+        shares = [f"{longest / own.total:.1%} ({which})", f"{own.client / own.total:.1%}"]
+        lines.append([rows, found, own.total, len(own.tasks()), *shares, own.speed_up()])
+    header = ["Rows a side", "Error", "CPU, s", "Tasks", "Longest task", "Client"]
+    harness.table([*header, f"Speed-up on {WORKERS}"], lines)
+    by_pass(own)
 
 
-def shares(_: Path | None) -> None:
-    _measure(3_000_000, _fit, _estimate)
+def fit(_: Path | None) -> None:
+    _report(_fit, 100_000, 1_000_000, 10_000_000)
 
 
-def speed_up(_: Path | None) -> None:
-    _measure(10_000_000, _fit)
+def estimate(_: Path | None) -> None:
+    _report(_estimate, 3_000_000)
 
 
 if __name__ == "__main__":
-    harness.main(trial, shares, speed_up)
+    harness.main(fit, estimate)

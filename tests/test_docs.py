@@ -1,3 +1,5 @@
+"""The manual's examples run, and print what it says they print."""
+
 import re
 import shlex
 from pathlib import Path
@@ -6,27 +8,56 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "deploy" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-FENCE = re.compile(r"^```(python|console)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+EXAMPLE = re.compile(r"^```(python|console)\n(.*?)^```(?:\n\n```text\n(.*?)^```)?", re.M | re.S)
+NUMBER = re.compile(r"-?\d[\d,]*(?:\.\d+)?(?:e-\d+)?")
+
+
+def is_shown(printed, shown):
+    """`...` stands for any text. Another processor may move a number by 1%, or its last digit."""
+    words = [r"\s*".join(map(re.escape, part.split())) for part in NUMBER.split(shown)]
+    pattern = rf"\s*({NUMBER.pattern})\s*".join(words).replace(re.escape("..."), ".*?")
+    if (match := re.fullmatch(pattern, printed.strip(), re.S)) is None:
+        return False
+    pairs = [
+        (a.replace(",", ""), b.replace(",", ""))
+        for a, b in zip(match.groups(), NUMBER.findall(shown), strict=True)
+    ]
+    return all(
+        float(a) == pytest.approx(float(b), 0.01, 1.01 * 10.0 ** -len(b.partition(".")[2] or "00"))
+        for a, b in pairs
+    )
+
+
+def test_a_changed_word_or_number_is_noticed():
+    assert is_shown("mean 46.31 good\nmore", "mean  46.3 good ...")
+    assert not any(is_shown("mean 46.31 good", s) for s in ("mean 47.5 good", "mean 46.31 bad"))
 
 
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if FENCE.search(p.read_text("utf-8"))], ids=lambda p: p.name
+    "page", [p for p in PAGES if EXAMPLE.search(p.read_text("utf-8"))], ids=lambda p: p.name
 )
-def test_the_examples_run(page, cli):
+def test_the_examples_print_what_is_shown(page, cli, capsys):
     names = {}
-    for kind, code in FENCE.findall(page.read_text("utf-8")):
+    for kind, code, shown in EXAMPLE.findall(page.read_text("utf-8")):
         if kind == "python":
             exec(code, names)
+            printed = capsys.readouterr().out
         else:
-            assert [cli(*shlex.split(line)[1:])[0] for line in code.splitlines()] == [
-                0
-            ] * code.count("\n")
+            results = [cli(*shlex.split(line)[1:]) for line in code.splitlines()]
+            assert not any(exit_code for exit_code, _, _ in results), results
+            printed = "".join(out for _, out, _ in results)
+        assert not shown or is_shown(printed, shown), f"{code}\nprinted:\n{printed}"
 
 
 def test_links_lead_somewhere():
+    def headings(page):
+        titles = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.M)
+        return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
     links = [
-        page.parent / link
+        (page.parent / path if path else page, anchor)
         for page in PAGES
-        for link in re.findall(r"\]\(([^)#]+)", page.read_text("utf-8"))
+        for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8"))
     ]
-    assert links and [link for link in links if not link.exists()] == []
+    assert links and [path for path, _ in links if not path.exists()] == []
+    assert [(path.name, at) for path, at in links if at and at not in headings(path)] == []

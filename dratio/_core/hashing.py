@@ -32,7 +32,7 @@ def row_numbers(block: Block) -> Array:
 
 
 def assign(numbers: Array, groups: int, seed: int) -> Array:
-    """Deal each run of `groups` rows to the groups, starting from a random one."""
+    """Assign each run of `groups` rows to the groups, starting from a random one."""
     turns = (uniforms(numbers // groups, seed + 1) * groups).astype(np.int64)
     return (numbers + turns) % groups
 

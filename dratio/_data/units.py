@@ -9,6 +9,7 @@ import numpy as np
 from dratio._core.arrays import dense, stack
 from dratio._core.hashing import assign, fingerprints, row_numbers, uniforms
 from dratio._core.records import Array, Block, Matrix
+from dratio._data.dataset import Dataset
 
 _RARE = 0.2
 """Repeats are copies if they happen under this share as often in the other sample, and if the
@@ -45,6 +46,13 @@ def has_copies(sample: Block) -> bool:
     )
     repeated = np.flatnonzero(counts[groups] > 1)
     return len(repeated) > _LEAST_REPEATS and _expected_matches(sample.rows, repeated) < _RARE
+
+
+def copied_units(sample: Dataset) -> Array | None:
+    """The number of each row's unit, if the sample has copies."""
+    if not has_copies(sample.sample()):
+        return None
+    return np.unique(sample.apply(fingerprints, "copies"), return_inverse=True)[1]
 
 
 def _are_copies(rows: Matrix, groups: Array, own: Array, other: Array) -> bool:

@@ -10,10 +10,10 @@ import xarray as xr
 from dratio._core.errors import InputError
 from dratio._core.records import Array, record
 from dratio._data.schema.encoding import Encoding
-from dratio._diagnostics import balance, findings, variables
+from dratio._diagnostics import balance, deferred_checks, variables
 from dratio._diagnostics.contrast import combined
+from dratio._diagnostics.deferred_checks import Findings
 from dratio._diagnostics.evidence import Evidence
-from dratio._diagnostics.findings import Findings
 from dratio._diagnostics.kernel import Distances
 from dratio._diagnostics.variables import Variable
 from dratio._engine.threads import single_blas
@@ -66,7 +66,7 @@ class Checks:
     @cached_property
     def findings(self) -> Findings:
         with single_blas():
-            return findings.of(self.evidence, self.encoding, self.seed)
+            return deferred_checks.of(self.evidence, self.encoding, self.seed)
 
     def shift_test(self, permutations: int) -> ShiftTest:
         statistic, kernel = Distances(self.evidence).test(permutations, self.seed)

@@ -12,8 +12,8 @@ from dratio._data.schema.names import Finder
 from dratio._diagnostics.balance import Balance
 from dratio._diagnostics.checks import Checks, ShiftTest
 from dratio._diagnostics.contrast import combined
+from dratio._diagnostics.deferred_checks import Findings
 from dratio._diagnostics.evidence import MEAN, Evidence
-from dratio._diagnostics.findings import Findings
 from dratio._diagnostics.overlap import Overlap
 from dratio._diagnostics.segments import TOO_FAR, Segment
 from dratio._diagnostics.shifts import Shift, in_order

@@ -10,12 +10,12 @@ from dratio._methods.calibration.constraints import Constraints
 from dratio._methods.calibration.learner import calibrating
 from dratio._methods.learner import Learner
 from dratio._methods.stack.learner import LEARNERS, StackLearner
-from dratio._methods.stack.own import OwnLearner
+from dratio._methods.stack.user_learner import UserLearner
 
 
 def _own_model(learner: Any) -> Any:
     from dratio._estimators.ensemble import takes_target
-    from dratio._methods.foreign import ForeignLearner
+    from dratio._methods.user_estimator import UserEstimator
 
     if isinstance(learner, RatioEstimator):
         return learner._learner()
@@ -23,20 +23,20 @@ def _own_model(learner: Any) -> Any:
         if hasattr(learner, "predict_proba") or hasattr(learner, "decision_function"):
             return learner
         if takes_target(learner):
-            return ForeignLearner(learner)
+            return UserEstimator(learner)
     raise InputError(
         f"{learner!r} is not a learner. Pass one of {', '.join(map(repr, LEARNERS))}, a "
         "scikit-learn classifier, or an estimator with fit(X, X_target=...) and predict."
     )
 
 
-def _learners(given: Any) -> tuple[str | OwnLearner, ...] | None:
+def _learners(given: Any) -> tuple[str | UserLearner, ...] | None:
     if options.is_one_of(given, ("auto",)):
         return None
     given = list(given) if isinstance(given, list | tuple) else [given]
     if not given:
         raise InputError('learners is empty. Name at least one, or use "auto".')
-    found: list[str | OwnLearner] = []
+    found: list[str | UserLearner] = []
     seen: Counter[str] = Counter()
     for learner in given:
         if options.is_one_of(learner, LEARNERS):
@@ -44,7 +44,7 @@ def _learners(given: Any) -> tuple[str | OwnLearner, ...] | None:
             continue
         seen[name := type(learner).__name__] += 1
         found.append(
-            OwnLearner(name if seen[name] == 1 else f"{name} {seen[name]}", _own_model(learner))
+            UserLearner(name if seen[name] == 1 else f"{name} {seen[name]}", _own_model(learner))
         )
     return tuple(found)
 

@@ -115,7 +115,7 @@ def effect(
             whole.hold_if_small()
             counts = whole.design_weights() != 0
             counted = untreated & counts, is_treated & counts
-            study = Study(whole, counted, design, estimand, _WEIGHTER)
+            study = Study(whole, counted, design.with_copies(whole), estimand, _WEIGHTER)
             progress.begin("estimating", passes=6 * len(outcomes))
             found = [effects.section(study, y, groups, level, scale) for y in outcomes]
             sections, weightings = [section for section, _ in found], found[0][0].weightings

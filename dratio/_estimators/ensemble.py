@@ -10,8 +10,8 @@ from dratio._estimators import options
 from dratio._estimators.base import RatioEstimator
 from dratio._methods.calibration.constraints import Constraints
 from dratio._methods.ensemble import EnsembleLearner, Part
-from dratio._methods.foreign import ForeignLearner
 from dratio._methods.members import MemberCount
+from dratio._methods.user_estimator import UserEstimator
 
 
 def takes_target(estimator: Any) -> bool:
@@ -30,7 +30,7 @@ def _part(estimator: Any) -> Part:
         return Part(name, estimator._learner(), options.seed(estimator.random_state))
     if not takes_target(estimator):
         raise InputError(f"{name}.fit takes no X_target, so it estimates no ratio.")
-    return Part(name, ForeignLearner(estimator), 0)
+    return Part(name, UserEstimator(estimator), 0)
 
 
 class Ensemble(RatioEstimator):

@@ -254,4 +254,4 @@ class EnsembleKMM(KMM):
         """The members get the people of a table of counts, and not its cells."""
         if not isinstance(target, CountedRows):
             return target
-        return target.dealt(members.count(self.n_members, target) or 1)
+        return target.split(members.count(self.n_members, target) or 1)

@@ -92,6 +92,7 @@ def fit_and_replicate(
             source = roles.covariates(None, theirs.rows, margins)
         sides = model._fit(source, target, sample_weight, target_weight)
         progress.begin("replicating")
+        design = design.with_copies(sides[0])
         replicates = Replicates.of(model.ratio_, model._constraints(), *sides, design)
         with resumable(lambda: {"the replicates": count}):
             columns = np.array([model.weights_, *replicates.each(unchanged, count)])

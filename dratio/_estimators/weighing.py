@@ -115,15 +115,17 @@ class Weighing:
 
     def population(self, sample_weight: Any) -> Population:
         """Read both sides, and set `design_weights`."""
-        is_stored, design = isinstance(self.weighter, RatioEstimator), self.design
+        is_stored = isinstance(self.weighter, RatioEstimator)
         fitted_rows = _rows_of_fit(self.weighter, self.roles.table) if is_stored else None
         if not self.has_target:
             self.design_weights = self.roles.weights(sample_weight)
             if fitted_rows is None:
-                return Population(design, float(self.design_weights.sum()))
+                return Population(self.design, float(self.design_weights.sum()))
             self.covariates = fitted_rows.encoding.column_origins()
-            return _kept_population(self.weighter, fitted_rows, design)
+            self.design = self.design.with_copies(fitted_rows)
+            return _kept_population(self.weighter, fitted_rows, self.design)
         source, target = self.source, self.target = self._encoded(self.sample)
+        design = self.design = self.design.with_copies(source)
         self.design_weights = np.broadcast_to(1.0, source.count_rows())  # It takes no memory.
         if source.weighted:
             self.design_weights = source.design_weights()

@@ -3,9 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from dratio._core.errors import InputError, note
+from dratio._core.errors import InputError, note, warn
 from dratio._core.records import Array, record
+from dratio._data.dataset import Dataset
 from dratio._data.schema.names import listed
+from dratio._data.units import copied_units
 
 
 @record
@@ -40,6 +42,20 @@ class Design:
         if len(lonely):
             raise InputError(f"There is only one {unit}. A standard error needs at least two.")
         return cls(units, of_unit, clusters is not None)
+
+    def with_copies(self, covariates: Dataset) -> "Design":
+        """Unless the user has named the clusters, a row and its copies make one."""
+        if self.clustered or (copies := copied_units(covariates)) is None:
+            return self
+        _, firsts, units = np.unique(copies * (self.strata.max() + 1) + self.strata, True, True)
+        if np.bincount(self.strata[firsts]).min() < 2:
+            return self
+        warn(
+            f"The {len(units):,} rows are copies of {len(firsts):,}, going by their covariates, so "
+            "each row and its copies count as one in the intervals. If they are independent, "
+            "give a column of ids as `cluster` (--cluster)."
+        )
+        return Design(units, self.strata[firsts], True)
 
     def totals(self, values: Array) -> Array:
         return np.bincount(self.units, values, len(self.strata)) if self.clustered else values

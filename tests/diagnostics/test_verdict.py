@@ -9,7 +9,7 @@ import pytest
 from scipy import sparse
 
 import dratio
-from dratio._diagnostics import findings
+from dratio._diagnostics import deferred_checks
 from tests import oracles
 from tests.diagnostics.tables import checked, trips
 
@@ -133,8 +133,8 @@ def test_a_level_that_the_source_lacks_counts_by_its_weight(rows, heavy, share):
 
 
 def test_the_checks_wait_until_asked_and_are_made_once(monkeypatch, tmp_path):
-    calls, real = [], findings.of
-    monkeypatch.setattr(findings, "of", lambda *args: calls.append(1) or real(*args))
+    calls, real = [], deferred_checks.of
+    monkeypatch.setattr(deferred_checks, "of", lambda *args: calls.append(1) or real(*args))
     model = dratio.KMM.paper().fit(oracles.shifted()[0], X_target=oracles.shifted()[1])
     assert not calls
     summary = model.summary()

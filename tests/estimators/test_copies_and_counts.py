@@ -37,7 +37,19 @@ def test_the_commands_see_no_shift_in_copies(cli):
     assert weights["verdict"] == "no shift" and pd.read_csv("w.csv")["weight"].std() < 0.1
     assert not json.loads(cli("drift", "s.csv", "t.csv", "--json")[1])["drift"]
     assert cli("estimate", "s.csv", "t.csv", "--outcome", "y", "-o", "e.csv")[0] == 0
-    assert pd.read_csv("e.csv")["verdict"].item() == "no shift"
+    answer = pd.read_csv("e.csv").iloc[0]
+    assert answer["verdict"] == "no shift"
+    assert answer["standard_error"] == pytest.approx(y.std() / 200**0.5, 0.2)
+
+
+def test_copies_do_not_narrow_an_effect_or_replicates():
+    y, treated = np.random.default_rng(1).normal(size=200).repeat(10), np.arange(2000) % 20 < 10
+    with pytest.warns(dratio.DratioWarning, match="2,000 rows are copies of 200"):
+        effect = dratio.effect(pd.DataFrame(COPIES), treated, y, "ATE")
+    assert effect["standard_error"].item() == pytest.approx(2 * y.std() / 200**0.5, 0.2)
+    with pytest.warns(dratio.DratioWarning, match="2,000 rows are copies of 200"):
+        weights = dratio.replicate_weights(COPIES, OTHERS, dratio.ClassifierRatio(), 100)
+    assert np.std(y @ weights / weights.sum()) == pytest.approx(y.std() / 200**0.5, 0.25)
 
 
 @every_default

@@ -8,7 +8,7 @@ import pytest
 from dratio._numerics import network
 from dratio._numerics.response import Response
 from dratio._numerics.trees.boxes import CELLS, Boxes, overlaps
-from dratio._numerics.trees.rules import Question, RuleSearch, Sums
+from dratio._numerics.trees.rules import BoxQuery, BoxSums, RuleSearch
 
 RNG = np.random.default_rng(0)
 TABLE = RNG.integers(0, CELLS, (20_001, 5)).astype(np.uint8)
@@ -30,7 +30,7 @@ def test_boxes_agree_with_a_test_of_each_row():
     heights, descent, curvature = RNG.normal(size=4), *RNG.random((2, len(TABLE))) - [[0.5], [0]]
     np.testing.assert_allclose(compiled.total(TABLE, heights), heights @ naive)
     np.testing.assert_array_equal(overlaps(compiled.members(TABLE)), naive @ naive.T)
-    sums = Sums.of(Question(compiled, 4, np.array([4, 0, 1, 2])), TABLE, descent, curvature, 10)
+    sums = BoxSums.of(BoxQuery(compiled, 4, np.array([4, 0, 1, 2])), TABLE, descent, curvature, 10)
     np.testing.assert_allclose(sums.totals, naive @ (descent + 1j * curvature), atol=2e-3)
     by_cell = np.bincount(TABLE[:, 4], naive[3] * descent, CELLS)
     np.testing.assert_allclose(sums.histograms[3, :CELLS].real, by_cell, atol=1e-3)
@@ -40,7 +40,7 @@ def searched(truth):
     outcome, search = truth + RNG.normal(size=len(TABLE)), RuleSearch(np.arange(5) == 4, 0)
     fitted = np.zeros(len(TABLE))
     for _ in range(12):
-        search.step(Sums.of(search.ask(), TABLE, outcome - fitted, np.ones(len(TABLE)), 8000))
+        search.step(BoxSums.of(search.ask(), TABLE, outcome - fitted, np.ones(len(TABLE)), 8000))
         fitted = Boxes.of([*search.heights]).total(TABLE, np.array([*search.heights.values()]))
     return np.mean((fitted - truth) ** 2)
 

@@ -95,7 +95,7 @@ def series_of(column: pa.ChunkedArray) -> pd.Series:
     return column.to_pandas(integer_object_nulls=True)
 
 
-class Spilled:
+class StreamedQuery:
     """The result of a polars query, streamed once into a scratch file that goes when this does.
 
     Running the query for each chunk would repeat its work, and its order of rows may vary.

@@ -177,7 +177,7 @@ def _arrow(data: pa.Table, side: str) -> Sample:
 
 
 def _lazy_frame(data: Any, side: str) -> Sample:
-    spilled = frames.Spilled(data)
+    spilled = frames.StreamedQuery(data)
     if sum(spilled.sizes) * len(data.collect_schema()) <= _HELD_CELLS:
         return _arrow(spilled.read(range(len(spilled.sizes))), side)
     blocks = Blocks(side, spilled.select(None), spilled.sizes)

@@ -77,7 +77,7 @@ def _drawn_numbers(total: int, size: int, seed: int) -> Array:
 
 
 def _numbered(block: Block) -> Block:
-    """`CountedRows.dealt` keeps each part's number beside its weight."""
+    """`CountedRows.split` keeps each part's number beside its weight."""
     weights, numbers = block.row_weights().T
     return replace(block, weights=weights.copy(), numbers=numbers.astype(np.int64))
 
@@ -124,10 +124,10 @@ class CountedRows(Dataset):
     def mapped(self, function: Callable[[Matrix], Matrix]) -> Self:
         return type(self)(self.cells.with_rows(function(self.cells.rows)), self)
 
-    def dealt(self, groups: int) -> Self:
-        """Each cell split into the parts that `hashing.assign` deals to so many groups.
+    def split(self, groups: int) -> Self:
+        """Each cell split into the parts that `hashing.assign` gives to so many groups.
 
-        A part has the number of one of its rows, so a scan that deals by number deals it rightly.
+        A part has the number of one of its rows, so a scan that assigns by number is right.
         """
         starts = np.append(0, self._ends[:-1])
         first_runs, last_runs = starts // groups, self._ends // groups

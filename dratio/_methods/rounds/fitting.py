@@ -24,7 +24,7 @@ from dratio._methods.stack.training import Training
 from dratio._numerics.network import Network, trained
 from dratio._numerics.response import Response
 from dratio._numerics.trees.boxes import Boxes
-from dratio._numerics.trees.rules import Question, RuleSearch, Sums
+from dratio._numerics.trees.rules import BoxQuery, BoxSums, RuleSearch
 
 LEAST_ROWS = 50_000
 """A sample with more is long. On fewer, the stack's learners do as well for less."""
@@ -59,7 +59,7 @@ class RulesAndNetwork(Score):
 
 
 @record
-class _Model:
+class _Learned:
     rules: Boxes
     heights: Array
     network: Network
@@ -83,7 +83,7 @@ def _moments(like: Response, part: Part) -> Array:
     return np.array([np.bincount(sides, part.weights**k, count) for k in range(3)])
 
 
-def _member(shared: tuple[_Model, float, float, int], part: Part) -> Array:
+def _member(shared: tuple[_Learned, float, float, int], part: Part) -> Array:
     """The change that this part makes to the network, times its rows."""
     model, rate, all_rows, seed = shared
     size = len(part.values)
@@ -95,17 +95,17 @@ def _member(shared: tuple[_Model, float, float, int], part: Part) -> Array:
     return np.asarray(size * (found.parameters - model.network.parameters))
 
 
-def _sums(shared: tuple[_Model, Question, float], part: Part) -> tuple[Sums, float]:
+def _sums(shared: tuple[_Learned, BoxQuery, float], part: Part) -> tuple[BoxSums, float]:
     model, question, drawn = shared
     response = model.response(part)
     score, slope = model.network(part.cells, model.rules.total(part.cells, model.heights))
     descent, curvature = response.newton_terms(score)
     count = math.ceil(drawn * len(score))
-    sums = Sums.of(question, part.cells, descent * slope, curvature * slope**2, count)
+    sums = BoxSums.of(question, part.cells, descent * slope, curvature * slope**2, count)
     return sums, response.deviance(score)
 
 
-def _add_both(a: tuple[Sums, float], b: tuple[Sums, float]) -> tuple[Sums, float]:
+def _add_both(a: tuple[BoxSums, float], b: tuple[BoxSums, float]) -> tuple[BoxSums, float]:
     return a[0] + b[0], a[1] + b[1]
 
 
@@ -153,7 +153,7 @@ class Rounds:
         effective, now = sums**2 / squares, self.score()
         like = replace(self._like, prior=float(np.log(effective[-1] / effective[0])))
         scales = sums / squares / self._dispersion
-        model = _Model(now.rules, now.heights, now.network, like, scales)
+        model = _Learned(now.rules, now.heights, now.network, like, scales)
         rate = _RATE * (1 - self._done / self._rounds)
         shared = model, rate, float(self.rows.sum()), self._seed + self._done
         change = self._parts.reduce("network", shared, _member, operator.add, only, TASK_BYTES)

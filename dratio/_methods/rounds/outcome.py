@@ -13,7 +13,7 @@ from dratio._methods.stack.training import Training
 
 
 @record
-class _Deal:
+class _Halves:
     """Each array has a value for each row."""
 
     halves: Array
@@ -36,11 +36,11 @@ def of_halves(
     cells, rows = Cells.of(training), np.count_nonzero(weights) / 2
     count, rounds, found = parts.count_for(rows), rounds_for(rows), []
     single = (values.astype(np.float32) for values in (outcome, weights / np.abs(weights).max()))
-    deal = _Deal(halves.astype(np.int8), next(single), next(single), count, source.seed)
-    dealt = parts.dealt([(source, deal)], cells, 2 * count)
+    partition = _Halves(halves.astype(np.int8), next(single), next(single), count, source.seed)
+    assigned = parts.assigned([(source, partition)], cells, 2 * count)
     with progress.plan(learning_the_outcome=1):
         progress.begin("learning_the_outcome", passes=4 * rounds)
         for other in (range(count, 2 * count), range(count)):
-            (fit := Rounds(dealt, other, cells, training, rounds)).run(rounds, other)
+            (fit := Rounds(assigned, other, cells, training, rounds)).run(rounds, other)
             found.append(fit.score())
     return found

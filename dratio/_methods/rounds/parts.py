@@ -1,4 +1,4 @@
-"""Every row of a long table, dealt by its hash into parts of bounded size.
+"""Every row of a long table, assigned by its hash to parts of bounded size.
 
 Each part is a random sample, however the files are sorted or cut.
 """
@@ -28,13 +28,13 @@ class Part:
 
 
 @record
-class Piece:
+class _Slice:
     part: Part
     copies: Array | None
     """A hash of each row's values, if equal rows are copies of one."""
 
 
-Dealer = Callable[[Block], tuple[Array, Array, Array]]
+Assignment = Callable[[Block], tuple[Array, Array, Array]]
 """Gives each row's part, or -1 for none; its value; and its weight."""
 
 
@@ -49,8 +49,8 @@ def keys_of(block: Block, by_value: bool, seed: int) -> Array:
     )
 
 
-def _split(cells: Cells, deal: Dealer, merges: bool, block: Block) -> dict[int, Piece]:
-    labels, values, weights = deal(block)
+def _split(cells: Cells, partition: Assignment, merges: bool, block: Block) -> dict[int, _Slice]:
+    labels, values, weights = partition(block)
     used = np.flatnonzero((labels >= 0) & (weights != 0))
     used = used[np.argsort(labels[used], kind="stable")]
     rows, pieces = block.rows[used], {}
@@ -58,7 +58,7 @@ def _split(cells: Cells, deal: Dealer, merges: bool, block: Block) -> dict[int, 
     for label, start, size in zip(*np.unique(labels[used], True, False, True), strict=True):
         own = np.arange(start, start + size)
         part = Part(binned[own], values[used[own]], weights[used[own]])
-        pieces[int(label)] = Piece(part, None if copies is None else copies[own])
+        pieces[int(label)] = _Slice(part, None if copies is None else copies[own])
     return pieces
 
 
@@ -66,7 +66,7 @@ def _joined(parts: Sequence[Part]) -> Part:
     return Part(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
 
-def _merged(pieces: Sequence[Piece]) -> Part:
+def _merged(pieces: Sequence[_Slice]) -> Part:
     """Copies of a row become one row with their weight."""
     part = _joined([piece.part for piece in pieces])
     if pieces[0].copies is None:
@@ -76,14 +76,17 @@ def _merged(pieces: Sequence[Piece]) -> Part:
     return Part(part.cells[firsts], part.values[firsts], np.bincount(place, part.weights))
 
 
-def _build(width: int, _: int, *samples: Sequence[Piece]) -> Part:
+def _build(width: int, _: int, *samples: Sequence[_Slice]) -> Part:
     found = [_merged(pieces) for pieces in samples if pieces]
     return _joined(found or [Part(np.zeros((0, width), np.uint8), np.zeros(0, bool), np.zeros(0))])
 
 
-def dealt(
-    samples: Sequence[tuple[Dataset, Dealer]], cells: Cells, count: int, merges: bool = False
+def assigned(
+    samples: Sequence[tuple[Dataset, Assignment]], cells: Cells, count: int, merges: bool = False
 ) -> Parts[Part]:
-    inputs = [(rows.known.blocks, partial(_split, cells, deal, merges)) for rows, deal in samples]
+    inputs = [
+        (rows.known.blocks, partial(_split, cells, partition, merges))
+        for rows, partition in samples
+    ]
     width = len(cells.columns)
     return shuffle("parts", inputs, count, partial(_build, width), PART_ROWS * (width + 12))

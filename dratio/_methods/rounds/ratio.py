@@ -22,7 +22,7 @@ _LAST_ROUNDS = 2
 
 
 @record
-class Deal:
+class Partition:
     """Which rows go where. The held-out rows make part 0."""
 
     kept: tuple[float, ...]
@@ -34,7 +34,7 @@ class Deal:
     seed: int
 
     @classmethod
-    def of(cls, sizes: Array, samples: Sequence[Block], most: int | None, seed: int) -> "Deal":
+    def of(cls, sizes: Array, samples: Sequence[Block], most: int | None, seed: int) -> "Partition":
         """The held-out rows are a small part of the samples, which have the smallest keys too."""
         wanted = np.minimum(sizes, _LARGEST_SIZE_RATIO * sizes.min())
         if most is not None:  # Hashes give about the share that is asked for, and not exactly.
@@ -58,13 +58,19 @@ class Deal:
 
 
 class LongRatio:
-    def __init__(self, source: Dataset, target: Dataset, deal: Deal, training: Training) -> None:
+    def __init__(
+        self, source: Dataset, target: Dataset, partition: Partition, training: Training
+    ) -> None:
         """Fit all but the last rounds, without the held-out rows."""
-        cells, rounds, self._all = Cells.of(training), rounds_for(deal.rows), range(deal.count)
-        samples = (source, partial(deal, False)), (target, partial(deal, True))
+        cells, rounds, self._all = (
+            Cells.of(training),
+            rounds_for(partition.rows),
+            range(partition.count),
+        )
+        samples = (source, partial(partition, False)), (target, partial(partition, True))
         progress.begin("learning_from_all_rows", passes=2 * rounds + 3)
-        dealt = parts.dealt(samples, cells, deal.count, deal.by_value)
-        self.rounds = Rounds(dealt, self._all, cells, training, rounds)
+        assigned = parts.assigned(samples, cells, partition.count, partition.by_value)
+        self.rounds = Rounds(assigned, self._all, cells, training, rounds)
         self.rounds.run(rounds - _LAST_ROUNDS, self._all[1:])
 
     def finished(self) -> RulesAndNetwork:

@@ -94,7 +94,7 @@ def _within(grids: Sequence[Grid], most: int) -> Sequence[Grid]:
 
 def _wide_scale(shares: Array, budget: float, is_pair: bool) -> float:
     """The widest prior whose noise is within budget, for features with these shares."""
-    for scale in _WIDE_SCALES[_WIDE_SCALES <= (_WIDEST_FOR_PAIRS if is_pair else np.inf)]:
+    for scale in _WIDE_SCALES[(_WIDEST_FOR_PAIRS if is_pair else np.inf) >= _WIDE_SCALES]:
         corrected = scale * shares / (1 + scale * shares)
         if corrected @ (corrected * (1 - shares)) <= budget:
             return float(scale)

@@ -17,12 +17,12 @@ from dratio._methods.fits import normalised
 from dratio._methods.folds import FOLDS
 from dratio._methods.learner import Learned, Learner, Variable
 from dratio._methods.rounds.fitting import LEAST_ROWS
-from dratio._methods.rounds.ratio import Deal, LongRatio
+from dratio._methods.rounds.ratio import LongRatio, Partition
 from dratio._methods.stack import balance, shares, tasks
 from dratio._methods.stack.kernel import MOST_INPUTS
-from dratio._methods.stack.own import OwnLearner
 from dratio._methods.stack.stack import Stack, StackRatio
 from dratio._methods.stack.training import SAMPLED_ROWS, SCREENED, Training, sample_rows
+from dratio._methods.stack.user_learner import UserLearner
 
 LEARNERS = ("trees", "additive", "kernel", "kmm", "linear")
 _ROWS_BESIDE_ROUNDS = 120_000
@@ -64,8 +64,8 @@ class _Stacked:
         return {**(by_learner if self.names else {}), **{k: int(n) for k, n in rows.items()}}
 
 
-def _independent(block: Block, deal: Deal) -> int:
-    return len(distinct(block.rows)[0]) if deal.by_value and block.size else block.size
+def _independent(block: Block, partition: Partition) -> int:
+    return len(distinct(block.rows)[0]) if partition.by_value and block.size else block.size
 
 
 def _with_rounds(base: _Stacked, long: LongRatio, held_out: Training) -> _Stacked:
@@ -87,7 +87,7 @@ def _with_rounds(base: _Stacked, long: LongRatio, held_out: Training) -> _Stacke
 
 @record
 class StackLearner(Learner[None]):
-    learners: Sequence[str | OwnLearner] | None
+    learners: Sequence[str | UserLearner] | None
     """None picks those that suit the data."""
     max_rows: int | None
     cap: float
@@ -114,7 +114,7 @@ class StackLearner(Learner[None]):
         return rows * (1000 + 32 * min(width, 1000))
 
     def takes_signed(self, target: Target) -> bool:
-        return not any(isinstance(learner, OwnLearner) for learner in self.learners or ())
+        return not any(isinstance(learner, UserLearner) for learner in self.learners or ())
 
     def tune(self, source: Dataset, target: Target) -> None:
         """Each learner tunes itself within each fold."""
@@ -132,7 +132,7 @@ class StackLearner(Learner[None]):
             return _Stacked(Stack(), [], np.zeros(0), np.zeros(0), 1.0, rows)
         asked = self.learners or ()
         names = [name for name in asked if isinstance(name, str)] if asked else None
-        own = {x.name: partial(x.fit, source.encoding) for x in asked if isinstance(x, OwnLearner)}
+        own = {x.name: partial(x.fit, source.encoding) for x in asked if isinstance(x, UserLearner)}
         fits = tasks.fit_all(training, _models(names, training), own)
         at_probes = np.array([[fit.at_probes for fit in folds] for folds in fits.values()])
         found = shares.of(
@@ -148,15 +148,22 @@ class StackLearner(Learner[None]):
         of_samples = partial(Training.of_samples, layout=source.layout, seed=source.seed)
         sizes = np.array([source.count_rows(), target.count_rows()])
         is_long = self._has_rounds and sizes.min() > LEAST_ROWS
-        deal = Deal.of(sizes, samples, self.max_rows, source.seed) if is_long else None
-        pairs = [(b, deal.parts_of(bool(k), b) == 0) for k, b in enumerate(samples)] if deal else []
+        partition = Partition.of(sizes, samples, self.max_rows, source.seed) if is_long else None
+        pairs = (
+            [(b, partition.parts_of(bool(k), b) == 0) for k, b in enumerate(samples)]
+            if partition
+            else []
+        )
         held = [block.take(is_out) for block, is_out in pairs]
-        if deal is None or min(_independent(b, deal) for b in held) < _LEAST_HELD_OUT_ROWS:
+        if (
+            partition is None
+            or min(_independent(b, partition) for b in held) < _LEAST_HELD_OUT_ROWS
+        ):
             return self._stacked(training := of_samples(*samples), source), training
         training = of_samples(*(block.take(~out).head(_ROWS_BESIDE_ROUNDS) for block, out in pairs))
-        with progress.plan(learning=1, learning_from_all_rows=deal.count / 2):
+        with progress.plan(learning=1, learning_from_all_rows=partition.count / 2):
             base = self._stacked(training, source)
-            long = LongRatio(source, cast(Dataset, target), deal, training)
+            long = LongRatio(source, cast(Dataset, target), partition, training)
             return _with_rounds(base, long, of_samples(*held)), training
 
     def fit(self, source: Dataset, target: Target, settings: None) -> Learned:

@@ -8,10 +8,10 @@ import numpy as np
 from scipy.optimize import nnls
 
 from dratio._core.arrays import effective_size
-from dratio._core.hashing import fingerprints, row_numbers
+from dratio._core.hashing import row_numbers
 from dratio._core.records import Array, Block, Matrix, record
 from dratio._data.dataset import Dataset
-from dratio._data.units import fold_of, has_copies
+from dratio._data.units import fold_of
 from dratio._engine.reduction import Reduction, given, join
 from dratio._methods.folds import FOLDS
 from dratio._methods.rounds.fitting import LEAST_ROWS
@@ -84,14 +84,6 @@ def _convex_mix(predictions: Array, outcome: Array, weights: Array) -> Array:
     return np.asarray(mix / mix.sum())
 
 
-def _subfolds(source: Dataset, units: Array | None, strata: Array | None) -> Array:
-    if units is None:
-        units = np.arange(source.count_rows())
-        if has_copies(source.sample()):
-            units = np.unique(source.apply(fingerprints, "copies"), return_inverse=True)[1]
-    return fold_of(units, FOLDS * SUBFOLDS, source.seed, strata).astype(np.int8)
-
-
 def fit(
     source: Dataset,
     outcome: Array,
@@ -109,7 +101,9 @@ def fit(
     is_used = weights != 0
     is_long = np.count_nonzero(is_used) > 2 * LEAST_ROWS  # Chance then spreads the strata evenly.
     strata = None if is_long else ~is_used + 2 * (0 if strata is None else strata)
-    subfolds = _subfolds(source, units, strata)
+    units = np.arange(len(weights)) if units is None else units
+    subfolds = fold_of(units, FOLDS * SUBFOLDS, source.seed, strata).astype(np.int8)
+    del units
     folds, standard = subfolds % FOLDS, np.where(is_used, outcome, 0.0)
     standard -= (center := float(weights @ standard / weights.sum()))
     standard /= (scale := float(np.average(standard**2, weights=np.abs(weights))) ** 0.5 or 1.0)

@@ -32,7 +32,7 @@ _DAMPING = 0.03
 
 
 @record
-class Question:
+class BoxQuery:
     """What a pass is asked: the sums of `boxes`, and for the first `probes`, their histograms."""
 
     boxes: Boxes
@@ -41,7 +41,7 @@ class Question:
 
 
 @record
-class Sums:
+class BoxSums:
     """The real parts are sums of the descent, and the imaginary parts of the curvature."""
 
     totals: Array
@@ -51,8 +51,8 @@ class Sums:
 
     @classmethod
     def of(
-        cls, question: Question, cells: Array, descent: Array, curvature: Array, drawn: int
-    ) -> "Sums":
+        cls, question: BoxQuery, cells: Array, descent: Array, curvature: Array, drawn: int
+    ) -> "BoxSums":
         """Both terms share one integer, so that a row costs one addition in each histogram."""
         units = np.abs(descent).sum() / 2**30 + 1e-300, curvature.sum() / 2**30 + 1e-300
         terms = np.rint(descent / units[0]).astype(np.int64) << 32
@@ -69,9 +69,9 @@ class Sums:
         rows = np.searchsorted(ends, (np.arange(drawn) + 0.5) * (ends[-1] / drawn))
         return cls(found[0].astype(complex), found[1], cells[rows])
 
-    def __add__(self, other: "Sums") -> "Sums":
+    def __add__(self, other: "BoxSums") -> "BoxSums":
         sample = np.concatenate([self.sample, other.sample])
-        return Sums(self.totals + other.totals, self.histograms + other.histograms, sample)
+        return BoxSums(self.totals + other.totals, self.histograms + other.histograms, sample)
 
 
 def _narrowed(box: Box, column: int, allowed: int) -> Box:
@@ -101,17 +101,17 @@ def _best_cuts(histograms: Array, out: Array) -> None:
 
 
 @jit()
-def _lasso(gram: Array, pull: Array, penalties: Array, values: Array) -> None:
-    """Coordinate descent from `values`, where the negative gradient is `pull`."""
+def _lasso(gram: Array, descent: Array, penalties: Array, values: Array) -> None:
+    """Coordinate descent from `values`, where `descent` is the negative gradient."""
     for _ in range(20):
         for j in range(len(values)):
             row = gram[j]
-            free = values[j] * row[j] + pull[j]
+            free = values[j] * row[j] + descent[j]
             step = (max(free - penalties[j], 0) + min(free + penalties[j], 0)) / row[j] - values[j]
             if step:
                 values[j] += step
-                for k in range(len(pull)):
-                    pull[k] -= np.float32(step) * row[k]
+                for k in range(len(descent)):
+                    descent[k] -= np.float32(step) * row[k]
 
 
 class RuleSearch:
@@ -123,7 +123,7 @@ class RuleSearch:
         self._bar, self._probes, self._asked = np.inf, list[Box]([()]), list[Box]()
         self._columns = np.zeros(0, int)
 
-    def ask(self) -> Question:
+    def ask(self) -> BoxQuery:
         uses = np.bincount(
             [k for box in self.heights for k, _ in box], None, len(self._is_category)
         )
@@ -131,13 +131,13 @@ class RuleSearch:
         self._columns = np.argsort(keys)[: _PROBED_COLUMNS if len(self.heights) > 1 else None]
         self._asked = list(dict.fromkeys([*self._probes, *self.heights]))
         fours = np.resize(self._columns, -(-len(self._columns) // 4) * 4)
-        return Question(Boxes.of(self._asked), len(self._probes), fours)
+        return BoxQuery(Boxes.of(self._asked), len(self._probes), fours)
 
     def _cost(self, box: Box) -> float:
         counts = (allowed.bit_count() for k, allowed in box if self._is_category[k])
         return _CONDITION_COST * len(box) + _LEVEL_COST * sum(min(n, CELLS - n) for n in counts)
 
-    def _splits(self, sums: Sums) -> tuple[dict[Box, complex], float]:
+    def _splits(self, sums: BoxSums) -> tuple[dict[Box, complex], float]:
         """The sums of both sides of the best splits, and of the boxes that they split."""
         shape = len(self._probes), len(self._columns), CELLS
         histograms = sums.histograms.reshape(shape[0], -1, CELLS)[:, : shape[1]].copy()
@@ -170,7 +170,7 @@ class RuleSearch:
                 found[sides[1]] = totals[probe] - complex(*left)
         return found, float(gains.max())
 
-    def step(self, sums: Sums, grows: bool = True) -> None:
+    def step(self, sums: BoxSums, grows: bool = True) -> None:
         known = dict(zip(self._asked, sums.totals, strict=True))
         new, best = self._splits(sums) if grows else ({}, np.inf)
         if grows:
@@ -184,15 +184,15 @@ class RuleSearch:
         shares = (totals.imag / whole.imag).clip(0, 1)
         errors = np.sqrt(whole.imag * shares * (1 - shares) + _RIDGE)
         before = np.array([self.heights.get(box, 0.0) for box in boxes]) * errors
-        pull = (totals.real - shares * whole.real - _RIDGE * before / errors) / errors
+        descent = (totals.real - shares * whole.real - _RIDGE * before / errors) / errors
         penalties = np.sqrt(self._bar + np.array([self._cost(box) for box in boxes]))
         penalties /= 1 + np.abs(before) / _RELIEF
         is_new = np.array([box in new for box in boxes], bool)
-        urgency = np.where(is_new, np.inf, np.abs(pull - np.sign(before) * penalties))
+        urgency = np.where(is_new, np.inf, np.abs(descent - np.sign(before) * penalties))
         chosen = np.sort(np.argsort(-urgency, kind="stable")[: is_new.sum() + _REVISED])
         after, values = before.copy(), before[chosen]
         gram = _correlations([boxes[k] for k in chosen], sums.sample)
-        _lasso(gram, pull[chosen].astype(np.float32), penalties[chosen], values)
+        _lasso(gram, descent[chosen].astype(np.float32), penalties[chosen], values)
         after[chosen] = values
         moved = ((after - before) / errors) @ shares
         self.heights = {(): self.heights[()] + whole.real / whole.imag - moved}

@@ -24,7 +24,7 @@ class LogOf(Score):
 
 
 @record
-class OwnLearner:
+class UserLearner:
     name: str
     model: Learner[Any] | Any
     """A learner, or a scikit-learn classifier."""

@@ -14,7 +14,7 @@ from dratio._methods.learner import Learned, Learner, RatioFit
 
 
 @dataclass(frozen=True)
-class Predictor(RatioFit):
+class _Predicted(RatioFit):
     model: Any
 
     def __call__(self, rows: Matrix) -> Array:
@@ -30,7 +30,7 @@ def fitted_copy(estimator: Any, source: Block, target: Block) -> Any:
 
 
 @dataclass(frozen=True)
-class ForeignLearner(Learner[None]):
+class UserEstimator(Learner[None]):
     """The estimator needs `fit(X, X_target=...)`, and `weights_` or `predict`."""
 
     estimator: Any
@@ -42,7 +42,7 @@ class ForeignLearner(Learner[None]):
         assert isinstance(target, Dataset), "a member's rows are always held"
         rows = source.collect()
         model = fitted_copy(self.estimator, rows, target.collect())
-        fit = Predictor(model) if hasattr(model, "predict") else None
+        fit = _Predicted(model) if hasattr(model, "predict") else None
         if hasattr(model, "ratio_"):
             ratio = np.asarray(model.ratio_, float).ravel()
         elif hasattr(model, "weights_") and rows.weights is None:
