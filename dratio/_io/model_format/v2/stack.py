@@ -3,7 +3,7 @@
 from dratio._io.model_format.kinds import Kind
 from dratio._methods.rounds.cells import Cells
 from dratio._methods.rounds.fitting import RulesAndNetwork
-from dratio._methods.stack import dense_shift, own, terms
+from dratio._methods.stack import dense_shift, terms, user_learner
 from dratio._methods.stack.kernel import KernelScore
 from dratio._methods.stack.stack import Stack, StackRatio
 from dratio._methods.stack.trees import TreeScore
@@ -92,5 +92,5 @@ KINDS = (
         rules="heights[rules.count]",
         holds=RulesAndNetwork.is_sound,
     ),
-    Kind("log-of-ratio", own.LogOf, ("fit",)),
+    Kind("log-of-ratio", user_learner.LogOf, ("fit",)),
 )
