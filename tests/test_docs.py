@@ -33,6 +33,7 @@ def test_a_changed_word_or_number_is_noticed():
     assert not any(is_shown("mean 46.31 good", s) for s in ("mean 47.5 good", "mean 46.31 bad"))
 
 
+@pytest.mark.filterwarnings("ignore:Levels that a group lacks")
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if EXAMPLE.search(p.read_text("utf-8"))], ids=lambda p: p.name
 )

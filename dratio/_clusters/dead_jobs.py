@@ -47,7 +47,7 @@ async def replace_dead_jobs(cluster: Any) -> None:
         ids = ",".join(waiting)
         listing = await _output("squeue", "-h", "--states=all", "--format=%i %T", f"--jobs={ids}")
         for job, state in map(str.split, listing.splitlines()):
-            name = waiting.get(job)
+            name = waiting.get(job, "")
             if state not in _ENDED or name not in cluster.workers:
                 continue
             deaths[name] += 1

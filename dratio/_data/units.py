@@ -6,7 +6,7 @@ explain them: in a table of a few categories, equal rows are independent draws.
 
 import numpy as np
 
-from dratio._core.arrays import dense, stack
+from dratio._core.arrays import dense
 from dratio._core.hashing import assign, fingerprints, row_numbers, uniforms
 from dratio._core.records import Array, Block, Matrix
 from dratio._data.dataset import Dataset
@@ -71,7 +71,8 @@ def units_of(source: Block, target: Block) -> tuple[Array, Array]:
     Otherwise a model would meet a held-out row's copy in training.
     """
     blocks = source, target
-    groups = np.unique(fingerprints(stack([source.rows, target.rows])), return_inverse=True)[1]
+    prints = np.concatenate([fingerprints(block.rows) for block in blocks])
+    groups = np.unique(prints, return_inverse=True)[1]
     sides = np.split(groups, [source.size])
     counts = [np.bincount(side, minlength=groups.max() + 1) for side in sides]
     units, distinct = [row_numbers(block) for block in blocks], list(counts)

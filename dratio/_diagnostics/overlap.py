@@ -52,7 +52,7 @@ def _by_range(evidence: Evidence, least: float) -> tuple[Array, Array, Array]:
         if target.shares() @ beyond(theirs, *reach)[:, 0] > least:
             guilty.append(k)
     columns = np.array(guilty, int)
-    return share, columns, dense(outside[:, columns]).any(axis=1)
+    return share, columns, np.asarray(dense(outside[:, columns]).any(axis=1))
 
 
 def _by_neighbours(distances: Distances, least: float) -> tuple[Array, Array]:
@@ -102,7 +102,7 @@ def measure(evidence: Evidence, distances: Distances) -> Overlap:
     counted = np.zeros(target.size, bool)
     if len(levels):
         has_level = dense(layout.expand(target.rows)[:, levels]) > 0
-        counted = has_level[:, column[levels] == by_column.argmax()].any(axis=1)
+        counted = np.asarray(has_level[:, column[levels] == by_column.argmax()].any(axis=1))
         is_out |= has_level.any(axis=1)
 
     stranded, apart = _by_neighbours(distances, least)

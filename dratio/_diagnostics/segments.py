@@ -123,8 +123,8 @@ def _confirmed(rules: Sequence[_Rule], contrast: Contrast, picks: Array, at: flo
     found = []
     for rule in islice(_distinct(sorted(best, key=lambda rule: -scores[rule])), _MOST_RULES):
         picked, picked_error = picking.share_difference(rule.inside[picks])
-        excess, error = judging.share_difference(rule.inside[~picks])
-        if abs(picked) > _PICKED_AT * picked_error and np.sign(picked) * excess > at * error:
+        judged, judged_error = judging.share_difference(rule.inside[~picks])
+        if abs(picked) > _PICKED_AT * picked_error and np.sign(picked) * judged > at * judged_error:
             found.append(rule)
     return found
 

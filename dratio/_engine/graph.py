@@ -114,6 +114,7 @@ class Graph:
             if node in done:
                 tasks[key] = DataNode(key, done[node])
                 continue
+            inputs: tuple[Any, ...]
             if len(node) == 1:
                 inputs = _work, steps, TaskRef(self.shared_key), chunks.nodes[node.start]
             else:

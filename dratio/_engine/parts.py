@@ -114,12 +114,12 @@ def _made(
     """Make the parts here, where a folder may hold them, or start a cluster on them."""
     (get, client), graph, bundles = scheduler(stay_local=False), _Tasks(name), []
     scratch, folder = (None, None) if client else (Folder(), Folder())
-    keeper = Keeper(scratch and scratch.path, sum(len(blocks) for blocks, _ in inputs))
+    keeper = Keeper(scratch.path if scratch else None, sum(len(blocks) for blocks, _ in inputs))
     for number, (blocks, split) in enumerate(inputs):
         chunks, shared = blocks.loaded(), graph.share(split)
         graph.tasks.update(chunks.graph)
         bundles += [graph.add("split", _split, shared, number, keeper, c) for c in chunks.nodes]
-    builder, keeper = graph.share(build), Keeper(folder and folder.path, count)
+    builder, keeper = graph.share(build), Keeper(folder.path if folder else None, count)
     routes = enumerate(graph.routed(bundles, range(count)))
     parts = [graph.add("build", _build, builder, i, len(inputs), keeper, *own) for i, own in routes]
     keys = [part.key for part in parts]

@@ -196,10 +196,10 @@ class RatioEstimator(Stored[RatioState]):
                 "To use a method's settings, give rows of the target beside the margins."
             )
 
-    @cached_property
+    @property
     def _predictor(self) -> Predictor:
         check_is_fitted(self)
-        return self._state if isinstance(self._state, Predictor) else self._state.predictor()
+        return self._state if isinstance(self._state, Predictor) else self._state.predictor
 
     def _without_rows(self) -> Predictor:
         return replace(self._predictor, encoding=replace(self._predictor.encoding, notes=()))

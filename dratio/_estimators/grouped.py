@@ -237,7 +237,8 @@ class Grouped(Stored[GroupedState]):
     ) -> tuple[GroupJob, Regrouped, Array]:
         """The last result says which groups are too large for one task."""
         by, seed = self._columns(source), options.seed(estimator.random_state)
-        margins = GroupMargins(target.margins, by) if target.margins else None
+        named = {name: source.about(name).value_labels for name in by}
+        margins = GroupMargins(target.margins, named) if target.margins else None
         variables = margins.variables if margins else ()
         mine, wide, rows = targets.sides(_apart(source, by), target, variables, seed)
         samples = [source, target.rows] if target.rows else [source]

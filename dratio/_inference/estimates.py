@@ -168,6 +168,7 @@ def in_target_groups(question: Question, population: KnownRows) -> Estimates:
     """
     overall, source = question.overall, population.source
     sample = source.sample(_CALIBRATED_ROWS)
+    functions: list[Callable[[Matrix], Array]]
     functions = [partial(_is_beyond, Reach.of(sample.rows, source.encoding)), source.layout.expand]
     if source.layout.features > min(_MOST_FEATURES, sample.size // _ROWS_PER_FEATURE):
         functions.pop()

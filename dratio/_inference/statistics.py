@@ -14,7 +14,7 @@ from dratio._inference.intervals import Estimate
 def _quantile(ordered: Array, cumulative: Array, share: float) -> float:
     if not 0 <= share <= 1:  # The rows are too few to bound the quantile on this side.
         return share * np.inf
-    return float(ordered[min(np.searchsorted(cumulative, share - 1e-12), len(ordered) - 1)])
+    return float(ordered[min(int(np.searchsorted(cumulative, share - 1e-12)), len(ordered) - 1)])
 
 
 def _quantile_function(values: Array, shares: Array) -> Callable[[float], float]:

@@ -70,7 +70,7 @@ def _on_rows(evidence: Evidence, y: Array, shares: Array) -> tuple[float, float]
     here, there = curves.of(source.rows).T, curves.of(target.rows).T
     imbalance = target.shares() @ there - source.shares() @ here
     if not sparse.issparse(source.rows) and source.rows.shape[1] <= _MOST_FEATURES:
-        unit, center = np.multiply(kernel.scale, kernel.bandwidth), evidence.target.moments.mean
+        unit, center = np.multiply(scale, kernel.bandwidth), evidence.target.moments.mean
         here = np.hstack([here, (source.rows - center) / unit])
         there = np.hstack([there, (target.rows - center) / unit])
         imbalance = np.append(imbalance, (center - evidence.weighted_mean) / unit)

@@ -44,6 +44,7 @@ class Folds:
         """Copies of a row become one row with their weight, so the samples may shrink."""
         mine, theirs = units_of(source, target)
         (source, mine), (target, theirs) = merged(source, mine, seed), merged(target, theirs, seed)
+        theirs = np.where(theirs > mine.max(), theirs - mine.max() - 1, theirs)  # Its own numbers
         return cls(source, target, fold_of(mine, count, seed), fold_of(theirs, count, seed), count)
 
     def head(self, source_rows: int, target_rows: int) -> "Folds":

@@ -146,8 +146,8 @@ def _gradient(
     back *= np.cos(angles, out=angles)
     out.first[:], out.phases[:] = (inputs * descent[:, None]).T @ back, descent @ back
     if fixed < len(tables):
-        pulls = (back @ first[fixed:].T) * descent[:, None]
-        out.tables.flat = np.bincount(places[:, fixed:].ravel(), pulls.ravel(), tables.size)
+        slopes = (back @ first[fixed:].T) * descent[:, None]
+        out.tables.flat[:] = np.bincount(places[:, fixed:].ravel(), slopes.ravel(), tables.size)
 
 
 def trained(

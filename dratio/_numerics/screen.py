@@ -28,9 +28,9 @@ def _strength(cells: Array, is_category: bool, residual: Array, squares: Array) 
     sums, floor = sums - sums.sum() * variances / total, total / len(cells)
     if is_category:
         # Wilson and Hilferty's cube root makes a chi-squared statistic normal.
-        count = max(np.count_nonzero(variances) - 1, 1)
+        count = max(int(np.count_nonzero(variances)) - 1, 1)
         root = np.cbrt((sums**2 / (variances + floor)).sum() / count)
-        z = max((root - 1) * np.sqrt(4.5 * count) + np.sqrt(2 / (9 * count)), 0.0)
+        z = max(float((root - 1) * np.sqrt(4.5 * count) + np.sqrt(2 / (9 * count))), 0.0)
         return float(max(z**2, (sums**2 / (variances + floor)).max() - 2 * np.log(count)))
     # A bin that happens to lack the few large residuals must not be taken for a quiet one.
     variances = np.maximum(variances, floor * np.bincount(cells))

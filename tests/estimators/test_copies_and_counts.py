@@ -45,7 +45,7 @@ def test_the_commands_see_no_shift_in_copies(cli):
 def test_copies_do_not_narrow_an_effect_or_replicates():
     y, treated = np.random.default_rng(1).normal(size=200).repeat(10), np.arange(2000) % 20 < 10
     with pytest.warns(dratio.DratioWarning, match="2,000 rows are copies of 200"):
-        effect = dratio.effect(pd.DataFrame(COPIES), treated, y, "ATE")
+        effect = dratio.effect(pd.DataFrame(COPIES), treated, y)
     assert effect["standard_error"].item() == pytest.approx(2 * y.std() / 200**0.5, 0.2)
     with pytest.warns(dratio.DratioWarning, match="2,000 rows are copies of 200"):
         weights = dratio.replicate_weights(COPIES, OTHERS, dratio.ClassifierRatio(), 100)

@@ -152,6 +152,7 @@ def test_bad_input_is_refused(changes, options, message):
         dratio.effect(STUDY.assign(**changes), "z", **{"outcome": "y"} | options)
 
 
+@pytest.mark.filterwarnings("ignore:The 800 rows are copies")
 def test_negative_design_weights_subtract_rows():
     """Rows with another effect come twice, with the weights 1 and -1."""
     other = study(150, 5).eval("y = y + 4 * z")

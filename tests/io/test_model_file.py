@@ -37,7 +37,9 @@ NEWER = {
 }
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore:Categories and gaps", "ignore:The model is far", "ignore:.* lie far outside the source"
+    "ignore:Categories and missing",
+    "ignore:The model is far",
+    "ignore:.* lie far outside the source",
 )
 
 

@@ -160,7 +160,7 @@ def test_a_checkpoint_is_refused_once_its_http_file_has_changed(server, cli, tel
 
 @pytest.fixture
 def s3(monkeypatch, tmp_path):
-    """Every setting is in the environment before any client exists, so workers have it too."""
+    """Every setting is in the environment before any client exists."""
     for name in [name for name in os.environ if name.startswith("AWS_")]:
         monkeypatch.delenv(name)
     settings = {
@@ -196,7 +196,7 @@ def test_a_cluster_reads_from_s3(s3, make_cluster, monkeypatch):
     wanted = model.fit(FRAME[:32], X_target=FRAME[:30]).weights_
     monkeypatch.setattr(profiled, "KEPT_CELLS", 0)
     target = dratio.read("s3://bucket/t")
-    make_cluster(1)
+    make_cluster(1, env=dict(os.environ))  # A forked worker has its server's older environment.
     np.testing.assert_allclose(model.fit(FRAME[:32], X_target=target).weights_, wanted, atol=1e-6)
     s3.pipe("bucket/t/1.parquet", FRAME[:10][::-1].to_parquet())
     with pytest.raises(InputError, match=r"1\.parquet changed"):

@@ -28,7 +28,8 @@ def test_names_and_parameters_stay(release):
         positional = [p for p in parameters if p[1] != "KEYWORD_ONLY"]
         assert kept[: len(positional)] == positional, name
         assert [p for p in parameters if p not in kept] == [], name
-        assert all("_empty" not in p[2] for p in kept if p not in parameters), name
+        added = [p for p in kept if p not in parameters and not p[1].startswith("VAR_")]
+        assert all("_empty" not in p[2] for p in added), name
 
 
 @pytest.mark.parametrize("part", ["flags", "json_keys", "results"])

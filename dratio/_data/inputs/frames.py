@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -35,6 +35,11 @@ def as_arrow(data: Any) -> pa.Table | None:
     if isinstance(data, pa.Table | pa.RecordBatch) or hasattr(data, "__arrow_c_stream__"):
         return pa.table(data)
     return None
+
+
+def is_dict(data: Any) -> bool:
+    """SciPy's DOK matrix is a mapping too."""
+    return isinstance(data, Mapping) and not hasattr(data, "shape")
 
 
 def of_records(data: Any, side: str) -> pd.DataFrame:

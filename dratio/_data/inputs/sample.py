@@ -120,13 +120,15 @@ class Sample:
         return replace(self, blocks=replace(self.blocks, sizes=sizes))
 
 
-def block_rows(rows: int, width: int) -> int:
+def block_rows(rows: int, width: int, least: int = 4096) -> int:
     """Rows in a chunk. It depends on the data alone, so that results do not depend on the cores."""
-    return max(256, min(max(4096, -(-rows // 32)), 2**22 // max(width, 1)))
+    return max(256, min(max(least, -(-rows // 32)), 2**22 // max(width, 1)))
 
 
 def _in_memory(data: Any, side: str, stored_width: int) -> Blocks:
-    cuts = list(spans(data.shape[0], block_rows(data.shape[0], stored_width)))
+    is_table = isinstance(data, pd.DataFrame | pa.Table)  # Each chunk costs a parse of each column.
+    least = 16_384 if is_table else 4096
+    cuts = list(spans(data.shape[0], block_rows(data.shape[0], stored_width, least)))
     rows = data.iloc if isinstance(data, pd.DataFrame) else data
     sizes = [cut.stop - cut.start for cut in cuts]
     chunks = [rows[cut] for cut in cuts]
@@ -216,9 +218,7 @@ def _open(data: Any, side: str, features: str | None) -> Sample:
         return _frame(data.to_frame() if data.ndim == 1 else data, side)
     if is_instance(data, "polars", "LazyFrame"):
         return _lazy_frame(data, side)
-    if isinstance(data, Mapping) or (
-        isinstance(data, list) and data and isinstance(data[0], Mapping)
-    ):
+    if frames.is_dict(data[0] if isinstance(data, list) and data else data):
         return _frame(frames.of_records(data, side), side)
     if (table := frames.as_arrow(data)) is not None:
         return _arrow(table, side)

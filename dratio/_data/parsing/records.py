@@ -18,6 +18,7 @@ import pandas as pd
 
 from dratio._core.layout import UNSEEN
 from dratio._core.records import Array
+from dratio._data.inputs.frames import is_dict
 from dratio._data.inputs.gate import LARGEST
 from dratio._data.inputs.sample import open_sample
 from dratio._data.parsing import encoder, text
@@ -89,7 +90,7 @@ def as_rows(encoding: Encoding, data: Any) -> Any:
         labels = data.index.tolist()
         if key(encoding.names[0]) in map(key, map(str, labels)):
             return [dict(zip(labels, data.tolist(), strict=True))]
-    if not isinstance(data, Mapping):
+    if not is_dict(data):
         return data
     if not all(map(pd.api.types.is_list_like, data.values())):
         return [data]

@@ -1,7 +1,7 @@
 """Each group's own margins, and the merging of levels that a group's rows lack."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -17,6 +17,7 @@ from dratio._data.parsing import text
 from dratio._data.schema.columns import declared_order
 from dratio._data.schema.encoding import Encoding
 from dratio._data.schema.names import Finder, key
+from dratio._data.schema.value_labels import Labels, distinct
 from dratio._data.targets import margin_rows, margin_tables, margin_terms
 from dratio._data.targets.margin_tables import Table, cell_name
 from dratio._data.targets.margins import Margins
@@ -36,14 +37,16 @@ class GroupMargins:
     Margins that say nothing of the groups hold for each.
     """
 
-    def __init__(self, margins: Margins, by: Sequence[str]) -> None:
+    def __init__(self, margins: Margins, by: Mapping[str, Labels]) -> None:
+        """`by` has the value labels of each column, so that a code names a group too."""
         self._margins, self._by = margins, list(map(key, by))
+        self._names = [distinct(labels) for labels in by.values()]
         self._own: dict[Label, Margins | InputError] = {}
         self._spellings: dict[Label, Label] = {}
         self._named: list[int] = []
         """Which of `by` the table has a column for."""
         if margins.frame is not None and margins.frame.shape[1] > 3:
-            self._read(margins.frame, by)
+            self._read(margins.frame, list(by))
         own = [each for each in self._own.values() if isinstance(each, Margins)]
         if self._own and not own:
             raise InputError(f"No group's margins can be used. {next(iter(self._own.values()))}")
@@ -51,6 +54,9 @@ class GroupMargins:
         self.variables = tuple(name for plain, name in names.items() if plain not in self._by)
         if not self.variables:
             raise InputError("The margins speak only of the groups. Add margins of other columns.")
+
+    def _plain(self, place: int, level: str) -> str:
+        return key(self._names[place].get(level, level))
 
     def _read(self, table: pd.DataFrame, by: Sequence[str]) -> None:
         finder = Finder(list(map(str, table.columns)), "the table of margins")
@@ -66,7 +72,7 @@ class GroupMargins:
         labels = zip(*(map(text.label, table[name].tolist()) for name in columns), strict=True)
         rows: dict[Label, list[int]] = {}
         for row, label in enumerate(labels):
-            rows.setdefault(plain := tuple(map(key, label)), []).append(row)
+            rows.setdefault(plain := tuple(map(self._plain, self._named, label)), []).append(row)
             self._spellings[plain] = label
         rest = table.drop(columns=columns)
         for label, own in rows.items():
@@ -78,8 +84,11 @@ class GroupMargins:
     def _given(self, table: Table, label: Label) -> Table:
         """The cells that belong to the group, without its columns. They keep their values."""
         names = list(map(key, table.variables))
-        fixed = {names.index(n): own for n, own in zip(self._by, label, strict=True) if n in names}
-        inside = [all(key(cell[i]) == own for i, own in fixed.items()) for cell in table.cells]
+        fixed = {names.index(name): k for k, name in enumerate(self._by) if name in names}
+        inside = [
+            all(self._plain(k, cell[i]) == label[k] for i, k in fixed.items())
+            for cell in table.cells
+        ]
 
         def free(values: Sequence[str]) -> tuple[str, ...]:
             return tuple(value for i, value in enumerate(values) if i not in fixed)
@@ -105,8 +114,9 @@ class GroupMargins:
         for table in self._margins.tables:
             for i, name in enumerate(map(key, table.variables)):
                 if name in self._by:
-                    levels = {key(label[self._by.index(name)]) for label in labels}
-                    found += [(cell[i],) for cell in table.cells if key(cell[i]) not in levels]
+                    k = self._by.index(name)
+                    levels = {key(label[k]) for label in labels}
+                    found += [(c[i],) for c in table.cells if self._plain(k, c[i]) not in levels]
         return [" x ".join(label) for label in dict.fromkeys(found)]
 
     def size(self, label: Label) -> float:

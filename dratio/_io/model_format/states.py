@@ -1,5 +1,6 @@
 """What a fitted estimator holds beside its public attributes."""
 
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
@@ -32,6 +33,7 @@ class RatioState:
     index: pd.Index
     seed: int
 
+    @cached_property
     def predictor(self) -> Predictor:
         if self.fit is None:
             raise InputError(

@@ -89,7 +89,7 @@ def _grids(training: Training, is_shifted: bool) -> list[Grid]:
 
 
 def _within(grids: Sequence[Grid], most: int) -> Sequence[Grid]:
-    return grids[: np.searchsorted(np.cumsum([grid.points for grid in grids]), most, "right")]
+    return grids[: int((np.cumsum([grid.points for grid in grids]) <= most).sum())]
 
 
 def _wide_scale(shares: Array, budget: float, is_pair: bool) -> float:

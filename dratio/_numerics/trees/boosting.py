@@ -40,7 +40,7 @@ class _Tree:
         self.leaf_of, terms = np.zeros(len(descent), np.intp), np.empty(len(descent), complex)
         terms.real, terms.imag = descent, curvature
         limits = float(growth.ridge), float(growth.least_curvature)
-        inputs = *map(frozen, (binned.rows, starts, binned.is_category)), terms, limits
+        inputs = frozen(binned.rows), frozen(starts), frozen(binned.is_category), terms, limits
         histograms = np.zeros((size, starts[-1]), complex)
         grow(*inputs, histograms, self.nodes, self.gains, self.flags, self.leaf_of)
         leaves = self._pruned(growth.least_gain)
@@ -69,7 +69,7 @@ class _Tree:
         flags = self.flags[at, : binned.starts[column + 1] - binned.starts[column]]
         if binned.edges[column] is None:
             return Node(0.0, column, *children, False, np.flatnonzero(flags[1:]).tolist())
-        threshold = binned.threshold(column, np.count_nonzero(flags[1:]))
+        threshold = binned.threshold(column, int(flags[1:].sum()))
         return Node(threshold, column, *children, bool(flags[0]))
 
 

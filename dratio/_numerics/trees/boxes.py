@@ -131,7 +131,7 @@ def _listed(bits: Array, rows: Array) -> int:
     count = 0
     for place in range(len(bits)):
         word, at = bits[place], np.uint64(count)
-        count += np.int64(_count(word))
+        count += np.int64(_count(word))  # type: ignore[assignment]
         while word:
             for _ in range(8):
                 rows[at] = np.uint64(64 * place) + _count(~word & (word - _ONE))
