@@ -3,7 +3,7 @@ other half measures them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import cache, reduce
 from itertools import combinations, islice
 
 import numpy as np
@@ -113,15 +113,29 @@ class _Proposals:
 
 def _confirmed(rules: Sequence[_Rule], contrast: Contrast, picks: Array, at: float) -> list[_Rule]:
     """The rules that are clearly off on both halves of the rows, with the furthest first."""
-    picking, judging, scores = contrast.take(picks), contrast.take(~picks), {}
-    for rule in rules if picking.noises.all() else ():
+    picking, judging = contrast.take(picks), contrast.take(~picks)
+    if not picking.noises.all():
+        return []
+    conditions, found = sorted({each for rule in rules for each in rule.conditions}), []
+
+    @cache
+    def score(rule: _Rule) -> float:
         inside = rule.inside[picks]
         excess, error = abs(picking.difference @ inside), np.sqrt(picking.squares @ inside)
         # A longer rule fits more noise. Of a rule and its rest, the smaller says more.
-        scores[rule] = excess - len(rule.conditions) * error / 2 - 1e-6 * inside.mean()
-    best = [rule for rule in scores if max(rule.parts(), key=scores.__getitem__) == rule]
-    found = []
-    for rule in islice(_distinct(sorted(best, key=lambda rule: -scores[rule])), _MOST_RULES):
+        return float(excess - len(rule.conditions) * error / 2 - 1e-6 * inside.mean())
+
+    def refined(rule: _Rule) -> _Rule:
+        """A tree's first cut is made before the others are known, so each is chosen again."""
+        for old in rule.conditions:
+            rest = set(rule.conditions) - {old}
+            swaps = (sorted({*rest, new}) for new in conditions if new.column == old.column)
+            rule = max((_Rule(tuple(each)) for each in swaps), key=score)
+        return rule
+
+    best = [rule for rule in rules if max(rule.parts(), key=score) == rule]
+    best = list(map(refined, islice(_distinct(sorted(best, key=score, reverse=True)), _MOST_RULES)))
+    for rule in _distinct(best):
         picked, picked_error = picking.share_difference(rule.inside[picks])
         judged, judged_error = judging.share_difference(rule.inside[~picks])
         if abs(picked) > _PICKED_AT * picked_error and np.sign(picked) * judged > at * judged_error:
