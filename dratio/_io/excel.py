@@ -26,6 +26,9 @@ from dratio._io.stray_rows import refuse_totals
 
 _HEAD_ROWS = 300
 _ERROR_CELL = re.compile(r'<c r="([A-Z]+)(\d+)"[^>]* t="e"[^>]*(?<!/)>.*?<v>([^<]*)')
+_UNSAVED_FORMULA = re.compile(
+    r'<c r="(\w+)"(?![^>]* t="str")[^>]*><f[^<]*(?:</f>)?(?:<v ?/>|<v></v>)?</c>'
+)
 
 
 def _sheet(file: Location, variable: str | None) -> Any:
@@ -65,6 +68,11 @@ def _errors(file: Location, sheet: str) -> Iterator[tuple[int, int, str]]:
         own = next(each.attrib.values() for each in sheets if each.get("name") == sheet)
         path = next(each.attrib["Target"] for each in links if each.get("Id") in own)
         cells = book.read(posixpath.join("/xl", path)[1:]).decode()
+    if unsaved := _UNSAVED_FORMULA.findall(cells):
+        warn(
+            f"In {file.name}, the formulas in {listed(unsaved, 3)} have no saved result, and are "
+            "missing values. Open it in a spreadsheet program and save it."
+        )
     for letters, row, error in _ERROR_CELL.findall(cells) if 't="e"' in cells else ():
         column = reduce(lambda number, letter: 26 * number + ord(letter) - 64, letters, 0)
         yield int(row) - 1, column - 1, error if error.lower() in ERROR_WORDS else "#VALUE!"

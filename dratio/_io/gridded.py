@@ -40,8 +40,6 @@ class _Store:
 
     def decoded(self, variable: xr.Variable) -> Array:
         variable = variable.load()
-        if not self.default_fill and variable.attrs.get("_FillValue") == 0:
-            del variable.attrs["_FillValue"]  # It is Zarr 2's default, and marks no missing value.
         calendar = str(variable.attrs.get("calendar", "standard")).lower()
         is_monthly = str(variable.attrs.get("units")).startswith(("months since", "years since"))
         if is_monthly or calendar not in ("standard", "gregorian", "proleptic_gregorian"):
@@ -140,6 +138,19 @@ def netcdf(file: Location, options: ReadOptions) -> Opened:
     return _labelled(file, _Store(opener, default_fill=True), options)
 
 
+def _open_zarr(url: str, zeros: Sequence[str], **options: Any) -> xr.Dataset:
+    dataset = xr.open_zarr(url, chunks=None, **options, **_UNDECODED)
+    for name in zeros:
+        dataset.variables[name].attrs.pop("_FillValue", None)
+    return dataset
+
+
+def _has_default_fill(array: Any) -> bool:
+    """Zarr 2 fills with 0 unless told otherwise. A writer that packs values has chosen its fill."""
+    is_packed = "scale_factor" in array.attrs or "add_offset" in array.attrs
+    return array.metadata.zarr_format == 2 and array.metadata.fill_value == 0 and not is_packed
+
+
 def zarr_store(file: Location, options: ReadOptions) -> Opened:
     import zarr
 
@@ -153,9 +164,11 @@ def zarr_store(file: Location, options: ReadOptions) -> Opened:
         except FileNotFoundError:
             arrays = {}
         if arrays and all(map(_has_dimensions, arrays.values())):
-            opener = partial(
-                xr.open_zarr, url, chunks=None, consolidated=consolidated, **access, **_UNDECODED
-            )
+            if zeros := sorted(name for name, array in arrays.items() if _has_default_fill(array)):
+                note(
+                    f"In {listed(zeros)}, the fill value 0 is read as a number, and not as missing."
+                )
+            opener = partial(_open_zarr, url, zeros, consolidated=consolidated, **access)
             return _labelled(file, _Store(opener, default_fill=False), options)
         if not arrays:
             arrays = _unlisted(file, node, options.variable or "X")

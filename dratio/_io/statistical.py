@@ -43,8 +43,10 @@ def _whole(array: pa.Array) -> pa.Array:
     return array
 
 
-def _table(load: Loader, formats: dict[str, str], rows: slice, positions: Positions) -> pa.Table:
-    """Times and durations stay seconds, which pyreadstat would wrap at 24 hours."""
+def _table(
+    load: Loader, formats: dict[str, str], floats: set[str], rows: slice, positions: Positions
+) -> pa.Table:
+    """pyreadstat would wrap durations at 24 hours, and it widens Stata's `floats` to doubles."""
     names = list(formats) if positions is None else [[*formats][i] for i in positions]
     dates, timestamps = (
         {name: formats[name] for name in names if pattern.fullmatch(formats[name])}
@@ -53,7 +55,8 @@ def _table(load: Loader, formats: dict[str, str], rows: slice, positions: Positi
     read = partial(load, row_offset=rows.start, row_limit=rows.stop - rows.start)
     columns: dict[Any, pd.Series] = {}
     if plain := list({*names} - {*dates, *timestamps}):
-        columns |= dict(read(usecols=plain, disable_datetime_conversion=True)[0].items())
+        frame, _ = read(usecols=plain, disable_datetime_conversion=True)
+        columns |= dict(frame.astype(dict.fromkeys(floats.intersection(plain), "float32")).items())
     if dates or timestamps:
         frame, _ = read(
             usecols=[*dates, *timestamps],
@@ -116,5 +119,6 @@ def read(file: Location, options: ReadOptions) -> Opened:
     if count is None or count < 0:  # Some writers leave the count out.
         count = len(load(usecols=about.column_names[:1])[0])
     cuts = list(spans(count, max(256, CHUNK_CELLS // width)))
-    chunks = [StoredChunk.of(partial(_table, load, formats), rows, width) for rows in cuts]
+    floats = {name for name, kind in about.readstat_variable_types.items() if kind == "float"}
+    chunks = [StoredChunk.of(partial(_table, load, formats, floats), rows, width) for rows in cuts]
     return Opened.of_table(chunks, formats, _declared(load, about, cuts, options.missing))

@@ -52,6 +52,29 @@ def test_codes_and_labels_both_match(saved, tmp_path):
         assert list(first["sex"]) == list(second["sex"])[::-1]
 
 
+def test_labels_that_are_other_codes(saved):
+    labels = {1: "0", 2: "1", 3: "2", 4: "3 or more"}
+    path, names = saved("s", {"children": [*labels]}, {"children": labels}), [*labels.values()]
+    model = dratio.DensityRatio().fit(
+        path, X_target=dratio.Margins({"children": dict(zip(names, [1, 2, 3, 4], strict=True))})
+    )
+    for cells in (names, [*labels]):
+        other = pd.DataFrame({"children": cells})
+        for dataset in (*learned(path, other), *learned(other, path)):
+            assert list(as_frame(dataset)["children"]) == names
+        np.testing.assert_allclose(model.predict(other), [0.4, 0.8, 1.2, 1.6], rtol=1e-5)
+    with pytest.warns(DratioWarning, match="could be codes or labels.* 1 stands for '0'"):
+        assert model.predict({"children": 1}) == pytest.approx([0.4], rel=1e-5)
+
+
+def test_statas_floats_are_float32(tmp_path):
+    path, wide = tmp_path / "t.dta", pd.DataFrame({"x": [0.1, 0.7, np.nan]})
+    wide.astype("float32").to_stata(path, write_index=False)
+    np.testing.assert_array_equal(*map(as_frame, learned(wide, path)))
+    assert list(seen(dratio.read(path, missing=[0.7]))["x"].isna()) == [False, True, True]
+    assert list(seen(dratio.read(path, categorical=["x"]))["x"][:2]) == ["0.1", "0.7"]
+
+
 def test_a_model_of_bare_codes_or_labels_reads_a_labelled_file(saved):
     path = saved("s", {"sex": [1, 2]}, {"sex": SEX})
     for cells in ([1, 2], ["Male", "Female"]):

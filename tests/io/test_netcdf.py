@@ -125,3 +125,15 @@ def test_the_fill_value_0_of_zarr_2_masks_nothing(tmp_path, kind):
     array = group.create_array("n", data=np.array([0, 1, 0], kind), fill_value=0)
     array.attrs["_ARRAY_DIMENSIONS"] = ["obs"]
     assert list(seen(tmp_path / "t.zarr")["n"]) == [0, 1, 0]
+    assert "the fill value 0 is read as a number" in dratio.read(tmp_path / "t.zarr").notes[0]
+
+
+@pytest.mark.parametrize("version, packing", [(3, {}), (2, {"scale_factor": 0.5})])
+def test_a_fill_value_of_0_that_was_chosen_holds(tmp_path, version, packing):
+    xr.Dataset({"x": ("obs", [1, np.nan, 3])}).to_zarr(
+        tmp_path / "t.zarr",
+        zarr_format=version,
+        consolidated=False,
+        encoding={"x": {"_FillValue": 0, "dtype": "i2", **packing}},
+    )
+    np.testing.assert_array_equal(seen(tmp_path / "t.zarr")["x"], [1, np.nan, 3])

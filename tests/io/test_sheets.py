@@ -64,6 +64,12 @@ def test_an_error_cell_is_missing_with_a_note(sheet, error):
     assert sum("1 cell(s) with a spreadsheet's error" in n for n in dataset.encoding.notes) == 2
 
 
+def test_a_formula_without_a_result_is_missing_with_a_warning(sheet):
+    with pytest.warns(DratioWarning, match="the formulas in 'B2' have no saved result"):
+        frame = seen(sheet([["x", "y"], [1, "=2*A2"], [2, 4], [3, 6]]))
+    np.testing.assert_equal(frame["y"].values, [np.nan, 4, 6])
+
+
 @pytest.mark.parametrize("form", ["csv", "xlsx", "merged"])
 @pytest.mark.parametrize("box", ["", "Response"])
 def test_a_header_that_is_blank_over_a_grid(sheet, tmp_path, form, box):

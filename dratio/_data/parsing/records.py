@@ -28,6 +28,7 @@ from dratio._data.parsing.tables import ROWS_TO_CALL_EMPTY
 from dratio._data.schema.columns import Column
 from dratio._data.schema.encoding import Encoding
 from dratio._data.schema.names import key
+from dratio._data.schema.value_labels import clashing
 
 _MOST_ROWS = 200
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ].*)?")
@@ -72,6 +73,8 @@ def _reader(group: Sequence[Column]) -> _Reader:
     if column.kind == "category":
         codes = {level: code for code, level in enumerate(column.levels)}
         codes |= {code: codes[level] for code, level in column.value_labels if level in codes}
+        for code in clashing(dict(column.value_labels)):
+            codes.pop(code, None)
         return partial(_category, math.nan if column.has_missing else UNSEEN, codes)
     missing = missing_codes(column.missing, column.kind) if column.missing else np.zeros(0)
     return partial(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from dratio._core.errors import InputError, note, warn
@@ -23,7 +24,30 @@ MAX_FEATURES = 100_000
 ROWS_TO_CALL_EMPTY = 10
 
 
+def _as_codes_or_labels(sample: Sample, position: int, wanted: Wanted) -> Wanted:
+    """Where a bare value could be another file's code or its label, the rest of its column says."""
+    name, clashes = (sample.names or ())[position], value_labels.clashing(wanted.names)
+    if not clashes or not wanted.as_text or sample.about(name).value_labels:
+        return wanted
+    as_labels = replace(wanted, names={})
+    found = Profiled(sample, Selection([position], [as_labels])).levels(0)
+    values = set(map(levels.folded, found.counts if found else ()))
+    codes, labels = (
+        set(map(levels.folded, each)) for each in (wanted.names, wanted.names.values())
+    )
+    are_codes, are_labels = bool(values & (codes - labels)), bool(values & (labels - codes))
+    if are_codes == are_labels and (unclear := [c for c in clashes if levels.folded(c) in values]):
+        warn(
+            f"In {name!r} of {sample.title}, {listed(unclear)} could be codes or labels, and are "
+            f"read as codes: {unclear[0]} stands for {wanted.names[unclear[0]]!r}. "
+            "If they are labels, give the codes in their place."
+        )
+    return as_labels if are_labels and not are_codes else wanted
+
+
 def _profiled(sample: Sample, plan: Selection) -> Profiled:
+    wanted = map(partial(_as_codes_or_labels, sample), plan.positions, plan.columns)
+    plan = replace(plan, columns=list(wanted))
     if sample.storage.uncompensated is not None:
         note("Compensated the events by the spillover matrix of their file.")
     if sample.weight_column is not None:
@@ -251,7 +275,7 @@ def apply(columns: Sequence[Column], sample: Sample, seed: int) -> Known:
     table = _profiled(sample, Selection(positions, wanted, 0, seed))
     foreign = conventions.against_model(table, [group[0] for group in groups])
     fields = [
-        Field(place, group, _checked_formats(table, place, group, foreign), wanted[place].names)
-        for place, group in enumerate(groups)
+        Field(place, group, _checked_formats(table, place, group, foreign), read.names)
+        for place, (group, read) in enumerate(zip(groups, table.plan.columns, strict=False))
     ]
     return known(table, fields, _weights(table))

@@ -18,7 +18,9 @@ from dratio._data.schema.names import ESCAPED
 
 FORMATS = {"number": ("dot", "comma"), "date": ("dayfirst", "monthfirst")}
 
-ERROR_WORDS = frozenset({"#n/a", "#value!", "#div/0!", "#null!", "#ref!", "#name?", "#num!"})
+ERROR_WORDS = frozenset(
+    {"#n/a", "#value!", "#div/0!", "#null!", "#ref!", "#name?", "#num!", "#spill!", "#calc!"}
+)
 """What a spreadsheet shows in a cell whose formula failed."""
 MISSING_MARKERS = ERROR_WORDS.union(
     {"", "na", "n/a", "n.a.", "nan", "nat", "null", "missing", "<na>", "\\n", "#na"},

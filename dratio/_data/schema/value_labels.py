@@ -21,6 +21,11 @@ def distinct(labels: Labels) -> dict[str, str]:
     }
 
 
+def clashing(names: Labels) -> list[str]:
+    """The codes that are also the name of another, as 2 is where 1 to 3 stand for 0 to 2."""
+    return [name for code, name in names.items() if name != code and name in names]
+
+
 def matched(column: str, known: Labels, own: Labels) -> dict[str, str]:
     """The known code of each own one: that with the same label, or else the same code."""
     by_label = {key(name): code for code, name in distinct(known).items()}
