@@ -54,8 +54,8 @@ class ImportanceWeighted(MetaEstimatorMixin, BaseEstimator):
     weighter : a density-ratio estimator, by default `DensityRatio()`
         One that is fitted already is reused if `fit` gets no `X_target`, in a search too.
     power : float
-        The model gets the weights to this power. 0 is no weighting, and 0.5 trades some of the
-        correction for a larger effective sample.
+        The model gets the density ratio to this power, times any `sample_weight`. 0 is no
+        correction, and 0.5 trades some of it for a larger effective sample.
 
     Attributes
     ----------
@@ -138,7 +138,8 @@ class ImportanceWeighted(MetaEstimatorMixin, BaseEstimator):
             X, X_target, {k: v for k, v in design.items() if v is not None}
         )
         if self.power != 1:
-            weights = np.sign(weights) * np.abs(weights) ** self.power
+            own = np.asarray(1.0 if sample_weight is None else sample_weight, float)
+            weights = own * np.abs(weights / np.where(own, own, 1)) ** self.power
             weights /= weights.mean()
         with config_context(enable_metadata_routing=False):
             self.estimator_ = clone(self.estimator).fit(X, y, **{argument: weights}, **params)

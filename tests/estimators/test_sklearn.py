@@ -140,6 +140,12 @@ def test_arguments_missing_values_and_a_power_reach_the_model():
     np.testing.assert_allclose(again.estimator_.seen_[0], weights, rtol=1e-5)
 
 
+def test_the_power_leaves_the_users_own_weights_whole():
+    model, own = ImportanceWeighted(Recorder(), KMM(**FIXED), power=0), np.arange(300) % 3
+    model.fit(SOURCE, Y, X_target=TARGET, sample_weight=own)
+    np.testing.assert_allclose(model.estimator_.seen_[0], own)
+
+
 @pytest.mark.parametrize(
     "wrap, inner",
     [
