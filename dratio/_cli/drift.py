@@ -46,19 +46,16 @@ class Drift:
             stream_weight=args.stream_weight,
             report=self.report and self.context.draft(self.report),
         )
-        flat = table.reset_index()
+        flat, notes = table.reset_index(), table.attrs["notes"]
         if args.by is None:
             table = pd.concat({"all": table}, names=["window"])
         elif flat["window"].dtype == object:
             flat["window"] = flat["window"].map(windows.written)
         if self.output:
             writers.write_table(self.context.draft(self.output), lambda: [flat])
-        headline, lines = windows.described(table, args.fail_on_drift or 0.0)
+        headline, lines = windows.described(table, _PRINTED_WINDOWS, args.fail_on_drift or 0.0)
         if lines and args.fail_on_drift is not None:
             self.context.exit_code = DRIFT_FOUND
-        earlier = [f"... {len(lines) - _PRINTED_WINDOWS:,} earlier"] * (
-            len(lines) > _PRINTED_WINDOWS
-        )
         rows = json.loads(flat.to_json(orient="records", date_format="iso", double_precision=15))
-        text = "\n  ".join([headline, *earlier, *lines[-_PRINTED_WINDOWS:]])
-        return text, {"drift": bool(lines), "table": rows}
+        text = "\n  ".join([headline, *lines])
+        return text, {"drift": bool(lines), "table": rows, "notes": notes}

@@ -158,7 +158,7 @@ class EstimateCommand(_Command):
             labelled=self.labelled,
             **self._arguments(),
         )
-        title = tables.title(self.statistic, args.versus and ", ".join(args.versus))
+        title = tables.title(self.statistic, args.versus)
         return self._result(table, f"{title} for the target")
 
 

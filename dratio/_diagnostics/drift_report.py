@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from dratio._data.inputs.sample import Sample
 from dratio._diagnostics import markup, plots, windows
 
 _MAPPED_COLUMNS = 40
@@ -45,7 +46,7 @@ def _over_time(points: pd.DataFrame, rows: pd.Series, by: str | None) -> Figure:
     return figure
 
 
-def render(table: pd.DataFrame, by: str | None) -> str:
+def render(table: pd.DataFrame, by: str | None, reference: Sample, stream: Sample) -> str:
     rows = table["rows"].groupby("window", sort=False).first()
     points = 100 * table["distance"].unstack().reindex(rows.index)
     points = points[
@@ -53,7 +54,7 @@ def render(table: pd.DataFrame, by: str | None) -> str:
     ]
     is_driver = (table["role"] == "driver").unstack().reindex_like(points)
     moved = points.loc[:, points.max() > 0].iloc[:, :_PLOTTED_COLUMNS]
-    headline, lines = windows.described(table)
+    headline, lines = windows.described(table, _LISTED_WINDOWS)
     explained = (
         "Distance is the share of rows, in percentage points, that would have to move for a column "
         "to match the reference. A blank is within chance. A dot marks a driver: a column whose "
@@ -66,7 +67,9 @@ def render(table: pd.DataFrame, by: str | None) -> str:
         "Windows by columns": markup.paragraph(explained)
         + markup.image(_heat_map(points, is_driver, by), "A heat map of windows by columns"),
         "Over time": over_time,
-        "Windows with drift": "".join(map(markup.paragraph, lines[:_LISTED_WINDOWS])),
+        "Windows with drift": "".join(map(markup.paragraph, lines)),
         "Notes": "".join(map(markup.paragraph, table.attrs["notes"])),
     }
-    return markup.page("Drift report", markup.paragraph(headline), sections.items())
+    sides = markup.described(reference), markup.described(stream, rows.sum())
+    top = markup.facts({"Reference": sides[0], "Stream": sides[1]})
+    return markup.page("Drift report", top + markup.paragraph(headline), sections.items())

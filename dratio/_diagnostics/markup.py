@@ -4,11 +4,17 @@ import base64
 import io
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
+from pathlib import PurePath
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from dratio._data.inputs.sample import Sample
+from dratio._diagnostics.summary import Summary
+
+_BANNER_COLUMNS = 14
+"""So many fit the page."""
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #222 }
 body { max-width: 67em; margin: 2em auto; padding: 0 1em }
@@ -21,12 +27,15 @@ td { white-space: nowrap; vertical-align: top }
 .text { text-align: left; white-space: normal; overflow-wrap: break-word; max-width: 40em }
 .facts th { white-space: nowrap; vertical-align: top; border-color: #eee }
 .wide { overflow-x: auto; font-size: 14px }
+.banner { font-size: 13px }
+.banner th, .banner td { padding: .15em .4em }
 .banner tbody th { text-align: left; font-weight: normal; white-space: nowrap; border-color: #eee }
 .banner thead tr:first-child th { text-align: center; border-left: 8px solid white }
 img { max-width: 100% }
+p { white-space: pre-line }
 .aside { color: #666; font-size: 13px; margin: .2em 0 }
 .pair { display: flex; flex-wrap: wrap; gap: 0 1.5em; align-items: flex-start }
-.pair .wide { flex: 0 1 31em }
+.pair .wide { flex: 0 1 auto; min-width: min(24em, 100%); max-width: 35em }
 .pair table { font-size: 13px; line-height: 16px; width: 100%; margin-top: 0 }
 .pair td, .pair th { padding: 2px .4em }
 .pair td.text { min-width: 10em }
@@ -69,17 +78,35 @@ def facts(values: Mapping[str, object]) -> str:
     return f'<table class="facts">{"".join(rows)}</table>'
 
 
-def frame(data: pd.DataFrame) -> str:
+def frame(data: pd.DataFrame, **decimals: int) -> str:
+    """The columns in `decimals` have so many in every row."""
     if any(data.index.names) or not pd.api.types.is_integer_dtype(data.index):
         data = data.reset_index(names=[name or "" for name in data.index.names])
     text = [k for k, kind in enumerate(data.dtypes) if not pd.api.types.is_numeric_dtype(kind)]
+    for name, count in decimals.items():
+        data = data.assign(**{name: data[name].map(f"{{:z,.{count}f}}".format, "ignore")})
     header = [str(name).replace("_", " ") for name in data.columns]
     return table(header, data.itertuples(index=False), text)
 
 
 def banner(title: str, data: pd.DataFrame) -> str:
-    """Its columns have two levels, of which the first spans the second."""
-    return f'<h3>{escape(title)}</h3><div class="wide banner">{data.to_html(border=0)}</div>'
+    """Its columns have two levels, of which the first spans the second. Wide ones are stacked."""
+    parts: list[list[int]] = [[]]
+    for own in data.columns.to_frame(False).groupby(0, sort=False).groups.values():
+        if len(parts[-1]) > 1 and len(parts[-1]) + len(own) > _BANNER_COLUMNS:
+            parts.append([])
+        parts[-1].extend(own)
+    tables = (data.iloc[:, part].to_html(border=0) for part in parts)
+    return f'<h3>{escape(title)}</h3><div class="wide banner">{"".join(tables)}</div>'
+
+
+def described(sample: Sample, rows: int | None = None) -> str:
+    file = "".join(PurePath(name.partition("?")[0]).name + ": " for name in sample.files[:1])
+    return f"{file}{rows or sample.counted().blocks.rows:,} rows"
+
+
+def verdict(summary: Summary) -> str:
+    return f'<div class="verdict {summary.verdict}">{summary._repr_html_()}</div>'
 
 
 def paragraph(text: str, kind: str = "") -> str:

@@ -164,9 +164,8 @@ def render(
 ) -> str:
     """`first` are sections of HTML that come before the verdict."""
     summary = summarise(checks)
-    verdict = f'<div class="verdict {summary.verdict}">{summary._repr_html_()}</div>'
     sections = {
-        "Verdict": verdict,
+        "Verdict": markup.verdict(summary),
         "Notes": "".join(paragraph(note) for note in notes if note not in summary.concerns),
         "Shifts": _shifts(checks),
         "Segments": _segments(checks),

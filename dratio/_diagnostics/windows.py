@@ -119,8 +119,8 @@ def written(window: object) -> str:
     return str(window).removesuffix(" 00:00:00")
 
 
-def described(table: pd.DataFrame, least: float = 0.0) -> tuple[str, list[str]]:
-    """A headline, and a line for each window in which a distance exceeds `least`."""
+def described(table: pd.DataFrame, most: int, least: float = 0.0) -> tuple[str, list[str]]:
+    """A headline, and a line for the latest `most` windows in which a distance exceeds `least`."""
     lines = []
     for window, own in table[table["distance"] > least].groupby("window", sort=False):
         own = own.droplevel("window")
@@ -134,4 +134,5 @@ def described(table: pd.DataFrame, least: float = 0.0) -> tuple[str, list[str]]:
             parts.append(f"following: {listed(followers, _MOST_NAMED)}")
         lines.append(f"{written(window)}: {'; '.join(parts)}.")
     count = len(table.index.unique("window"))
-    return f"Drift in {len(lines):,} of {count:,} window{'s' * (count > 1)}.", lines
+    headline = f"Drift in {len(lines):,} of {count:,} window{'s' * (count > 1)}."
+    return headline, [f"... {len(lines) - most:,} earlier"] * (len(lines) > most) + lines[-most:]

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dratio._core.errors import InputError, collected_notes, warn
+from dratio._core.errors import InputError, collected_notes, note, warn
 from dratio._data.dataset import Dataset
 from dratio._data.inputs.sample import Sample, feature_dimension
 from dratio._data.parsing import encoder
-from dratio._data.schema.columns import MISSING, Column, finder
+from dratio._data.schema.columns import MISSING, Column, declared_order, finder
 from dratio._data.schema.names import key, listed
 from dratio._diagnostics import windows
 from dratio._diagnostics.verdict import FEW_ROWS
@@ -63,6 +63,13 @@ def _windows(marks: Dataset, period: str | None) -> dict[float, int]:
     return counts
 
 
+def _note_gaps(starts: Sequence[Any], period: str) -> None:
+    periods = pd.DatetimeIndex(starts).to_period(windows.PERIODS[period])
+    if len(before := np.flatnonzero(np.diff(periods.astype("int64")) > 1)):
+        names = listed([windows.written(starts[k]) for k in before], 3)
+        note(f"The stream has no rows for at least one {period} after the window(s) {names}.")
+
+
 def _compared(
     reference: Sample, stream: Sample, by: str | None, period: str | None, dim: str | None
 ) -> dict[object, tuple[int, list[windows.Row]]]:
@@ -79,7 +86,12 @@ def _compared(
     marked = encoder.apply(mine.encoding.beside(marks.encoding), stream, mine.seed)
     progress.begin("comparing")
     found = zip(counts.values(), windows.compared(fixed, marked, counts, period), strict=True)
-    return dict(zip(_labels(list(counts), marks.encoding.columns[0]), found, strict=True))
+    column = marks.encoding.columns[0]
+    compared = dict(zip(_labels(list(counts), column), found, strict=True))
+    if period is not None:
+        _note_gaps([label for label in compared if label != MISSING], period)
+    declared = [column.levels[k] for k in declared_order(stream, column)]
+    return {label: compared[label] for label in (*declared, *compared) if label in compared}
 
 
 def drift(
@@ -156,5 +168,5 @@ def drift(
     if report is not None:
         from dratio._diagnostics import drift_report  # Importing matplotlib is slow.
 
-        writers.write_text(Path(report), drift_report.render(table, by))
+        writers.write_text(Path(report), drift_report.render(table, by, first, second))
     return table.droplevel("window") if by is None else table

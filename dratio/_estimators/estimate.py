@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
 
 from dratio._core.arrays import effective_size
-from dratio._core.errors import InputError, collected_notes
+from dratio._core.errors import InputError, collected_notes, warn
 from dratio._data.inputs.sample import Sample, feature_dimension
 from dratio._data.schema.names import key
 from dratio._engine import memory, progress
@@ -54,6 +55,11 @@ def _check(weighing: Weighing, statistic: Statistic | None, is_labelled: bool) -
                 f"Column {name!r} is the outcome, and the margins give it already. "
                 "Take it out of the margins."
             )
+    for name in roles.names("outcome", place="beside") if is_labelled else ():
+        raise InputError(
+            f"The outcome {name!r} is given as values, so the labelled rows' own are unknown. "
+            "Make it a column of the source and of the labelled rows, and pass its name."
+        )
     if is_labelled or roles.names("group", place="target"):
         what = "Labelled rows" if is_labelled else "Groups that only the target has"
         if target.rows is None or target.margins or weighter is not None:
@@ -67,7 +73,8 @@ def _check(weighing: Weighing, statistic: Statistic | None, is_labelled: bool) -
     if statistic and statistic.is_total and not has_size:
         raise InputError(
             "A total needs the size of the population. Give the target's rows or counts, "
-            "or its margins as totals."
+            "or its margins as totals. With Grouped, scale its weights to that size, and pass "
+            "them as sample_weight (--source-weight) with no target."
         )
 
 
@@ -136,7 +143,7 @@ def estimate(
         its weights, and the intervals cover what imbalance they leave.
     statistic
         "mean", "total", "median", a quantile such as 0.9, or a function `f(table, weights)` of the
-        rows of a group. A function's interval comes from replicate weights.
+        rows of a group, which gives one number. Its interval comes from replicate weights.
     versus
         A group of `by`. The table gives each other group less that one, with a `p_value`.
     missing
@@ -197,8 +204,15 @@ def estimate(
         with resumable(job), memory.expected(need):
             if weighter is not None:
                 weighing.fit(target, target_weight)
+            population = weighing.population(sample_weight)
+            is_unscaled = target is None and np.isclose(weighing.design_weights.mean(), 1)
+            if statistic == "total" and is_unscaled:
+                warn(
+                    "The weights have a mean of 1, so these are totals of the sample, and not of a "
+                    "population. Scale the weights to its size, as 'dratio weights --total' does."
+                )
             inquiry = Inquiry(
-                population=weighing.population(sample_weight),
+                population=population,
                 weigh=weighing.weighting,
                 replicate=weighing.replicates,
                 design_weights=weighing.design_weights,

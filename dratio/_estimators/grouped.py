@@ -20,7 +20,7 @@ from dratio._data.dataset import Dataset, held
 from dratio._data.groups import Label, Regrouped
 from dratio._data.inputs.sample import Sample, labelled
 from dratio._data.parsing import text
-from dratio._data.schema.columns import MISSING, finder
+from dratio._data.schema.columns import MISSING, Column, finder
 from dratio._data.schema.names import key, listed
 from dratio._data.targets import counts
 from dratio._data.targets.group_margins import GroupMargins, level_orders
@@ -100,6 +100,11 @@ def _announce(names: Sequence[str], fits: Sequence[GroupFit], may_merge: bool) -
         )
 
 
+def places_in(by: Sequence[Column], keys: Array, rows: Matrix) -> Array:
+    """Each row's group, from its last columns. It is -1 for one that is not among the keys."""
+    return groups.places_of(groups.keys_of(by, np.asarray(rows[:, -len(by) :])), keys)
+
+
 @dataclass(frozen=True)
 class _ByGroup:
     """Each row's ratio, from its own group's fit."""
@@ -110,8 +115,7 @@ class _ByGroup:
 
     def __call__(self, rows: Matrix) -> Array:
         state, out = self.state, np.full(rows.shape[0], np.nan)
-        keys = groups.keys_of(state.by, np.asarray(rows[:, -len(state.by) :]))
-        places = pd.Series(groups.places_of(keys, state.keys))
+        places = pd.Series(places_in(state.by, state.keys, rows))
         for group, own in places.groupby(places).indices.items():
             if group >= 0 and (ratio := self.ratios[group]):
                 out[own] = state.factors[group] * ratio[1](rows[own][:, : ratio[0]])
@@ -415,11 +419,10 @@ class Grouped(Stored[GroupedState]):
         from dratio._diagnostics import markup  # Importing matplotlib is slow.
 
         writers.check_destination(Path(path))
-        sections = [("Groups", markup.frame(self.groups_.round({"ess": 1})))]
+        sections = [("Groups", markup.frame(self.groups_, ess=0))]
         sections += [("Notes", "".join(map(markup.paragraph, self.notes_)))]
         for group in self.groups_.index[self.groups_["verdict"] != FAILED]:
-            summary = self[group].summary()
-            verdict = f'<div class="verdict {summary.verdict}">{summary._repr_html_()}</div>'
-            sections.append((str(group), verdict))
+            sections.append((str(group), markup.verdict(self[group].summary())))
         sections.append(("Settings", markup.facts(self._settings())))
-        writers.write_text(Path(path), markup.page("Weighting report, by group", "", sections))
+        tally = markup.paragraph(" ".join(self.summary().facts))
+        writers.write_text(Path(path), markup.page("Weighting report, by group", tally, sections))

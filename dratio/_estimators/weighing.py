@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, cast
 
 import numpy as np
+import pandas as pd
 from sklearn.base import clone
 
 from dratio._core.arrays import dense
@@ -22,6 +23,7 @@ from dratio._diagnostics.verdict import Concern, Problem
 from dratio._estimators import base, targets
 from dratio._estimators.base import RatioEstimator
 from dratio._estimators.density_ratio import DensityRatio
+from dratio._estimators.grouped import Grouped, places_in
 from dratio._inference.design import Design
 from dratio._inference.population import KnownMargins, KnownRows, Population
 from dratio._inference.replicates import Replicates
@@ -33,23 +35,48 @@ from dratio._inference.weighting import Weighting
 _COMPARED_ROWS = 200
 
 
-def _rows_of_fit(model: RatioEstimator, sample: Sample) -> Dataset:
-    """The sample as the model reads it. Its weights would be wrong for any other rows."""
-    state = model._fitted()
-    source = encoder.apply(state.encoding, sample, state.seed, state.evidence.source.layout.sparse)
-    source.hold_if_small()
-    theirs, mine = state.evidence.source.sample.head(_COMPARED_ROWS), source.sample()
-    _, a, b = np.intersect1d(row_numbers(theirs), row_numbers(mine), return_indices=True)
-    if not np.allclose(dense(theirs.rows[a]), dense(mine.rows[b]), equal_nan=True):
+def _require_fitted_to(
+    model: RatioEstimator, source: Dataset, rows: Array, design: Array | None, title: str
+) -> None:
+    """Its weights would be wrong for any other rows than these, or other design weights."""
+    theirs, mine = model._fitted().evidence.source.sample, source.sample()
+    if is_same := len(rows) == len(model.weights_):
+        _, a, b = np.intersect1d(rows[row_numbers(theirs)], row_numbers(mine), return_indices=True)
+        kept, given = dense(theirs.rows[a[:_COMPARED_ROWS]]), dense(mine.rows[b[:_COMPARED_ROWS]])
+        is_same = np.allclose(kept, given[:, : kept.shape[1]], equal_nan=True)
+    if not is_same:
         raise InputError(
-            f"The weighter was fitted to other rows than those of {sample.title}, or to them in "
+            f"The weighter was fitted to other rows than those of {title}, or to them in "
             "another order. Pass the table that it was fitted to, or an unfitted weighter."
         )
-    if source.weighted and not np.allclose(model.weights_, model.ratio_ * source.design_weights()):
+    if design is not None and not np.allclose(model.weights_, model.ratio_ * design):
         raise InputError(
             "The weighter was not fitted with these design weights. Fit it with them, or leave "
             "sample_weight (--source-weight) out."
         )
+
+
+def _rows_of_fit(model: RatioEstimator, sample: Sample) -> Dataset:
+    """The sample as the model reads it."""
+    state = model._fitted()
+    source = encoder.apply(state.encoding, sample, state.seed, state.evidence.source.layout.sparse)
+    source.hold_if_small()
+    design = source.design_weights() if source.weighted else None
+    _require_fitted_to(model, source, np.arange(source.count_rows()), design, sample.title)
+    return source
+
+
+def _rows_of_groups(grouped: Grouped, sample: Sample) -> Dataset:
+    state = grouped._fitted()
+    source = encoder.apply(state.encoding, sample)
+    source.hold_if_small()
+    places = pd.Series(source.apply(partial(places_in, state.by, state.keys), "groups"))
+    members, design = places.groupby(places).indices, source.design_weights()
+    for place, model in enumerate(state.models):
+        if model is not None:
+            rows = members.get(place, np.arange(0))
+            own = design[rows] / design[rows].mean() if source.weighted and len(rows) else None
+            _require_fitted_to(model, source, rows, own, sample.title)
     return source
 
 
@@ -117,6 +144,9 @@ class Weighing:
         """Read both sides, and set `design_weights`."""
         is_stored = isinstance(self.weighter, RatioEstimator)
         fitted_rows = _rows_of_fit(self.weighter, self.roles.table) if is_stored else None
+        if isinstance(self.weighter, Grouped):
+            encoding = _rows_of_groups(self.weighter, self.roles.table).encoding
+            self.covariates = encoding.column_origins()
         if not self.has_target:
             self.design_weights = self.roles.weights(sample_weight)
             if fitted_rows is None:
@@ -175,6 +205,8 @@ class Weighing:
             rows = None
         source = source if rows is None else subset(source, rows, "source")
         model._fit_encoded(model._learner(), source, target, None)
+        files = self.sample.files, self.opened.rows.files if self.opened.rows else ()
+        model._state = replace(model._state, evidence=model._state.evidence.named(*files))
         concerns = [Concern(Problem.UNCHECKED_COLUMN, each) for each in self._unweighted()]
         return Weighting.of(model, rows).doubted(concerns)
 

@@ -26,6 +26,10 @@ Estimates = Iterator[tuple[Cell, Estimate]]
 
 _NOT_IN_SOURCE = "The source has no such rows with a known outcome and a weight above zero."
 _UNBALANCED = "The weights give the group under half, or over twice, its share of the target."
+_BIASED = (
+    "The imbalance that the weights leave moves the estimate by over two standard errors, so the "
+    "interval is widened on one side. Check that they were fitted to this target."
+)
 _BEYOND = "Over 5% of its rows lie far outside the source, where the model guesses."
 _BEYOND_SHARE = 0.05
 _REPLICATES = 200
@@ -56,6 +60,10 @@ class Question:
     def inside(self, group: int) -> Array:
         of_row, known = self.groups.of_row, self.outcome.known
         return known & (of_row == group) if len(of_row) else known
+
+    def count(self, rows: Array) -> int:
+        """Of those that have a weight."""
+        return int(np.count_nonzero(self.weights[rows]))
 
     def shares(self, group: int) -> Array:
         """The weights of a group's rows, scaled to sum to 1. All are 0 if that cannot be."""
@@ -224,17 +232,21 @@ def answers(
     for cell, estimate in estimates:
         if cell[1] == question.reference:
             reference = estimate
-        correlations[cell], rows = estimate.correlation(reference), question.inside(cell[1]).sum()
-        estimate = replace(estimate, errors=np.zeros(0), rows=int(rows))
-        estimate = estimate.doubted(*question.outcome.concerns)
+        correlations[cell] = estimate.correlation(reference)
+        estimate = replace(estimate, errors=np.zeros(0)).doubted(*question.outcome.concerns)
+        noise = max(estimate.variance, estimate.simple_variance)
+        if not corrects and estimate.correction**2 > 4 * noise > 0:
+            estimate = estimate.doubted(Concern(Problem.IMBALANCE, _BIASED))
         found[cell] = estimate.corrected() if corrects else estimate
     if question.outcome.levels and not question.statistic.is_total:  # Shares sum to 1.
         sums = np.bincount([group for _, group in found], [e.value for e in found.values()])
         found = {at: replace(e, value=e.value / (sums[at[1]] or 1)) for at, e in found.items()}
-    if question.reference is None:
-        return {cell: estimate.answer(level) for cell, estimate in found.items()}
-    return {
-        cell: contrast(estimate, found[cell[0], question.reference], correlations[cell], level)
-        for cell, estimate in found.items()
-        if cell[1] != question.reference
-    }
+
+    def answer(cell: Cell) -> Answer:
+        rows, versus = question.inside(cell[1]), question.reference
+        if versus is None:
+            return replace(found[cell].answer(level), rows=question.count(rows))
+        own = contrast(found[cell], found[cell[0], versus], correlations[cell], level)
+        return replace(own, rows=question.count(rows | question.inside(versus)))
+
+    return {cell: answer(cell) for cell in found if cell[1] != question.reference}

@@ -36,7 +36,13 @@ class Custom:
     table: pd.DataFrame
 
     def __call__(self, rows: Array, weights: Array) -> float:
-        return float(self.function(self.table if rows.all() else self.table[rows], weights[rows]))
+        value = self.function(self.table if rows.all() else self.table[rows], weights[rows])
+        if value is None or np.ndim(value):
+            raise InputError(
+                f"The statistic must give one number, and it gave {value!r:.60}. Ask for each "
+                "number on its own, or use replicate_weights."
+            )
+        return float(value)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """The HTML reports of estimates and effects."""
 
 from collections.abc import Mapping
-from pathlib import PurePath
 
 import pandas as pd
 
@@ -20,12 +19,12 @@ _LOVE = "Treated mean less untreated mean, in standard deviations"
 
 
 def sections(table: pd.DataFrame, title: str) -> dict[str, str]:
-    effects = pd.Series(table.attrs["design_effects"], dtype=float).round(2).to_numpy()
+    effects = pd.Series(table.attrs["design_effects"], dtype=float).to_numpy()
     remarks = "".join(map(paragraph, tables.heterogeneity(table))) + paragraph(_MEANING, "aside")
     questions = tables.by_question(table.banner_) if "banner_" in vars(table) else {}
     return {
         "Banner": "".join(map(markup.banner, questions, questions.values())),
-        title: markup.frame(table.assign(design_effect=effects)) + remarks,
+        title: markup.frame(table.assign(design_effect=effects), design_effect=2) + remarks,
         "Concerns": "".join(map(paragraph, table.attrs["concerns"])),
     }
 
@@ -34,7 +33,7 @@ def balance(differences: pd.DataFrame) -> str:
     shown = plots.largest(differences).rename_axis("covariate")
     picture = markup.image(plots.love_plot(shown, _LOVE), "A love plot of the two arms")
     text = paragraph(f"{_LOVE}, before and after weighting. The largest come first.")
-    return f'{text}<div class="pair">{markup.frame(shown.round(2))}{picture}</div>'
+    return f'{text}<div class="pair">{markup.frame(shown, before=2, after=2)}{picture}</div>'
 
 
 def page(
@@ -45,8 +44,7 @@ def page(
     facts: Mapping[str, object],
 ) -> str:
     """For answers that do not rest on one fitted estimator."""
-    file = "".join(PurePath(name.partition("?")[0]).name + ": " for name in source.files[:1])
-    header = {"Data": f"{file}{source.counted().blocks.rows:,} rows", **facts}
+    header = {"Data": markup.described(source), **facts}
     header["Covariates"] = listed(table.attrs["covariates"], 20) or "none"
     notes = [note for note in table.attrs["notes"] if note not in table.attrs["concerns"]]
     parts = {**body, "Notes": "".join(map(paragraph, notes))}

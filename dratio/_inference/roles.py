@@ -113,7 +113,7 @@ class Roles:
         strata: Any = None,
         target: Sample | None = None,
     ) -> "Roles":
-        is_nested = isinstance(by, list) and by and all(isinstance(each, list) for each in by)
+        is_nested = isinstance(by, list) and any(isinstance(each, list) for each in by)
         roles = cls(
             table,
             _several(table, outcome, "outcome"),
@@ -121,7 +121,7 @@ class Roles:
             _one(table, treatment, "treatment"),
             _one(table, cluster, "cluster"),
             _one(table, strata, "stratum"),
-            bool(is_nested),
+            is_nested,
         )
         outcomes, groups = roles.names("outcome"), roles.names("group")
         for name in roles.names("treatment") & (outcomes | groups):

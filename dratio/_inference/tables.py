@@ -135,4 +135,5 @@ def title(statistic: object, versus: object) -> str:
     """What the table of an `estimate` holds."""
     what = f"Quantiles at {statistic}" if isinstance(statistic, float) else "Estimates"
     what = {"total": "Totals", "median": "Medians"}.get(str(statistic), what)
+    versus = ", ".join(map(str, versus)) if isinstance(versus, list | tuple) else versus
     return what if versus is None else f"{what} less those of {versus!r}"

@@ -108,6 +108,16 @@ def test_windows_that_cannot_serve_are_named():
         assert not dratio.drift(REFERENCE, stream[:4], by="hour")["distance"].any()
 
 
+def test_windows_keep_their_declared_order_and_a_gap_is_noted():
+    months = pd.CategoricalDtype(["Jan", "Feb", "Mar"], ordered=True)
+    stream = trips(120, 1).assign(month=pd.Series(["Feb", "Jan"] * 60, dtype=months))
+    found = dratio.drift(REFERENCE, stream, by="month")
+    assert list(found.index.unique("window")) == ["Jan", "Feb"]
+    stream = in_weeks([trips(50, 1), trips(50, 2)[:0], trips(50, 3)])
+    (gap,) = dratio.drift(REFERENCE, stream, by="time", period="week").attrs["notes"]
+    assert "no rows for at least one week after the window(s) '2024-01-01'" in gap
+
+
 def test_a_scheduled_job_writes_its_outputs_and_exits_with_7(cli):
     REFERENCE.to_csv("reference.csv", index=False)
     in_weeks([trips(500, 1), trips(500, 2).eval("hour = hour // 2")]).to_parquet("logs.parquet")

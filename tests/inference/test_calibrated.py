@@ -141,7 +141,7 @@ def test_the_reports_header_does_not_follow_the_first_outcome(tmp_path):
     page, kish = (tmp_path / "report.html").read_text("utf-8"), np.mean(found.weights_["y"] ** 2)
     assert f'Kish design effect of the weights</th><td class="text">{kish:.2f}<' in page
     first, second = found.attrs["design_effects"]
-    assert first > 3 * second and f"<td>{round(first, 2):g}</td>" in page
+    assert first > 3 * second and f"<td>{first:.2f}</td>" in page
 
 
 def test_groups_that_were_weighted_apart_keep_their_weights():
@@ -152,3 +152,42 @@ def test_groups_that_were_weighted_apart_keep_their_weights():
     found = dratio.estimate(source, margins, "y", "state", weighter=weighter)
     means = source.groupby(["state", "region"])["y"].mean() * [0.8, 0.2, 0.3, 0.7]
     np.testing.assert_allclose(found["estimate"], means.groupby("state").sum(), rtol=1e-6)
+
+
+def test_grouped_weights_are_refused_for_other_rows_or_design_weights():
+    source = SOURCE.assign(wave=SOURCE.index % 2, w=1 + SOURCE.index % 3)
+    weighter = dratio.Grouped(by="wave").fit(source, X_target=MARGINS, sample_weight="w")
+    found = dratio.estimate(source, None, "y", sample_weight="w", weighter=weighter)
+    assert found["estimate"].item() == pytest.approx(weighter.weights_ @ source["y"] / 400)
+    assert found.attrs["covariates"] == ["region", "wave"]
+    for other in source.sort_values("y"), source[::-1], source.assign(wave=0):
+        with pytest.raises(dratio.InputError, match="other rows"):
+            dratio.estimate(other, None, "y", weighter=weighter)
+    with pytest.raises(dratio.InputError, match="these design weights"):
+        dratio.estimate(source, None, "y", sample_weight=4 - source["w"], weighter=weighter)
+
+
+def test_weights_that_were_fitted_to_another_target_are_doubted():
+    source = SOURCE.assign(y=SOURCE["y"] + 3 * (SOURCE["region"] == "south"))
+    weighter = dratio.DensityRatio().fit(source, X_target=MARGINS)
+    assert dratio.estimate(source, MARGINS, "y", weighter=weighter)["verdict"].item() == "good"
+    other = dratio.Margins({"region": {"north": 0.4, "south": 0.6}})
+    found = dratio.estimate(source, other, "y", weighter=weighter)
+    assert found["verdict"].item() == "caution" and "this target" in found.attrs["concerns"][0]
+
+
+def test_a_total_under_weights_with_a_mean_of_1_is_the_samples():
+    weights = np.tile([0.0, 2.0], 200)
+    with pytest.warns(dratio.DratioWarning, match="totals of the sample"):
+        found = dratio.estimate(SOURCE, None, "y", sample_weight=weights, statistic="total")
+    assert found["estimate"].item() == pytest.approx(weights @ SOURCE["y"])
+    assert found["n"].item() == 200
+
+
+def test_a_wide_banner_is_stacked_and_a_function_must_give_one_number(tmp_path):
+    source = SOURCE.assign(a=SOURCE.index % 8, b=SOURCE.index % 7)
+    found = dratio.estimate(source, MARGINS, "y", [[], "a", "b"], report=tmp_path / "report.html")
+    assert found.banner_.shape == (2, 16)
+    assert (tmp_path / "report.html").read_text("utf-8").count("Base, unweighted") == 2
+    with pytest.raises(dratio.InputError, match="one number"):
+        dratio.estimate(SOURCE, MARGINS, "y", statistic=lambda _, weights: weights[:2])

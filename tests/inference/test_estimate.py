@@ -173,6 +173,11 @@ def test_labelled_rows_correct_a_concept_drift(is_useful):
         assert row["standard_error"] == pytest.approx(labelled["y"].sem(), rel=0.03)
 
 
+def test_labelled_rows_are_refused_with_an_outcome_that_is_no_column():
+    with pytest.raises(dratio.InputError, match="given as values"):
+        dratio.estimate(SOURCE, TARGET, SOURCE["y"] > 0, labelled=WHOLE[:100])
+
+
 def test_labelled_rows_count_by_the_targets_weights():
     whole = WHOLE.assign(w=np.where(WHOLE["other"] > 0, 4.5, 0.5))
     whole["y"] += 2 * (whole["other"] > 0)
