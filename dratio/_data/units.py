@@ -56,10 +56,16 @@ def copied_units(sample: Dataset) -> Array | None:
 
 
 def _are_copies(rows: Matrix, groups: Array, own: Array, other: Array) -> bool:
-    """`own` and `other` count each group of equal rows, in these rows and in the other sample."""
-    expected = (own[own > 1] - 1) * other.sum() / own.sum()
+    """`own` and `other` count each group of equal rows, in these rows and in the other sample.
+
+    Where one sample is part of the other, a group is the same rows in both, and has not recurred.
+    """
+    repeats, recurring = own[own > 1], other[own > 1]
+    if np.count_nonzero(repeats == recurring) > (1 - _RARE) * np.count_nonzero(recurring):
+        recurring = recurring * (repeats != recurring)
+    expected = (repeats - 1) * other.sum() / own.sum()
     due = np.minimum(expected, 1).sum()
-    seen = (np.minimum(other[own > 1], expected) / np.maximum(expected, 1)).sum()
+    seen = (np.minimum(recurring, expected) / np.maximum(expected, 1)).sum()
     if due < _LEAST_REPEATS or seen > _RARE * due:
         return False
     return _expected_matches(rows, np.flatnonzero(own[groups] > 1)) < _RARE

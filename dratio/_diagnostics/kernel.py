@@ -24,7 +24,8 @@ class Distances:
     def __init__(self, evidence: Evidence) -> None:
         sides = evidence.source, evidence.target
         self.source, self.target = (side.features(ROWS) for side in sides)
-        self.units = np.concatenate(units_of(*(side.sample.head(ROWS) for side in sides)))
+        units = units_of(*(side.kept() for side in sides))
+        self.units = np.concatenate([own[:ROWS] for own in units])
         self.rows = rows = stack([self.source.rows, self.target.rows])
         self._kept = [min(ROWS / side.moments.used_rows, 1.0) for side in sides]
         self._scale = tempered_deviation(rows)

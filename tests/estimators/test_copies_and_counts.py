@@ -69,3 +69,11 @@ def test_the_commands_warn_of_that_guess(cli, command, factor):
     for flag, is_guessed in (("--target-weight", True), ("--target-counts", False)):
         code, _, errors = cli(name, "poll.csv", "cells.csv", *flags, flag, "n")
         assert code == 0 and ("Settle it with dratio.Counts" in errors) == is_guessed
+
+
+def test_copies_in_an_arm_and_in_the_whole_are_no_lack_of_overlap():
+    y, treated = np.random.default_rng(1).normal(size=200).repeat(10), np.arange(2000) % 20 < 10
+    with pytest.warns(dratio.DratioWarning) as caught:
+        effect = dratio.effect(pd.DataFrame(COPIES), treated, y, estimand="ATE")
+    assert dratio.OverlapWarning not in [warning.category for warning in caught]
+    assert effect["verdict"].item() in ("no shift", "good")

@@ -8,6 +8,8 @@ from dratio._data.schema.encoding import Encoding
 from dratio._data.units import fold_of, units_of
 from dratio._methods.folds import Folds
 from dratio._methods.stack import basis, regression
+from dratio._methods.stack.stack import Stack
+from dratio._methods.stack.terms import Additive, Curve, Effects, Product
 
 RNG = np.random.default_rng(0)
 ROWS = RNG.normal(size=(1200, 4))
@@ -24,6 +26,25 @@ def test_rows_that_repeat_in_both_samples_are_cells_and_not_copies():
     stores = RNG.normal(size=(50, 6))
     source, target = (Block(stores[RNG.integers(50, size=600)]) for _ in range(2))
     assert len(np.unique(units_of(source, target))) == 1200
+
+
+def test_copies_are_seen_when_the_source_is_part_of_the_target():
+    whole = np.repeat(ROWS[:200], 10, axis=0)
+    mine, theirs = units_of(Block(whole[:1000]), Block(whole))
+    np.testing.assert_array_equal(mine, theirs[:1000])
+    assert len(np.unique(theirs)) == 200
+
+
+def test_a_merged_stack_is_the_same_function_with_one_term_a_column():
+    rows = np.column_stack([np.where(ROWS[:, 1] > 1, np.nan, ROWS[:, 0]), np.arange(1200) % 4 - 1])
+    line = Curve(0, np.array([-1.0, 1.0]), np.array([0.0, 2.0]), 0.5)
+    bend = Curve(0, np.array([-2.0, 0.3, 0.5]), np.array([1.0, -1.0, 3.0]), -2.0)
+    levels = Effects(1, np.array([1.0, 2.0, 4.0, -3.0]))
+    first = Additive(0.3, (line, levels, Product(bend, levels)))
+    stack = Stack.of([first, Additive(-1.0, (bend, levels)), first], [0.2, 0.7, 0.4], 5.0)
+    (only,) = stack.merged().scores
+    assert [term.columns for term in only.terms] == [(0,), (1,), (0, 1), (0, 1)]
+    np.testing.assert_allclose(stack.merged()(rows), stack(rows), atol=1e-12)
 
 
 def test_copies_become_one_row_with_their_weight():
