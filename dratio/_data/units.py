@@ -39,18 +39,12 @@ def _expected_matches(rows: Matrix, repeated: Array) -> float:
     return float(np.median(matches))
 
 
-def has_copies(sample: Block) -> bool:
-    """Whether a sample on its own repeats rows that its columns' frequencies do not explain."""
-    _, groups, counts = np.unique(
-        fingerprints(sample.rows), return_inverse=True, return_counts=True
-    )
-    repeated = np.flatnonzero(counts[groups] > 1)
-    return len(repeated) > _LEAST_REPEATS and _expected_matches(sample.rows, repeated) < _RARE
-
-
 def copied_units(sample: Dataset) -> Array | None:
-    """The number of each row's unit, if the sample has copies."""
-    if not has_copies(sample.sample()):
+    """The number of each row's unit, if rows repeat more than chance explains."""
+    rows = sample.sample().rows
+    _, groups, counts = np.unique(fingerprints(rows), return_inverse=True, return_counts=True)
+    repeated = np.flatnonzero(counts[groups] > 1)
+    if len(repeated) <= _LEAST_REPEATS or _expected_matches(rows, repeated) >= _RARE:
         return None
     return np.unique(sample.apply(fingerprints, "copies"), return_inverse=True)[1]
 
@@ -71,19 +65,30 @@ def _are_copies(rows: Matrix, groups: Array, own: Array, other: Array) -> bool:
     return _expected_matches(rows, np.flatnonzero(own[groups] > 1)) < _RARE
 
 
+def _equal_rows(source: Block, target: Block) -> tuple[list[Array], list[Array], list[bool]]:
+    """For each sample: each row's group of equal rows, their sizes, and if they are copies."""
+    prints = np.concatenate([fingerprints(block.rows) for block in (source, target)])
+    groups = np.unique(prints, return_inverse=True)[1]
+    sides = np.split(groups, [source.size])
+    counts = [np.bincount(side, minlength=groups.max() + 1) for side in sides]
+    rows = source.rows, target.rows
+    return sides, counts, list(map(_are_copies, rows, sides, counts, counts[::-1]))
+
+
+def have_copies(source: Block, target: Block) -> bool:
+    """Whether either sample has. Rows that recur in both, as a postcode's figures do, are none."""
+    return any(_equal_rows(source, target)[2])
+
+
 def units_of(source: Block, target: Block) -> tuple[Array, Array]:
     """The number of each row's unit, for both samples. A row that both hold is one unit.
 
     Otherwise a model would meet a held-out row's copy in training.
     """
-    blocks = source, target
-    prints = np.concatenate([fingerprints(block.rows) for block in blocks])
-    groups = np.unique(prints, return_inverse=True)[1]
-    sides = np.split(groups, [source.size])
-    counts = [np.bincount(side, minlength=groups.max() + 1) for side in sides]
-    units, distinct = [row_numbers(block) for block in blocks], list(counts)
-    for k, (block, side) in enumerate(zip(blocks, sides, strict=True)):
-        if _are_copies(block.rows, side, counts[k], counts[1 - k]):
+    sides, counts, are_copies = _equal_rows(source, target)
+    units, distinct = [row_numbers(source), row_numbers(target)], list(counts)
+    for k, side in enumerate(sides):
+        if are_copies[k]:
             firsts = np.full(len(counts[k]), units[k].max() + 1)
             np.minimum.at(firsts, side, units[k])
             units[k] = np.argsort(np.argsort(firsts))[side]

@@ -77,6 +77,13 @@ def test_copies_of_a_row_are_not_taken_for_evidence():
     assert model.diagnostics_["learned_source_rows"] == 5000 and model.weights_.std() < 0.06
 
 
+def test_rows_that_recur_in_both_samples_are_evidence():
+    rng = np.random.default_rng(6)
+    places = rng.normal(size=(4000, 3))
+    source, target = (places[rng.integers(4000, size=8000)] for _ in range(2))
+    assert fitted(source, target).diagnostics_["learned_source_rows"] == 8000
+
+
 def test_signed_weights_subtract_their_rows():
     background = population(6000, np.random.default_rng(2)).assign(a=lambda t: t.a - 1.5)
     weights = np.repeat([1.0, -1.0], [23_000, 3000])
@@ -92,3 +99,22 @@ def test_the_outcome_model_learns_from_all_rows_but_the_one_it_predicts(monkeypa
     predicted = regression.fit(source, truth + noise, np.ones(len(rows))).out_of_fold(source)
     assert np.mean((predicted - truth) ** 2) < 0.05 * truth.var()
     assert abs(np.corrcoef(predicted - truth, noise)[0, 1]) < 0.03
+
+
+@pytest.mark.parametrize("people", [5, 10**7])
+def test_a_table_of_counts_is_learned_from_as_its_people(people):
+    def ratio(table):
+        return 1.0 + 2 * (table.a < 16) * (table.b > 15)
+
+    source = pd.DataFrame(np.random.default_rng(4).integers(32, size=(4000, 2)), columns=["a", "b"])
+    cells = pd.MultiIndex.from_product([range(32)] * 2, names=["a", "b"]).to_frame(index=False)
+    model = fitted(source, dratio.Counts(cells, people * ratio(cells)))
+    wanted = min(1536 * people, 40_000)
+    assert model.diagnostics_["learned_target_rows"] == pytest.approx(wanted, 0.02)
+    assert oracles.relative_error(model.weights_, ratio(source) / ratio(source).mean()) < 0.2
+
+
+def test_rows_of_weight_zero_do_not_count_towards_the_limit():
+    target, weights = population(80_000, np.random.default_rng(5)), np.arange(80_000) % 20 == 0
+    model = fitted(SOURCE[:4000], target, target_weight=1.0 * weights)
+    assert model.diagnostics_["learned_target_rows"] == 4000

@@ -7,6 +7,7 @@ and a random sample is found from the rows' numbers alone.
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -82,6 +83,10 @@ def _numbered(block: Block) -> Block:
     return replace(block, weights=weights.copy(), numbers=numbers.astype(np.int64))
 
 
+def _repeated(rows: Matrix, repeats: Array) -> Matrix:
+    return rows[np.repeat(np.arange(len(repeats)), repeats)]
+
+
 class CountedRows(Dataset):
     """A scan meets the cells, weighted by their counts. All else is that of the expanded rows."""
 
@@ -120,6 +125,19 @@ class CountedRows(Dataset):
 
     def hold_if_small(self) -> None:
         """The cells are held already."""
+
+    def as_rows(self, most: int) -> Dataset:
+        """A row for each person, or for about `most` random ones. Tasks make them from cells."""
+        counts = np.diff(self._ends, prepend=0)
+        counts = np.random.default_rng(self.seed).binomial(counts, min(most / self.total, 1))
+        ends, loaders = np.cumsum(counts), []
+        cuts = list(spans(int(ends[-1]), block_rows(int(ends[-1]), self.layout.columns)))
+        for cut in cuts:
+            repeats = np.diff(ends.clip(cut.start, cut.stop), prepend=cut.start)
+            loaders.append(partial(_repeated, self.cells.rows[repeats > 0], repeats[repeats > 0]))
+        sizes = [cut.stop - cut.start for cut in cuts]
+        known = Known(Blocks(self.side, Chunks.of_loaders(loaders), sizes))
+        return Dataset(known, self.encoding, self.seed, is_sparse=self.layout.sparse)
 
     def mapped(self, function: Callable[[Matrix], Matrix]) -> Self:
         return type(self)(self.cells.with_rows(function(self.cells.rows)), self)

@@ -7,7 +7,7 @@ import numpy as np
 
 from dratio._core.records import Array, Block, record
 from dratio._data.dataset import Dataset
-from dratio._data.units import has_copies
+from dratio._data.units import have_copies
 from dratio._engine import progress
 from dratio._methods.rounds import parts
 from dratio._methods.rounds.cells import Cells
@@ -15,7 +15,7 @@ from dratio._methods.rounds.fitting import Rounds, RulesAndNetwork, rounds_for
 from dratio._methods.stack.training import Training
 
 _MOST_HELD_OUT_SHARE, _HELD_OUT_ROWS = 1 / 16, 100_000
-_LARGEST_SIZE_RATIO = 10
+LARGEST_SIZE_RATIO = 10
 """More rows of one side would lower the variance by under a tenth, so they are only streamed."""
 _LAST_ROUNDS = 2
 """These have the held-out rows too."""
@@ -36,12 +36,12 @@ class Partition:
     @classmethod
     def of(cls, sizes: Array, samples: Sequence[Block], most: int | None, seed: int) -> "Partition":
         """The held-out rows are a small part of the samples, which have the smallest keys too."""
-        wanted = np.minimum(sizes, _LARGEST_SIZE_RATIO * sizes.min())
+        wanted = np.minimum(sizes, LARGEST_SIZE_RATIO * sizes.min())
         if most is not None:  # Hashes give about the share that is asked for, and not exactly.
             wanted = np.where(wanted <= most, wanted, most - 5 * np.sqrt(most))
         drawn = np.array([sample.size for sample in samples]) / wanted
         held_out = min(_MOST_HELD_OUT_SHARE, _HELD_OUT_ROWS / wanted.sum(), drawn.min() / 4)
-        by_value = any(has_copies(sample) for sample in samples)
+        by_value = have_copies(*samples)
         return cls(tuple(wanted / sizes), float(wanted.sum()), float(held_out), by_value, seed)
 
     @property

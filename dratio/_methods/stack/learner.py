@@ -11,13 +11,14 @@ from dratio._core.errors import note
 from dratio._core.hashing import distinct
 from dratio._core.records import Array, Block, record
 from dratio._data.dataset import Dataset
+from dratio._data.targets.counts import CountedRows
 from dratio._data.targets.target import Target
 from dratio._engine import progress
 from dratio._methods.fits import normalised
 from dratio._methods.folds import FOLDS
 from dratio._methods.learner import Learned, Learner, Variable
 from dratio._methods.rounds.fitting import LEAST_ROWS
-from dratio._methods.rounds.ratio import LongRatio, Partition
+from dratio._methods.rounds.ratio import LARGEST_SIZE_RATIO, LongRatio, Partition
 from dratio._methods.stack import balance, shares, tasks
 from dratio._methods.stack.kernel import MOST_INPUTS
 from dratio._methods.stack.stack import Stack, StackRatio
@@ -62,6 +63,12 @@ class _Stacked:
             "stack_loss": self.loss,
         }
         return {**(by_learner if self.names else {}), **{k: int(n) for k, n in rows.items()}}
+
+
+def _used_rows(data: Dataset) -> int:
+    """Those of weight 0 are not counted."""
+    rows = data.count_rows()
+    return min(rows, data.moments().used_rows) if data.weighted else rows
 
 
 def _independent(block: Block, partition: Partition) -> int:
@@ -143,31 +150,28 @@ class StackLearner(Learner[None]):
         stack = Stack.of(compress(each, factors), factors[factors > 0], found.highest).merged()
         return _Stacked(stack, list(fits), found.losses, found.factors, found.stack_loss, rows)
 
-    def _learned(self, source: Dataset, target: Target) -> tuple[_Stacked, Training]:
-        samples = self._samples(source, target)
+    def _learned(self, source: Dataset, target: Dataset) -> tuple[_Stacked, Training]:
         of_samples = partial(Training.of_samples, layout=source.layout, seed=source.seed)
-        sizes = np.array([source.count_rows(), target.count_rows()])
-        is_long = self._has_rounds and sizes.min() > LEAST_ROWS
-        partition = Partition.of(sizes, samples, self.max_rows, source.seed) if is_long else None
-        pairs = (
-            [(b, partition.parts_of(bool(k), b) == 0) for k, b in enumerate(samples)]
-            if partition
-            else []
-        )
+        if not self._has_rounds or min(_used_rows(source), _used_rows(target)) <= LEAST_ROWS:
+            training = of_samples(*self._samples(source, target))
+            return self._stacked(training, source), training
+        if isinstance(target, CountedRows):  # Parts and held-out rows are of people, not of cells.
+            most = LARGEST_SIZE_RATIO * _used_rows(source)
+            target = target.as_rows(min(most, self.max_rows or most))
+        samples, sizes = self._samples(source, target), [_used_rows(x) for x in (source, target)]
+        partition = Partition.of(np.array(sizes), samples, self.max_rows, source.seed)
+        pairs = [(b, partition.parts_of(bool(k), b) == 0) for k, b in enumerate(samples)]
         held = [block.take(is_out) for block, is_out in pairs]
-        if (
-            partition is None
-            or min(_independent(b, partition) for b in held) < _LEAST_HELD_OUT_ROWS
-        ):
+        if min(_independent(block, partition) for block in held) < _LEAST_HELD_OUT_ROWS:
             return self._stacked(training := of_samples(*samples), source), training
         training = of_samples(*(block.take(~out).head(_ROWS_BESIDE_ROUNDS) for block, out in pairs))
         with progress.plan(learning=1, learning_from_all_rows=partition.count / 2):
             base = self._stacked(training, source)
-            long = LongRatio(source, cast(Dataset, target), partition, training)
+            long = LongRatio(source, target, partition, training)
             return _with_rounds(base, long, of_samples(*held)), training
 
     def fit(self, source: Dataset, target: Target, settings: None) -> Learned:
-        found, training = self._learned(source, target)
+        found, training = self._learned(source, cast(Dataset, target))
         progress.begin("balancing")
         log_ratio = source.apply(found.stack)
         ratio = np.exp(np.maximum(log_ratio - log_ratio.max(), -200))
