@@ -50,7 +50,6 @@ from dratio._methods.learner import Learned, Learner, RatioFit
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_STAGES = {"reading": 1, "learning": 8, "checking": 1}
 _RAKING_SETTINGS = (
     "balance_tol",
     "estimator",
@@ -123,7 +122,7 @@ class RatioEstimator(Stored[RatioState]):
     ) -> tuple[Dataset, Target]:
         """Gives both sides as they were encoded."""
         learner, seed = self._learner(), options.seed(self.random_state)
-        with collected_notes() as notes, single_blas(), progress.plan(**_STAGES):
+        with collected_notes() as notes, single_blas(), progress.plan(reading=1, fitting=19):
             dim = feature_dimension(X, X_target)
             source = opened(X, "source", sample_weight, dim)
             target = targets.open_target(X_target, target_weight, dim)
@@ -136,12 +135,14 @@ class RatioEstimator(Stored[RatioState]):
                 mine, theirs = targets.encoded(source, target, seed, dim, sample_size)
                 _take_notes([source] if target.rows is None else [source, target.rows], mine)
                 index = source.index() if source.index else None
+                progress.begin("fitting", passes=1)
                 self._fit_encoded(learner, mine, theirs, index)
         files = source.files, target.rows.files if target.rows else ()
         self._state = replace(self._state, evidence=self._state.evidence.named(*files))
         self.notes_ = tuple(notes)
         return mine, theirs
 
+    @progress.plan(reading=1, learning=16, checking=2)
     def _fit_encoded(
         self, learner: Learner[Any], source: Dataset, target: Target, index: pd.Index | None
     ) -> None:

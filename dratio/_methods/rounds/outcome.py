@@ -38,9 +38,8 @@ def of_halves(
     single = (values.astype(np.float32) for values in (outcome, weights / np.abs(weights).max()))
     partition = _Halves(halves.astype(np.int8), next(single), next(single), count, source.seed)
     assigned = parts.assigned([(source, partition)], cells, 2 * count)
-    with progress.plan(learning_the_outcome=1):
-        progress.begin("learning_the_outcome", passes=4 * rounds)
-        for other in (range(count, 2 * count), range(count)):
-            (fit := Rounds(assigned, other, cells, training, rounds)).run(rounds, other)
-            found.append(fit.score())
+    progress.begin("learning_the_outcome", passes=4 * rounds)
+    for other in (range(count, 2 * count), range(count)):
+        (fit := Rounds(assigned, other, cells, training, rounds)).run(rounds, other)
+        found.append(fit.score())
     return found

@@ -12,6 +12,7 @@ from dratio._core.hashing import row_numbers
 from dratio._core.records import Array, Block, Matrix, record
 from dratio._data.dataset import Dataset
 from dratio._data.units import fold_of
+from dratio._engine import progress
 from dratio._engine.reduction import Reduction, given, join
 from dratio._methods.folds import FOLDS
 from dratio._methods.rounds.fitting import LEAST_ROWS
@@ -84,6 +85,7 @@ def _convex_mix(predictions: Array, outcome: Array, weights: Array) -> Array:
     return np.asarray(mix / mix.sum())
 
 
+@progress.plan(learning_the_outcome=1)
 def fit(
     source: Dataset,
     outcome: Array,
