@@ -9,7 +9,7 @@ from dratio._core.errors import InputError
 from dratio._estimators import options
 from dratio._estimators.base import RatioEstimator
 from dratio._methods.calibration.constraints import Constraints
-from dratio._methods.ensemble import EnsembleLearner, Part
+from dratio._methods.ensemble import Component, EnsembleLearner
 from dratio._methods.members import MemberCount
 from dratio._methods.user_estimator import UserEstimator
 
@@ -19,7 +19,7 @@ def takes_target(estimator: Any) -> bool:
     return any(p.name == "X_target" or p.kind is p.VAR_KEYWORD for p in parameters)
 
 
-def _part(estimator: Any) -> Part:
+def _part(estimator: Any) -> Component:
     if isinstance(estimator, type) or not hasattr(estimator, "fit"):
         raise InputError(
             f"{estimator!r} is not an estimator. Pass one such as dratio.ULSIF(), or a list of "
@@ -27,10 +27,10 @@ def _part(estimator: Any) -> Part:
         )
     name = type(estimator).__name__
     if isinstance(estimator, RatioEstimator):
-        return Part(name, estimator._learner(), options.seed(estimator.random_state))
+        return Component(name, estimator._learner(), options.seed(estimator.random_state))
     if not takes_target(estimator):
         raise InputError(f"{name}.fit takes no X_target, so it estimates no ratio.")
-    return Part(name, UserEstimator(estimator), 0)
+    return Component(name, UserEstimator(estimator), 0)
 
 
 class Ensemble(RatioEstimator):

@@ -163,7 +163,7 @@ class SparseKDE(Stored[DensityState]):
         if rule:
             raise InputError(f"The settings do not go together: {rule}.")
 
-    def _options(self, data: Dataset) -> fitting.Options:
+    def _options(self, data: Dataset) -> fitting.DensityOptions:
         poster = None
         if self.method != "auto":
             reference = self.reference
@@ -172,7 +172,7 @@ class SparseKDE(Stored[DensityState]):
                 reference = other.as_features().collect().rows
             poster = Poster(self.method, self.penalty, self.alpha, self.max_kl, reference)
         is_rule = isinstance(self.bandwidth, str)
-        return fitting.Options(
+        return fitting.DensityOptions(
             components=self.n_components,
             bandwidth=self.bandwidth if is_rule else np.asarray(self.bandwidth, float),
             tol=self.tol,

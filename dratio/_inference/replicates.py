@@ -25,7 +25,7 @@ from dratio._engine.reduction import given, join
 from dratio._engine.run import run_each
 from dratio._inference.design import Design
 from dratio._methods.calibration.constraints import Constraints, MeanConstraints, category, together
-from dratio._methods.calibration.features import Features
+from dratio._methods.calibration.features import TermFeatures
 from dratio._methods.calibration.fit import log_base
 from dratio._methods.calibration.problem import Calibration
 from dratio._numerics.trees import bins
@@ -80,7 +80,7 @@ def _column_terms(source: Dataset, target: Target) -> Terms:
 
 
 def _term_sums(terms: Terms, block: Block) -> Array:
-    return Features.of(terms, block.rows).sums(block.row_weights())[:-1]
+    return TermFeatures.of(terms, block.rows).sums(block.row_weights())[:-1]
 
 
 def _of_columns(source: Dataset, target: Target, shares: Array) -> tuple[MeanConstraints, Array]:
@@ -89,7 +89,7 @@ def _of_columns(source: Dataset, target: Target, shares: Array) -> tuple[MeanCon
     The ridge is right for an outcome that the columns half explain, each in equal part.
     """
     terms = _column_terms(source, target)
-    features = Features(*margin_terms.read(terms, source), terms.starts)
+    features = TermFeatures(*margin_terms.read(terms, source), terms.starts)
     fitted = features.sums(shares)[:-1]
     ridge = len(terms.crossings) / effective_size(shares)
     ones = np.ones(len(fitted))
@@ -101,7 +101,7 @@ def _of_columns(source: Dataset, target: Target, shares: Array) -> tuple[MeanCon
 class _TargetError:
     """Of the target's means of the constraints that are not margins."""
 
-    features: Features
+    features: TermFeatures
     shares: Array
     """Of a sample of the target's rows."""
     scale: float
@@ -149,7 +149,7 @@ class Replicates:
         means = together(soft, problem.means)
         sample = target.sample(bounded(_TARGET_ROWS, target.layout))
         error = _TargetError(
-            features=Features.of(means.terms_of_rows(), sample.rows),
+            features=TermFeatures.of(means.terms_of_rows(), sample.rows),
             shares=sample.shares(),
             scale=float(np.sqrt(effective_size(sample.shares()) / target.effective_size())),
             imbalance=imbalance[~means.is_margin],

@@ -17,7 +17,7 @@ from dratio._engine.threads import inside_task
 from dratio._methods import members
 from dratio._methods.fits import Blend
 from dratio._methods.learner import Learned, Learner, RatioFit
-from dratio._methods.members import Answer, Member, MemberCount
+from dratio._methods.members import Member, MemberCount, MemberSolution
 
 MEMBER_ROWS = 200_000
 
@@ -26,7 +26,7 @@ _Fits: TypeAlias = tuple[tuple[RatioFit | None, float], ...]
 
 
 @record
-class Part:
+class Component:
     """One of the ensemble's estimators."""
 
     name: str
@@ -36,7 +36,7 @@ class Part:
 
 @record
 class _Solver:
-    parts: Sequence[Part]
+    parts: Sequence[Component]
     settings: Sequence[object]
     source: Block
     encoding: Encoding
@@ -45,7 +45,7 @@ class _Solver:
     def summarise(self, block: Block) -> Block:
         return block
 
-    def _fit(self, part: Part, settings: object, rows: Block) -> Learned:
+    def _fit(self, part: Component, settings: object, rows: Block) -> Learned:
         source = held(self.source, "source", self.encoding, self.layout, part.seed)
         target = held(rows, "target", self.encoding, self.layout, part.seed)
         try:
@@ -54,10 +54,10 @@ class _Solver:
         except (InputError, SolverError) as error:
             raise members.Failure(part.name, error) from error
 
-    def solve(self, rows: Block) -> Answer[_Fits]:
+    def solve(self, rows: Block) -> MemberSolution[_Fits]:
         results = [self._fit(*pair, rows) for pair in zip(self.parts, self.settings, strict=True)]
         ratio = np.mean([result.ratio for result in results], axis=0)
-        return Answer(ratio, tuple((result.fit, result.cap) for result in results))
+        return MemberSolution(ratio, tuple((result.fit, result.cap) for result in results))
 
 
 def _assigned(target: Target, count: int) -> list[Member[Block]]:
@@ -75,7 +75,7 @@ def _assigned(target: Target, count: int) -> list[Member[Block]]:
 
 @record
 class EnsembleLearner(Learner[Sequence[object]]):
-    parts: Sequence[Part]
+    parts: Sequence[Component]
     count: MemberCount
 
     reads_codes = True

@@ -32,7 +32,7 @@ class Member(Generic[Data]):
 
 
 @record
-class Answer(Generic[State]):
+class MemberSolution(Generic[State]):
     ratio: Array
     state: State
     """What predicts at new rows."""
@@ -53,7 +53,7 @@ class Solver(Protocol[Data, State]):
     """The shared node: all that is known before a member's rows are seen."""
 
     def summarise(self, block: Block) -> Data: ...
-    def solve(self, data: Data, /) -> Answer[State]: ...
+    def solve(self, data: Data, /) -> MemberSolution[State]: ...
 
 
 @record

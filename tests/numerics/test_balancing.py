@@ -6,7 +6,7 @@ from scipy import optimize
 from scipy.special import xlogy
 
 from dratio._numerics.solvers import balancing
-from dratio._numerics.solvers.balancing import Problem, Sums
+from dratio._numerics.solvers.balancing import BalancingProblem, Sums
 from dratio._numerics.solvers.dense_rows import DenseRows
 from dratio._numerics.solvers.link import Link
 
@@ -26,7 +26,9 @@ def test_raking_equals_iterative_proportional_fitting():
     rows, columns = np.array([0.5, 0.3, 0.2]), np.array([0.1, 0.2, 0.3, 0.4])
     features = np.vstack([np.eye(3).repeat(4, axis=1), np.tile(np.eye(4), 3)])
     shares = table.ravel() / table.sum()
-    found = balancing.solve(Problem(partial(sums, features, shares, Link()), np.r_[rows, columns]))
+    found = balancing.solve(
+        BalancingProblem(partial(sums, features, shares, Link()), np.r_[rows, columns])
+    )
     for _ in range(200):
         table *= (rows / table.sum(axis=1))[:, None]
         table *= columns / table.sum(axis=0)
@@ -40,7 +42,7 @@ def test_soft_loose_and_exact_constraints_with_bounds_match_a_general_optimiser(
     link = Link(cap=1.8, floor=0.5, log_base=base, quadratic=0.2)
     ridge, tolerances = np.array([0.5, 0, 0, 0]), np.array([0, 0.05, 0, 0])
     means = partial(sums, features, np.full(40, 1 / 40), link)
-    found = balancing.solve(Problem(means, moments, ridge, tolerances))
+    found = balancing.solve(BalancingProblem(means, moments, ridge, tolerances))
 
     def primal(r):
         excess = features[0] @ r / 40 - moments[0]
@@ -69,7 +71,7 @@ def test_a_rough_hessian_from_a_sample_finds_the_chosen_answer(link, alpha, rows
     def rough(x):
         return Sums(whole.sums(x).value, whole.sums(x).gradient, sample.sums(x, ridge).hessian)
 
-    problem = Problem(rough, rough(ANSWER).gradient + ridge * ANSWER, ridge, is_rough=True)
+    problem = BalancingProblem(rough, rough(ANSWER).gradient + ridge * ANSWER, ridge, is_rough=True)
     found = balancing.solve(problem, max_steps=40, decrement=1e-18)
     assert found.converged
     np.testing.assert_allclose(found.x @ FEATURES, ANSWER @ FEATURES, atol=1e-6)
@@ -80,11 +82,11 @@ def test_signed_base_weights_find_the_chosen_answer():
     features[:3] = FEATURES[:3]
     shares = np.where(np.arange(2000) % 4, 1.0, -1.0) / 1000
     means = partial(sums, features, shares, Link())
-    found = balancing.solve(Problem(means, means(answer).gradient))
+    found = balancing.solve(BalancingProblem(means, means(answer).gradient))
     np.testing.assert_allclose(found.x, answer, atol=1e-8)
 
 
 def test_constraints_out_of_reach_are_not_solved_and_take_the_blame():
     means = partial(sums, FEATURES[[0, 1, -1]], np.full(2000, 1 / 2000), Link(cap=3.0))
-    found = balancing.solve(Problem(means, np.array([0, 2.0, 1]), largest_cost=np.log(3)))
+    found = balancing.solve(BalancingProblem(means, np.array([0, 2.0, 1]), largest_cost=np.log(3)))
     assert not found.converged and found.steps < 10 and abs(found.x[1]) > 5 * abs(found.x[0])

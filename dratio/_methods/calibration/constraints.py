@@ -14,7 +14,7 @@ from dratio._data.targets import margin_terms
 from dratio._data.targets.margin_terms import Matched
 from dratio._data.targets.target import Target
 from dratio._data.targets.terms import NONE, Crossing, Cut, Terms
-from dratio._methods.calibration.features import Features
+from dratio._methods.calibration.features import TermFeatures
 
 _MOST_MATCHED = 5000
 """Each Newton step factorises a square matrix of this size."""
@@ -41,7 +41,7 @@ class MeanConstraints:
     """Features of the source's rows, and the weighted mean that each must have."""
 
     terms: Terms
-    features: Features
+    features: TermFeatures
     values: Array
     spreads: Array
     """The standard deviation in which each one's imbalance is measured."""
@@ -112,7 +112,7 @@ def _of_means(
     names = np.array(source.encoding.features(), object)[np.append(at_cells, at_numbers)]
     return MeanConstraints(
         terms=terms,
-        features=Features(*margin_terms.read(terms, source), terms.starts),
+        features=TermFeatures(*margin_terms.read(terms, source), terms.starts),
         values=np.append(theirs.mean[at_cells], offsets),
         spreads=np.append(spreads[at_cells], np.ones(len(numeric))),
         names=names,
@@ -124,14 +124,17 @@ def _of_means(
 def _nothing(rows: int) -> MeanConstraints:
     none = np.zeros(0)
     terms = Terms((), none.astype(int), none, none)
-    features = Features(np.zeros((rows, 0), np.int32), np.zeros((rows, 0)), terms.starts)
+    features = TermFeatures(np.zeros((rows, 0), np.int32), np.zeros((rows, 0)), terms.starts)
     return MeanConstraints(
         terms, features, none, none, none.astype(object), none.astype(bool), none
     )
 
 
 def _of_margins(margins: Matched, shares: Array) -> MeanConstraints:
-    features, first = Features(margins.cells, margins.numbers, margins.terms.starts), margins.first
+    features, first = (
+        TermFeatures(margins.cells, margins.numbers, margins.terms.starts),
+        margins.first,
+    )
     before, after = features.sums(shares)[:first], margins.goals[:first]
     variances = np.maximum((before * (1 - before) + after * (1 - after)) / 2, 1e-18)
     return MeanConstraints(
@@ -162,7 +165,9 @@ def together(a: MeanConstraints, b: MeanConstraints) -> MeanConstraints:
         scales=np.append(a.terms.scales, b.terms.scales),
     )
     cells = np.hstack([a.features.cells, b.features.cells])
-    features = Features(cells, np.hstack([a.features.numbers, b.features.numbers]), terms.starts)
+    features = TermFeatures(
+        cells, np.hstack([a.features.numbers, b.features.numbers]), terms.starts
+    )
     return MeanConstraints(
         terms, features, *map(in_order, ("values", "spreads", "names", "is_margin", "ridges"))
     )

@@ -8,7 +8,7 @@ from dratio._data.targets.terms import Terms
 
 
 @record
-class Features:
+class TermFeatures:
     """The features of `Terms`, and last a constant."""
 
     cells: Array
@@ -16,7 +16,7 @@ class Features:
     starts: Array
 
     @classmethod
-    def of(cls, terms: Terms, rows: Matrix) -> "Features":
+    def of(cls, terms: Terms, rows: Matrix) -> "TermFeatures":
         return cls(terms.cells(rows), terms.numbers(rows), terms.starts)
 
     @property
@@ -43,7 +43,7 @@ class Features:
         out[np.arange(first), np.arange(first)] = out[-1, :first]
         return out
 
-    def distinct(self) -> "tuple[Features, Array] | None":
+    def distinct(self) -> "tuple[TermFeatures, Array] | None":
         """The distinct rows and each row's place among them, if there can be only a few."""
         shape = tuple(int(size) + 1 for size in np.diff(self.starts))
         if self.numbers.shape[1] or not shape or np.prod(shape, dtype=float) > len(self.cells):
@@ -51,7 +51,7 @@ class Features:
         keys = np.ravel_multi_index(tuple(self.cells.T + 1), shape)
         is_used = np.bincount(keys) > 0
         cells = np.column_stack(np.unravel_index(np.flatnonzero(is_used), shape)) - 1
-        few = Features(cells.astype(np.int32), np.zeros((len(cells), 0)), self.starts)
+        few = TermFeatures(cells.astype(np.int32), np.zeros((len(cells), 0)), self.starts)
         return few, (np.cumsum(is_used) - 1)[keys]
 
 

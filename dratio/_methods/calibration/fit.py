@@ -6,7 +6,7 @@ from dratio._core.errors import InputError
 from dratio._core.records import Array, Matrix, record
 from dratio._data.schema.encoding import Encoding
 from dratio._data.targets.terms import Terms
-from dratio._methods.calibration.features import Features
+from dratio._methods.calibration.features import TermFeatures
 from dratio._methods.learner import RatioFit
 from dratio._numerics.solvers.link import Link
 
@@ -34,7 +34,7 @@ class Calibrated(RatioFit):
     quadratic: float
 
     def __call__(self, rows: Matrix) -> Array:
-        features = Features.of(self.terms, rows)
+        features = TermFeatures.of(self.terms, rows)
         scores = np.clip(features.scores(self.coefficients), *self.score_range)
         logs = 0.0 if self.base is None else log_base(self.base(rows[:, : self.base_columns]))
         floor, cap = self.ratio_range

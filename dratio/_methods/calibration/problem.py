@@ -14,9 +14,9 @@ from dratio._core.records import Array, record
 from dratio._data.dataset import Dataset
 from dratio._data.targets.target import Target
 from dratio._methods.calibration.constraints import Constraints, MeanConstraints, mean_constraints
-from dratio._methods.calibration.features import Features
+from dratio._methods.calibration.features import TermFeatures
 from dratio._numerics.solvers import balancing
-from dratio._numerics.solvers.balancing import Problem, Solution, Sums
+from dratio._numerics.solvers.balancing import BalancingProblem, Solution, Sums
 from dratio._numerics.solvers.link import Link
 
 _QUADRATICS = 10.0 ** np.arange(-3, 4.1, 0.5)
@@ -26,7 +26,7 @@ _LOOSENED = 1e-4
 """A ridge so small that a constraint is missed by little more than it must be."""
 
 
-def _sums(features: Features, shares: Array, link: Link, x: Array) -> Sums:
+def _sums(features: TermFeatures, shares: Array, link: Link, x: Array) -> Sums:
     scores = features.scores(x)
     conjugate, ratio, curvature = link.terms(scores)
     return Sums(
@@ -100,7 +100,7 @@ class Calibration:
         tolerances = (given if isinstance(given, float) else 0.0) * (1 - 1e-6) * self.loose
         if without is not None:
             tolerances, ridges = np.where(without, _ANY_IMBALANCE, tolerances), 0 * ridges
-        problem = Problem(
+        problem = BalancingProblem(
             sums=partial(_sums, features, shares, link),
             moments=np.append(self.means.values, 1.0),
             ridge=np.append(ridges, 0.0),

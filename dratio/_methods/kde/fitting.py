@@ -23,7 +23,7 @@ _MOST_CELLS = 2**31
 
 
 @record
-class Options:
+class DensityOptions:
     components: int | None
     bandwidth: str | Array
     tol: float | None = None
@@ -49,7 +49,7 @@ class Fitted:
     strength: float
 
 
-def bandwidth_of(options: Options, data: Target) -> Array:
+def bandwidth_of(options: DensityOptions, data: Target) -> Array:
     rule, size = options.bandwidth, options.fixed_size
     if not isinstance(rule, str):
         return per_feature("bandwidth", rule, data.layout.columns)
@@ -66,7 +66,7 @@ def bandwidth_of(options: Options, data: Target) -> Array:
     return bandwidth
 
 
-def _plan(options: Options, data: Target) -> tuple[blocks.Plan, Mixture | None]:
+def _plan(options: DensityOptions, data: Target) -> tuple[blocks.Plan, Mixture | None]:
     """The plan, and the whole data if it is small enough for exact errors."""
     rows, width = data.count_rows(), data.layout.columns
     held = data.cells.size if isinstance(data, CountedRows) else rows
@@ -101,7 +101,9 @@ def _plan(options: Options, data: Target) -> tuple[blocks.Plan, Mixture | None]:
     return replace(plan, probes=probes), whole
 
 
-def _final(options: Options, goal: Mixture, plan: blocks.Plan, errors: blocks.Errors) -> Mixture:
+def _final(
+    options: DensityOptions, goal: Mixture, plan: blocks.Plan, errors: blocks.Errors
+) -> Mixture:
     def make(size: int) -> Mixture:
         return condense.condense(goal, size, plan.on_rows, np.random.default_rng(plan.seed))
 
@@ -115,7 +117,7 @@ def _final(options: Options, goal: Mixture, plan: blocks.Plan, errors: blocks.Er
     return make(options.components or DEFAULT_SIZE)
 
 
-def fit(options: Options, data: Target) -> Fitted:
+def fit(options: DensityOptions, data: Target) -> Fitted:
     plan, whole = _plan(options, data)
     counts = data.cells.row_weights() if isinstance(data, CountedRows) else None
     fan_in = 2 if plan.poster else FAN_IN  # Merging the poster's models is slow.

@@ -76,7 +76,7 @@ class QuotientLearner(Learner[Choice]):
     def fit(self, source: Dataset, target: Target, settings: Choice) -> Learned:
         kernel = settings.kernel
         bandwidth = kernel.bandwidth * np.asarray(kernel.scale)
-        options = fitting.Options(self.components, bandwidth)
+        options = fitting.DensityOptions(self.components, bandwidth)
         below, above = (fitting.fit(options, side).density for side in (source, target))
         floor = float(np.quantile(below(source.sample().rows), _FLOOR_QUANTILE))
         fit, path = Quotient(above, below, floor), tuner.path(settings.trials)

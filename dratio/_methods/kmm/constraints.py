@@ -13,19 +13,19 @@ from dratio._data.targets.target import Target
 from dratio._engine.threads import parallel_map
 from dratio._methods import members
 from dratio._methods.kmm import penalised, streamed, sums
-from dratio._methods.kmm.penalised import Design, Penalised
+from dratio._methods.kmm.penalised import FeatureMap, Penalised
 from dratio._methods.members import Fusion, Member
 from dratio._numerics.kernels.lowrank import Features
 
 
-def design(features: Features, matched: Array, source: Dataset, target: Target) -> Design:
+def design(features: Features, matched: Array, source: Dataset, target: Target) -> FeatureMap:
     if not len(matched):
-        return Design(features, matched, np.zeros(0), np.ones(0))
+        return FeatureMap(features, matched, np.zeros(0), np.ones(0))
     mine, theirs = source.moments(), target.moments()
     spread = np.sqrt(mine.variance + theirs.variance + (mine.mean - theirs.mean) ** 2)
     varies = spread > 1e-12 * np.abs(theirs.mean)
     spread = np.where(varies, spread, np.maximum(np.abs(theirs.mean), 1.0))
-    return Design(features, matched, theirs.mean[matched], spread[matched])
+    return FeatureMap(features, matched, theirs.mean[matched], spread[matched])
 
 
 def solve(

@@ -11,14 +11,14 @@ from dratio._core.arrays import dense, spans
 from dratio._core.records import Array, Block, Matrix, record
 from dratio._methods.fits import SMALLEST_RATIO
 from dratio._methods.learner import RatioFit
-from dratio._methods.members import Answer, Fusion
+from dratio._methods.members import Fusion, MemberSolution
 from dratio._numerics.kernels.lowrank import Features
 from dratio._numerics.kernels.tiles import Basis
 from dratio._numerics.solvers import balancing, osqp
-from dratio._numerics.solvers.balancing import Problem, Sums
+from dratio._numerics.solvers.balancing import BalancingProblem, Sums
 from dratio._numerics.solvers.dense_rows import DenseRows
 from dratio._numerics.solvers.link import Link
-from dratio._numerics.solvers.qp import TOLERANCE, Solution, stationarity
+from dratio._numerics.solvers.qp import TOLERANCE, QPSolution, stationarity
 
 _ROUGH_STEPS = 40
 
@@ -29,7 +29,7 @@ def _exact_part(rows: Matrix, matched: Array, center: Array, spread: Array) -> A
 
 
 @record
-class Design:
+class FeatureMap:
     """A row's features: the kernel's, then the columns to match exactly, then a constant.
 
     The matched columns are centred on the target's means, so their moments are zero.
@@ -96,7 +96,7 @@ class KmmRatio(RatioFit):
 
 @record
 class Penalised:
-    design: Design
+    design: FeatureMap
     link: Link
     alpha: float
     mean_tol: float
@@ -141,9 +141,11 @@ class Prepared:
         basis = self.problem.design.features.basis
         return basis.sums(block.rows, block.weights, self.problem.dtype) / block.mass
 
-    def solve(self, kernel_means: Array) -> Answer[Array]:
+    def solve(self, kernel_means: Array) -> MemberSolution[Array]:
         ratio, solution = minimise(self, kernel_means)
-        return Answer(ratio, solution.x, solution.residual, solution.iterations, solution.solver)
+        return MemberSolution(
+            ratio, solution.x, solution.residual, solution.iterations, solution.solver
+        )
 
     def moved_to(self, x: Array) -> "Prepared":
         return replace(self, start=x)
@@ -165,13 +167,13 @@ def _optimise(shared: Prepared, moments: Array, ridge: Array) -> tuple[Array, in
         return osqp.solve_l2(*data, float(problem.link.cap), problem.max_iter)
     limits = TOLERANCE / 10, shared.decrement
     if problem.max_iter is None:
-        rough = Problem(partial(source.sums, ridge=ridge), moments, ridge, is_rough=True)
+        rough = BalancingProblem(partial(source.sums, ridge=ridge), moments, ridge, is_rough=True)
         found = balancing.solve(rough, x, _ROUGH_STEPS, *limits)
         x, steps = found.x, found.steps
         if found.converged:
             return x, steps
     found = balancing.solve(
-        Problem(source.sums, moments, ridge), x, problem.max_iter or 200, *limits
+        BalancingProblem(source.sums, moments, ridge), x, problem.max_iter or 200, *limits
     )
     return found.x, steps + found.steps
 
@@ -192,7 +194,7 @@ def _check(shared: Prepared, moments: Array, x: Array) -> tuple[Array, float]:
     return ratio, max(stationary, outside, float(np.abs(imbalance[rank:-1]).max(initial=0.0)))
 
 
-def minimise(shared: Prepared, kernel_means: Array) -> tuple[Array, Solution]:
+def minimise(shared: Prepared, kernel_means: Array) -> tuple[Array, QPSolution]:
     """The ratio at the source's rows, and the dual solution behind it."""
     problem = shared.problem
     moments, ridge = problem.design.moments(kernel_means), problem.ridge()
@@ -206,7 +208,7 @@ def minimise(shared: Prepared, kernel_means: Array) -> tuple[Array, Solution]:
             edge = np.append(moments[:-1], 1 + np.sign(excess) * problem.mean_tol)
             x, steps = _optimise(shared, edge, ridge)
     ratio, residual = _check(shared, moments, x)
-    return ratio, Solution(x, residual, steps, "osqp" if problem.solver == "osqp" else "newton")
+    return ratio, QPSolution(x, residual, steps, "osqp" if problem.solver == "osqp" else "newton")
 
 
 def fitted_ratio(problem: Penalised, fusion: Fusion[Array]) -> KmmRatio:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from dratio._core.records import Array, Block, record
-from dratio._methods.members import Answer
+from dratio._methods.members import MemberSolution
 from dratio._numerics.kernels.tiles import Basis
 from dratio._numerics.solvers import box
 from dratio._numerics.solvers.qp import BoxQP
@@ -28,7 +28,7 @@ class Plain:
 
 
 @record
-class Prepared:
+class PreparedQP:
     problem: Plain
     qp: BoxQP
     start: Array | None
@@ -37,20 +37,20 @@ class Prepared:
     def summarise(self, block: Block) -> Array:
         return self.problem.basis.sums(block.rows, block.weights, self.problem.dtype) / block.mass
 
-    def solve(self, kernel_means: Array) -> Answer[None]:
+    def solve(self, kernel_means: Array) -> MemberSolution[None]:
         problem = self.problem
         start = self.start if self.splitting is None else self.splitting.guess(kernel_means)
         solution = box.solve(self.qp, kernel_means, problem.solver, start, problem.max_iter)
         ratio = np.minimum(solution.x / problem.shares, problem.cap)
-        return Answer(ratio, None, solution.residual, solution.iterations, solution.solver)
+        return MemberSolution(ratio, None, solution.residual, solution.iterations, solution.solver)
 
 
-def prepare(problem: Plain) -> Prepared:
+def prepare(problem: Plain) -> PreparedQP:
     gram = problem.basis.gram()
     gram.flags.writeable = False
     low, high = max(1 - problem.mean_tol, 0.0), 1 + problem.mean_tol
     qp = BoxQP(gram, np.minimum(problem.shares * problem.cap, 2 * high), low, high)
-    prepared = Prepared(problem, qp, None)
+    prepared = PreparedQP(problem, qp, None)
     if problem.pilot is None or problem.solver == "osqp":
         return prepared
     if (splitting := Splitting.of(qp)) is not None:

@@ -14,7 +14,7 @@ from dratio._core.records import Array, Block
 from dratio._data.dataset import Dataset
 from dratio._data.targets.target import SAMPLE_ROWS, bounded, mean_of
 from dratio._methods.kmm import penalised
-from dratio._methods.kmm.penalised import Design, Penalised, Prepared
+from dratio._methods.kmm.penalised import FeatureMap, Penalised, Prepared
 from dratio._numerics.solvers.balancing import Sums
 from dratio._numerics.solvers.dense_rows import DenseRows
 from dratio._numerics.solvers.link import Link
@@ -26,7 +26,7 @@ _DECREMENT = 1e-10
 """Leaves the weights within about 1e-5 of the optimum. Each further digit would cost a read."""
 
 
-def _gradient_sums(shared: tuple[Design, Link, Array], block: Block) -> Array:
+def _gradient_sums(shared: tuple[FeatureMap, Link, Array], block: Block) -> Array:
     """The conjugate, and then the gradient in raw features, which are made again on every read."""
     design, link, coefficients = shared
     rank, total = design.features.rank, np.zeros(1 + design.size)
@@ -42,7 +42,7 @@ def _gradient_sums(shared: tuple[Design, Link, Array], block: Block) -> Array:
     return total
 
 
-def _hessian_sums(shared: tuple[Design, Link, Array], block: Block) -> Array:
+def _hessian_sums(shared: tuple[FeatureMap, Link, Array], block: Block) -> Array:
     design, link, coefficients = shared
     total = np.zeros((design.size, design.size))
     for run in map(block.take, spans(block.size, _RUN)):
@@ -55,7 +55,7 @@ def _hessian_sums(shared: tuple[Design, Link, Array], block: Block) -> Array:
 @dataclass
 class _StreamedSource:
     source: Dataset
-    design: Design
+    design: FeatureMap
     shares: Array
     sample: DenseRows
     last: tuple[Array, Array] | None = None

@@ -173,7 +173,7 @@ def tilt(source: Dataset, target: Target, ratio: Array, training: Training) -> A
     information = 1 / (1 / source.effective_size() + 1 / target.effective_size())
     variances = _prior_variances(grids, training, head.sum(axis=0), spread)
     ridge = np.append(1 / (information * variances), 0.0)
-    problem = balancing.Problem(sums, wanted, ridge, is_rough=True)
+    problem = balancing.BalancingProblem(sums, wanted, ridge, is_rough=True)
     theta = balancing.solve(problem, None, 8, np.inf, decrement=0.05 / information).x
     values = zip(grids, np.split(theta, ends), strict=False)
     return Additive(0.0, tuple(grid.through(own) for grid, own in values))

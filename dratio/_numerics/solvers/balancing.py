@@ -57,7 +57,7 @@ class Sums:
 
 
 @record
-class Problem:
+class BalancingProblem:
     sums: Callable[[Array], Sums]
     moments: Array
     """For a ratio of mean 1, the features include a constant whose moment is 1."""
@@ -92,7 +92,7 @@ class Solution:
     converged: bool
 
 
-def _evaluate(problem: Problem, x: Array) -> _Iterate:
+def _evaluate(problem: BalancingProblem, x: Array) -> _Iterate:
     sums, shrinkage = problem.sums(x), problem.ridge * x
     subgradient = problem.tolerances * np.sign(x)
     value = sums.value + (shrinkage / 2 + subgradient - problem.moments) @ x
@@ -101,7 +101,7 @@ def _evaluate(problem: Problem, x: Array) -> _Iterate:
     return _Iterate(x, float(value), gradient, float(violation.max(initial=0.0)), sums)
 
 
-def _is_infeasible(problem: Problem, at: _Iterate) -> bool:
+def _is_infeasible(problem: BalancingProblem, at: _Iterate) -> bool:
     size = np.abs(at.x).sum()
     needed = (problem.moments - problem.tolerances * np.sign(at.x)) @ at.x
     is_beyond_every_row = needed > at.sums.highest_score + 1e-9 * (1 + size)
@@ -166,7 +166,7 @@ def _proximal_step(hessian: Array, at: _Iterate, tolerances: Array) -> Array:
 class _Model:
     """The quadratic model of the dual, made at one iterate and corrected by the steps since."""
 
-    def __init__(self, problem: Problem, at: _Iterate, damping: float) -> None:
+    def __init__(self, problem: BalancingProblem, at: _Iterate, damping: float) -> None:
         self.hessian = np.asarray(at.sums.hessian(), float)
         rounding = 1e-11 * np.abs(self.hessian.diagonal()) + 1e-14
         self.hessian.flat[:: len(at.x) + 1] += problem.ridge + damping * at.residual + rounding
@@ -198,7 +198,7 @@ class _Model:
 
 
 def _line_search(
-    problem: Problem, at: _Iterate, step: Array, gain: float
+    problem: BalancingProblem, at: _Iterate, step: Array, gain: float
 ) -> tuple[_Iterate, float]:
     """The next iterate and its step length, which is 0 if there is none.
 
@@ -215,7 +215,7 @@ def _line_search(
 
 
 def solve(
-    problem: Problem,
+    problem: BalancingProblem,
     start: Array | None = None,
     max_steps: int = 200,
     residual: float = _EXACT,

@@ -2,7 +2,7 @@
 
 from dratio._core.records import Array
 from dratio._numerics.solvers import active_set, osqp
-from dratio._numerics.solvers.qp import BoxQP, Solution, residual
+from dratio._numerics.solvers.qp import BoxQP, QPSolution, residual
 
 _SOLVERS = {"active_set": active_set.solve, "osqp": osqp.solve}
 
@@ -13,11 +13,11 @@ def solve(
     solver: str = "auto",
     start: Array | None = None,
     max_iter: int | None = None,
-) -> Solution:
+) -> QPSolution:
     """With "auto", OSQP takes over if the active-set answer fails the check."""
     for name in _SOLVERS if solver == "auto" else [solver]:
         v, steps = _SOLVERS[name](qp, kappa, start, max_iter)
-        solution = Solution(v, residual(qp, kappa, v), steps, name)
+        solution = QPSolution(v, residual(qp, kappa, v), steps, name)
         if solution.solved:
             break
     return solution

@@ -8,7 +8,7 @@ import numpy as np
 from dratio._core.records import Array, record
 from dratio._numerics.kernels.tiles import single
 from dratio._numerics.solvers import balancing
-from dratio._numerics.solvers.balancing import Problem, Sums
+from dratio._numerics.solvers.balancing import BalancingProblem, Sums
 from dratio._numerics.solvers.link import Link
 
 _NEGLIGIBLE = 0.1
@@ -63,7 +63,7 @@ class DenseRows:
         return hessian
 
     def rough_solution(self, moments: Array, ridge: Array, start: Array) -> balancing.Solution:
-        problem = Problem(partial(self.sums, ridge=ridge), moments, ridge, is_rough=True)
+        problem = BalancingProblem(partial(self.sums, ridge=ridge), moments, ridge, is_rough=True)
         return balancing.solve(problem, start, _PATH_STEPS, np.inf, _PATH_DECREMENT)
 
     def path(self, moments: Array, alphas: Array) -> Iterator[Array]:

@@ -22,7 +22,7 @@ class BoxQP:
 
 
 @record
-class Solution:
+class QPSolution:
     """What a solver found. `residual` comes from the independent check."""
 
     x: Array

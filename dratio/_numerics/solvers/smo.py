@@ -10,7 +10,7 @@ import numpy as np
 from dratio._core.jit import jit
 from dratio._core.records import Array
 from dratio._numerics.kernels.compiled import LOG2E, exp2
-from dratio._numerics.solvers.qp import Solution
+from dratio._numerics.solvers.qp import QPSolution
 
 _CACHE_BYTES = 2**27
 
@@ -111,8 +111,8 @@ class Smo:
         self._columns = np.array(z.T, order="C")
         self._cache = np.empty((slots, n)), np.full(slots + 1, -1), np.full(n, -1)
 
-    def solve(self, c: Array, start: Array, shift: float, tolerance: float) -> Solution:
+    def solve(self, c: Array, start: Array, shift: float, tolerance: float) -> QPSolution:
         """The residual is the largest gradient in use less the smallest of all."""
         a, limit = start.copy(), 200_000 + 200 * len(c)
         residual, steps = _minimise(self._columns, c, a, shift, tolerance, limit, *self._cache)
-        return Solution(a / a.sum(), residual, steps, "smo")
+        return QPSolution(a / a.sum(), residual, steps, "smo")
