@@ -119,12 +119,15 @@ def _located(name: str, fs: Any, path: str, info: dict[str, Any], kind: str | No
 
 def _several(spec: str, fs: Any, path: str, is_glob: bool, kind: str | None) -> list[Location]:
     root = _WILDCARD.split(path)[0].rpartition("/")[0] if is_glob else path
-    entries = folders.walk(fs, root, path[len(root) + 1 :], spec)
+    pattern = path[len(root) + 1 :]
+    shown = os.path.relpath(root or "/") if is_local(fs) and not os.path.isabs(spec) else root
+    if is_local(fs) and os.path.islink(root):  # It may lead into a table that has a log.
+        root = os.path.realpath(root)
+    entries = folders.walk(fs, root, pattern, spec)
     if is_glob and not entries:
         raise InputError(f"No file matches {spec}. Check the path.")
     paths = sorted(entries if kind else _data_files(entries, spec), key=_natural)
     paths = _once_each(paths, spec) if is_local(fs) else paths
-    shown = os.path.relpath(root or "/") if is_local(fs) and not os.path.isabs(spec) else root
 
     def located(path: str) -> Location:
         name = (shown + path[len(root) :]).removeprefix("./")

@@ -76,6 +76,8 @@ def test_part_of_a_delta_table_and_a_column_that_was_added(cli):
     deltalake.write_deltalake("d", FRAME, partition_by=["k"])
     deltalake.DeltaTable("d").delete("x < 4")
     assert sorted(seen("d/k=a")["x"]) == [4, 6, 8, 10]
+    os.symlink("d/k=a", "link")
+    assert sorted(seen("link")["x"]) == [4, 6, 8, 10]
     more = FRAME.assign(y=1.0)
     deltalake.write_deltalake("d", more, partition_by=["k"], mode="append", schema_mode="merge")
     assert seen("d")["y"].isna().value_counts().to_dict() == {False: 12, True: 8}
