@@ -125,6 +125,8 @@ class EstimateCommand(_Command):
             self.population = dratio.Counts(self.target, args.target_counts)
         if args.margins:
             self.population = context.margins(self.population)
+            if not args.model:
+                weights.warn_of_kept_margins(args, self.source, self.population.variables)
         self.weighter = self._weighter()
         self.model = self.weighter or self.model
         banner = [[], *([name] for name in column_names(args.banner, self.source))]

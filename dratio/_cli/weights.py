@@ -1,7 +1,9 @@
 """`dratio weights`. Like each command, it checks all it can on creation, and works in `run`."""
 
 import json
+import re
 from argparse import Namespace
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,8 @@ from dratio._core import registry
 from dratio._core.errors import InputError, warn
 from dratio._data.inputs.sample import Sample
 from dratio._data.schema.columns import finder
-from dratio._data.schema.names import key
+from dratio._data.schema.names import key, listed
+from dratio._data.targets.group_margins import GroupMargins
 from dratio._engine import progress
 from dratio._estimators.group_fits import FAILED
 from dratio._estimators.replicates import fit_and_replicate
@@ -61,6 +64,26 @@ def _check_flags(args: Namespace) -> None:
         raise InputError("--replicates takes 2 or more, and no --by. Run each group on its own.")
     if args.total is not None and not 0 < args.total < np.inf:
         raise InputError(f"--total is {args.total:g}. Give the population's size, above 0.")
+
+
+def _warn_of_old_replicates(source: Sample, count: int) -> None:
+    numbered = filter(re.compile(r"weight_\d+").fullmatch, source.names or ())
+    if old := [name for name in numbered if int(name.removeprefix("weight_")) > count]:
+        warn(
+            f"The input's own {listed(old)} will be written beside the new replicates, and other "
+            "tools may take them for more of those. Drop them from the input, or give --id."
+        )
+
+
+def warn_of_kept_margins(args: Namespace, source: Sample, variables: Sequence[str]) -> None:
+    """Beside a target's rows, `--columns` chooses those of the fit, and margins may add others."""
+    chosen = set(map(key, (args.target is None and source.only) or variables))
+    chosen -= set(map(key, column_names(args.exclude, source)))
+    if left_out := [name for name in variables if key(name) not in chosen]:
+        warn(
+            f"The margins of {listed(left_out)} are met, whatever --columns and --exclude say. "
+            f"To weight without them, take them out of {args.margins}."
+        )
 
 
 def _bounds(written: list[str]) -> tuple[float | None, ...]:
@@ -146,6 +169,8 @@ class Weights:
             )
         self.source = context.read("source", args.source)
         context.kept_columns(self.source, self.output)
+        if args.replicates and not args.id:
+            _warn_of_old_replicates(self.source, args.replicates)
         self.target = self._target()
         self.population = self._population()
         if args.match_means:
@@ -184,6 +209,9 @@ class Weights:
         margins = self.context.margins(rows)
         for name in margins.variables if self.source.names and not args.by else ():
             finder(self.source).require(name)
+        by: dict[str, Any] = {name: {} for name in column_names(args.by, self.source)}
+        variables = (GroupMargins(margins, by) if by else margins).variables
+        warn_of_kept_margins(args, self.source, variables)
         return margins
 
     def _fit(self) -> pd.DataFrame:

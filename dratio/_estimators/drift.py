@@ -66,7 +66,7 @@ def _windows(marks: Dataset, period: str | None) -> dict[float, int]:
 def _note_gaps(starts: Sequence[Any], period: str) -> None:
     periods = pd.DatetimeIndex(starts).to_period(windows.PERIODS[period])
     if len(before := np.flatnonzero(np.diff(periods.astype("int64")) > 1)):
-        names = listed([windows.written(starts[k]) for k in before], 3)
+        names = listed([windows.written(starts[k]) for k in before.tolist()], 3)
         note(f"The stream has no rows for at least one {period} after the window(s) {names}.")
 
 

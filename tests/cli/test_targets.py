@@ -113,3 +113,16 @@ def test_groups_from_a_job_file_with_one_that_fails(cli):
     np.testing.assert_allclose(totals / totals.sum(), np.tile([6, 5], 3) / 33, rtol=1e-6)
     assert cli("predict", "m.dratio", "poll.csv", "-o", "p.csv")[0] == 0
     np.testing.assert_allclose(pd.read_csv("p.csv")["ratio"], written["weight"])
+
+
+@pytest.mark.parametrize("flags", ["--exclude voted", "--columns sex"])
+def test_a_margin_that_a_flag_cannot_leave_out_is_named(cli, flags):
+    code, _, err = cli(*f"weights poll.csv --margins margins.csv -o w.csv {flags}".split())
+    assert code == 0 and "The margins of 'voted' are met" in err
+    assert shares("voted")["yes"] == pytest.approx(0.6)
+
+
+def test_replicates_that_are_left_from_an_earlier_run_are_named(cli):
+    flags = "--margins", "margins.csv", "--replicates"
+    assert "input's own" not in cli("weights", "poll.csv", *flags, "3", "-o", "old.csv")[2]
+    assert "input's own 'weight_3' will" in cli("weights", "old.csv", *flags, "2", "-o", "w.csv")[2]

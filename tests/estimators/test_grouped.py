@@ -114,7 +114,9 @@ def test_a_bad_group_is_named_and_missing_and_the_rest_survive_a_file(tmp_path):
     with pytest.raises(dratio.InputError, match="7 could not be weighted"):
         loaded[7]
     loaded.report(tmp_path / "r.html")
-    assert '</h1><h2>Groups</h2><div class="wide"><table>' in (tmp_path / "r.html").read_text()
+    tally = " ".join(loaded.summary().facts)
+    opening = f'</h1><p>{tally}</p><h2>Groups</h2><div class="wide"><table>'
+    assert opening in (tmp_path / "r.html").read_text()
 
 
 @pytest.mark.parametrize("target", [dratio.Margins(LONG), TARGET], ids=["margins", "rows"])
