@@ -200,3 +200,10 @@ def test_a_raked_mean_has_the_standard_error_of_stratified_sampling(poll):
     assert found.standard_error == pytest.approx((sizes**2 @ strata.sem() ** 2) ** 0.5, 0.02)
     loose = KMM(balance_tol=0.1).fit(poll, X_target=Margins({"educ": EDUC})).weighted_mean(y)
     assert loose.bias < -0.1 and loose.estimate - loose.bias == pytest.approx(found.estimate)
+
+
+def test_a_variables_rows_may_differ_in_case():
+    rows = pd.DataFrame({"variable": ["sex", "SEX"], "level": ["f", "m"], "value": [0.5, 0.5]})
+    poll = pd.DataFrame({"sex": list("fffm")})
+    weights = dratio.DensityRatio().fit(poll, X_target=dratio.Margins(rows)).weights_
+    np.testing.assert_allclose(weights, [2 / 3, 2 / 3, 2 / 3, 2])

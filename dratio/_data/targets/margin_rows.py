@@ -86,6 +86,7 @@ def as_pairs(frame: pd.DataFrame) -> list[tuple[Any, Any]]:
     variables, levels, written = (_cells(frame.iloc[:, i]) for i in range(3))
     values = _values(frame.iloc[:, 2], stated, suggested)
     found: dict[str, list[int]] = {}
+    names_of: dict[str, str] = {}
     variable = ""
     for row in range(len(frame)):
         variable = variables[row] or variable
@@ -96,7 +97,7 @@ def as_pairs(frame: pd.DataFrame) -> list[tuple[Any, Any]]:
                 f"Data row {row + 1} of the margins has the variable {variable!r}, the level "
                 f"{levels[row]!r} and the value {written[row]!r}. Give it a variable and a number."
             )
-        found.setdefault(variable, []).append(row)
+        found.setdefault(names_of.setdefault(key(variable), variable), []).append(row)
     pairs: list[tuple[Any, Any]] = []
     for variable, rows in found.items():
         means = [row for row in rows if levels[row].lower() in {*_MEAN, *text.MISSING_MARKERS}]
