@@ -66,6 +66,7 @@ def _highest(score: Array, labels: Response) -> float:
     order = np.argsort(-score[labels.values])
     ordered = score[labels.values][order]
     shares = np.cumsum(labels.weights[labels.values][order]) / labels.masses[1]
+    shares = np.maximum(shares, 1e-12)  # Negative weights may come first.
     return float(np.minimum(ordered, np.log(10 * labels.masses[0] * shares)).max())
 
 
