@@ -65,10 +65,13 @@ class _Stacked:
         return {**(by_learner if self.names else {}), **{k: int(n) for k, n in rows.items()}}
 
 
-def _used_rows(data: Dataset) -> int:
-    """Those of weight 0 are not counted."""
-    rows = data.count_rows()
-    return min(rows, data.moments().used_rows) if data.weighted else rows
+def _sizes(source: Dataset, target: Dataset) -> Array:
+    """Rows of weight 0 do not count where a long sample would be thinned. That may take a read."""
+    sizes = np.array([source.count_rows(), target.count_rows()])
+    larger = (source, target)[sizes.argmax()]
+    if larger.weighted and sizes.max() / LARGEST_SIZE_RATIO > sizes.min() > LEAST_ROWS:
+        sizes[sizes.argmax()] = min(sizes.max(), larger.moments().used_rows)
+    return sizes
 
 
 def _independent(block: Block, partition: Partition) -> int:
@@ -152,14 +155,14 @@ class StackLearner(Learner[None]):
 
     def _learned(self, source: Dataset, target: Dataset) -> tuple[_Stacked, Training]:
         of_samples = partial(Training.of_samples, layout=source.layout, seed=source.seed)
-        if not self._has_rounds or min(_used_rows(source), _used_rows(target)) <= LEAST_ROWS:
+        if not self._has_rounds or _sizes(source, target).min() <= LEAST_ROWS:
             training = of_samples(*self._samples(source, target))
             return self._stacked(training, source), training
         if isinstance(target, CountedRows):  # Parts and held-out rows are of people, not of cells.
-            most = LARGEST_SIZE_RATIO * _used_rows(source)
+            most = LARGEST_SIZE_RATIO * source.count_rows()
             target = target.as_rows(min(most, self.max_rows or most))
-        samples, sizes = self._samples(source, target), [_used_rows(x) for x in (source, target)]
-        partition = Partition.of(np.array(sizes), samples, self.max_rows, source.seed)
+        samples, sizes = self._samples(source, target), _sizes(source, target)
+        partition = Partition.of(sizes, samples, self.max_rows, source.seed)
         pairs = [(b, partition.parts_of(bool(k), b) == 0) for k, b in enumerate(samples)]
         held = [block.take(is_out) for block, is_out in pairs]
         if min(_independent(block, partition) for block in held) < _LEAST_HELD_OUT_ROWS:
