@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import dask
+import dask.system
 
 OUT = Path(__file__).parent / "out"
 _THREAD_VARIABLES = (
@@ -75,7 +76,7 @@ def apart(function: Callable[..., Any], *args: Any, threads: int = 1) -> Any:
 
 def spread(function: Callable[..., Any], cases: Iterable[tuple[Any, ...]]) -> list[Any]:
     """Share untimed work among the cores."""
-    with _pool(os.cpu_count() or 1, 1) as pool:
+    with _pool(dask.system.CPU_COUNT, 1) as pool:
         return list(pool.map(function, *zip(*cases, strict=True)))
 
 

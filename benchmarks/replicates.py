@@ -15,7 +15,7 @@ from scipy import stats
 import dratio
 from benchmarks import datasets, harness
 
-DRAWS = 400
+DRAWS = 200
 _COLUMNS = ["stype", "meals", "ell", "mobility", "avg.ed", "full", "enroll"]
 _CLUSTER_SIZE = 5
 _DESIGNS = {

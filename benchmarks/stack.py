@@ -138,7 +138,7 @@ def _grown(rows: int, seeds: int) -> list[Any]:
 
 def growth(_: Path | None) -> None:
     """Ten million target rows, made in their tasks, on two threads."""
-    rows = [apart(_grown, size, SEEDS, threads=2) for size in (10**3, 10**4, 10**5, 10**6)]
+    rows = [apart(_grown, size, SEEDS, threads=2) for size in (10**3, 10**4, 10**5)]
     table(["Source rows", "Error", "s", "GB"], rows)
 
 

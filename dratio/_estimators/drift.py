@@ -63,7 +63,7 @@ def _windows(marks: Dataset, period: str | None) -> dict[float, int]:
     return counts
 
 
-def _note_gaps(starts: Sequence[Any], period: str) -> None:
+def _note_empty_periods(starts: Sequence[Any], period: str) -> None:
     periods = pd.DatetimeIndex(starts).to_period(windows.PERIODS[period])
     if len(before := np.flatnonzero(np.diff(periods.astype("int64")) > 1)):
         names = listed([windows.written(starts[k]) for k in before.tolist()], 3)
@@ -89,7 +89,7 @@ def _compared(
     column = marks.encoding.columns[0]
     compared = dict(zip(_labels(list(counts), column), found, strict=True))
     if period is not None:
-        _note_gaps([label for label in compared if label != MISSING], period)
+        _note_empty_periods([label for label in compared if label != MISSING], period)
     declared = [column.levels[k] for k in declared_order(stream, column)]
     return {label: compared[label] for label in (*declared, *compared) if label in compared}
 
