@@ -63,14 +63,17 @@ def _of_kernel_distance(checks: Checks) -> list[str]:
     )
 
 
-def _imbalances(checks: Checks) -> list[str]:
-    """What is left in a segment, in columns and in pairs; or failing those, anywhere."""
+def _imbalances(checks: Checks, is_calm: bool) -> list[str]:
+    """What is left in a segment, in columns and in pairs; or failing those, anywhere.
+
+    A segment is the worst of many, so it is put down to chance where all else is calm.
+    """
     found = checks.findings
     messages = [
         f"The rows where {row.rule} are {_percent(row.weighted)} of the weighted source and "
         f"{_percent(row.target)} of the target."
         for row in found.listed[:1]
-        if row.is_missed
+        if row.is_missed and not is_calm
     ]
     off = {name: found.after[name] for name in found.unbalanced}
     parts = [f"{name!r} by {100 * x.size:.0f} points, in {x.respect}" for name, x in off.items()]
@@ -86,8 +89,8 @@ def _imbalances(checks: Checks) -> list[str]:
     return messages or _of_kernel_distance(checks)
 
 
-def _of_balance(checks: Checks) -> list[Concern]:
-    if messages := _imbalances(checks):
+def _of_balance(checks: Checks, is_calm: bool) -> list[Concern]:
+    if messages := _imbalances(checks, is_calm):
         is_default = checks.estimator == "DensityRatio" or not checks.evidence.has_rows
         loosen = "If that matters, loosen any limit on the weights, or collect more source rows."
         messages = [" ".join([*messages, loosen if is_default else "Try dratio.DensityRatio()."])]
@@ -129,13 +132,13 @@ def _of_columns_left_out(encoding: Encoding) -> list[Concern]:
     return found
 
 
-def of(checks: Checks, is_shifted: bool) -> list[Concern]:
-    """The worst first."""
+def of(checks: Checks, is_shifted: bool, is_calm: bool) -> list[Concern]:
+    """The worst first. All is calm if neither a test nor the fit has found a shift."""
     uncovered = overlap_message(checks.diagnostics)
     return [
         *([Concern(Problem.NO_OVERLAP, uncovered)] if uncovered else []),
         *_of_size(checks, is_shifted),
-        *_of_balance(checks),
+        *_of_balance(checks, is_calm),
         *_of_copies(checks),
         *_of_columns_left_out(checks.encoding),
         *(Concern(Problem.REMARK, m) for m in outliers.messages(checks.evidence, checks.encoding)),

@@ -22,7 +22,7 @@ _LEVEL = 0.05
 _MOST_NAMED = 3
 _NEARLY_FLAT = 0.9
 """Weights that keep less of the effective size than this do not agree that there is no shift."""
-_BELIEVED = 0.5
+_BELIEVED = 0.75
 """A stack's learners get shares only for a gain on held-out rows. So much of one is a shift."""
 
 
@@ -88,10 +88,11 @@ def _removed(checks: Checks) -> list[str]:
 def summarise(checks: Checks) -> Summary:
     """Sizes decide the verdict. A p-value only keeps chance from passing for a size."""
     is_shifted = bool(checks.p_value <= _LEVEL or checks.unequal_means("before").any())
-    found, shares = concerns.of(checks, is_shifted), checks.diagnostics.get("learner_share")
+    shares = checks.diagnostics.get("learner_share")
     is_fitted = checks.size_kept < _NEARLY_FLAT or (shares is not None and shares.sum() > _BELIEVED)
+    found = concerns.of(checks, is_shifted, is_calm := not (is_shifted or is_fitted))
     return Summary(
-        verdict.decide(found, "good" if is_shifted or is_fitted else "no shift"),
+        verdict.decide(found, "no shift" if is_calm else "good"),
         tuple(concern.message for concern in found),
         (_shift(checks), *_removed(checks), _size(checks), checks.blind_spot, _SCOPE),
     )
