@@ -91,6 +91,12 @@ def standard(folder: Path | None) -> None:
     _compare(CASES, folder)
 
 
+def larger(folder: Path | None) -> None:
+    """The standard cases whose tables can give so many rows."""
+    cases = [(name, 50_000) for name in shifts.STANDARD if name != "CovType, rules"]
+    _compare(cases, folder, ("DensityRatio()", "LightGBM"))
+
+
 def unseen(folder: Path | None) -> None:
     _compare([(name, rows) for name in UNSEEN for rows in (1000, 4000)], folder)
 
@@ -159,4 +165,4 @@ def no_shift(folder: Path | None) -> None:
 
 
 if __name__ == "__main__":
-    main(standard, unseen, census, growth, no_shift)
+    main(standard, larger, unseen, census, growth, no_shift)
