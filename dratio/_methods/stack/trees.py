@@ -23,6 +23,8 @@ _LEVEL_SHRINKAGE = 3.0
 """Draws a level's effect towards 0, as a few rows would."""
 _LENIENCE = 2.0
 """A split that chance might have given does little harm, since it gets a share of its height."""
+_OUTCOME_BAR = 0.3
+"""The share of the usual bar for an outcome, whose model errs by bias more than by noise."""
 _RULE_TREES = 14
 _RULE_GAIN = 18.0
 """A rule is the best of thousands that the trees tried, so chance alone gives nearly this much."""
@@ -81,6 +83,8 @@ def boost(training: Training, start: Additive) -> tuple[TreeScore, Array]:
     bin_count = int(np.clip(training.response.information / 20, 100, 1000))
     binned = bins.cut(inputs, np.where(levels > _FEW_LEVELS, 0, levels), bin_count)
     growth = Growth(rate=0.3, least_gain=screen.chance(len(columns)) - _LENIENCE)
+    if training.response.loss == "squared":
+        growth = Growth(rate=0.25, leaves=16, least_gain=_OUTCOME_BAR * growth.least_gain)
     boosted = boosting.boost(binned, training.response, growth, offset)
     gains = np.zeros(training.layout.columns)
     gains[columns] = boosted.gains
