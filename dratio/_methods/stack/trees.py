@@ -25,6 +25,8 @@ _LENIENCE = 2.0
 """A split that chance might have given does little harm, since it gets a share of its height."""
 _OUTCOME_BAR = 0.3
 """The share of the usual bar for an outcome, whose model errs by bias more than by noise."""
+_OUTCOME_ROWS = 75_000
+"""Of a fold. Beyond it the rounds find the fine structure, and large trees are slow to predict."""
 _RULE_TREES = 14
 _RULE_GAIN = 18.0
 """A rule is the best of thousands that the trees tried, so chance alone gives nearly this much."""
@@ -83,7 +85,7 @@ def boost(training: Training, start: Additive) -> tuple[TreeScore, Array]:
     bin_count = int(np.clip(training.response.information / 20, 100, 1000))
     binned = bins.cut(inputs, np.where(levels > _FEW_LEVELS, 0, levels), bin_count)
     growth = Growth(rate=0.3, least_gain=screen.chance(len(columns)) - _LENIENCE)
-    if training.response.loss == "squared":
+    if training.response.loss == "squared" and training.size <= _OUTCOME_ROWS:
         growth = Growth(rate=0.25, leaves=16, least_gain=_OUTCOME_BAR * growth.least_gain)
     boosted = boosting.boost(binned, training.response, growth, offset)
     gains = np.zeros(training.layout.columns)
