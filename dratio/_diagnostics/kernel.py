@@ -24,8 +24,8 @@ class Distances:
     def __init__(self, evidence: Evidence) -> None:
         sides = evidence.source, evidence.target
         self.source, self.target = (side.features(ROWS) for side in sides)
-        units = units_of(*(side.kept() for side in sides))
-        self.units = np.concatenate([own[:ROWS] for own in units])
+        mine, theirs = units_of(*(side.kept() for side in sides))
+        self.units = np.concatenate([mine[: self.source.size], theirs[: self.target.size]])
         self.rows = rows = stack([self.source.rows, self.target.rows])
         self._kept = [min(ROWS / side.moments.used_rows, 1.0) for side in sides]
         self._scale = tempered_deviation(rows)

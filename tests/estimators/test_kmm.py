@@ -221,13 +221,16 @@ def test_one_wild_cell_leaves_nearly_the_clean_weights(clean, side, column):
     assert list(model.diagnostics_["ranked_feature"].values) == [str(column)]
 
 
-def test_a_heavy_tailed_column_leaves_nearly_the_clean_weights(clean, tmp_path):
+def test_a_heavy_tailed_column_costs_no_accuracy(clean, tmp_path):
+    """Tuning may break a near tie another way, so both fits are compared with the true ratio."""
     source, target = clean[0].copy(), clean[1].copy()
     for rows in (source, target):
         rows[:, 0] = np.exp(3 * rows[:, 0])
     with warnings.catch_warnings(action="ignore", category=dratio.DratioWarning):
         model = fit(KMM(), source, target)
-    assert oracles.relative_error(model.weights_, clean[2]) < 0.05
+    ratio = (tilt := np.exp(0.7 * clean[0][:, 0])) / tilt.mean()
+    error, clean_error = (oracles.relative_error(w, ratio) for w in (model.weights_, clean[2]))
+    assert error < clean_error + 0.05
     model.save(tmp_path / "m.dratio")
     predicted = dratio.load(tmp_path / "m.dratio").predict(source)
     np.testing.assert_allclose(predicted, model.weights_, rtol=1e-6)
