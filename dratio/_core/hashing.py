@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from dratio._core.arrays import spans
 from dratio._core.jit import jit
 from dratio._core.records import Array, Block, Matrix
 
@@ -33,8 +34,11 @@ def row_numbers(block: Block) -> Array:
 
 def assign(numbers: Array, groups: int, seed: int) -> Array:
     """Assign each run of `groups` rows to the groups, starting from a random one."""
-    turns = (uniforms(numbers // groups, seed + 1) * groups).astype(np.int64)
-    return (numbers + turns) % groups
+    out = np.empty(len(numbers), np.int64)
+    for span in spans(len(numbers), 2**16):
+        turns = (uniforms(numbers[span] // groups, seed + 1) * groups).astype(np.int64)
+        out[span] = (numbers[span] + turns) % groups
+    return out
 
 
 def fingerprints(rows: Matrix) -> Array:

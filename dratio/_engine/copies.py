@@ -32,8 +32,6 @@ class Copies:
         self._due = time.monotonic() + _FIRST_SECONDS
 
     def load(self) -> dict[Node, Partials]:
-        """For a new attempt, which voids the last one's offers."""
-        self._offered = {}
         return self.stage.load() if self.stage else dict(self._held)
 
     def offer(self, node: Node, children: list[Node], fetch: Callable[[], Partials]) -> None:
@@ -41,6 +39,10 @@ class Copies:
         for child in children:
             self._offered.pop(child, None)
         self._offered[node] = fetch
+
+    def withdraw(self) -> None:
+        """An attempt's offers end with it. They refer back to the copies, and would keep them."""
+        self._offered = {}
 
     def take(self, everything: bool = False) -> None:
         """Copy as much as there is time for, first what stands for the most chunks."""

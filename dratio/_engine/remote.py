@@ -211,6 +211,8 @@ def _attempt(
         if client.status == "running":
             client.cancel([shared, *pending.values()])
         raise
+    finally:
+        copies.withdraw()
 
 
 def run(

@@ -1,9 +1,11 @@
 """Faults of a cluster. Each run must end with the weights of an undisturbed one."""
 
+import gc
 import operator
 import os
 import signal
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -92,6 +94,27 @@ def test_a_cluster_gives_the_results_of_threads(make_cluster):
     assert all(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
     with pytest.raises(dratio.InputError, match="chunk 23"):
         weights(da.concatenate([CHUNKED[:-100], CHUNKED[-100:] * np.nan]))
+
+
+def test_the_client_keeps_nothing_of_a_pass_that_has_ended(make_cluster, monkeypatch):
+    make_cluster()
+    monkeypatch.setattr(copies, "_FIRST_SECONDS", 0)
+    monkeypatch.setattr(copies, "_SHARE_OF_TIME", 1e-9)  # One part is copied, and the rest offered.
+    fetched, result = [], remote._Watch.result
+
+    def spy(self, future):
+        value = result(self, future)
+        fetched.append(weakref.ref(value[0]))
+        return value
+
+    monkeypatch.setattr(remote._Watch, "result", spy)
+    gc.disable()  # A long job seldom collects its old cycles.
+    try:
+        run_each("sum", dict, lambda _, number: np.full(3, number), np.add, 64)
+        until(lambda: all(value() is None for value in fetched))
+    finally:
+        gc.enable()
+    assert len(fetched) > 1
 
 
 def test_the_only_holder_of_the_gram_matrix_is_killed(make_cluster, tmp_path, undisturbed):

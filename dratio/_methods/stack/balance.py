@@ -147,18 +147,20 @@ def _hessian(features: sparse.csr_array, shares: Array, means: Array) -> Array:
     return dense(rows.T @ rows) + np.diag(np.maximum(means - shares @ features, 0))
 
 
-def tilt(source: Dataset, target: Target, ratio: Array, training: Training) -> Additive:
-    """The log of the factor by which to multiply `ratio`, the stack's at the source's rows."""
-    design = source.design_weights()
-    ratio = ratio / np.average(ratio, weights=design)
+def tilt(source: Dataset, target: Target, log_ratio: Array, training: Training) -> Additive:
+    """What to add to `log_ratio`, the stack's at the source's rows."""
+    ratio, design = np.exp(np.maximum(log_ratio - log_ratio.max(), -200)), source.design_weights()
+    ratio /= np.average(ratio, weights=design)
     spread = float(np.average((ratio - 1) ** 2, weights=np.abs(design))) * (np.ptp(ratio) > 0)
+    ratio *= design
+    del design
     if not (grids := _grids(training, spread > 0)):
         return Additive()
     ends = np.cumsum([grid.points for grid in grids])
     wanted = target.scan(mean_of("balance", partial(_sums, grids, np.zeros(ends[-1] + 1))), True)
     is_held = len(ratio) * len(grids) <= _HELD_CELLS and len(ratio) <= training.size
     sample = source.sample(len(ratio) if is_held else _HESSIAN_ROWS)
-    base, weighted = (ratio * design)[row_numbers(sample)], source.reweighted(ratio * design)
+    base, weighted = ratio[row_numbers(sample)], source.reweighted(ratio)
     features = _features(grids, sample.rows)
     head = features[:_HESSIAN_ROWS]
 
