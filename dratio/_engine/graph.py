@@ -10,7 +10,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 
 from dratio._engine.blocks import Chunks
 from dratio._engine.reduction import FAN_IN, AnyReduction
-from dratio._engine.threads import inside_task
+from dratio._engine.threads import inside_task, single_blas
 
 Partials: TypeAlias = tuple[object, ...]
 """One part for each reduction of a read."""
@@ -32,11 +32,13 @@ class Input(Protocol):
     def loaded(self) -> Chunks: ...
 
 
+@single_blas()
 def _share(prepares: Sequence[Callable[[], object]]) -> Partials:
     return tuple(prepare() for prepare in prepares)
 
 
 @inside_task()
+@single_blas()
 def _work(on_blocks: tuple[Any, ...], shared: Partials, block: object) -> Partials:
     pairs = zip(on_blocks, shared, strict=True)
     return tuple(None if block is None else step(own, block) for step, own in pairs)

@@ -14,6 +14,7 @@ import dask.array as da
 import numpy as np
 import pytest
 from distributed import Reschedule, Status, Worker, get_worker
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import dratio
 from dratio._engine import copies, remote
@@ -94,6 +95,16 @@ def test_a_cluster_gives_the_results_of_threads(make_cluster):
     assert all(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
     with pytest.raises(dratio.InputError, match="chunk 23"):
         weights(da.concatenate([CHUNKED[:-100], CHUNKED[-100:] * np.nan]))
+
+
+def test_a_task_has_one_blas_thread_whatever_its_worker_was_given(make_cluster):
+    def limits(*_):
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    client = make_cluster(1)
+    client.run(lambda: threadpool_limits(2) and None)
+    assert run_each("look", limits, lambda shared, _: shared | limits(), operator.or_, 3) == {1}
+    assert list(client.run(limits).values()) == [{2}]
 
 
 def test_the_client_keeps_nothing_of_a_pass_that_has_ended(make_cluster, monkeypatch):
