@@ -91,12 +91,13 @@ def _address(spec: ClusterSpec) -> str:
 
 
 def _reach(spec: ClusterSpec) -> Any:
+    """The client is not made the default, which it would stay even if it failed to connect."""
     from distributed import Client
 
     address, security = _address(spec), _security(spec)
     patience = os.environ.get("DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT", _CONNECT_SECONDS)
     try:
-        return Client(address, security=security, timeout=patience)
+        return Client(address, security=security, timeout=patience, set_as_default=False)
     except Exception as error:  # Dask raises half a dozen kinds here.
         mend = "Check that it is running, its address, and any certificates."
         if address.startswith("tls") and security is None:
@@ -139,7 +140,7 @@ def connected(spec: ClusterSpec) -> Iterator[None]:
         if spec.wait:
             stack.enter_context(dask.config.set({"dratio.worker-timeout": spec.wait}))
         if spec.kind == "existing":
-            stack.enter_context(_reach(spec))
+            stack.enter_context(dask.config.set(scheduler=stack.enter_context(_reach(spec))))
         else:
             stack.enter_context(_settings_kept())
             cluster = _local(spec) if spec.kind == "local" else slurm.cluster(spec, LOOPBACK)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from distributed import Security
+from distributed import Security, default_client
 
 from tests.clusters.processes import KMM_FLAGS, free_port, started, until, write_inputs
 
@@ -45,6 +45,7 @@ def test_a_tls_cluster_serves_only_clients_with_its_certificate(
     for keys in ((), theirs):
         code, _, err = cli(*command, *keys)
         assert code == 4 and "Cannot reach" in err
+        assert default_client() is client
 
 
 def test_an_unreachable_scheduler(tmp_path, cli, monkeypatch):
