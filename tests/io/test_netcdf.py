@@ -122,7 +122,8 @@ def test_months_since(tmp_path, calendar):
 @pytest.mark.parametrize("kind", ["i4", "f8"])
 def test_the_fill_value_0_of_zarr_2_masks_nothing(tmp_path, kind):
     group = zarr.open_group(tmp_path / "t.zarr", mode="w", zarr_format=2)
-    array = group.create_array("n", data=np.array([0, 1, 0], kind), fill_value=0)
+    array = group.create_array("n", shape=(3,), dtype=kind, fill_value=0)
+    array[:] = [0, 1, 0]
     array.attrs["_ARRAY_DIMENSIONS"] = ["obs"]
     assert list(seen(tmp_path / "t.zarr")["n"]) == [0, 1, 0]
     assert "the fill value 0 is read as a number" in dratio.read(tmp_path / "t.zarr").notes[0]
