@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy.spatial.distance import cdist
+from threadpoolctl import threadpool_info
 
 
 def kernel(a, b, bandwidth, name="gaussian"):
@@ -34,3 +35,7 @@ def l2_error(data, centers, weights, bandwidth):
     own = full @ kernel(data, data, width) @ full
     cross = weights @ kernel(centers, data, width) @ full
     return (own - 2 * cross + weights @ kernel(centers, centers, width) @ weights) / own
+
+
+def blas_threads():
+    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}

@@ -25,10 +25,6 @@ SOURCE, TARGET, _ = oracles.shifted(80, 800)
 CHUNKED = da.from_array(TARGET, (100, -1))
 
 
-def blas_threads():
-    return {found["num_threads"] for found in threadpool_info() if found["user_api"] == "blas"}
-
-
 def state():
     return {
         "limits": {found["filepath"]: found["num_threads"] for found in threadpool_info()},
@@ -51,11 +47,11 @@ def test_the_limit_comes_back_when_the_first_fit_is_not_the_last(first):
         for thread, fit in zip(order, fits, strict=True):
             call(thread, fit.__enter__)
         call(order[0], fits[0].__exit__, None, None, None)
-        assert call(order[1], blas_threads) == {1}
+        assert call(order[1], oracles.blas_threads) == {1}
         call(order[1], fits[1].__exit__, None, None, None)
-        assert blas_threads() == {3}
+        assert oracles.blas_threads() == {3}
         with threadpool_limits(2):
-            assert blas_threads() == {2}
+            assert oracles.blas_threads() == {2}
 
 
 def test_a_limit_that_belongs_to_one_thread_comes_back_in_that_thread(monkeypatch):

@@ -24,9 +24,10 @@ def fit(
 
     Rows count equally, which is the most precise, unless negative ones must cancel others.
     """
-    counts = np.broadcast_to(1.0, len(weights))  # It takes no memory.
-    if weights.min() <= 0:
-        counts = (weights != 0) * (source.design_weights() if weights.min() < 0 else 1.0)
+    if (least := weights.min()) > 0:
+        counts = np.broadcast_to(1.0, len(weights))  # It takes no memory.
+    else:
+        counts = (weights != 0) * (source.design_weights() if least < 0 else 1.0)
     units = design.units if design.clustered else None
     return regression.fit(source, outcome, counts, units, arms, weights, models)
 

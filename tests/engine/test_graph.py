@@ -48,12 +48,7 @@ def test_each_chunk_is_one_task_on_one_gram_matrix(monkeypatch):
 
 def test_parts_are_merged_in_order_under_one_blas_thread():
     def look(_, block):
-        return [
-            (
-                block.index,
-                {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"},
-            )
-        ]
+        return [(block.index, oracles.blas_threads())]
 
     before = threadpool_info()
     blocks = Blocks("rows", Chunks.of_values([np.zeros(i % 3) for i in range(30)]))

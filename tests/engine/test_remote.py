@@ -14,7 +14,7 @@ import dask.array as da
 import numpy as np
 import pytest
 from distributed import Reschedule, Status, Worker, get_worker
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import threadpool_limits
 
 import dratio
 from dratio._engine import copies, remote
@@ -98,9 +98,7 @@ def test_a_cluster_gives_the_results_of_threads(make_cluster):
 
 
 def test_a_task_has_one_blas_thread_whatever_its_worker_was_given(make_cluster):
-    def limits(*_):
-        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
-
+    limits = oracles.blas_threads
     client = make_cluster(1)
     client.run(lambda: threadpool_limits(2) and None)
     assert run_each("look", limits, lambda shared, _: shared | limits(), operator.or_, 3) == {1}
