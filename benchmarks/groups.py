@@ -50,7 +50,7 @@ def _inputs(folder: Path | None) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 
 def states(folder: Path | None) -> None:
-    """The loops run on the last release, which has no `Grouped`."""
+    """The loops, which fit each state in turn, run on the last release."""
     with tempfile.TemporaryDirectory() as name, released.checkout() as release:
         paths = [str(Path(name, file)) for file in ("poll.csv", "margins.csv")]
         for path, table in zip(paths, _inputs(folder), strict=True):

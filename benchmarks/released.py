@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-COMMIT = "710c6e4"
+COMMIT = "1ed58af"
 ROOT = Path(__file__).parents[1]
 
 _PREAMBLE = """

@@ -1,4 +1,4 @@
-"""A model of each kind, and every answer that it gives.
+"""A model of each kind, and the answers that it must give ever after.
 
 Run on a release, `python -m tests.released.models FOLDER` stores them. They are never rewritten.
 """
@@ -28,8 +28,17 @@ def _sparse(rows, seed, shift):
     return sparse.csr_array(np.maximum(_wide(rows, seed, shift) - 0.5, 0))
 
 
+def _long(rows, seed, concentration):
+    """Two angles that go together, which a network learns better than trees do."""
+    rng = np.random.default_rng(seed)
+    first = rng.uniform(0, 2 * np.pi, rows)
+    second = (first + rng.vonmises(np.pi, concentration, rows)) % (2 * np.pi)
+    return pd.DataFrame({"x": np.floor(8 * first), "y": np.floor(8 * second)})
+
+
 def new_rows(name):
-    return {"wide": _wide(12, 2, 0.2), "sparse": _sparse(12, 2, 0.2)}.get(name, NEW)
+    others = {"wide": _wide(12, 2, 0.2), "sparse": _sparse(12, 2, 0.2), "long": _long(12, 2, 1.0)}
+    return others.get(name, NEW)
 
 
 def fits():
@@ -50,6 +59,7 @@ def fits():
     others = {
         "matched": default(match_means=["age", "region"], min_ess=0.3),
         "kmm": dratio.KMM(),
+        "kmm-paper": dratio.KMM.paper(scale="std"),
         "ensemble-kmm": dratio.EnsembleKMM(n_members=2),
         "ulsif": dratio.ULSIF(n_centers=10),
         "kliep": dratio.KLIEP(n_centers=10),
@@ -60,24 +70,35 @@ def fits():
     for name, model in others.items():
         yield name, model.fit(SOURCE[:60], X_target=TARGET[:100])
     yield "sparse-kde", dratio.SparseKDE(8).fit(SOURCE)
+    with_rounds = default(learners=["trees"])
+    yield "long", with_rounds.fit(_long(52_000, 0, 0.5), X_target=_long(52_000, 1, 1.5))
+    yield "no-rows", default(weight_bounds=(0.3, 3)).fit(SOURCE, X_target=TARGET)
+    scaled = dratio.Grouped(by="member", scale_to_target=True)
+    yield "grouped", scaled.fit(SOURCE, X_target=TARGET)
+    for name in ("grouped-margins", "grouped-no-rows"):
+        raked = dratio.Grouped(by="member", scale_to_target=False)
+        yield name, raked.fit(SOURCE, X_target=dratio.Margins(MARGINS))
 
 
 def answers(name, model):
     rows = new_rows(name)
     if isinstance(model, dratio.SparseKDE):
         return {"weights": model.weights_, "scores": model.score_samples(rows)}
+    found = {} if name == "kmm-paper" else {"predict": model.predict(rows)}
+    if name.endswith("no-rows"):
+        return found
+    step = 1 + len(model.weights_) // 1000
+    found |= {"weights": model.weights_[::step], "ratio": model.ratio_[::step]}
+    if isinstance(model, dratio.Grouped):
+        first = model[model.groups_.index[0]]
+        return found | {"sizes": model.groups_["ess"], "first_group": first.weights_}
     values = np.cos(np.arange(len(model.weights_)))
-    mean = model.weighted_mean(values)
     figures = ("ess", "mmd_before", "mmd_after", "smd_before", "smd_after", "n_target")
-    found = {
-        "weights": model.weights_,
-        "ratio": model.ratio_,
-        "predict": model.predict(rows),
-        "mean": [mean.estimate],
-        "standard_error": [mean.standard_error],
-        "diagnostics": np.hstack([model.diagnostics_.get(f, np.nan) for f in figures]),
-    }
-    if name != "margins-beside-rows":
+    found["diagnostics"] = np.hstack([model.diagnostics_.get(f, np.nan) for f in figures])
+    mean = model.weighted_mean(values)
+    found["mean"] = [mean.estimate]
+    assert mean.low < mean.estimate < mean.high
+    if name not in ("margins-beside-rows", "kmm-paper"):
         found["conformal"] = model.conformal(values, rows, 0.8)
     assert isinstance(model.shifts(), pd.DataFrame) and isinstance(model.segments(), pd.DataFrame)
     assert model.summary().verdict in ("good", "no shift", "caution", "unreliable")
@@ -89,7 +110,7 @@ if __name__ == "__main__":
     (folder := Path(sys.argv[1])).mkdir()
     record = {}
     for name, model in fits():
-        model.save(folder / f"{name}.dratio")
+        model.save(folder / f"{name}.dratio", rows=not name.endswith("no-rows"))
         found = answers(name, dratio.load(folder / f"{name}.dratio"))
         record[name] = {key: np.asarray(value).tolist() for key, value in found.items()}
     (folder / "answers.json").write_text(json.dumps(record) + "\n")

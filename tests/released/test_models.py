@@ -16,8 +16,14 @@ FILES = sorted(Path(__file__).parent.glob("*/*.dratio"))
 @pytest.mark.parametrize("file", FILES, ids=lambda file: f"{file.parent.name}-{file.stem}")
 def test_a_stored_model_gives_the_same_answers(file, tmp_path):
     released = json.loads(file.with_name("answers.json").read_text())[file.stem]
-    (model := dratio.load(file)).save(tmp_path / "again")
+    released.pop("standard_error", None)  # Intervals may be corrected.
+    (model := dratio.load(file)).save(tmp_path / "again", rows=True)
     for opened in (model, dratio.load(tmp_path / "again")):
         now = models.answers(file.stem, opened)
         for name, values in released.items():
             np.testing.assert_allclose(now[name], values, 1e-6, 1e-9, err_msg=name)
+
+
+def test_the_stored_model_of_long_tables_has_rules_and_a_network():
+    model = dratio.load(Path(__file__).with_name("1ed58af") / "long.dratio")
+    assert model.diagnostics_["learner_share"].sel(learner="all rows") > 0.1
