@@ -4,7 +4,7 @@ BIN := .venv/bin
 # For the test-* targets: the newest Python, as a version or a path, and the tests to run.
 NEWEST_PYTHON ?= 3.14
 TESTS ?=
-EXTRAS := cluster delta excel fcs netcdf remote root stats
+EXTRAS := cluster delta excel netcdf remote root stats
 UV := .venv/uv/bin/uv
 PYTEST := -m pytest -q -n auto --maxprocesses 4 --dist loadgroup $(TESTS)
 

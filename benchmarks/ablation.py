@@ -10,7 +10,7 @@ import dratio
 from benchmarks import accuracy, shifts
 from benchmarks.datasets import PAPER_SETS, score
 from benchmarks.harness import main, spread, table
-from dratio._methods.stack import balance, interactions, tasks
+from dratio._learn.stack import balance, interactions, tasks
 
 LEARNERS = ("trees", "rules", "additive", "kernel", "linear", "round kernel")
 PARTS = (*LEARNERS, "pairs of columns", "balancing")

@@ -22,9 +22,9 @@ from sklearn.isotonic import IsotonicRegression
 import dratio
 from benchmarks import harness
 from benchmarks.datasets import file
-from dratio._estimators.weighing import Weighing
-from dratio._inference.arms import Study
-from dratio._methods.stack import regression
+from dratio._infer.arms import Study
+from dratio._infer.weighting import Weightings
+from dratio._learn.stack import regression
 
 RUNS = int(os.environ.get("ANSWER_RUNS", 100))
 _QUIET = {"verbose": -1, "n_jobs": 1, "random_state": 0}
@@ -129,11 +129,11 @@ def _fitting_once() -> Iterator[None]:
         return remembered
 
     outcomes = remembering(regression.fit, lambda source, *rest: (source.layout.columns, rest))
-    estimates = remembering(Weighing._fitted, lambda _, rows: rows)
+    estimates = remembering(Weightings._fitted, lambda _, rows: rows)
     arms = remembering(Study._fitted, lambda _, *rows: rows)
     with (
         mock.patch.object(regression, "fit", outcomes),
-        mock.patch.object(Weighing, "_fitted", estimates),
+        mock.patch.object(Weightings, "_fitted", estimates),
         mock.patch.object(Study, "_fitted", arms),
     ):
         yield

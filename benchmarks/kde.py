@@ -114,9 +114,9 @@ def poster(folder: Path | None) -> None:
 
 def poster_readings(folder: Path | None) -> None:
     """Plain ISE from even weights with copies kept apart, with and without its constant 2^(d/2)."""
-    from dratio._methods.kde.mixture import Mixture
-    from dratio._methods.kde.penalised import kl_from
     from dratio._numerics.solvers.smo import Smo
+    from dratio._papers.kde.mixture import Mixture
+    from dratio._papers.kde.penalised import kl_from
 
     lines = []
     for name, theirs in POSTER.items():

@@ -135,9 +135,9 @@ def _totals(client: Client) -> np.ndarray:
 
 def _graph(target: da.Array) -> dict[Any, Any]:
     from dratio._data import moments
-    from dratio._data.inputs.sample import open_sample
     from dratio._data.parsing.encoder import learn
     from dratio._engine.graph import Graph
+    from dratio._read.sample import open_sample
 
     (data,) = learn([open_sample(target, "target")])
     graph = Graph(data.known.blocks, [moments.reduction(data.layout)])

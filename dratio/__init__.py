@@ -12,7 +12,7 @@ from dratio._core.errors import (  # noqa: F401
 )
 
 if TYPE_CHECKING:
-    from dratio._estimators.public import *  # noqa: F403
+    from dratio._api.public import *  # noqa: F403
 
 __version__ = "0.2.0"
 

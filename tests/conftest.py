@@ -21,7 +21,7 @@ def forked_workers():
     from distributed.utils import get_mp_context
 
     with dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"}):
-        get_mp_context().set_forkserver_preload(["distributed", "dratio._estimators.public"])
+        get_mp_context().set_forkserver_preload(["distributed", "dratio._api.public"])
         yield
 
 

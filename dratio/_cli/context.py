@@ -17,17 +17,17 @@ import dratio
 from dratio._core.archive import atomic
 from dratio._core.errors import InputError, note, warn
 from dratio._core.records import Array
-from dratio._data.inputs.labelled import labelled
-from dratio._data.inputs.sample import Sample, open_sample
-from dratio._data.schema.columns import finder
-from dratio._data.schema.names import key
-from dratio._data.targets.margins import Margins
+from dratio._data.targets.margins import Margins, read_margins
 from dratio._engine import progress
-from dratio._io import listing, readers, stamps, writers
-from dratio._io.formats import format_of
-from dratio._io.location import Location
-from dratio._io.margins import read_margins
-from dratio._io.read import column_names
+from dratio._read.files import listing, readers, stamps
+from dratio._read.files.formats import format_of
+from dratio._read.files.location import Location
+from dratio._read.files.read import column_names
+from dratio._read.names import key
+from dratio._read.sample import Sample, finder, open_sample
+from dratio._read.stored_tables import marked
+from dratio._read.xarrays import labelled
+from dratio._write import writers
 
 _FLAG_FORMATS = {
     "variable": (
@@ -198,7 +198,7 @@ def _beside(sample: Sample, kept: list[int] | None, added: dict[str, Array]) -> 
         yield pa.table({"row": np.arange(len(next(iter(added.values())))), **added})
         return
     start, index = 0, sample.index() if sample.index and not kept else None
-    for table in map(writers.marked, readers.tables(sample, kept)):
+    for table in map(marked, readers.tables(sample, kept)):
         rows, names = slice(start, start + len(table)), table.column_names
         for name in filter(names.__contains__, added):
             spare = f"{name}_original"

@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 
 from dratio import Counts, SparseKDE, load, pairwise_kl, plot_mds
+from dratio._api import options
+from dratio._api.sparse_kde import check_settings
+from dratio._api.stored import state_of
 from dratio._cli.context import Context
 from dratio._core.errors import InputError
-from dratio._estimators import options
-from dratio._io import writers
-from dratio._io.formats import format_of
+from dratio._read.files.formats import format_of
+from dratio._write import writers
 
 
 class Kde:
@@ -30,7 +32,7 @@ class Kde:
                 "Counts are their own weights. Give only one of --counts and --weight."
             )
         self.model = SparseKDE(**context.settings())
-        self.model._check()
+        check_settings(self.model)
         self.target = context.read("data", args.data)
 
     def run(self) -> tuple[str, dict[str, Any]]:
@@ -38,14 +40,14 @@ class Kde:
         self.context.say(f"Condensing {args.data} ...")
         data = Counts(self.target, args.counts) if args.counts else self.target
         model: Any = self.model.fit(data, sample_weight=args.weight)
-        draft, features = self.context.draft(self.output), model._fitted().encoding.features()
+        draft, features = self.context.draft(self.output), state_of(model).encoding.features()
         if self.as_table:
             table = pd.DataFrame(np.column_stack([model.centers_, model.weights_]))
             last = "kernel_weight" if "weight" in features else "weight"
             writers.write_table(draft, lambda: [table.set_axis([*features, last], axis=1)])
         else:
             model.save(draft)
-        rows = model._fitted().data.moments.rows
+        rows = state_of(model).data.moments.rows
         text = (
             f"{model.n_components_} kernels stand for {rows:,} rows. Against the full estimate, "
             f"the relative squared L2 error is {model.error_:.3g} and the KL divergence is "
@@ -74,7 +76,7 @@ class Compare:
             raise InputError("Comparing needs at least 2 files, each named once.")
         options.number("--arcsinh", args.arcsinh, None)
         self.template = SparseKDE(**context.settings())
-        self.template._check()
+        check_settings(self.template)
         self.saved = self.files[0].kind == "model"
         if any((file.kind == "model") != self.saved for file in self.files):
             raise InputError("Give either data files or models, and not both.")

@@ -6,12 +6,12 @@ from typing import Any
 import pandas as pd
 
 import dratio
+from dratio._checks import windows
 from dratio._cli.context import Context
 from dratio._cli.grammar import DRIFT_FOUND
 from dratio._core.errors import InputError
-from dratio._data.schema.columns import finder
-from dratio._diagnostics import windows
-from dratio._io import writers
+from dratio._read.sample import finder
+from dratio._write import writers
 
 _PRINTED_WINDOWS = 30
 
@@ -45,6 +45,7 @@ class Drift:
             reference_weight=args.reference_weight,
             stream_weight=args.stream_weight,
             report=self.report and self.context.draft(self.report),
+            **self.context.settings(),
         )
         flat, notes = table.reset_index(), table.attrs["notes"]
         if args.by is None:

@@ -1,7 +1,7 @@
 """The flags of `dratio drift`."""
 
 from dratio._cli import reading_flags
-from dratio._cli.grammar import DATA, Commands, add_command, add_running
+from dratio._cli.grammar import DATA, Commands, add_command, add_running, add_settings
 
 
 def add(commands: Commands) -> None:
@@ -31,4 +31,5 @@ def add(commands: Commands) -> None:
     for side in ("reference", "stream"):
         group.add_argument(f"--{side}-weight", metavar="NAME", help=f"the {side}'s design weights")
     reading_flags.add(parser)
+    add_settings(parser, {})
     add_running(parser, long=True)

@@ -5,25 +5,25 @@ from typing import Any
 
 from dask.utils import format_bytes
 
+from dratio._api.base import RatioEstimator, settings_of
+from dratio._api.grouped import Grouped
+from dratio._api.job import chunk_bytes, need_of
 from dratio._clusters import slurm
 from dratio._clusters.connect import LOOPBACK
 from dratio._clusters.spec import ClusterSpec
 from dratio._core.errors import warn
-from dratio._data.inputs.sample import Sample
-from dratio._data.schema.columns import finder, shared_names
+from dratio._data.columns import shared_names
 from dratio._engine.graph import task_count
 from dratio._engine.memory import Need
-from dratio._estimators.base import RatioEstimator
-from dratio._estimators.grouped import Grouped
-from dratio._estimators.planning import chunk_bytes, need_of
-from dratio._methods.kde import fitting
+from dratio._papers.kde import fitting
+from dratio._read.sample import Sample, finder
 
 
 def _need(model: object, first: Sample, second: Sample | None = None) -> Need:
-    model = model._template() if isinstance(model, Grouped) else model
+    model = model.estimator if isinstance(model, Grouped) else model
     if isinstance(model, RatioEstimator):
         # The arms of an effect are in one table.
-        return need_of(model._learner(), first, first if first.side == "data" else second)
+        return need_of(settings_of(model), first, first if first.side == "data" else second)
     return Need(fitting.WORKER_BYTES, max(map(chunk_bytes, (first, second or first))))
 
 

@@ -7,20 +7,19 @@ import numpy as np
 import pandas as pd
 
 import dratio
+from dratio._api import options
+from dratio._api.estimate import statistic_of
+from dratio._checks.verdict import worst
 from dratio._cli import weights
 from dratio._cli.context import Context
 from dratio._core.errors import InputError, warn
-from dratio._data.inputs.sample import Sample
-from dratio._data.schema.columns import finder
-from dratio._data.schema.names import listed
-from dratio._diagnostics.verdict import worst
-from dratio._estimators import options
-from dratio._estimators.estimate import statistic_of
-from dratio._inference import tables
-from dratio._inference.arms import POPULATIONS
-from dratio._inference.roles import Roles
-from dratio._io import writers
-from dratio._io.read import column_names
+from dratio._data.roles import Roles
+from dratio._infer import tables
+from dratio._infer.arms import POPULATIONS
+from dratio._read.files.read import column_names
+from dratio._read.names import listed
+from dratio._read.sample import Sample, finder
+from dratio._write import writers
 
 
 def _flat(table: pd.DataFrame) -> pd.DataFrame:
@@ -47,10 +46,12 @@ class _Command:
         args = self.context.args
         outcome = list(column_names(args.outcome, self.source))
         self.question = dict(outcome=outcome, by=by, cluster=args.clusters, strata=args.strata)
-        self.roles = Roles.of(self.source, treatment=treatment, target=self.target, **self.question)
+        self.roles = Roles.of(self.source, self.target, treatment=treatment, **self.question)
         self.question |= {"columns": self.source.only, "level": args.level}
+        self.question["random_state"] = seed = self.context.settings().get("random_state", 0)
+        options.seed(seed)
         if self.source.only:
-            self.roles.covariates(self.source.only)
+            self.roles.covariates(self.source, self.source.only, None)
 
     def _arguments(self) -> dict[str, Any]:
         return self.question | {"report": self.report and self.context.draft(self.report)}
@@ -82,7 +83,8 @@ class _Command:
             heading,
             text,
             *tables.heterogeneity(table),
-            *([f"Covariates: {covariates}."] if covariates else []),
+            f"Estimator: {table.attrs['estimator']}."
+            + f" Covariates: {covariates}." * bool(covariates),
             *(f"  ! {line}" for line in table.attrs["concerns"]),
         ]
         labels = json.loads(flat.to_json(orient="records", date_format="iso"))
@@ -111,7 +113,7 @@ class EstimateCommand(_Command):
                 context.locate(side, path)
         super().__init__(context)
         words = args.missing or ()
-        self.missing: Any = "drop" if "drop" in words else "weight"
+        self.missing: Any = next((word for word in ("drop", "weight") if word in words), None)
         args.missing = [code for code in words if code not in ("drop", "weight")]
         is_number = args.statistic.replace(".", "", 1).isdigit()
         self.statistic = float(args.statistic) if is_number else args.statistic
@@ -135,7 +137,8 @@ class EstimateCommand(_Command):
     def _weighter(self) -> Any:
         args = self.context.args
         flags = args.learners, args.weight_bounds, args.match_means is not None, args.paper
-        if not (any(flags) or self.context.settings() or args.method != "auto"):
+        settings = self.context.settings().keys() - {"random_state"}  # A seed only seeds.
+        if not (any(flags) or settings or args.method != "auto"):
             return args.model and dratio.load(args.model)
         if args.model:
             raise InputError("--model holds fitted weights. Leave out the method's options.")
@@ -158,6 +161,7 @@ class EstimateCommand(_Command):
             versus=args.versus,
             missing=self.missing,
             labelled=self.labelled,
+            population=args.population,
             **self._arguments(),
         )
         title = tables.title(self.statistic, args.versus)

@@ -12,6 +12,7 @@ _FILES = {
 _OF_ESTIMATE = {
     "--banner NAME ...": "set the total and these columns' groups side by side",
     "--statistic WHAT": "mean (default), total, median, or a quantile such as 0.9",
+    "--population X": "the population's size, for a total",
     "--versus VALUE ...": "give each group of --by less this one",
     "--labelled FILE": "random rows of the target that have the outcome",
 }
@@ -51,10 +52,13 @@ def _add_estimate(commands: Commands) -> None:
     add_options(question, _OF_ESTIMATE)
     parser.set_defaults(statistic="mean")
     text = "use the weights that 'dratio weights' saved"
-    parser.add_argument("--model", "--weighter", metavar="FILE", help=text)
+    parser.add_argument("--model", metavar="FILE", help=text)
     add_options(design.add_mutually_exclusive_group(), _TARGET_COLUMNS)
     add_options(design, {"--margins FILE": "the target's: a table of variable, level and value"})
-    reading.description = "--missing drop is no code: it answers for those who were asked"
+    reading.description = (
+        "Give --missing the word drop to leave out rows with no outcome, as for a\n"
+        "question that only some were asked."
+    )
     weights_flags.add_method(parser)
     grammar.add_running(parser, long=True)
 
@@ -75,6 +79,7 @@ def _add_effect(commands: Commands) -> None:
     question.add_argument("--estimand", type=str.upper, choices=estimands, default="ATT", help=text)
     text = "how the arms' means are compared"
     question.add_argument("--scale", choices=scales, default="difference", help=text)
+    grammar.add_settings(parser, {})
     grammar.add_running(parser, long=True)
 
 

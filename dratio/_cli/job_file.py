@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from dratio._cli import parser
-from dratio._cli.grammar import PARAMETERS
 from dratio._clusters.spec import PATH_KEYS
 from dratio._core.errors import InputError
 
@@ -24,14 +23,6 @@ _OUTPUT_KEYS = {"weights": "weights", "kde": "model"}
 _TABLES = ("inputs", "method", "outputs", "cluster")
 _INPUT_PATHS = {name for names in _POSITIONAL.values() for name in names} | {"margins", "labelled"}
 _PATHS = {*_INPUT_PATHS, "output", "report", "model", "write_weights", "checkpoint", *PATH_KEYS}
-_RENAMED = {
-    "name": "method",
-    "n_replicates": "replicates",
-    "sample_weight": "source_weight",
-    "weighter": "model",
-    **{parameter: flag for flag, parameter in PARAMETERS.items()},
-}
-"""Python's names are keys too."""
 
 
 def _load(path: Path) -> dict[str, Any]:
@@ -55,7 +46,7 @@ def _placed(table: dict[str, Any], folder: Path) -> dict[str, Any]:
 def _flag(name: str, value: Any, switches: Collection[str]) -> list[str]:
     flag = "--" + name.replace("_", "-")
     if isinstance(value, bool) and name in switches:
-        return [flag] * value
+        return [flag] if value else [f"--no-{flag[2:]}"] * (f"no_{name}" in switches)
     if value == []:
         raise InputError(f"{name} is an empty list. Fill it, or leave it out.")
     if isinstance(value, list) and name not in ("bandwidth", "alpha", "scale"):
@@ -73,7 +64,7 @@ def _arguments(path: Path) -> Namespace:
             raise InputError(
                 f"{name!r} is not one of the tables {', '.join(f'[{t}]' for t in _TABLES)}."
             )
-    renamed = _RENAMED | {_OUTPUT_KEYS.get(command, "table"): "output"}
+    renamed = {"name": "method", _OUTPUT_KEYS.get(command, "table"): "output"}
     keys = {renamed.get(k, k): v for name in _TABLES[:3] for k, v in job.get(name, {}).items()}
     keys = _placed(keys, path.parent)
     positional = _POSITIONAL[command]

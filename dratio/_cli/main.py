@@ -1,14 +1,12 @@
 """The entry point: parse, run, and turn every expected failure into one message and a code."""
 
 import atexit
-import contextlib
 import errno
 import gc
 import os
 import signal
 import sys
 import threading
-import types
 from collections.abc import Sequence
 
 from dratio._cli import parser
@@ -75,18 +73,9 @@ def _message(error: BaseException) -> str:
 
 
 def _start_quickly() -> None:
-    """For a process of our own, in which a small job is mostly imports.
-
-    scikit-learn imports scipy.stats, the slowest of them, for a function that we never call. It
-    gets a blank module, and SciPy loads the real one if it is ever used.
-    """
+    """In a process of our own, a small job is mostly imports, which need no garbage collection."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
-    if "scipy.stats" not in sys.modules:
-        sys.modules["scipy.stats"] = types.ModuleType("scipy.stats")
-        with contextlib.suppress(ImportError):  # A version that needs it is imported later.
-            import sklearn.base  # noqa: F401
-        del sys.modules["scipy.stats"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:

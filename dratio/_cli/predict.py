@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 
 from dratio import SparseKDE, load
+from dratio._api.stored import encoding_of
 from dratio._cli.context import Context
 from dratio._core.errors import InputError
 from dratio._data.parsing.tables import as_in_fit
-from dratio._io import listing, writers
+from dratio._read.files import listing
+from dratio._write import writers
 
 
 class Predict:
@@ -20,7 +22,7 @@ class Predict:
         self.output = context.destination(
             args.output, writers.TABLE_FORMATS + writers.ARRAY_FORMATS
         )
-        columns = self.model._state.encoding.columns
+        columns = encoding_of(self.model).columns
         self.data = as_in_fit(columns, context.read("input", args.data))
         context.kept_columns(self.data, self.output)
 

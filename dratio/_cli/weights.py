@@ -10,19 +10,20 @@ import numpy as np
 import pandas as pd
 
 from dratio import Counts, Grouped, SparseKDE, load
+from dratio._api.base import settings_of
+from dratio._api.group_fits import FAILED
+from dratio._api.replicates import fit_and_replicate
 from dratio._cli.context import Context
 from dratio._cli.grammar import FAILED_GROUPS
 from dratio._core import registry
 from dratio._core.errors import InputError, warn
-from dratio._data.inputs.sample import Sample
-from dratio._data.schema.columns import finder
-from dratio._data.schema.names import key, listed
+from dratio._data.roles import Roles
 from dratio._data.targets.group_margins import GroupMargins
 from dratio._engine import progress
-from dratio._estimators.group_fits import FAILED
-from dratio._estimators.replicates import fit_and_replicate
-from dratio._io import writers
-from dratio._io.read import column_names
+from dratio._read.files.read import column_names
+from dratio._read.names import key, listed
+from dratio._read.sample import Sample, finder
+from dratio._write import writers
 
 _FORMATS = writers.TABLE_FORMATS + writers.ARRAY_FORMATS
 _FIGURES = (
@@ -36,19 +37,6 @@ _FIGURES = (
     "uncovered_share",
 )
 _MARGIN_COLUMNS = {"variable", "level", "value"}
-# Scripts may read these keys, from when KMM was the default.
-_KMM_SETTINGS = [
-    "alpha",
-    "bandwidth",
-    "dtype",
-    "kernel",
-    "max_iter",
-    "mean_tol",
-    "penalty",
-    "rank",
-    "scale",
-    "solver",
-]
 
 
 def _check_flags(args: Namespace) -> None:
@@ -56,7 +44,7 @@ def _check_flags(args: Namespace) -> None:
         raise InputError("There is no target. Name its file after the source's, or give --margins.")
     if args.target is None and (args.target_weight or args.target_counts):
         raise InputError("--target-weight and --target-counts need the target's file. Name it.")
-    if (args.merge_levels or args.scale_to_target) and not args.by:
+    if (args.merge_levels or args.scale_to_target is not None) and not args.by:
         raise InputError("--merge-levels and --scale-to-target need groups. Name them in --by.")
     if args.replicates is None and (args.clusters or args.strata):
         raise InputError("--cluster and --strata shape the replicates. Add --replicates 200.")
@@ -126,24 +114,26 @@ def estimator(context: Context) -> Any:
         settings["weight_bounds"] = _bounds(args.weight_bounds)
     if args.match_means is not None:
         settings["match_means"] = True
-    kind = registry.resolve(registry.METHODS[args.method])
-    only_of_kmm = settings.keys() - kind().get_params().keys()
-    if args.method == "auto" and (args.paper or only_of_kmm):
-        args.method, kind = "kmm", registry.resolve(registry.METHODS["kmm"])
-    foreign = [name for name in settings if name not in kind().get_params()]
-    if args.paper and not hasattr(kind, "paper"):
-        foreign.append("paper")
-    if foreign:
-        flag = foreign[0].removeprefix("n_").replace("_", "-")
-        raise InputError(
-            f"--{flag} does not apply to --method {args.method}. Leave it out, or choose "
-            "another method."
-        )
+    if args.paper and args.method == "auto":
+        args.method = "kmm"
+    kinds = {name: registry.resolve(place) for name, place in registry.METHODS.items()}
+    kind = kinds[args.method]
+    for name in [*settings, *["paper"] * args.paper]:
+        owners = [
+            m for m, each in kinds.items() if name in each().get_params() or hasattr(each, name)
+        ]
+        if args.method not in owners:
+            flag = name.removeprefix("n_").replace("_", "-")
+            level = " For an interval's level, use --level." * (flag == "alpha" and "level" in args)
+            raise InputError(
+                f"--{flag} does not apply to --method {args.method}. Leave it out, or add "
+                f"--method {' or '.join(owners)}.{level}"
+            )
     if args.method == "ensemble-kmm":
         # A file's chunks are not the user's choice, so they must not set the members.
         settings.setdefault("n_members", "auto")
     model = kind.paper(**settings) if args.paper else kind(**settings)
-    model._learner()  # Bad settings are refused before a cluster is started.
+    settings_of(model)  # Bad settings are refused before a cluster is started.
     return model
 
 
@@ -177,9 +167,10 @@ class Weights:
             self.model.set_params(match_means=list(column_names(args.match_means, self.source)))
         if args.by:
             by = list(column_names(args.by, self.source))
-            options = {name: getattr(args, name) for name in ("merge_levels", "scale_to_target")}
+            Roles().weighted_by(self.source, by)
+            scale = "auto" if args.scale_to_target is None else args.scale_to_target
+            options = {"merge_levels": args.merge_levels, "scale_to_target": scale}
             self.model = Grouped(self.model, by, **options)
-            self.model._columns(self.source)
 
     def _target(self) -> Sample | SparseKDE | None:
         context, path = self.context, self.context.args.target
@@ -251,8 +242,6 @@ class Weights:
             context.exit_code = FAILED_GROUPS if (table["verdict"] == FAILED).any() else 0
         elif args.json:
             result |= _figures(model)
-        if args.method == "auto" and not args.by:
-            settings = dict.fromkeys(_KMM_SETTINGS, "None") | settings
         settings = {k: str(v) if v == np.inf else v for k, v in settings.items()}
         return text, result | {
             "columns": list(map(str, getattr(model, "feature_names_in_", ()))),

@@ -24,13 +24,12 @@ _TARGET_COLUMNS = {
 _GROUPS = {
     "--by NAME ...": "weight each group on its own",
     "--merge-levels": "merge a level that a group lacks into the next",
-    "--scale-to-target": "give each group its share of the target",
 }
 _SETTINGS = {
     "min-ess": "the best balance that keeps this share of effective sample size",
     "balance-tol": "how many standard deviations a matched mean may be off; "
     "auto loosens only what conflicts",
-    "max-weight": "the cap on the ratio: a number, auto or none",
+    "max-weight": "the cap on the ratio: a number or none; for KMM also auto",
     "max-rows": "of auto and classifier: the most rows a side to learn from",
     "members": "of ensemble-kmm (default: up to 20); 'none' for one a chunk",
     "bandwidth": "a number, auto or median",
@@ -44,8 +43,8 @@ _SETTINGS = {
     "max-iter": "the solver's limit",
 }
 _PRESETS = {
-    "--learners NAME ...": "of auto: any of trees, additive, kernel, kmm and linear",
-    "--paper": "start from the ensemble paper's settings",
+    "--learners NAME ...": "of auto: any of trees, additive, kernel and linear",
+    "--paper": "KMM, or --method ensemble-kmm, with the ensemble paper's settings",
 }
 
 
@@ -64,7 +63,9 @@ def add(commands: Commands) -> None:
     add_options(parser, _FILES)
     add_options(reading := reading_flags.add(parser), _SOURCE_COLUMNS)
     add_options(reading.add_mutually_exclusive_group(), _TARGET_COLUMNS)
-    add_options(parser.add_argument_group("groups"), _GROUPS)
+    add_options(groups := parser.add_argument_group("groups"), _GROUPS)
+    text = "give each group its share of the target (default: if the target states it)"
+    groups.add_argument("--scale-to-target", action=argparse.BooleanOptionalAction, help=text)
     design = parser.add_argument_group("replicate weights")
     add_options(design, {"--replicates N": "also write N bootstrap replicates of the weight"})
     design.add_argument("--cluster", metavar="NAME", dest="clusters", help="the source's clusters")
@@ -79,6 +80,6 @@ def add_method(parser: argparse.ArgumentParser) -> None:
     method.add_argument("--match-means", action="extend", nargs="*", metavar="NAME", help=text)
     text = "the lowest and the highest weight, as multiples of the mean: 0.3 5"
     method.add_argument("--weight-bounds", nargs="+", metavar="X", help=text)
-    text = "the estimator (default auto: DensityRatio, or KMM with an option of KMM's)"
+    text = "the estimator (default auto, which is DensityRatio)"
     method.add_argument("--method", choices=list(METHODS), default="auto", help=text)
     add_options(method, _PRESETS)

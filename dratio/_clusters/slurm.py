@@ -20,7 +20,7 @@ import dask
 from dratio._clusters.dead_jobs import replace_dead_jobs
 from dratio._clusters.spec import ClusterSpec
 from dratio._core.errors import ClusterError, InputError
-from dratio._io.formats import optional
+from dratio._read.files.formats import optional
 
 _SURPLUS_SECONDS = 300
 """How long a job may be needless before it is cancelled. Dask's 3 s would give up every place in

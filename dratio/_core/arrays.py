@@ -36,3 +36,7 @@ def frozen(array: Array) -> Array:
 def effective_size(weights: Array) -> float:
     """Kish's effective sample size."""
     return float(weights.sum() ** 2 / (weights @ weights))
+
+
+def column_of(rows: Matrix, column: int) -> Array:
+    return rows[:, column] if isinstance(rows, np.ndarray) else dense(rows[:, [column]]).ravel()

@@ -4,35 +4,35 @@ from importlib import import_module
 from typing import Any
 
 METHODS = {
-    "auto": "dratio._estimators.density_ratio:DensityRatio",
-    "kmm": "dratio._estimators.kmm:KMM",
-    "ensemble-kmm": "dratio._estimators.kmm:EnsembleKMM",
-    "ulsif": "dratio._estimators.direct:ULSIF",
-    "kliep": "dratio._estimators.direct:KLIEP",
-    "classifier": "dratio._estimators.classifier:ClassifierRatio",
-    "kde-ratio": "dratio._estimators.direct:KDERatio",
+    "auto": "dratio._api.density_ratio:DensityRatio",
+    "kmm": "dratio._api.kmm:KMM",
+    "ensemble-kmm": "dratio._api.kmm:EnsembleKMM",
+    "ulsif": "dratio._api.direct:ULSIF",
+    "kliep": "dratio._api.direct:KLIEP",
+    "classifier": "dratio._api.classifier:ClassifierRatio",
+    "kde-ratio": "dratio._api.direct:KDERatio",
 }
 """The estimators, by the name that `--method` takes. A line here registers a new one."""
 
 _OTHERS = (
-    "dratio._estimators.ensemble:Ensemble",
-    "dratio._estimators.grouped:Grouped",
-    "dratio._estimators.sparse_kde:SparseKDE",
-    "dratio._estimators.weighted:ImportanceWeighted",
-    "dratio._estimators.weighted:weighted_scorer",
-    "dratio._estimators.kernel_mean:kernel_mean",
-    "dratio._estimators.compare:kl_divergence",
-    "dratio._estimators.compare:pairwise_kl",
-    "dratio._estimators.compare:plot_mds",
-    "dratio._estimators.estimate:estimate",
-    "dratio._estimators.effect:effect",
-    "dratio._estimators.drift:drift",
-    "dratio._estimators.replicates:replicate_weights",
+    "dratio._api.ensemble:Ensemble",
+    "dratio._api.grouped:Grouped",
+    "dratio._api.sparse_kde:SparseKDE",
+    "dratio._api.scikit_learn:ImportanceWeighted",
+    "dratio._api.scikit_learn:weighted_scorer",
+    "dratio._api.kernel_mean:kernel_mean",
+    "dratio._api.compare:kl_divergence",
+    "dratio._api.compare:pairwise_kl",
+    "dratio._api.compare:plot_mds",
+    "dratio._api.estimate:estimate",
+    "dratio._api.effect:effect",
+    "dratio._api.drift:drift",
+    "dratio._api.replicates:replicate_weights",
     "dratio._data.targets.counts:Counts",
     "dratio._data.targets.margins:Margins",
-    "dratio._estimators.stored:load",
+    "dratio._api.stored:load",
     "dratio._engine.checkpoint:checkpoint",
-    "dratio._io.read:read",
+    "dratio._read.files.read:read",
 )
 
 

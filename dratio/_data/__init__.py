@@ -1,1 +1,1 @@
-"""Arrays and tables in, numeric datasets out."""
+"""Typed columns become numeric datasets, and a stated `Problem`."""

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self, cast
+from typing import Self, TypeAlias, cast
 
 import numpy as np
 
@@ -12,11 +12,10 @@ from dratio._core.arrays import stack, stored_as
 from dratio._core.errors import InputError, warn
 from dratio._core.layout import Layout
 from dratio._core.records import Array, Block, Matrix
-from dratio._data import drawing, moments
-from dratio._data.drawing import Draw, Drawn
+from dratio._data import moments, sampler
+from dratio._data.encoding import Encoding
 from dratio._data.moments import Moments
-from dratio._data.schema.encoding import Encoding
-from dratio._data.targets.target import SAMPLE_ROWS, Target, bounded
+from dratio._data.sampler import Draw, Drawn
 from dratio._engine.blocks import Blocks, Chunks
 from dratio._engine.reduction import (
     AnyReduction,
@@ -33,6 +32,39 @@ from dratio._engine.run import counted, run, run_together
 
 _HELD_CELLS = 2**24
 _LARGEST_SAMPLE_CELLS = 2**28
+SAMPLE_ROWS = 4096
+"""The rows a side that tuning and the checks take, unless they ask for more."""
+_SAMPLE_CELLS = 2**23
+
+FeatureSums: TypeAlias = Callable[[Block], Array]
+"""Gives the sum over a block's rows of the design weight times some features."""
+
+
+def bounded(size: int, layout: Layout) -> int:
+    """`size`, or fewer for rows so wide that a sample for our own use would take much memory."""
+    if layout.sparse:
+        return size
+    cells = _SAMPLE_CELLS if size <= SAMPLE_ROWS else 2 * _SAMPLE_CELLS
+    return min(size, max(500, cells // layout.columns))
+
+
+def _sum_block(sums: FeatureSums, block: Block) -> tuple[Array, float] | None:
+    return None if block.is_void else (sums(block), block.mass)
+
+
+def _add(a: tuple[Array, float], b: tuple[Array, float]) -> tuple[Array, float]:
+    return a[0] + b[0], a[1] + b[1]
+
+
+def _divide(part: tuple[Array, float]) -> Array:
+    return np.asarray(part[0] / part[1])
+
+
+def mean_of(
+    name: str, sums: FeatureSums, memory: int = 0
+) -> Reduction[FeatureSums, tuple[Array, float], Array]:
+    """The weighted mean of some features."""
+    return Reduction(name, given(sums), _sum_block, _add, _divide, memory)
 
 
 @dataclass
@@ -79,8 +111,17 @@ def _on_features(
     return on_block(shared, block.with_rows(layout.expand(block.rows)))
 
 
-class Dataset(Target):
-    """Rows in blocks. The first read of any kind also takes the moments and a small sample."""
+class Dataset:
+    """A sample's encoded rows, in blocks.
+
+    Any method may read the data, unless an earlier read has given its answer. The first read of
+    any kind also takes the moments and a small random sample.
+    """
+
+    cells: Block | None = None
+    """If the rows stand for a table of counts, its cells with the counts as weights."""
+    is_condensed = False
+    """The rows are the weighted centres of a sparse KDE, and so are no random sample."""
 
     def __init__(
         self,
@@ -102,13 +143,14 @@ class Dataset(Target):
         self._expands = False
 
     def as_features(self) -> Self:
+        """The same rows, with each level and each missing value as a column of 0 and 1."""
         view = copy.copy(self)
         view.layout = self._stored_layout.expanded()
         view._expands = not self._stored_layout.is_plain
         return view
 
     @property
-    def known_rows(self) -> int | None:  # type: ignore[override]
+    def known_rows(self) -> int | None:
         return self.known.blocks.rows
 
     @property
@@ -121,7 +163,7 @@ class Dataset(Target):
 
     def _drawing(self, size: int) -> AnyReduction:
         rows = self.known.blocks.rows
-        return drawing.reduction(Draw(size, self.seed, rows, self._stored_layout.sparse))
+        return sampler.reduction(Draw(size, self.seed, rows, self._stored_layout.sparse))
 
     def _read(
         self, reductions: Sequence[AnyReduction], light: bool, sample_size: int = 0
@@ -149,7 +191,15 @@ class Dataset(Target):
     def scan_together(
         self, reductions: Sequence[AnyReduction], light: bool = False
     ) -> list[object]:
+        """Run the reductions in one read of the rows, and give their results."""
         return self._read(list(map(self._on_view, reductions)), light)
+
+    def scan(self, reduction: Reduction[Shared, Part, Result], light: bool = False) -> Result:
+        return cast(Result, self.scan_together([reduction], light)[0])
+
+    def mean(self, name: str, sums: FeatureSums, memory: int = 0) -> Array:
+        """The exact weighted mean of any features."""
+        return self.scan(mean_of(name, sums, memory))
 
     def scan_once(
         self, reduction: Reduction[Shared, Part, Result], light: bool = False
@@ -162,6 +212,7 @@ class Dataset(Target):
         return self.known.blocks.rows or 0
 
     def effective_size(self) -> float:
+        """The number of equal, independent rows that would be as precise."""
         if self.known.effective_rows is not None:
             return self.known.effective_rows
         return self.moments().effective_rows if self.weighted else float(self.count_rows())
@@ -232,14 +283,24 @@ class Dataset(Target):
         other.known = Known(replace(blocks, convert=partial(_mapped, blocks.convert, function)))
         return other
 
-    def reweighted(self, weights: Array) -> Self:
+    def as_rows(self, most: int) -> "Dataset":
+        """A dataset whose scans meet single rows. A table of counts gives about `most` of them."""
+        return self
+
+    def split(self, groups: int) -> Self:
+        """A dataset whose scans can be assigned to so many groups by row number."""
+        return self
+
+    def reweighted(self, weights: Array, side: str | None = None) -> Self:
         """The same rows with these weights, one for each, in place of the design weights."""
         self.count_rows()
         blocks = self.known.blocks
         chunks = Chunks.of_values(np.split(weights, blocks.offsets()[1:]))
         other = copy.copy(self)
-        other.known = Known(replace(blocks, weights=chunks), design_weights=weights)
-        other.weighted = True
+        other.side, other.weighted = side or self.side, True
+        other.known = Known(
+            replace(blocks, side=other.side, weights=chunks), design_weights=weights
+        )
         return other
 
 
@@ -254,12 +315,10 @@ def held(block: Block, side: str, encoding: Encoding, layout: Layout, seed: int)
 _WEIGHTS = Reduction("weights", given(None), _design_weights, join, np.concatenate)
 
 
-class SummarisedTarget(Dataset):
-    """A few weighted rows that stand for many, with the figures and a sample of the many.
-
-    Means of features come from the few. They are no random sample, so nothing else does.
-    """
-
-    def __init__(self, few: Dataset, exact: Moments, sample: Block) -> None:
-        known = Known(few.known.blocks, Drawn(sample, 2**62), exact.effective_rows, exact)
-        super().__init__(known, few.encoding, few.seed, weighted=True, is_sparse=few.layout.sparse)
+def condensed(centers: Dataset, exact: Moments, sample: Block) -> Dataset:
+    """A few weighted centres that stand for many rows, with the moments and a sample of those."""
+    known = Known(centers.known.blocks, Drawn(sample, 2**62), exact.effective_rows, exact)
+    is_sparse = centers.layout.sparse
+    found = Dataset(known, centers.encoding, centers.seed, weighted=True, is_sparse=is_sparse)
+    found.is_condensed = True
+    return found

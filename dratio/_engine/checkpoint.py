@@ -174,3 +174,13 @@ def active() -> Checkpoint | None:
     """The checkpoint that passes are saved in. Those of a fit inside a task are not."""
     saved = _ACTIVE.get()
     return saved if saved and saved._token and not INSIDE_TASK.get() else None
+
+
+@contextlib.contextmanager
+def suspended() -> Iterator[None]:
+    """Passes inside are neither saved nor reused."""
+    token = _ACTIVE.set(None)
+    try:
+        yield
+    finally:
+        _ACTIVE.reset(token)

@@ -65,11 +65,11 @@ def test_from_a_csv_to_weights_a_report_and_predictions(files):
             dratio.EnsembleKMM.paper(scale="std", n_members=4, bandwidth=0.05),
         ),
         (
-            "--match-means age --max-weight 3 --penalty l2 --seed 2",
+            "--method kmm --match-means age --max-weight 3 --penalty l2 --seed 2",
             dratio.KMM(match_means=["age"], max_weight=3, penalty="l2", random_state=2),
         ),
         (
-            "--min-ess 0.9 --kernel matern --rank 30",
+            "--method kmm --min-ess 0.9 --kernel matern --rank 30",
             dratio.KMM(min_ess=0.9, kernel="matern", rank=30),
         ),
         ("--method ulsif --alpha 0.1,1", dratio.ULSIF(alpha=[0.1, 1])),
@@ -178,10 +178,10 @@ def test_arrays_in_and_labelled_weights_out(cli, name):
         ("-o w.csv --exclude agee", 2, "no column 'agee'"),
         ("-o w.csv --id nobody", 2, "no column 'nobody'"),
         ("-o w.csv --method ulsif --min-ess 0.5", 2, "--min-ess does not apply"),
-        ("-o w.csv --bandwidth wide", 2, "bandwidth='wide'"),
+        ("-o w.csv --method kmm --bandwidth wide", 2, "bandwidth='wide'"),
         ("-o w.csv --colour", 2, "unrecognized"),
         ("-o w.csv --tls-key k.pem", 2, "does not apply"),
-        ("-o w.csv --max-iter 1", 3, "did not reach the optimum"),
+        ("-o w.csv --method kmm --max-iter 1", 3, "did not reach the optimum"),
         ("-o w.csv --scheduler-file none.json", 4, "scheduler file"),
     ],
 )
@@ -338,7 +338,7 @@ def test_a_dry_run_charges_each_method_its_own_memory(cli):
     assert planned("--method", "ulsif") < planned("--method", "kmm") < planned("--paper")
 
 
-def test_the_default_is_the_stack_unless_an_option_is_kmms_alone(files):
+def test_the_default_is_the_stack_and_another_methods_setting_is_refused(files):
     def run(*flags):
         return json.loads(files("weights", "s.csv", "pop", "-o", "w.npy", "--json", *flags)[1])
 
@@ -346,4 +346,6 @@ def test_the_default_is_the_stack_unless_an_option_is_kmms_alone(files):
     assert found["settings"]["estimator"] == "DensityRatio"
     assert {row["column"] for row in found["shifts"][:2]} == {"region", "member"}
     assert sum(row["learner_share"] for row in found["learners"]) > 0.5
-    assert run("--alpha", 0.1, "--bandwidth", "median")["settings"]["estimator"] == "KMM"
+    assert "alpha" not in found["settings"]
+    assert "add --method kmm or" in run("--alpha", 0.1)["error"]
+    assert run("--paper")["settings"]["estimator"] == "KMM"

@@ -54,7 +54,7 @@ def test_margins_bounds_and_a_total_in_a_new_process():
     assert (shares("sex")["f"], shares("voted")["no"]) == pytest.approx((5200, 4000))
     assert result["mmd_after"] is None
     assert "could not be checked" in " ".join(result["facts"])
-    assert "No margin speaks of 'id', 'age':" in " ".join(result["notes"])
+    assert "'id', 'age' have no margin" in " ".join(result["notes"])
     assert "voted" in Path("r.html").read_text()
 
 

@@ -7,7 +7,7 @@ import xarray as xr
 
 import dratio
 from dratio import KMM, InputError
-from dratio._data.parsing import text
+from dratio._read import text
 from tests import oracles
 from tests.data.people import people
 

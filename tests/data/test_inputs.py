@@ -12,8 +12,8 @@ import xarray as xr
 
 import dratio
 from dratio import KMM, DratioWarning, InputError
-from dratio._data.inputs import frames
 from dratio._data.parsing import profiled
+from dratio._read import frames
 from tests.data.decoded import as_frame, learned, opened, predicted, seen
 from tests.data.people import people
 
@@ -130,7 +130,7 @@ def test_runs_and_views_of_lists():
 
 def test_a_lazy_frame_is_streamed(monkeypatch):
     monkeypatch.setattr(frames, "_SPILLED_CELLS", 1)
-    monkeypatch.setattr("dratio._data.inputs.sample._HELD_CELLS", 0)
+    monkeypatch.setattr("dratio._read.sample._HELD_CELLS", 0)
     table = people(900, 0, 0.3)
     sample = opened(pl.from_pandas(table).lazy().filter(pl.col("age") > 45))
     assert len(sample.blocks) > 1 and not sample.blocks.in_memory

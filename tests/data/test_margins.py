@@ -6,7 +6,7 @@ import pytest
 import dratio
 from dratio import KMM, DratioWarning, InputError, Margins
 from dratio._data.targets import bands
-from dratio._io.margins import read_margins
+from dratio._data.targets.margins import read_margins
 
 SEX = {"f": 0.52, "m": 0.48}
 EDUC = {"none": 0.2, "school": 0.5, "college": 0.3}

@@ -13,8 +13,9 @@ import pytest
 
 import dratio
 from dratio import InputError
-from dratio._data.parsing import profiled, text
-from dratio._io import delimited, parquet
+from dratio._data.parsing import profiled
+from dratio._read import text
+from dratio._read.files import delimited, parquet
 from tests.data.decoded import QUICK, as_frame, learned, seen
 from tests.data.people import people
 
@@ -136,7 +137,7 @@ def test_a_large_table_resumes_from_a_checkpoint(cli, large, reads):
 def test_reading_a_csv_imports_nothing_heavy(tmp_path):
     SOURCE.to_csv(tmp_path / "t.csv", index=False)
     script = (
-        "import sys; from dratio._io.read import read;"
+        "import sys; from dratio._read.files.read import read;"
         "from dratio._data.parsing.encoder import learn;"
         "import dratio._cli.context; learn([read(sys.argv[1])]); print(*sys.modules)"
     )

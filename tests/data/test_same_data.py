@@ -10,8 +10,8 @@ from sklearn.base import clone
 from sklearn.linear_model import LinearRegression
 
 import dratio
+from tests.api.test_invariance import FIXED, MODELS, SOURCE, TARGET, single
 from tests.data.decoded import QUICK
-from tests.estimators.test_invariance import FIXED, MODELS, SOURCE, TARGET, single
 
 pytestmark = pytest.mark.filterwarnings("ignore::dratio.DratioWarning")
 

@@ -19,8 +19,8 @@ from threadpoolctl import threadpool_limits
 import dratio
 from dratio._engine import copies, remote
 from dratio._engine.run import run_each
-from dratio._methods.rounds import fitting
-from dratio._methods.stack import learner
+from dratio._learn.rounds import fitting
+from dratio._learn.stack import learner
 from tests import oracles
 from tests.clusters.processes import until
 

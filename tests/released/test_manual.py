@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import dratio
-from dratio._estimators import public
+from dratio._api import public
 from tests.released import manual
 from tests.test_docs import EXAMPLE, PAGES
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 
 from dratio._core.errors import InputError
+from dratio._data.columns import Column
 from dratio._data.parsing.profile import Profile
 from dratio._data.parsing.profiled import Profiled
-from dratio._data.parsing.text import FORMATS
-from dratio._data.schema.columns import Column
+from dratio._read.text import FORMATS
 
 _OPTIONS = {"number": "--decimal . or --decimal ,", "date": "--dates dmy or --dates mdy"}
 

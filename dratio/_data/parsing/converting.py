@@ -10,16 +10,17 @@ from dratio._core.arrays import spans, stack
 from dratio._core.errors import InputError
 from dratio._core.layout import UNSEEN
 from dratio._core.records import Array, Block
+from dratio._data.columns import Column
 from dratio._data.dataset import Known
-from dratio._data.drawing import Drawn
-from dratio._data.inputs.gate import Gate
-from dratio._data.inputs.weights import in_units, unit
-from dratio._data.parsing import first_read, levels, text
-from dratio._data.parsing.cells import Cells, Text, cells_of, rounded, values_of
+from dratio._data.parsing import first_read, levels
 from dratio._data.parsing.first_read import Piece
+from dratio._data.parsing.gate import Gate
 from dratio._data.parsing.profiled import Profiled
-from dratio._data.schema.columns import Column
+from dratio._data.sampler import Drawn
 from dratio._engine.blocks import Blocks, Chunks
+from dratio._read import text
+from dratio._read.cells import Cells, Text, cells_of, rounded, values_of
+from dratio._read.design_weights import in_units, unit
 
 _CACHED_CELLS = 2**16
 

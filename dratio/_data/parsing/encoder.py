@@ -10,15 +10,14 @@ import numpy as np
 from dratio._core.errors import InputError, collected_notes
 from dratio._core.layout import Layout
 from dratio._core.records import Block
-from dratio._data.dataset import Dataset, Known
-from dratio._data.inputs import frames, weights
-from dratio._data.inputs.gate import Gate
-from dratio._data.inputs.sample import Sample
+from dratio._data.columns import Column
+from dratio._data.dataset import SAMPLE_ROWS, Dataset, Known, bounded
+from dratio._data.encoding import Encoding
 from dratio._data.parsing import tables
-from dratio._data.parsing.cells import rounded
-from dratio._data.schema.columns import Column, finder
-from dratio._data.schema.encoding import Encoding
-from dratio._data.targets.target import SAMPLE_ROWS, bounded
+from dratio._data.parsing.gate import Gate
+from dratio._read import design_weights, frames
+from dratio._read.cells import rounded
+from dratio._read.sample import Sample, finder
 
 SampleSize: TypeAlias = Callable[[int | None], int]
 """How many random rows a method will ask for: of the first sample, given None, and of the
@@ -91,7 +90,7 @@ def _array(encoding: Encoding, sample: Sample, of: str) -> Known:
     gate = Gate(sample.side, encoding.names, order, sample.storage.origins)
     is_finer = sample.about("").bits > encoding.bits
     convert = partial(_rounded, gate, encoding.bits) if is_finer else gate
-    return Known(replace(weights.rescaled(sample.blocks), convert=convert))
+    return Known(replace(design_weights.rescaled(sample.blocks), convert=convert))
 
 
 def _rows_to_draw(wanted: SampleSize | None, columns: int, source_rows: int | None) -> int:

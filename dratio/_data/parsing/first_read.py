@@ -11,14 +11,14 @@ import pandas as pd
 
 from dratio._core.hashing import row_numbers, uniforms
 from dratio._core.records import Array, Block, record
-from dratio._data import drawing
-from dratio._data.drawing import Draw
-from dratio._data.inputs.gate import require_one_a_row
-from dratio._data.inputs.metadata import Origin
-from dratio._data.inputs.weights import usable
-from dratio._data.parsing.cells import Cells, Text, cells_of, values_of
+from dratio._data import sampler
+from dratio._data.parsing.gate import require_one_a_row
 from dratio._data.parsing.profile import MAX_LEVELS, Levels, Profile, Wanted, examine
+from dratio._data.sampler import Draw
 from dratio._engine.reduction import Reduction, given, unchanged
+from dratio._read.cells import Cells, Text, cells_of, values_of
+from dratio._read.design_weights import usable
+from dratio._read.metadata import Origin
 
 
 @record
@@ -136,7 +136,7 @@ def _piece(request: Request, block: Block, cells: list[Cells], weights: Array | 
     if is_kept:
         keys = uniforms(numbers, draw.seed)
         return replace(piece, keys=keys if weights is None else np.where(weights, keys, np.inf))
-    rows = drawing.positions(draw, numbers, weights)
+    rows = sampler.positions(draw, numbers, weights)
     return replace(piece.take(rows), keys=uniforms(numbers[rows], draw.seed))
 
 

@@ -7,12 +7,12 @@ from itertools import chain
 import numpy as np
 
 from dratio._core.errors import InputError, warn
+from dratio._data.columns import Column
 from dratio._data.parsing import conventions, levels
 from dratio._data.parsing.profile import MAX_LEVELS, Levels, Reading
 from dratio._data.parsing.profiled import Profiled
-from dratio._data.parsing.text import FORMATS, NUMERAL, stray_letter
-from dratio._data.schema.columns import Column
-from dratio._data.schema.names import listed
+from dratio._read.names import listed
+from dratio._read.text import FORMATS, NUMERAL, stray_letter
 
 ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|index|idx|key|row|no|nr|number|serial)$|^unnamed|^id[\W_]|^$)|[a-z]I[dD]$"

@@ -12,10 +12,10 @@ import pyarrow.compute as pc
 from dratio._core.errors import OverlapWarning, note, warn
 from dratio._core.layout import UNSEEN
 from dratio._core.records import Array
-from dratio._data.parsing import text
-from dratio._data.parsing.cells import without_codes
 from dratio._data.parsing.profile import MAX_LEVELS, Levels
-from dratio._data.schema.names import listed
+from dratio._read import text
+from dratio._read.cells import without_codes
+from dratio._read.names import listed
 
 _WHOLE_NUMBER = re.compile(r"0*(\d+?)(\.0+)?")
 _MINUSES = "-", "--", "\u2013"  # Beside a plus, they are steps of a scale.

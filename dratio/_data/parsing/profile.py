@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dratio._core.records import Array, record
-from dratio._data.inputs.gate import LARGEST
-from dratio._data.inputs.metadata import bits_of
-from dratio._data.parsing import text
-from dratio._data.parsing.cells import Cells, Text, Typed, without_codes
+from dratio._data.parsing.gate import LARGEST
+from dratio._read import text
+from dratio._read.cells import Cells, Text, Typed, without_codes
+from dratio._read.metadata import bits_of
 
 MAX_LEVELS = 20_000
 _NUMBERS_WORTH_COUNTING = 200

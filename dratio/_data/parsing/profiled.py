@@ -6,15 +6,15 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-from dratio._data.drawing import Draw
-from dratio._data.inputs.metadata import locate
-from dratio._data.inputs.sample import Sample
 from dratio._data.parsing import first_read
 from dratio._data.parsing.first_read import Found, Request
 from dratio._data.parsing.profile import NOTHING, Levels, Profile, Reading, Wanted
-from dratio._data.parsing.text import FORMATS, NUMERAL, stray_letter
+from dratio._data.sampler import Draw
 from dratio._engine.blocks import Blocks
 from dratio._engine.run import run
+from dratio._read.metadata import locate
+from dratio._read.sample import Sample
+from dratio._read.text import FORMATS, NUMERAL, stray_letter
 
 KEPT_CELLS = 2**22
 """A table of up to this many cells in use is kept in memory after its first read."""

@@ -18,17 +18,18 @@ import pandas as pd
 
 from dratio._core.layout import UNSEEN
 from dratio._core.records import Array
-from dratio._data.inputs.frames import is_dict
-from dratio._data.inputs.gate import LARGEST
-from dratio._data.inputs.sample import open_sample
-from dratio._data.parsing import encoder, text
-from dratio._data.parsing.cells import missing_codes, rounded
+from dratio._data.columns import Column
+from dratio._data.encoding import Encoding
+from dratio._data.parsing import encoder
 from dratio._data.parsing.converting import by_origin
+from dratio._data.parsing.gate import LARGEST
 from dratio._data.parsing.tables import ROWS_TO_CALL_EMPTY
-from dratio._data.schema.columns import Column
-from dratio._data.schema.encoding import Encoding
-from dratio._data.schema.names import key
-from dratio._data.schema.value_labels import clashing
+from dratio._read import text
+from dratio._read.cells import missing_codes, rounded
+from dratio._read.frames import is_dict
+from dratio._read.names import key
+from dratio._read.sample import open_sample
+from dratio._read.value_labels import clashing
 
 _MOST_ROWS = 200
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ].*)?")

@@ -6,19 +6,19 @@ from functools import partial
 from typing import Any
 
 from dratio._core.errors import InputError, note, warn
+from dratio._data import columns as choosing
+from dratio._data.columns import Column
 from dratio._data.dataset import Known
-from dratio._data.inputs.sample import Sample
+from dratio._data.encoding import Encoding
 from dratio._data.parsing import conventions, kinds, levels
 from dratio._data.parsing.converting import Field, by_origin, known
 from dratio._data.parsing.profile import Wanted
 from dratio._data.parsing.profiled import Profiled, Selection
-from dratio._data.parsing.text import NUMERAL
-from dratio._data.schema import columns as choosing
-from dratio._data.schema import value_labels
-from dratio._data.schema.columns import Column, finder
-from dratio._data.schema.encoding import Encoding
-from dratio._data.schema.names import listed
-from dratio._data.schema.value_labels import Labels
+from dratio._read import value_labels
+from dratio._read.names import listed
+from dratio._read.sample import Sample, finder
+from dratio._read.text import NUMERAL
+from dratio._read.value_labels import Labels
 
 MAX_FEATURES = 100_000
 ROWS_TO_CALL_EMPTY = 10

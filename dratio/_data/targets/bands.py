@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from dratio._core.errors import InputError
 from dratio._core.records import Array
-from dratio._data.parsing import text
+from dratio._read import text
 
 _FLOAT32_ROUNDING = 1e-7
 _NUMBER = r"([+-]?[$\u20ac\u00a3]?\s?\d[\d,]*(?:\.\d+)?(?:e[+-]?\d+)?k?|[+-]?inf)"

@@ -16,18 +16,18 @@ from dratio._core.arrays import dense, spans
 from dratio._core.errors import InputError, warn
 from dratio._core.hashing import assign, distinct, uniforms
 from dratio._core.records import Array, Block, Matrix
-from dratio._data import drawing, moments
-from dratio._data.dataset import Dataset, Known
-from dratio._data.drawing import Draw
-from dratio._data.inputs.sample import block_rows
-from dratio._data.schema.names import key
-from dratio._data.targets.target import SAMPLE_ROWS, bounded
+from dratio._data import moments, sampler
+from dratio._data.dataset import SAMPLE_ROWS, Dataset, Known, bounded
+from dratio._data.sampler import Draw
 from dratio._engine.blocks import Blocks, Chunks
+from dratio._read.names import key
+from dratio._read.sample import block_rows
 
 _HASHED_ROWS = 2**25
 """Up to here, the sample is the very one that the expanded rows would give."""
 _MOST_ROWS = 2**53
-_LARGE_POPULATION = 1e8
+LARGE_POPULATION = 1e8
+"""Cells that hold shares are taken for so many people, which makes them as good as exact."""
 _MOST_RECOGNISED_CELLS = 2**21
 _COUNT_NAMES = {"n", "count", "counts", "freq", "frequency", "pop", "population", "people", "total"}
 
@@ -73,7 +73,7 @@ def _drawn_numbers(total: int, size: int, seed: int) -> Array:
         return (uniforms(np.arange(size), seed) * total).astype(np.int64)
     draw = Draw(size, seed, total)
     runs = (np.arange(span.start, span.stop) for span in spans(total, 2**18))
-    numbers = np.concatenate([run[drawing.positions(draw, run, None)] for run in runs])
+    numbers = np.concatenate([run[sampler.positions(draw, run, None)] for run in runs])
     return numbers[np.argsort(uniforms(numbers, seed))[:size]]
 
 
@@ -90,6 +90,8 @@ def _repeated(rows: Matrix, repeats: Array) -> Matrix:
 class CountedRows(Dataset):
     """A scan meets the cells, weighted by their counts. All else is that of the expanded rows."""
 
+    cells: Block
+
     def __init__(self, cells: Block, like: Dataset) -> None:
         self.cells = cells
         self._ends = np.rint(np.cumsum(cells.row_weights())).astype(np.int64)
@@ -101,14 +103,14 @@ class CountedRows(Dataset):
             square_mass=cells.mass**2 / self.total,
         )
         # Reads of the cells must not draw from them, so a sample of them is marked as taken.
-        known = Known(_in_blocks(like.side, cells), drawing.Drawn(cells, 0), self.total, exact)
+        known = Known(_in_blocks(like.side, cells), sampler.Drawn(cells, 0), self.total, exact)
         super().__init__(
             known, like.encoding, like.seed, is_sparse=like.layout.sparse, in_chunks=False
         )
         self._numbers = np.zeros(0, np.int64)
 
     @property
-    def known_rows(self) -> int:  # type: ignore[override]
+    def known_rows(self) -> int:
         return self.total
 
     def count_rows(self) -> int:
@@ -267,7 +269,7 @@ def recognised(target: Dataset) -> Dataset:
         f"{found}, so its weights are taken for the exact shares of a large population. "
         "To say how many people they were measured on, use dratio.Counts (--target-counts)."
     )
-    return CountedRows(replace(block, weights=_LARGE_POPULATION * block.shares()), target)
+    return CountedRows(replace(block, weights=LARGE_POPULATION * block.shares()), target)
 
 
 def warn_if_uncounted(target: Dataset, columns: Sequence[str]) -> None:

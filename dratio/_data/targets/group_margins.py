@@ -11,16 +11,16 @@ import pandas as pd
 from dratio._core.arrays import dense
 from dratio._core.errors import InputError
 from dratio._core.records import Array
+from dratio._data.columns import declared_order
 from dratio._data.dataset import Dataset
-from dratio._data.inputs.sample import Sample
-from dratio._data.parsing import text
-from dratio._data.schema.columns import declared_order
-from dratio._data.schema.encoding import Encoding
-from dratio._data.schema.names import Finder, key
-from dratio._data.schema.value_labels import Labels, distinct
+from dratio._data.encoding import Encoding
 from dratio._data.targets import margin_rows, margin_tables, margin_terms
 from dratio._data.targets.margin_tables import Table, cell_name
 from dratio._data.targets.margins import Margins
+from dratio._read import text
+from dratio._read.names import Finder, key
+from dratio._read.sample import Sample
+from dratio._read.value_labels import Labels, distinct
 
 Label = tuple[str, ...]
 
@@ -118,6 +118,13 @@ class GroupMargins:
                     levels = {key(label[k]) for label in labels}
                     found += [(c[i],) for c in table.cells if self._plain(k, c[i]) not in levels]
         return [" x ".join(label) for label in dict.fromkeys(found)]
+
+    def total(self) -> float:
+        """The sum of all groups' sizes, or NaN if the margins do not say."""
+        for table in self._margins.tables:
+            if set(self._by) <= set(map(key, table.variables)):
+                return float(table.values.sum())
+        return sum(map(self.size, self._own)) if len(self._named) == len(self._by) else np.nan
 
     def size(self, label: Label) -> float:
         """The group's total or its share of the target, or NaN if the margins do not say."""

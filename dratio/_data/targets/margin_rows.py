@@ -1,16 +1,20 @@
 """Margins written as a table of variable, level and value."""
 
+import os
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from dratio._core.errors import InputError
+from dratio._core.errors import InputError, note
 from dratio._core.records import Array
-from dratio._data.parsing import text
-from dratio._data.schema.columns import MISSING
-from dratio._data.schema.names import key, listed
+from dratio._data.columns import MISSING
+from dratio._read import text
+from dratio._read.files import readers
+from dratio._read.files.read import read
+from dratio._read.names import key, listed
+from dratio._read.sample import Sample
 
 NUMBER_FORMATS = "dratio_number_formats"
 """An attribute of a file's frame: "dot" or "comma" as the user stated, and as the file suggests."""
@@ -23,6 +27,18 @@ _HEADINGS = (
 _SEPARATORS = (" x ", " \u00d7 ", "\u00d7", "*", ":", "|", " by ", " & ", ";", ",")
 _MEAN = ("mean", "(mean)", "average")
 _TOTAL = ("total", "all", "sum")
+
+
+def of_file(file: str | os.PathLike[str] | Sample) -> pd.DataFrame:
+    """The cells of a table in any format, with what is known of its decimal mark."""
+    sample = file if isinstance(file, Sample) else read(file)
+    stated = next((name for name in sample.options.formats if name in text.FORMATS["number"]), None)
+    suggested = "comma" if any(origin.dialect == ";" for origin in sample.storage.origins) else None
+    for line in sample.notes:
+        note(line)
+    frame = pd.concat(readers.frames(sample))
+    frame.attrs[NUMBER_FORMATS] = stated, suggested
+    return frame
 
 
 def _three_columns(frame: pd.DataFrame) -> pd.DataFrame:

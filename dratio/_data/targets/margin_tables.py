@@ -12,9 +12,9 @@ import pandas as pd
 
 from dratio._core.errors import InputError
 from dratio._core.records import Array
-from dratio._data.parsing import text
-from dratio._data.schema.columns import MISSING
-from dratio._data.schema.names import key
+from dratio._data.columns import MISSING
+from dratio._read import text
+from dratio._read.names import key
 
 Cell: TypeAlias = tuple[str, ...]
 

@@ -1,23 +1,27 @@
 """Laying margins over a source: finding their columns and levels, and refusing misfits."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from difflib import get_close_matches
 from functools import partial
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
+from dratio._core.arrays import column_of
 from dratio._core.errors import InputError, note, warn
 from dratio._core.records import Array, Block, record
+from dratio._data.columns import MISSING
 from dratio._data.dataset import Dataset
-from dratio._data.parsing import text
+from dratio._data.encoding import Encoding
 from dratio._data.parsing.levels import folded
-from dratio._data.schema.columns import MISSING
-from dratio._data.schema.names import Finder, key, listed
 from dratio._data.targets import bands
 from dratio._data.targets.margin_tables import Table, cell_name
-from dratio._data.targets.terms import NONE, Crossing, Cut, Terms, column_of
+from dratio._data.targets.terms import NONE, Crossing, Cut, Terms
 from dratio._engine.reduction import Reduction, given, join
+from dratio._read import text
+from dratio._read.names import Finder, key, listed
 
 _MISSING_LABELS = text.MISSING_MARKERS | {MISSING}
 
@@ -26,6 +30,8 @@ _MISSING_LABELS = text.MISSING_MARKERS | {MISSING}
 class Matched:
     """Margins as features of a source's rows, with the mean that each feature must have."""
 
+    encoding: Encoding
+    """The encoding of the rows that `terms` read. It may have columns that a target's rows lack."""
     terms: Terms
     cells: Array
     """`terms.cells` of the source's rows."""
@@ -55,6 +61,18 @@ class Matched:
         """Means of the features, as shares and as means of the columns themselves."""
         first, terms = self.first, self.terms
         return np.append(means[:first], terms.centers + terms.scales * means[first:])
+
+    def among(self, rows: Array) -> "Matched":
+        """The same margins over the rows that this mask selects. A level left empty is refused."""
+        places, starts = np.cumsum(rows) - 1, self.terms.starts
+        for cell, start, stop in zip(self.cells[rows].T, starts, starts[1:], strict=False):
+            counts = np.bincount(cell + 1, minlength=stop - start + 1)[1:]
+            levels = np.array(self.levels[start:stop], object)
+            _require_rows(repr(self.variables[start]), levels, self.goals[start:stop], counts)
+        missing = tuple(places[own[rows[own]]] for own in self.missing_rows)
+        return replace(
+            self, cells=self.cells[rows], numbers=self.numbers[rows], missing_rows=missing
+        )
 
     def under(self, weights: Array) -> Array:
         """The source's shares and means, with these weights."""
@@ -199,7 +217,7 @@ def _refuse_omitted(table: Table, crossing: Crossing, source: Dataset, cells: Ar
     counts, own = source.design_weights() != 0, _Columns(source)
     first, cell = int(np.argmax(counts & (cells == NONE))), []
     for variable, labels, cut in zip(table.variables, _labels(table), crossing.cuts, strict=True):
-        values = source.apply(partial(column_of, cut.column), "margins")
+        values = source.apply(partial(column_of, column=cut.column), "margins")
         _refuse_levels(variable, labels, cut, values[counts], own)
         cell.append(labels[cut(values)[first]])
     raise InputError(
@@ -208,15 +226,19 @@ def _refuse_omitted(table: Table, crossing: Crossing, source: Dataset, cells: Ar
     )
 
 
+def _require_rows(title: str, levels: Array, shares: Array, rows: Array) -> None:
+    if (empty := (rows == 0) & (shares > 0)).any():
+        raise InputError(
+            f"The margin of {title} gives {shares[empty].sum():.2%} to "
+            f"{listed(list(levels[empty]))}, where the source has no rows, so no weights can meet "
+            "it. Merge that level into another in both, or take it out of the margin."
+        )
+
+
 def _check_rows(table: Table, rows: Array) -> None:
     """`rows` is how many the source has in each cell."""
     names = np.array([" x ".join(cell) for cell in table.cells], object)
-    if (empty := (rows == 0) & (table.values > 0)).any():
-        raise InputError(
-            f"The margin of {table.title} gives {table.values[empty].sum():.2%} to "
-            f"{listed(list(names[empty]))}, where the source has no rows, so no weights can meet "
-            "it. Merge that level into another in both, or take it out of the margin."
-        )
+    _require_rows(table.title, names, table.values, rows)
     if (unwanted := (rows > 0) & (table.values == 0)).any():
         warn(
             f"The margin of {table.title} gives 0 to {listed(list(names[unwanted]))}, "
@@ -245,7 +267,7 @@ def _numbers(means: Mapping[str, float], source: Dataset, own: _Columns) -> tupl
 def _missing_rows(column: int, source: Dataset) -> Array:
     if not source.layout.has_missing[column]:
         return np.zeros(0, int)
-    return np.flatnonzero(np.isnan(source.apply(partial(column_of, column), "margins")))
+    return np.flatnonzero(np.isnan(source.apply(partial(column_of, column=column), "margins")))
 
 
 def _require_in_range(means: Mapping[str, float], numbers: Array, scales: Array) -> None:
@@ -276,6 +298,7 @@ def matched(tables: Sequence[Table], means: Mapping[str, float], source: Dataset
     _require_in_range(means, numbers[counts], scales)
     spelled = [own.finder.names[column] for column in columns]
     return Matched(
+        encoding=source.encoding,
         terms=terms,
         cells=cells,
         numbers=numbers,
@@ -283,6 +306,20 @@ def matched(tables: Sequence[Table], means: Mapping[str, float], source: Dataset
         goals=np.concatenate([*(table.values for table in tables), np.zeros(len(means))]),
         variables=(*(" x ".join(t.variables) for t in tables for _ in t.cells), *spelled),
         levels=(*(" x ".join(cell) for t in tables for cell in t.cells), *[""] * len(means)),
+    )
+
+
+def restored(terms: Terms, table: pd.DataFrame, source: Dataset) -> Matched:
+    """The margins that a model was raked to, from its terms and its table of them."""
+    goals, first = table["target"].to_numpy(float), terms.starts[-1]
+    return Matched(
+        source.encoding,
+        terms,
+        *read(terms, source),
+        missing_rows=tuple(_missing_rows(column, source) for column in terms.columns),
+        goals=np.append(goals[:first], (goals[first:] - terms.centers) / terms.scales),
+        variables=tuple(table["variable"]),
+        levels=(*table["level"][:first], *[""] * len(terms.columns)),
     )
 
 

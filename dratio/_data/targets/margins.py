@@ -1,26 +1,17 @@
-"""A population that is known by its margins.
-
-`Margins.over` lays them over a source, and `_io.margins` reads a file of them.
-"""
+"""A population that is known by its margins."""
 
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Mapping
+from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from dratio._core import registry
 from dratio._core.errors import InputError
-from dratio._core.layout import Layout
-from dratio._core.records import Block
 from dratio._data.dataset import Dataset
-from dratio._data.inputs.sample import Sample
-from dratio._data.moments import Moments
-from dratio._data.schema.names import key
 from dratio._data.targets import margin_rows, margin_tables, margin_terms
-from dratio._data.targets.target import Target
-from dratio._engine.reduction import AnyReduction
+from dratio._read.files.read import read
+from dratio._read.names import key
+from dratio._read.sample import Sample
 
 
 class Margins:
@@ -51,8 +42,8 @@ class Margins:
     """
 
     def __init__(self, margins: Any, rows: Any = None) -> None:
-        if isinstance(margins, str | os.PathLike | Sample):  # Files are read in a higher layer.
-            margins = registry.resolve("dratio._io.margins:table_of")(margins)
+        if isinstance(margins, str | os.PathLike | Sample):
+            margins = margin_rows.of_file(margins)
         self.rows = rows
         self.means: dict[str, float] = {}
         self.frame = margins if isinstance(margins, pd.DataFrame) else None
@@ -117,43 +108,10 @@ def _pairs(margins: Any) -> list[tuple[Any, Any]]:
     )
 
 
-class MarginTarget(Target):
-    """Margins alone: a population without end, of which no row is known."""
-
-    side, known_rows, in_chunks, has_rows = "target", 0, False, False
-
-    def __init__(self, margins: Margins, source: Dataset) -> None:
-        self.encoding = self.margin_encoding = source.encoding
-        self.layout, self.seed, self.margins = source.layout, source.seed, margins.over(source)
-
-    def scan_together(
-        self, reductions: Sequence[AnyReduction], light: bool = False
-    ) -> list[object]:
-        raise InputError(
-            "This needs rows of the target, and it was given by its margins alone. "
-            "Pass rows too, as in dratio.Margins(margins, rows=...)."
-        )
-
-    def count_rows(self) -> int:
-        return 0
-
-    def effective_size(self) -> float:
-        return np.inf
-
-    def moments(self) -> Moments:
-        return unknown_moments(self.layout)
-
-    def sample(self, size: int | None = None) -> Block:
-        return no_rows(self.layout)
-
-    def as_features(self) -> Self:
-        return self
-
-
-def unknown_moments(layout: Layout) -> Moments:
-    unknown = np.full(layout.features, np.nan)
-    return Moments(0, 0, 0, np.inf, 1.0, unknown, unknown, unknown)
-
-
-def no_rows(layout: Layout) -> Block:
-    return Block(np.zeros((0, layout.columns)), np.zeros(0), numbers=np.zeros(0, np.int64))
+def read_margins(path: str | os.PathLike[str], rows: Any = None, **options: Any) -> Margins:
+    """What `--margins` names. `rows` is the target's, and the options are those of `read`."""
+    frame = margin_rows.of_file(read(path, **options))
+    try:
+        return Margins(frame, rows)
+    except InputError as error:
+        raise InputError(f"In {os.fspath(path)}: {error}") from error

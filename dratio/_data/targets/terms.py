@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from dratio._core.arrays import dense
+from dratio._core.arrays import column_of, dense
 from dratio._core.records import Array, Matrix, record
 
 NONE = -1
@@ -31,10 +31,6 @@ class Cut:
         return np.where(is_inside, np.append(self.levels, NONE)[band], outside)
 
 
-def column_of(column: int, rows: Matrix) -> Array:
-    return dense(rows[:, [column]])[:, 0]
-
-
 @record
 class Crossing:
     """The cells of one column, or of several together."""
@@ -46,7 +42,7 @@ class Crossing:
     def __call__(self, rows: Matrix) -> Array:
         """Each row's cell, or NONE."""
         shape = tuple(self.cells.max(axis=0) + 2)
-        levels = [cut(column_of(cut.column, rows)) + 1 for cut in self.cuts]
+        levels = [cut(column_of(rows, cut.column)) + 1 for cut in self.cuts]
         listed = pd.Index(np.ravel_multi_index(list(self.cells.T + 1), shape))
         return listed.get_indexer(np.ravel_multi_index(levels, shape)).astype(np.int32)
 

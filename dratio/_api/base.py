@@ -1,0 +1,324 @@
+"""What every density-ratio estimator shares: the fit, the ratio at new rows, and the checks."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from inspect import signature
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, cast
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from dask.base import is_dask_collection
+from sklearn.utils.validation import check_is_fitted
+
+from dratio._api import options
+from dratio._api.job import job
+from dratio._api.rowwise import Rowwise
+from dratio._api.stored import Stored, options_of, resolved_settings
+from dratio._checks.checks import Checks, ShiftTest
+from dratio._checks.diagnostics import check
+from dratio._checks.margins import kind_of_checks
+from dratio._checks.summary import Summary, summarise
+from dratio._core.errors import InputError, warn
+from dratio._core.records import Array
+from dratio._data.inputs import Inputs
+from dratio._data.problem import Problem
+from dratio._data.targets.terms import Terms
+from dratio._engine import progress
+from dratio._infer.conformal import Thresholds, warn_of_infinite
+from dratio._infer.weighted_mean import WeightedMean, weighted_mean
+from dratio._learn.calibration.constraints import Constraints
+from dratio._learn.calibration.fit import Calibrated
+from dratio._learn.fit import Settings, fit
+from dratio._learn.learner import Learner
+from dratio._read.names import listed
+from dratio._read.sample import aligned
+from dratio._read.xarrays import labelled
+from dratio._write import writers
+from dratio._write.model_format.states import Predictor, RatioState
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_RAKING_SETTINGS = (
+    "balance_tol",
+    "estimator",
+    "match_means",
+    "max_weight",
+    "min_ess",
+    "random_state",
+    "weight_bounds",
+)
+
+
+class RatioEstimator(Stored[RatioState]):
+    """A subclass stores its settings, and turns them into a learner."""
+
+    # With metadata routing on, a pipeline or a search hands the target over without being asked.
+    __metadata_request__fit = {"X_target": True, "target_weight": True}  # noqa: RUF012
+
+    random_state: Any
+    weights_: Array
+    ratio_: Array
+    diagnostics_: xr.Dataset
+
+    def _learner(self) -> Learner[Any]:
+        """Check the settings. No data is read."""
+        raise NotImplementedError
+
+    def _constraints(self) -> Constraints:
+        """What a calibration to margins must keep to."""
+        return Constraints(options.cap(getattr(self, "max_weight", None)))
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        X_target: Any,
+        sample_weight: Any = None,
+        target_weight: Any = None,
+    ) -> Self:
+        """Estimate the ratio of the target's density to the source's.
+
+        Parameters
+        ----------
+        X, X_target
+            The source and the target: NumPy, SciPy sparse, pandas, Dask, xarray, or files
+            (a path, or `dratio.read`). Tables are matched by column name.
+            The target may also be `Counts`, `Margins` or a fitted `SparseKDE`.
+        y
+            Not used; scikit-learn passes it.
+        sample_weight, target_weight
+            Design weights: one for each row, or the name of a column of the table.
+        """
+        settings = settings_of(self)
+        with job(reading=1, learning=17, checking=2) as work:
+            inputs = inputs_of(
+                X, X_target, sample_weight=sample_weight, target_weight=target_weight
+            )
+            problem = work.problem(inputs, settings, options_of(self))
+            fit_to(self, problem, settings, inputs.source.index and inputs.source.index())
+        self.notes_ = tuple(work.notes)
+        return self
+
+    def _without_rows(self) -> Predictor:
+        predictor = predictor_of(self)
+        return replace(predictor, encoding=replace(predictor.encoding, notes=()))
+
+    def predict(self, X: Any) -> Any:
+        """The ratio at new rows, on the scale of `ratio_`. Lazy for Dask input; labels are kept.
+
+        Rows far outside the source are counted in an `OverlapWarning`: for Dask input, by chunk.
+        """
+        predictor = predictor_of(self)
+        return Rowwise(predictor.encoding, predictor.fit, "ratio", predictor.reach)(X)
+
+    def to_xarray(self) -> xr.DataArray:
+        """The weights under the source's own labels, with the settings as attributes."""
+        index = self._fitted().index
+        return labelled(self.weights_, index, "weight", resolved_settings(self))
+
+    def _for_each_source_row(self, values: Any, what: str) -> Array:
+        index = self._fitted().index
+        if hasattr(values, "compute"):
+            values = values.compute()
+        try:
+            values = np.asarray(aligned(values, index, what), dtype=float)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"The {what} must be numbers: {error}") from error
+        if values.shape != self.weights_.shape:
+            raise InputError(
+                f"The {what} has shape {values.shape}. Give one value for each of the "
+                f"{len(self.weights_)} source rows."
+            )
+        return values
+
+    def weighted_mean(self, y: Any, level: float = 0.95) -> WeightedMean:
+        """The target's mean of an outcome that is known for the source's rows, with an interval.
+
+        The interval assumes independent rows. `dratio.estimate` takes clusters and strata, and
+        corrects the estimate by a model of the outcome.
+        """
+        state = self._fitted()
+        options.number("level", level, high=1)
+        y = self._for_each_source_row(y, "outcome")
+        if not (finite := np.isfinite(y)).all():
+            raise InputError(
+                f"The outcome is {y[finite.argmin()]} at row {finite.argmin()}. Fit on the rows "
+                "where it is known."
+            )
+        terms = raking_terms(state)
+        with job(estimating=1):
+            return weighted_mean(state.evidence, state.encoding, terms, y, level, state.seed)
+
+    def conformal(self, scores: Any, X: Any, level: float = 0.9) -> Any:
+        """For each row of X, a threshold that its own score stays within with chance `level`.
+
+        This is weighted split-conformal prediction. With absolute residuals as scores, the
+        prediction plus and minus the threshold is a prediction interval. It assumes that the
+        scored model was not trained on the source's rows, and that the score depends on the
+        columns in the same way in both samples.
+
+        Parameters
+        ----------
+        scores
+            One for each row of the source, larger where the prediction is worse.
+        X
+            New rows. As in `predict`, the result is lazy for Dask input and keeps labels.
+
+        A threshold is infinite where the source has too few rows to keep the promise, as far
+        outside its range, and a warning says how many are.
+        """
+        state, predictor = self._fitted(), predictor_of(self)
+        encoding = predictor.encoding
+        options.number("level", level, high=1)
+        scores = self._for_each_source_row(scores, "list of scores")
+        if (missing := np.isnan(scores)).any():
+            raise InputError(
+                f"The score of row {missing.argmax()} is NaN. Fit on the rows that have a score."
+            )
+        is_lazy = is_dask_collection(X)
+        thresholds = Thresholds.of(
+            predictor.fit,
+            predictor.reach,
+            scores,
+            self.weights_,
+            self.ratio_,
+            level,
+            is_lazy,
+        )
+        result = Rowwise(encoding, thresholds, "threshold")(X)
+        if not is_lazy:
+            warn_of_infinite(np.asarray(result), level, "rows")
+        elif state.evidence.has_rows and encoding is state.encoding:
+            # A worker's own warning may reach only its log.
+            sampled = thresholds.values(state.evidence.target.sample.rows)
+            warn_of_infinite(sampled, level, "rows sampled from the fit's target")
+        return result
+
+    def shift_test(self, n_permutations: int = 999) -> ShiftTest:
+        """A two-sample test of whether the unweighted source and the target differ at all.
+
+        It joins tests of each column, of pairs of columns, by trees and by a kernel. The last is
+        a permutation test, and the p-value is never below `1 / (n_permutations + 1)`.
+        """
+        options.count("n_permutations", n_permutations)
+        return checks_of(self).shift_test(n_permutations)
+
+    def summary(self) -> Summary:
+        """Whether the weights balance the columns, and what to do if they do not."""
+        return summarise(checks_of(self))
+
+    def shifts(self) -> pd.DataFrame:
+        """How far each column is from the target's, with the most shifted first.
+
+        The imbalance, `before` and `after` weighting, is the share of rows that would have to move
+        for the column to match. What chance adds is taken off, and one within chance is 0.
+        `differs_in` and `left_in` say in what respect, and `p_before` and `p_after` test it.
+        """
+        return checks_of(self).findings.shifts.set_index("column")
+
+    def segments(self) -> pd.DataFrame:
+        """A few rules, with the share of the `source`, the `weighted` source and the `target`.
+
+        Half of the rows pick the rules, and the other half measure them. `margin` is the 95%
+        margin of error of the weighted share less the target's. Those left furthest off come first.
+        """
+        return checks_of(self).findings.segments
+
+    def plot(self, kind: str = "balance", columns: Sequence[str | int] | None = None) -> "Figure":
+        """A figure: "weights", "balance" (a love plot), "shifts", "columns" or "tradeoff"."""
+        from dratio._write.pages import plots  # Importing matplotlib is slow.
+
+        checks = checks_of(self)
+        options.choice("kind", kind, *plots.KINDS, "columns")
+        if kind == "columns":
+            return plots.columns(checks.variables(columns))
+        if columns is not None:
+            raise InputError('Columns can be chosen only for the plot of kind "columns".')
+        return plots.KINDS[kind](checks)
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write the verdict, the shifts, the segments and each variable as one HTML file."""
+        from dratio._write.pages import weights  # Importing matplotlib is slow.
+
+        writers.check_destination(Path(path))
+        settings = resolved_settings(self)
+        page = weights.render(checks_of(self), settings, self.notes_, "Weighting report", {})
+        writers.write_text(Path(path), page)
+
+
+def inputs_of(source: Any, target: Any, **others: Any) -> Inputs:
+    """The inputs of a fit, which cannot do without a target."""
+    if target is None:
+        raise InputError("There is no target. Pass its rows, dratio.Counts or dratio.Margins.")
+    return Inputs.of(source, target, **others)
+
+
+def settings_of(estimator: RatioEstimator) -> Settings:
+    """Check an estimator's settings. No data is read."""
+    return Settings(
+        method=type(estimator).__name__,
+        learner=estimator._learner(),
+        constraints=estimator._constraints(),
+        seed=options.seed(estimator.random_state),
+        checks_few_rows=getattr(estimator, "penalty", "") is None,
+    )
+
+
+def warn_of_idle_settings(estimator: RatioEstimator) -> None:
+    defaults = signature(type(estimator).__init__).parameters
+    idle = [
+        name
+        for name, value in estimator.get_params(deep=False).items()
+        if name not in _RAKING_SETTINGS and str(value) != str(defaults[name].default)
+    ]
+    if idle:
+        warn(
+            f"With margins alone the weights are raked, so {listed(idle)} had no effect. "
+            "To use a method's settings, give rows of the target beside the margins."
+        )
+
+
+def fit_to(
+    estimator: RatioEstimator, problem: Problem, settings: Settings, index: pd.Index | None
+) -> None:
+    """Weight a problem, check the weights, and keep both on the estimator."""
+    if problem.target is None:
+        warn_of_idle_settings(estimator)
+    progress.begin("learning", passes=1)
+    weights = fit(problem, settings)
+    progress.begin("checking")
+    checks, learned = check(problem, weights, settings), weights.learned
+    index = pd.RangeIndex(len(weights.values)) if index is None else index
+    state = RatioState(checks.encoding, learned.fit, checks.evidence, index, checks.seed)
+    results = {"weights": weights.values, "ratio": learned.ratio, "diagnostics": checks.diagnostics}
+    estimator._store(state, {**results, **learned.attributes, "notes": ()})
+
+
+def relabel(estimator: RatioEstimator, index: pd.Index) -> None:
+    """Give a fitted estimator the labels of its source's rows."""
+    estimator._state = replace(estimator._state, index=index)
+
+
+def predictor_of(estimator: RatioEstimator) -> Predictor:
+    check_is_fitted(estimator)
+    state = estimator._state
+    return state if isinstance(state, Predictor) else state.predictor
+
+
+def checks_of(estimator: RatioEstimator) -> Checks:
+    state, name = estimator._fitted(), type(estimator).__name__
+    if "checks" not in estimator._cache:
+        kind = kind_of_checks(state.evidence)
+        checks = kind(state.evidence, state.encoding, estimator.diagnostics_, state.seed, name)
+        estimator._cache["checks"] = checks
+    return cast(Checks, estimator._cache["checks"])
+
+
+def raking_terms(state: RatioState) -> Terms | None:
+    """The margins' features, if the target was margins alone."""
+    return None if state.evidence.has_rows else cast(Calibrated, state.fit).terms

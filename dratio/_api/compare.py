@@ -1,0 +1,104 @@
+"""Divergences between fitted densities."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+
+from dratio._api import options
+from dratio._api.sparse_kde import SparseKDE
+from dratio._api.stored import state_of
+from dratio._core.errors import InputError
+from dratio._core.records import Array
+from dratio._engine.reduction import given, join
+from dratio._engine.run import run_each
+from dratio._papers.kde.mixture import Density, kl
+from dratio._read.names import key, listed
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def _aligned(models: Mapping[Any, SparseKDE]) -> list[Density]:
+    """The densities, with their features in the first one's order."""
+    densities: list[Density] = []
+    wanted: list[str] = []
+    for label, model in models.items():
+        if not isinstance(model, SparseKDE):
+            raise InputError(
+                f"Model {label!r} is a {type(model).__name__}. Pass fitted SparseKDE models."
+            )
+        density, encoding = state_of(model).density, state_of(model).encoding
+        names = list(map(key, encoding.features()))
+        wanted = wanted or names
+        if sorted(names) != sorted(wanted):
+            raise InputError(
+                f"Model {label!r} has the features {listed(names)}, and the first has "
+                f"{listed(wanted)}. Fit them on the same columns."
+            )
+        order = [names.index(name) for name in wanted] if names != wanted else slice(None)
+        densities.append(
+            Density(density.centers[:, order], density.shares, density.bandwidth[order])
+        )
+    return densities
+
+
+def _row(shared: tuple[list[Density], int, int], row: int) -> list[Array]:
+    densities, draws, seed = shared
+    p = densities[row]
+    return [np.array([0.0 if q is p else kl(p, q, draws, seed) for q in densities])]
+
+
+def kl_divergence(
+    p: SparseKDE,
+    q: SparseKDE,
+    *,
+    symmetric: bool = False,
+    n_samples: int = 10_000,
+    random_state: Any = 0,
+) -> float:
+    """KL(p, q), estimated from draws of p. The symmetric form is KL(p, q) + KL(q, p)."""
+    options.count("n_samples", n_samples, low=2)
+    (first, second), seed = _aligned({"p": p, "q": q}), options.seed(random_state)
+    forward = kl(first, second, n_samples, seed)
+    return forward + kl(second, first, n_samples, seed) if symmetric else forward
+
+
+def pairwise_kl(
+    models: Mapping[Any, SparseKDE] | Sequence[SparseKDE],
+    *,
+    symmetric: bool = True,
+    n_samples: int = 10_000,
+    random_state: Any = 0,
+) -> xr.DataArray:
+    """`kl_divergence` between every two models, a task for each row, with dimensions p and q."""
+    options.count("n_samples", n_samples, low=2)
+    named = dict(models) if isinstance(models, Mapping) else dict(enumerate(models))
+    if len(named) < 2:
+        raise InputError(f"Comparing needs at least 2 models, and there are {len(named)}.")
+    shared = given((_aligned(named), n_samples, options.seed(random_state)))
+    matrix = np.array(run_each("kl", shared, _row, join, len(named)))
+    coordinates = {"p": list(named), "q": list(named)}
+    if symmetric:
+        return xr.DataArray(matrix + matrix.T, coordinates, ("p", "q"), "symmetric_kl")
+    return xr.DataArray(matrix, coordinates, ("p", "q"), "kl")
+
+
+def plot_mds(divergences: xr.DataArray, groups: Sequence[Any] | None = None) -> "Figure":
+    """Place the samples of `pairwise_kl` in a plane by classical scaling, coloured by group.
+
+    A symmetric KL divergence acts as a squared distance, so it is used as one.
+    """
+    from dratio._write.pages import plots  # Importing matplotlib is slow.
+
+    divergences = xr.DataArray(divergences)
+    squares = (divergences.values + divergences.values.T) / 2
+    if groups is not None and len(groups) != len(squares):
+        raise InputError(
+            f"There are {len(groups)} groups for {len(squares)} samples. Give one for each."
+        )
+    centered = squares - squares.mean(axis=0) - squares.mean(axis=1)[:, None] + squares.mean()
+    values, vectors = np.linalg.eigh(-centered / 2)
+    points = (vectors * np.sqrt(np.maximum(values, 0.0)))[:, :-3:-1]
+    return plots.embedding(points, list(divergences[divergences.dims[0]].values), groups)

@@ -1,0 +1,363 @@
+"""One fit for each group of the source, in one job."""
+
+import copy
+import os
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from dratio._api import options
+from dratio._api.base import RatioEstimator, inputs_of, predictor_of, relabel, settings_of
+from dratio._api.density_ratio import DensityRatio
+from dratio._api.group_fits import FAILED, GroupFit, GroupJob, packed, unpacked
+from dratio._api.job import job
+from dratio._api.rowwise import Rowwise
+from dratio._api.stored import Stored, options_of, resolved_settings
+from dratio._checks.overlap import WARNING_SHARE
+from dratio._checks.summary import Summary
+from dratio._checks.verdict import worst
+from dratio._core.errors import InputError, note, warn
+from dratio._core.records import Array, Matrix
+from dratio._data import group_problems, regrouping
+from dratio._data.columns import MISSING, Column
+from dratio._data.group_problems import Absent, GroupProblems
+from dratio._data.inputs import Inputs
+from dratio._data.regrouping import Label, Regrouped
+from dratio._data.targets.condensed import Condensing
+from dratio._engine import checkpoint
+from dratio._learn.learner import RatioFit
+from dratio._read import text
+from dratio._read.names import key, listed
+from dratio._read.xarrays import labelled
+from dratio._write import writers
+from dratio._write.model_format.states import GroupedState
+
+_MOST_NAMED = 5
+"""The most groups that one warning names. `groups_` has them all."""
+
+
+def _name(label: Label) -> str:
+    return " x ".join(label)
+
+
+def _index(labels: Sequence[Label], by: Sequence[str]) -> pd.Index:
+    """Whole numbers, such as those of waves, are numbers again."""
+    levels: list[Any] = []
+    for own in zip(*labels, strict=True):
+        are_whole = all(x.removeprefix("-").isdecimal() and str(int(x)) == x for x in own)
+        levels.append(list(map(int, own)) if are_whole else own)
+    index = pd.MultiIndex.from_arrays(levels, names=by)
+    return index if len(by) > 1 else index.get_level_values(0)
+
+
+def _named(causes: dict[str, list[str]]) -> str:
+    """Groups with the same message come together."""
+    lines = [f"{listed(names)}: {cause}" for cause, names in causes.items()]
+    more = ["... The others are in groups_."] * (len(lines) > _MOST_NAMED)
+    return "".join(f"\n  {line}" for line in lines[:_MOST_NAMED] + more)
+
+
+def _announce(names: Sequence[str], fits: Sequence[GroupFit], may_merge: bool) -> None:
+    found: list[dict[str, list[str]]] = [defaultdict(list) for _ in range(3)]
+    failures, warnings, merges = found
+    for name, fit in zip(names, fits, strict=True):
+        if fit.verdict == FAILED:
+            failures[fit.cause].append(name)
+        for message in fit.warnings:
+            warnings[message].append(name)
+        if fit.merges:
+            merges["; ".join(fit.merges)].append(name)
+    failed = [name for own in failures.values() for name in own]
+    if len(failed) == len(fits):
+        raise InputError(f"No group could be weighted.{_named(failures)}")
+    if merges:
+        warn(f"Levels that a group lacks were merged with a neighbour.{_named(merges)}")
+    if warnings:
+        warn(f"Some groups' fits gave warnings.{_named(warnings)}")
+    if failed:
+        hint = " merge_levels=True (--merge-levels) merges any level that a group lacks."
+        warn(
+            f"{len(failed)} of {len(fits)} groups could not be weighted, so their weights are "
+            f"missing: {listed(failed, 20)}.{'' if may_merge else hint}{_named(failures)}"
+        )
+
+
+def _nothing_stands_for(groups: Sequence[str]) -> str:
+    return f"The source has no rows of {listed(groups)}, so nothing stands for those groups."
+
+
+def places_in(by: Sequence[Column], keys: Array, rows: Matrix) -> Array:
+    """Each row's group, from its last columns. It is -1 for one that is not among the keys."""
+    return regrouping.places_of(regrouping.group_numbers(by, np.asarray(rows[:, -len(by) :])), keys)
+
+
+@dataclass(frozen=True)
+class _ByGroup:
+    """Each row's ratio, from its own group's fit."""
+
+    state: GroupedState
+    ratios: Sequence[tuple[int, RatioFit] | None]
+    """Each with the number of columns that it reads."""
+
+    def __call__(self, rows: Matrix) -> Array:
+        state, out = self.state, np.full(rows.shape[0], np.nan)
+        places = pd.Series(places_in(state.by, state.keys, rows))
+        for group, own in places.groupby(places).indices.items():
+            if group >= 0 and (ratio := self.ratios[group]):
+                out[own] = state.factors[group] * ratio[1](rows[own][:, : ratio[0]])
+        return out
+
+
+class Grouped(Stored[GroupedState]):
+    """Weights for each group of the source, to its own part of the target.
+
+    The data is read a fixed number of times, and each group's fit is a task. A group that cannot
+    be weighted is named in a warning, and its weights are NaN.
+
+    Parameters
+    ----------
+    estimator : a density-ratio estimator, optional
+        Each group gets a clone. The default is `DensityRatio()`.
+    by : str or list
+        The source's columns that make the groups. A target without them holds for every group.
+    merge_levels : bool
+        Merge each level that a group lacks with its neighbour in the order of the margins or
+        counts; for a target's rows, of the source's categories. `groups_` says what was merged.
+    scale_to_target : "auto" or bool
+        True gives each group its share of the target, and False its share of the source's design
+        weights. "auto" takes the target's if it states them. The weights' mean over all rows is 1.
+
+    Attributes
+    ----------
+    weights_, ratio_ : ndarray
+        For all rows of the source, in order.
+    groups_ : data frame
+        Each group's `rows`, effective size (`ess`) and `verdict`; the `cause` of a failure or of
+        a doubt; and what was `merged`. `model["Ohio"]` is one group's own estimator.
+
+    Examples
+    --------
+    >>> import pandas as pd, dratio
+    >>> poll = pd.DataFrame({"wave": [1, 1, 1, 2, 2], "sex": list("ffmfm")})
+    >>> census = dratio.Margins({"sex": {"f": 0.5, "m": 0.5}})
+    >>> Grouped(by="wave").fit(poll, X_target=census).weights_.round(2)
+    array([0.75, 0.75, 1.5 , 1.  , 1.  ])
+    """
+
+    __metadata_request__fit = {"X_target": True, "target_weight": True}  # noqa: RUF012
+
+    weights_: Array
+    ratio_: Array
+    groups_: pd.DataFrame
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        by: str | Sequence[str] | None = None,
+        *,
+        merge_levels: bool = False,
+        scale_to_target: bool | str = "auto",
+    ) -> None:
+        self.estimator = estimator
+        self.by = by
+        self.merge_levels = merge_levels
+        self.scale_to_target = scale_to_target
+
+    def _template(self) -> RatioEstimator:
+        estimator = DensityRatio() if self.estimator is None else self.estimator
+        if not isinstance(estimator, RatioEstimator):
+            raise InputError(
+                f"Grouped was given {estimator!r}. Pass a density-ratio estimator, such as "
+                "dratio.DensityRatio(); another library's goes inside dratio.Ensemble."
+            )
+        options.choice("merge_levels", self.merge_levels, True, False)
+        options.choice("scale_to_target", self.scale_to_target, "auto", True, False)
+        return estimator
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        X_target: Any,
+        sample_weight: Any = None,
+        target_weight: Any = None,
+    ) -> Self:
+        """As any estimator's `fit`. The target may be rows, `Counts` or `Margins`.
+
+        A table of margins may have a column for the group, and a dict may cross the group with
+        each variable.
+        """
+        settings_of(self._template())
+        if isinstance(X_target, Condensing):
+            raise InputError(
+                "A SparseKDE has no groups. Pass the target's rows, counts or margins."
+            )
+        with job(fitting_groups=1) as work:
+            weights = {"sample_weight": sample_weight, "target_weight": target_weight}
+            fit_groups(self, inputs_of(X, X_target, **weights))
+        self.notes_ = tuple(work.notes)
+        return self
+
+    def _keep(
+        self,
+        problems: GroupProblems,
+        regrouped: Regrouped,
+        absent: Absent,
+        fits: list[GroupFit],
+        index: pd.Index | None,
+    ) -> None:
+        count, sizes = len(regrouped.group_of_row), regrouped.sizes[0]
+        index = pd.RangeIndex(count) if index is None else index
+        models = [unpacked(fit.model) for fit in fits]
+        weights, ratio, ess = np.full(count, np.nan), np.full(count, np.nan), []
+        factors, scales = self._factors(problems.labels, fits, sizes)
+        members = np.split(np.argsort(regrouped.group_of_row, kind="stable"), sizes.cumsum()[:-1])
+        for model, rows, factor, scale in zip(models, members, factors, scales, strict=True):
+            ess.append(model.diagnostics_["ess"].item() if model else np.nan)
+            if model:
+                relabel(model, index[rows])
+                weights[rows], ratio[rows] = scale * model.weights_, factor * model.ratio_
+        table = pd.DataFrame(
+            {
+                "rows": sizes,
+                "ess": ess,
+                "verdict": [fit.verdict for fit in fits],
+                "cause": [fit.cause for fit in fits],
+                "merged": ["; ".join(fit.merges) for fit in fits],
+            }
+        )
+        by = regrouped.encoding.columns
+        encoding = problems.wide_encoding.beside(regrouped.encoding)
+        state = GroupedState(encoding, by, regrouped.keys, factors, tuple(models), index)
+        state = replace(state, absent=absent.names, absent_share=absent.share)
+        self._store(state, {"weights": weights, "ratio": ratio, "groups": table, "notes": ()})
+
+    def _factors(
+        self, labels: Sequence[Label], fits: Sequence[GroupFit], sizes: Array
+    ) -> tuple[Array, Array]:
+        """What multiplies each group's ratio, and its weights."""
+        done = np.array([fit.verdict != FAILED for fit in fits])
+        source, target = np.array([[fit.source_mass, fit.target_mass] for fit in fits]).T
+        unknown = list(map(_name, compress(labels, done & np.isnan(target))))
+        if unknown and self.scale_to_target != "auto" and self.scale_to_target:
+            raise InputError(
+                f"The target does not give the size of {listed(unknown)}, so the groups cannot be "
+                "scaled to it. Give it the column of the groups, and every margin as totals."
+            )
+        target = source if unknown or not self.scale_to_target else target
+        shares = np.nan_to_num(target) / target[done].sum()
+        factors = np.where(done, shares * source[done].sum() / source, 1.0)
+        return factors, shares * sizes[done].sum() / sizes
+
+    def _store(self, state: GroupedState, attributes: Any) -> Self:
+        """A model file holds the groups' own files, and the table without its labels."""
+        labels = regrouping.labels_of(state.by, state.keys)
+        self._places = {tuple(map(key, label)): group for group, label in enumerate(labels)}
+        self._places |= {label: group for group, label in enumerate(labels)}
+        self._table = attributes["groups"]
+        table = self._table.set_axis(_index(labels, [column.name for column in state.by]))
+        state = replace(state, models=tuple(map(unpacked, state.models)))
+        return super()._store(state, {**attributes, "groups": table.sort_index()})
+
+    def save(self, path: str | os.PathLike[str], rows: bool = True) -> None:
+        """Write all the groups' models in one file, as any model's `save` does."""
+        state, stored = self._fitted(), copy.copy(self)
+        models = tuple(model and packed(model, rows) for model in state.models)
+        stored._state, stored.groups_ = replace(state, models=models), self._table
+        Stored.save(stored, path, rows)
+
+    def _without_rows(self) -> GroupedState:
+        encoding = replace(self._state.encoding, notes=())
+        return replace(self._state, encoding=encoding, index=pd.RangeIndex(0))
+
+    def __getitem__(self, group: Any) -> Any:
+        """One group's fitted estimator. Its weights have a mean of 1."""
+        state = self._fitted()
+        parts = group if isinstance(group, tuple) else (group,)
+        label = tuple(MISSING if pd.isna(part) else text.label(part) for part in parts)
+        codes = ({text.label(code): level for code, level in c.value_labels} for c in state.by)
+        spelled = tuple(key(next(codes, {}).get(part, part)) for part in label)
+        place = self._places.get(label, self._places.get(spelled))
+        if place is None:
+            raise KeyError(f"There is no group {group!r}. groups_ lists them.")
+        if state.models[place] is None:
+            raise InputError(f"{group!r} could not be weighted. {self._table['cause'].iloc[place]}")
+        return state.models[place]
+
+    __iter__ = None  # Python would iterate by __getitem__(0), (1), ...
+
+    def predict(self, X: Any) -> Any:
+        """The ratio at new rows, each from its own group's model. NaN where there is none."""
+        state, ratios = self._fitted(), []
+        for model in state.models:
+            found = model and predictor_of(model)
+            ratios.append((len(found.encoding.columns), found.fit) if found else None)
+        values = Rowwise(state.encoding, _ByGroup(replace(state, models=()), ratios), "ratio")(X)
+        if isinstance(values, np.ndarray | pd.Series) and (count := np.isnan(values).sum()):
+            warn(f"{count:,} rows are in groups that have no model, so their ratio is missing.")
+        return values
+
+    def to_xarray(self) -> xr.DataArray:
+        """The weights under the source's own labels, with the settings as attributes."""
+        return labelled(self.weights_, self._fitted().index, "weight", resolved_settings(self))
+
+    def summary(self) -> Summary:
+        """The worst of the groups' verdicts, with the first concern of each doubtful group."""
+        state, table = self._fitted(), self.groups_
+        tally = Counter(table["verdict"])
+        doubtful = table[~table["verdict"].isin(["good", "no shift"])]
+        doubtful = doubtful.sort_values("verdict", key=lambda v: v != FAILED, kind="stable")
+        concerns = [f"{row.Index} ({row.verdict}): {row.cause}" for row in doubtful.itertuples()]
+        if len(concerns) > _MOST_NAMED:
+            concerns[_MOST_NAMED:] = [f"And {len(concerns) - _MOST_NAMED} more groups."]
+        facts = (
+            f"{len(table)} groups: {', '.join(f'{n} {word}' for word, n in tally.most_common())}.",
+            f"Effective sample sizes run from {table['ess'].min():,.0f} to "
+            f"{table['ess'].max():,.0f}.",
+        )
+        verdict = worst("caution" if word == FAILED else word for word in tally)
+        if state.absent:
+            concerns.insert(0, _nothing_stands_for(state.absent))
+            is_large = state.absent_share >= WARNING_SHARE
+            verdict = worst([verdict, "unreliable" if is_large else "caution"])
+        return Summary(verdict, tuple(concerns), facts)
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write the table of groups, and each one's verdict, as one HTML file."""
+        from dratio._write.pages import markup  # Importing matplotlib is slow.
+
+        writers.check_destination(Path(path))
+        sections = [("Groups", markup.frame(self.groups_, ess=0))]
+        sections += [("Notes", "".join(map(markup.paragraph, self.notes_)))]
+        for group in self.groups_.index[self.groups_["verdict"] != FAILED]:
+            sections.append((str(group), markup.verdict(self[group].summary())))
+        sections.append(("Settings", markup.facts(resolved_settings(self))))
+        tally = markup.paragraph(" ".join(self.summary().facts))
+        writers.write_text(Path(path), markup.page("Weighting report, by group", tally, sections))
+
+
+def fit_groups(model: Grouped, inputs: Inputs) -> None:
+    """Fit each group of these inputs, and keep the fits on the model."""
+    estimator = model._template()
+    settings, source = settings_of(estimator), inputs.source
+    inputs = replace(inputs, roles=inputs.roles.weighted_by(source, model.by))
+    with (
+        job(reading=1, fitting_groups=6) as work,
+        source.blocks.unchanged(),
+        (inputs.target or source).blocks.unchanged(),
+    ):
+        work.claim(inputs.identity, options_of(model))
+        problems, regrouped, absent = group_problems.read(inputs, settings.seed, model.merge_levels)
+        if absent.names:
+            note(_nothing_stands_for(absent.names))
+        fits = GroupJob(estimator, settings, problems, bool(checkpoint.active())).fit_all(regrouped)
+    _announce(list(map(_name, problems.labels)), fits, model.merge_levels)
+    model._keep(problems, regrouped, absent, fits, source.index and source.index())

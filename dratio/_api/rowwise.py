@@ -1,0 +1,94 @@
+"""A fitted function of rows, applied to any kind of input and returned in the same kind."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dratio._core.records import Array, Block, Matrix
+from dratio._data.encoding import Encoding
+from dratio._data.parsing import encoder, records
+from dratio._data.support import Reach
+from dratio._engine.reduction import per_row
+from dratio._engine.threads import inside_task
+from dratio._read import sample as samples
+from dratio._read import xarrays
+from dratio._read.files.read import opened
+from dratio._read.xarrays import is_instance
+
+
+@dataclass(frozen=True)
+class Rowwise:
+    encoding: Encoding
+    function: Callable[[Matrix], Array]
+    name: str
+    reach: Reach | None = None
+    """If it is given, rows beyond it are counted in a warning."""
+
+    def _evaluate(self, rows: Matrix) -> Array:
+        """The values, and beside them each row's far column."""
+        far = self.reach.first_far_column(rows) if self.reach else np.full(rows.shape[0], -1)
+        return np.column_stack([self.function(rows), far])
+
+    def _checked(self, evaluated: Array) -> Array:
+        if self.reach:
+            self.reach.warn_of(evaluated[:, 1])
+        return evaluated[:, 0].copy()
+
+    def _computed(self, data: Any) -> Array:
+        if (plain := records.encoded(self.encoding, data)) is not None:
+            return self._checked(self._evaluate(plain))
+        sample = opened(data, "input", None, self.encoding.feature_dim)
+        rows = encoder.apply(self.encoding, sample)
+        evaluated = rows.scan_once(per_row(self.name, self._evaluate), light=True)
+        return np.zeros(0) if evaluated is None else self._checked(evaluated)
+
+    def _on_partition(self, frame: pd.DataFrame) -> pd.Series:
+        with inside_task():
+            return pd.Series(self._computed(frame), frame.index, name=self.name)
+
+    def _on_chunk(
+        self, rows: Any, convert: Any, names: Any, block_id: tuple[int, ...] = (0,)
+    ) -> Array:
+        if convert is None:
+            with inside_task():
+                return self._computed(pd.DataFrame(rows, columns=names) if names else rows)
+        return self._checked(self._evaluate(convert(Block(rows, None, block_id[0])).rows))
+
+    def _lazy(self, data: Any, array: Any) -> Any:
+        sample = samples.open_sample(data, "input", self.encoding.feature_dim)
+        convert = None
+        if not self.encoding.columns:
+            convert = encoder.apply(self.encoding, sample).known.blocks.convert
+        array = array[:, None] if array.ndim == 1 else array.rechunk({1: -1})
+        meta = np.empty(0)
+        return array.map_blocks(
+            self._on_chunk, convert=convert, names=sample.names, drop_axis=1, meta=meta, dtype=float
+        )
+
+    def _on_xarray(self, data: Any) -> Any:
+        import xarray as xr
+
+        if isinstance(data, xr.Dataset):
+            found = self(xarrays.dataset_frame(data, "input"))
+            template = next(iter(data.data_vars.values()))
+            values = found.to_dask_array(lengths=True) if hasattr(found, "dask") else found.values
+            return xr.DataArray(values, template.coords, template.dims, self.name)
+        data = xarrays.rows_first(data, self.encoding.feature_dim)
+        values = self._lazy(data, data.data) if data.chunks else self._computed(data)
+        coordinates = {k: v for k, v in data.coords.items() if set(v.dims) <= {data.dims[0]}}
+        return xr.DataArray(values, coordinates, data.dims[:1], self.name)
+
+    def __call__(self, data: Any) -> Any:
+        if is_instance(data, "xarray", "Dataset") or is_instance(data, "xarray", "DataArray"):
+            return self._on_xarray(xarrays.decoded(data))
+        if is_instance(data, "dask.array", "Array"):
+            return self._lazy(data, data)
+        if hasattr(data, "map_partitions"):
+            return data.map_partitions(self._on_partition, meta=(self.name, float))
+        values = self._computed(data := records.as_rows(self.encoding, data))
+        if isinstance(data, pd.DataFrame | pd.Series):
+            return pd.Series(values, data.index, name=self.name)
+        return values

@@ -1,0 +1,180 @@
+"""Keeping a fit on an estimator, saving it, and loading it again."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, cast
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from dratio._api import options
+from dratio._core import registry
+from dratio._core.errors import InputError
+from dratio._data.encoding import Encoding
+from dratio._write.model_format.kinds import Described, Kind, Model
+from dratio._write.model_format.settings import migrated
+from dratio._write.model_format.states import DensityState, GroupedState, Predictor, RatioState
+
+State = TypeVar("State", RatioState, DensityState, GroupedState)
+
+_FROM_THE_ENCODING = ("n_features_in_", "feature_names_in_")
+_OF_ROWS = ("weights_", "ratio_", "diagnostics_")
+
+
+class RowsNotSaved(InputError, AttributeError):
+    """It is an AttributeError too, so that `hasattr` can ask for the weights."""
+
+    def __str__(self) -> str:
+        return (
+            "This model was saved with rows=False, so it can only predict. Weights, checks and "
+            "intervals need the rows: use a model that was saved with them, or fit it again."
+        )
+
+
+class Stored(BaseEstimator, Generic[State]):
+    _kinds: ClassVar[Sequence[Kind]] = ()
+    """What this estimator's fits add to the model format."""
+
+    _state: State
+    _cache: dict[str, Any]
+    """What was worked out from the fit when it was first asked for."""
+    notes_: tuple[str, ...]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _attributes(self) -> list[str]:
+        return [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]
+
+    def _store(self, state: State, attributes: Mapping[str, object]) -> Self:
+        """Replace any earlier fit. Each attribute's name gains a trailing underscore."""
+        for name in self._attributes():
+            delattr(self, name)
+        self._cache = {}
+        self._state, encoding = state, state.encoding
+        self.n_features_in_ = len(encoding.names) if encoding.names else encoding.width
+        if encoding.names:
+            self.feature_names_in_ = np.array(encoding.names, object)
+        for name, value in attributes.items():
+            setattr(self, f"{name}_", value)
+        return self
+
+    def _fitted(self) -> State:
+        check_is_fitted(self)
+        if isinstance(self._state, Predictor):
+            raise RowsNotSaved
+        return self._state
+
+    if not TYPE_CHECKING:  # A type checker would take any name for an attribute.
+
+        def __getattr__(self, name: str) -> object:
+            if name in _OF_ROWS and "_state" in vars(self) and "weights_" not in vars(self):
+                raise RowsNotSaved
+            return object.__getattribute__(self, name)
+
+    def _without_rows(self) -> object:
+        """The state, less all that it holds of the data's rows."""
+        return self._fitted()
+
+    def save(self, path: str | os.PathLike[str], rows: bool = True) -> None:
+        """Write the fitted model in a versioned format with no pickle. `dratio.load` reads it.
+
+        With `rows=False` the file is small and holds no row of the data. It can predict, but it has
+        no weights and no checks. A method whose kernels are centred on rows cannot be saved so.
+        """
+        from dratio._write.model_format import file  # It imports every method.
+
+        check_is_fitted(self)
+        options.choice("rows", rows, True, False)
+        rows = rows and "weights_" in vars(self)
+        names = [name for name in self._attributes() if name not in _FROM_THE_ENCODING]
+        attributes = {name.removesuffix("_"): getattr(self, name) for name in names}
+        if not rows:  # Notes may quote a row's values.
+            attributes = {k: v for k, v in attributes.items() if f"{k}_" not in _OF_ROWS}
+            attributes["notes"] = ()
+        kinds: list[Kind] = []
+        state = self._state if rows else self._without_rows()
+        file.save(Path(path), Model(_describe(self, kinds), attributes, state), kinds, rows)
+
+
+def state_of(model: Stored[State]) -> State:
+    """All that a fit keeps beside its public attributes. It must have been kept with its rows."""
+    return model._fitted()
+
+
+def encoding_of(model: Stored[Any]) -> Encoding:
+    """How a fitted model reads its columns."""
+    check_is_fitted(model)
+    return cast(Encoding, model._state.encoding)
+
+
+def options_of(model: BaseEstimator) -> dict[str, object]:
+    """The settings that a checkpoint must agree with."""
+    return {"the method": type(model).__name__, **model.get_params(deep=False)}
+
+
+def resolved_settings(model: BaseEstimator) -> dict[str, str | float]:
+    """The settings as a fit resolved them, in types that NetCDF and Zarr attributes can hold."""
+    settings: dict[str, str | float] = {"estimator": type(model).__name__}
+    for name, given in model.get_params(deep=False).items():
+        value = getattr(model, f"{name}_", given)
+        if name == "scale":
+            value = None if given is None else getattr(model, "scaling_", "given")
+        if isinstance(value, np.ndarray):
+            value = f"{len(value)} values"
+        is_number = isinstance(value, int | float | np.number) and not isinstance(value, bool)
+        settings[name] = np.asarray(value).item() if is_number else str(value)
+    return settings
+
+
+def _describe(value: Any, kinds: list[Kind]) -> Any:
+    """A setting as plain data. The kinds of the estimators in it are added to `kinds`."""
+    if isinstance(value, list | tuple):
+        return [_describe(item, kinds) for item in value]
+    if isinstance(value, np.random.Generator | np.random.RandomState):
+        return None  # The seed that it gave is kept with the fit.
+    if isinstance(value, type | np.dtype):
+        return np.dtype(value).name
+    if isinstance(value, pd.DataFrame):
+        return value
+    if not hasattr(value, "fit"):
+        return np.asarray(value) if hasattr(value, "__array__") and np.ndim(value) else value
+    name = type(value).__name__
+    if name not in registry.public_names() or _model_class(name) is not type(value):
+        raise InputError(
+            f"This model cannot be saved: it holds a {name}, and dratio's format has only numbers "
+            "and text, so that loading runs no code. Keep to_xarray(), or use pickle."
+        )
+    kinds += value._kinds
+    return Described(
+        name, {k: _describe(v, kinds) for k, v in value.get_params(deep=False).items()}
+    )
+
+
+def _model_class(name: str) -> type[Stored[Any]]:
+    cls = registry.resolve(registry.public_names()[name])
+    if not (isinstance(cls, type) and issubclass(cls, Stored)):
+        raise TypeError(f"{name} is not a dratio model")
+    return cls
+
+
+def _build(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_build(item) for item in value]
+    if not isinstance(value, Described):
+        return value
+    return _model_class(value.name)(**{k: _build(v) for k, v in value.settings.items()})
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read a model that `save` wrote. No code in the file is run."""
+    from dratio._write.model_format import file  # It imports every method.
+
+    with file.opened(Path(path), lambda name: _model_class(name)._kinds) as model:
+        return _build(migrated(model.estimator))._store(model.state, model.attributes)

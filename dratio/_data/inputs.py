@@ -1,0 +1,145 @@
+"""What the user passed to an entry point: opened and given roles, but not yet read."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from dask.tokenize import tokenize
+from scipy import sparse
+
+from dratio._core.errors import InputError
+from dratio._data.dataset import Dataset
+from dratio._data.roles import Roles
+from dratio._data.targets import counts
+from dratio._data.targets.condensed import Condensing
+from dratio._data.targets.counts import Counts
+from dratio._data.targets.margins import Margins
+from dratio._engine.reduction import unchanged
+from dratio._read.files.read import opened
+from dratio._read.sample import Sample
+from dratio._read.xarrays import feature_dimension
+
+
+def _rows_of_target(
+    target: Any, side: str, weights: Any, feature_dim: str | None
+) -> tuple[Sample | None, Callable[[Dataset], Dataset]]:
+    if isinstance(target, dict) and not sparse.issparse(target) and side == "target":
+        raise InputError(
+            "The target is a dict. For shares, totals or means, pass dratio.Margins of it. "
+            "For columns of rows, pass a data frame."
+        )
+    if isinstance(target, Margins) and target.rows is not None:
+        return _rows_of_target(target.rows, side, weights, feature_dim)
+    if target is None:
+        if weights is not None:
+            raise InputError("Without a target, `target_weight` means nothing. Give a target.")
+        return None, unchanged
+    if not isinstance(target, Condensing | Counts | Margins):
+        may_be_cells = weights is not None and side == "target"
+        rows = opened(target, side, weights, feature_dim)
+        return rows, counts.recognised if may_be_cells else unchanged
+    if weights is not None:
+        raise InputError(
+            f"A {type(target).__name__} carries its own weights. Leave target_weight out."
+        )
+    if isinstance(target, Margins):
+        return None, unchanged
+    if isinstance(target, Counts):
+        return opened(target.table, side, target.count, feature_dim), counts.expanded
+    condensed = target.__dratio_target__()
+    return condensed.rows(), condensed.target
+
+
+def identity_of(sample: Sample, weights: Any) -> dict[str, object]:
+    """A sample's rows and design weights, as a checkpoint knows them."""
+    name = f"the {sample.side} files" if sample.files else f"the {sample.side}"
+    return {name: sample.stamp and sample.stamp(), f"the {sample.side}'s weights": weights}
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The arguments that state a problem. `Problem.of` reads them."""
+
+    source: Sample
+    """The whole table, with its design weights."""
+    target: Sample | None
+    """The target's rows, its cells or its centres. Margins alone have none."""
+    stands_for: Callable[[Dataset], Dataset]
+    """Turns those, once they are encoded, into the rows that they stand for."""
+    margins: Margins | None
+    roles: Roles
+    columns: Sequence[str] | None
+    population: float | None
+    """The population's size, if the user stated it."""
+    labelled: Sample | None
+    """Random rows of the target whose outcome is known."""
+    feature_dim: str | None
+    sample_weight: Any
+    target_weight: Any
+
+    @classmethod
+    def of(
+        cls,
+        source: Any,
+        target: Any,
+        *,
+        sample_weight: Any = None,
+        target_weight: Any = None,
+        columns: Sequence[str] | None = None,
+        population: float | None = None,
+        labelled: Any = None,
+        sides: tuple[str, str] = ("source", "target"),
+        **roles: Any,
+    ) -> "Inputs":
+        """`sides` are what messages call the samples, and `roles` are those of `Roles.of`."""
+        dim = feature_dimension(source, target)
+        table = opened(source, sides[0], sample_weight, dim)
+        rows, stands_for = _rows_of_target(target, sides[1], target_weight, dim)
+        if labelled is not None:
+            if not isinstance(target_weight, str | None):
+                raise InputError(
+                    "Labelled rows need their target_weight too. Name a column of both."
+                )
+            labelled = opened(labelled, "labelled table", target_weight, dim)
+        cells = target.rows if isinstance(target, Margins) else target
+        return cls(
+            source=table,
+            target=rows,
+            stands_for=stands_for,
+            margins=target if isinstance(target, Margins) else None,
+            roles=Roles.of(table, rows, **roles),
+            columns=columns,
+            population=population,
+            labelled=labelled,
+            feature_dim=dim,
+            sample_weight=sample_weight,
+            target_weight=cells.count if isinstance(cells, Counts) else target_weight,
+        )
+
+    @property
+    def has_target(self) -> bool:
+        return self.target is not None or self.margins is not None
+
+    @property
+    def compared_with(self) -> Sample | None:
+        """The sample that must have a column too, if it is to be a covariate."""
+        return self.source if self.roles.treatment else self.target
+
+    def covariates(self, margins: Sequence[str] = (), with_clusters: bool = True) -> Sample:
+        """The source, set to give only its covariates."""
+        other = self.compared_with
+        return self.roles.covariates(self.source, self.columns, other, margins, with_clusters)
+
+    def limited_to(self, columns: Sequence[str]) -> "Inputs":
+        return replace(self, source=replace(self.source, only=tuple(columns)))
+
+    def identity(self) -> dict[str, object]:
+        """What a checkpoint must agree with."""
+        found = identity_of(self.source, self.sample_weight)
+        found["the columns"] = self.roles.identity(), self.columns, self.source.only
+        if self.target is not None:
+            found |= identity_of(self.target, self.target_weight)
+            found["the target's counts"] = self.stands_for is counts.expanded
+        if self.labelled is not None:
+            found |= identity_of(self.labelled, None)
+        return found | ({"the margins": tokenize(self.margins)} if self.margins else {})

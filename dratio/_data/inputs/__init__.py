@@ -1,1 +1,0 @@
-"""What a user passed as a sample, as raw chunks."""

@@ -1,1 +1,0 @@
-"""The columns that a model knows: their names, kinds and levels."""

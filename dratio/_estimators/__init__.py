@@ -1,1 +1,0 @@
-"""The public classes. They validate, call the methods, and store."""

@@ -1,0 +1,1 @@
+"""From weights to estimates, effects and their intervals."""

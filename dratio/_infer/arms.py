@@ -1,0 +1,205 @@
+"""The treated and the untreated, and the weights that make each stand for one population."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import cast
+
+import numpy as np
+import pandas as pd
+
+from dratio._checks.verdict import Concern, Doubt, worst
+from dratio._core.errors import InputError, OverlapWarning, warn
+from dratio._core.records import Array, record
+from dratio._data.dataset import Dataset
+from dratio._data.design import Design
+from dratio._data.problem import Problem
+from dratio._data.variables import Variable
+from dratio._data.views import subset
+from dratio._infer.weighting import Weighting
+from dratio._learn.fit import Settings
+from dratio._learn.learner import Learned, Learner, RatioFit
+from dratio._read import text
+from dratio._read.names import listed
+
+ARMS = ("the untreated", "the treated")
+POPULATIONS = {
+    "ATT": "the treated",
+    "ATE": "everyone",
+    "ATC": "the untreated",
+    "ATO": "those who could be in either arm",
+}
+_UNTREATED_WORDS = {"control", "controls", "untreated", "placebo", "none", "unexposed", "no"}
+_TREATED_WORDS = {"treated", "treatment", "treat", "exposed", "intervention", "yes"}
+_FEWEST_TO_FIT = 10
+_BALANCED = 0.1
+"""The usual bound on a standardised mean difference."""
+
+
+def _treated_value(treatment: Variable, named: object) -> float:
+    """Which of the column's two values marks the treated."""
+    values, codes = treatment.distinct(), treatment.codes
+    values = np.array(sorted(values, key=treatment.rank)) if codes else values
+    labels = [text.label(treatment.label(value)) for value in values[:100]]
+    if len(values) != 2:
+        raise InputError(
+            f"The treatment {treatment.name!r} must have two values, and it has "
+            f"{len(values):,}: {listed(labels)}. Keep the rows of one treated and one "
+            "untreated arm."
+        )
+    words = [label.lower() for label in labels]
+    stored = [codes.get(label, "") for label in labels]
+    stored = list(map(text.label, values)) if treatment.column.kind == "number" else stored
+    if named is not None:
+        wanted = text.label(named).strip().lower()
+        if wanted in words:
+            return float(values[words.index(wanted)])
+        if wanted in stored:
+            return float(values[stored.index(wanted)])
+        raise InputError(
+            f"The treatment {treatment.name!r} has no value {named!r}. It has {listed(labels)}."
+        )
+    for one, other in ((0, 1), (1, 0)):
+        if words[one] in _TREATED_WORDS or words[other] in _UNTREATED_WORDS:
+            return float(values[one])
+    is_zero_and_one = words in (["0", "1"], ["-1", "1"], ["false", "true"])
+    if not is_zero_and_one and stored[0] != "0":
+        warn(
+            f"The rows where {treatment.name!r} is {labels[1]!r} are taken for the treated, and "
+            f"{labels[0]!r} for the untreated. Say which with treated= (--treated)."
+        )
+    return float(values[1])
+
+
+def arms_of(treatment: Variable, treated: object) -> tuple[Array, Array, object]:
+    """Which rows are untreated, which are treated, and the value that marks those."""
+    is_treated = treatment.values == (value := _treated_value(treatment, treated))
+    if missing := (is_missing := np.isnan(treatment.values)).sum():
+        warn(f"Left out {missing:,} row(s) where the treatment {treatment.name!r} is missing.")
+    return ~is_treated & ~is_missing, is_treated, treatment.label(value)
+
+
+@record
+class PartOfTarget(Learner[None]):
+    """Weights from some rows to a target that is those rows and others.
+
+    Only the ratio to the others is fitted. So no row is on both sides, and each keeps at least
+    the weight by which it stands for itself.
+    """
+
+    reads_codes = True
+
+    inner: Learner[object]
+    others: Dataset | None
+    own_share: float
+
+    def takes_signed(self) -> bool:
+        return self.inner.takes_signed()
+
+    def tune(self, source: Dataset, target: Dataset) -> None:
+        return None
+
+    def fit(self, source: Dataset, target: Dataset, settings: None) -> Learned:
+        if self.others is None or self.others.count_rows() < _FEWEST_TO_FIT:
+            return Learned(np.ones(source.count_rows()))
+        ratio = self.inner.learn(source, self.others).ratio
+        ratio = ratio / np.average(ratio, weights=source.design_weights())
+        return Learned(self.own_share + (1 - self.own_share) * ratio)
+
+
+@dataclass(frozen=True)
+class Study:
+    """A problem with a treatment, and the population on which its effect is wanted."""
+
+    problem: Problem
+    settings: Settings
+    arms: tuple[Array, Array]
+    """The masks of the untreated and the treated, without rows whose design weight is 0."""
+    estimand: str
+    _weightings: dict[bytes, list[Weighting]] = field(default_factory=dict)
+
+    @property
+    def table(self) -> Dataset:
+        return self.problem.source
+
+    @property
+    def design(self) -> Design:
+        return self.problem.design
+
+    @cached_property
+    def _tilt(self) -> Array:
+        """For the ATO, each row's chance of being in the other arm: its overlap weight."""
+        if self.estimand != "ATO":
+            return np.ones(1)
+        source, target = map(subset, [self.table] * 2, self.arms, ("source", "target"))
+        ratio = cast(RatioFit, self.settings.learner.learn(source, target).fit)
+        sizes = [self.table.design_weights() @ arm for arm in self.arms]
+        odds = self.table.apply(ratio) * sizes[1] / sizes[0]
+        return np.where(self.arms[1], 1, odds) / (1 + odds)
+
+    @cached_property
+    def members(self) -> Array:
+        untreated, treated = self.arms
+        return {"ATT": treated, "ATC": untreated}.get(self.estimand, untreated | treated)
+
+    @cached_property
+    def population(self) -> Array:
+        """The weight of each row among those on whom the effect is wanted.
+
+        For the ATO its mean is e (1 - e), in a form that errors in the propensity e barely move.
+        """
+        return np.asarray(self.table.design_weights() * self.members * self._tilt**2)
+
+    def _fitted(self, arm: int, own: Array, members: Array) -> Weighting:
+        design, others = self.table.design_weights(), members & ~own
+        if not others.any():
+            return Weighting(design * own)
+        learner = self.settings.learner
+        if (own & members).any():
+            share = design @ own / (design @ members)
+            learner = PartOfTarget(learner, subset(self.table, others, "target"), share)
+        sides = subset(self.table, own, "source"), subset(self.table, members, "target")
+        # The warnings are given again below, in words that say which arm is meant.
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            found = Weighting.fitted(Problem(*sides), replace(self.settings, learner=learner), own)
+        whom = ARMS[arm] if self.estimand == "ATO" else POPULATIONS[self.estimand]
+        prefix = f"With {ARMS[arm]} as the source and {whom} as the target:"
+        for each in caught:
+            if issubclass(each.category, OverlapWarning):
+                warn(f"The arms overlap poorly. {prefix} {each.message}", OverlapWarning)
+            else:
+                warnings.warn(each.message, stacklevel=2)
+        concerns = tuple(f"{prefix} {line}" for line in found.concerns)
+        return Weighting(found.weights, found.verdict, concerns)
+
+    def weightings(self, known: Array) -> list[Weighting]:
+        """The weights of each arm's rows that have a known outcome, with a mean of 1 in each."""
+        if (name := np.packbits(known).tobytes()) in self._weightings:
+            return self._weightings[name]
+        found = self._weightings[name] = []
+        for arm, rows in enumerate(self.arms):
+            own = self._fitted(arm, rows & known, rows if self.estimand == "ATO" else self.members)
+            weights = own.weights * self._tilt
+            found.append(replace(own, weights=weights * (rows & known).sum() / weights.sum()))
+        if self.estimand == "ATO":  # It needs no overlap, and its balance is between the arms.
+            is_off = self.balance(found).abs() > _BALANCED
+            start = worst([found[1].verdict, "good" if is_off["before"].any() else "no shift"])
+            left = list(is_off.index[is_off["after"]])
+            said = f"The weighted arms differ by over 0.1 standard deviations in {listed(left)}."
+            concerns = [Concern(Doubt.IMBALANCE, said)] if left else []
+            found[1] = replace(found[1], verdict=start).doubted(concerns)
+        return found
+
+    def balance(self, weightings: Sequence[Weighting]) -> pd.DataFrame:
+        """Each feature's standardised mean difference: the treated less the untreated."""
+        design = self.table.design_weights()
+        before = [self.table.reweighted(design * rows).moments() for rows in self.arms]
+        after = [self.table.reweighted(each.weights).moments() for each in weightings]
+        deviation = np.sqrt((before[0].variance + before[1].variance) / 2)
+        apart = np.abs(before[1].mean - before[0].mean) / 1e3
+        deviation = np.maximum(deviation, np.maximum(apart, 1e-9 * np.abs(before[0].mean)) + 1e-300)
+        sides = {"before": before, "after": after}
+        differences = {name: (b.mean - a.mean) / deviation for name, (a, b) in sides.items()}
+        return pd.DataFrame(differences, self.table.encoding.features())

@@ -1,0 +1,165 @@
+"""The effect of a binary treatment, by augmented inverse-probability weighting."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import stats
+
+from dratio._checks.verdict import Concern, Doubt
+from dratio._core.arrays import dense
+from dratio._core.errors import InputError, warn
+from dratio._core.hashing import row_numbers
+from dratio._core.records import Array
+from dratio._data.dataset import Dataset
+from dratio._data.variables import Outcome
+from dratio._infer import intervals, outcome_model, outcomes
+from dratio._infer.arms import ARMS, Study
+from dratio._infer.groups import Groups
+from dratio._infer.intervals import Answer, Estimate, Scale, influence, slope
+from dratio._infer.question import Question
+from dratio._infer.tables import Section
+
+_NEARLY_DETERMINED = 0.01
+_DETERMINED = 0.001
+"""Shares of the variance of the outcome's ranks that one covariate leaves unexplained."""
+_FEWEST_VARIED = 10
+_RISK_PER_DEVIATION = 0.91
+"""The log risk ratio that VanderWeele and Ding take for a difference of one standard deviation."""
+
+
+def _leaks(table: Dataset, outcome: Outcome, values: Array) -> list[Concern]:
+    """A covariate that all but determines the outcome, in whatever way, was made from it.
+
+    Rows that are neighbours in it then have nearly the same outcome, but for one step.
+    """
+    sample = table.sample()
+    sample = sample.take(np.flatnonzero(outcome.known[row_numbers(sample)]))
+    ranks = stats.rankdata(values[row_numbers(sample)])
+    if table.layout.sparse or (ranks != np.median(ranks)).sum() < _FEWEST_VARIED:
+        return []
+    steps = np.diff(ranks[np.argsort(dense(sample.rows), axis=0, kind="stable")], axis=0) ** 2
+    unexplained = (steps.sum(axis=0) - steps.max(axis=0)) / (2 * len(steps) * ranks.var())
+    if unexplained.min() > _NEARLY_DETERMINED:
+        return []
+    name = table.encoding.column_origins()[unexplained.argmin()]
+    message = (
+        f"The covariate {name!r} all but determines the outcome {outcome.name!r}, so no effect is "
+        "left to find. If it was measured after the treatment, take it out of the columns."
+    )
+    warn(message)
+    doubt = Doubt.LEAK if unexplained.min() < _DETERMINED else Doubt.SUSPECT_VALUES
+    return [Concern(doubt, message)]
+
+
+def _arm_mean(
+    arm: int, question: Question, column: int, group: int, study: Study, predicted: Array
+) -> Estimate:
+    """The population's mean prediction, corrected by the arm's weighted residuals."""
+    shares, values = question.shares(group), question.outcome.column(column)
+    population = study.population * (question.groups.of_row == group)
+    if not shares.any() or population.sum() <= 0:
+        return Estimate.lacking("The group lacks rows with a known outcome in one of the arms.")
+    population /= population.sum()
+    residuals, mean = values - predicted, population @ predicted
+    errors = population * (predicted - mean)
+    errors += influence(shares, residuals - shares @ residuals, shares)
+    found = Estimate.of(mean + shares @ residuals, errors, study.design, shares)
+    about = [replace(c, message=f"Among {ARMS[arm]}, {c.message.lower()}") for c in found.concerns]
+    found = replace(found, concerns=tuple(about))
+    return question.described(found, values, shares).corrected()
+
+
+def _e_value(treated: Estimate, untreated: Estimate) -> float:
+    """The weakest confounding, as a risk ratio with both, that could explain the estimate away."""
+    low, high = np.sort([treated.value, untreated.value])
+    variance = np.mean([arm.simple_variance * (arm.rows - 1) for arm in (treated, untreated)])
+    with np.errstate(all="ignore"):
+        ratio = high / low
+        if treated.kind != "share":
+            ratio = np.exp(_RISK_PER_DEVIATION * (high - low) / np.sqrt(variance))
+        return float(ratio + np.sqrt(ratio * (ratio - 1)))
+
+
+def _answer(treated: Estimate, untreated: Estimate, level: float, scale: Scale) -> Answer:
+    found = intervals.contrast(treated, untreated, treated.correlation(untreated), level, scale)
+    figures = found.figures | {"mean_treated": treated.value, "mean_untreated": untreated.value}
+    figures |= {"p_value": figures.pop("p_value"), "e_value": _e_value(treated, untreated)}
+    return replace(found, figures=figures)
+
+
+@np.errstate(all="ignore")
+def _as_difference(treated: Estimate, untreated: Estimate, scale: Scale, tied: bool) -> Estimate:
+    """The effect, or a ratio's log, with the variance that its interval implies."""
+    correlation = treated.correlation(untreated)
+    limits = intervals.contrast_limits(treated.limits(2), untreated.limits(2), correlation, scale)
+    low, value, high = (np.array if scale == "difference" else np.log)(limits)
+    errors = np.zeros(0)
+    if tied and np.isfinite(high - low):  # Only clusters tie one group's error to another's.
+        errors = slope(treated.value, scale) * treated.errors
+        errors -= slope(untreated.value, scale) * untreated.errors
+    degrees = max(treated.degrees_of_freedom, untreated.degrees_of_freedom)
+    return Estimate(value, (high - low) ** 2 / 16, degrees, errors)
+
+
+def _heterogeneity(effects: Sequence[Estimate]) -> float | None:
+    """The p-value of Wald's test that all groups have one effect, with Welch's correction."""
+    effects = [each for each in effects if np.isfinite(each.value) and 0 < each.variance < np.inf]
+    if (count := len(effects)) < 2:
+        return None
+    errors = np.array([each.errors for each in effects])
+    variances = np.array([each.variance for each in effects])
+    covariance = errors @ errors.T
+    np.fill_diagonal(covariance, variances := np.maximum(variances, covariance.diagonal()))
+    versus_last = np.eye(count)[:-1] - np.eye(count)[-1]
+    differences = versus_last @ [each.value for each in effects]
+    wald = differences @ np.linalg.pinv(versus_last @ covariance @ versus_last.T) @ differences
+    others = 1 - 1 / variances / (1 / variances).sum()
+    welch = others**2 @ [1 / each.degrees_of_freedom for each in effects] / (count**2 - 1)
+    statistic = wald / (count - 1) / (1 + 2 * (count - 2) * welch)
+    return float(stats.f.sf(statistic, count - 1, 1 / (3 * welch)))
+
+
+def _check(study: Study, outcome: Outcome, scale: Scale) -> None:
+    for name, arm in zip(ARMS, study.arms, strict=True):
+        if (count := (arm & outcome.known).sum()) < 2:
+            raise InputError(
+                f"Among {name}, {count} row(s) have a known {outcome.name!r} and a weight above "
+                "zero. An effect needs at least two in each arm."
+            )
+    is_odds = scale == "odds_ratio"
+    if not outcome.is_share and (is_odds or (scale == "ratio" and np.nanmin(outcome.values) < 0)):
+        raise InputError(
+            f"scale={scale!r} needs an outcome that is {'0 or 1' if is_odds else 'never below 0'}, "
+            f"unlike {outcome.name!r}. Use the difference."
+        )
+    outcomes.warn_of_missing(outcome, outcomes.STOOD_FOR)
+
+
+def section(
+    study: Study, outcome: Outcome, groups: Groups, level: float, scale: Scale
+) -> tuple[Section, dict[str, float | None]]:
+    """The effects; and for each column of the outcome, the p-value that the groups' are equal."""
+    _check(study, outcome, scale)
+    weightings = study.weightings(outcome.known)
+    weights, design = [each.weights for each in weightings], study.design
+    questions = [Question(outcome, each, groups) for each in weights]
+    # An arm that is the whole population needs no model: its predictions would cancel.
+    modelled = [k for k in (0, 1) if ((study.arms[k] & outcome.known) != study.members).any()]
+    answers, tests = {}, {}
+    for column, label in enumerate(outcome.labels):
+        values, effects = outcome.column(column), []
+        concerns = (*outcomes.concerns(outcome), *_leaks(study.table, outcome, values))
+        predictions = outcome_model.of_arms(
+            study.table, values, weights, design, study.problem.seed, modelled
+        )
+        for group in range(len(groups.keys)):
+            untreated, treated = (
+                _arm_mean(k, questions[k], column, group, study, predictions.get(k, values))
+                for k in (0, 1)
+            )
+            answers[column, group] = _answer(treated.doubted(*concerns), untreated, level, scale)
+            effects.append(_as_difference(treated, untreated, scale, design.clustered))
+        tests[f"{outcome.name}, {label}".removesuffix(", ")] = _heterogeneity(effects)
+    name = "doubly robust, with overlap weights" if study.estimand == "ATO" else "doubly robust"
+    return Section(outcome, groups, answers, weightings, name), tests

@@ -1,0 +1,193 @@
+"""An estimate from start to end: the groups, the weights, the estimator and the intervals."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from dratio._core.arrays import column_of
+from dratio._core.errors import InputError, note
+from dratio._data.problem import Problem
+from dratio._data.roles import Assigned
+from dratio._data.support import Unsupported
+from dratio._data.variables import Outcome, Variable, as_outcome
+from dratio._engine import progress
+from dratio._infer import estimators, outcomes, target_means
+from dratio._infer.estimators import Cell, Estimates, Estimator
+from dratio._infer.groups import Groups
+from dratio._infer.intervals import Answer, Estimate, contrast
+from dratio._infer.question import Question, Statistic
+from dratio._infer.replicates import Replicates
+from dratio._infer.tables import Section
+from dratio._infer.weighting import Weighting, Weightings
+
+_DROP_ADVICE = 'If the question was put to some rows only, say missing="drop" (--missing drop).'
+_NO_COVARIATES = "Those rows are left out. To weight the others for them, name the `columns`."
+
+
+@dataclass(frozen=True)
+class Asked:
+    """The arguments of `dratio.estimate` that are no part of the problem."""
+
+    statistic: Statistic
+    level: float
+    versus: object
+    drops_missing: bool
+    has_weighter: bool
+    """The answers must be exactly those of the weights, with no correction by a model."""
+
+
+def _chosen(problem: Problem, asked: Asked, groups: Groups) -> Estimator:
+    if asked.statistic.function is not None:
+        return estimators.bootstrap
+    if problem.labelled is not None:
+        return estimators.prediction_powered
+    if not len(groups.of_row):
+        return estimators.model_based
+    if asked.has_weighter:
+        return estimators.weighted
+    if problem.margins is not None:
+        return estimators.calibration
+    return estimators.design_based if problem.target is None else estimators.doubly_robust
+
+
+def _check(outcome: Outcome, weightings: Weightings, asked: Asked) -> None:
+    if (known := np.count_nonzero(weightings.design_weights[outcome.known])) < 2:
+        raise InputError(
+            f"The outcome {outcome.name!r} is known in {known} row(s) with a weight above "
+            "zero. An estimate needs at least two."
+        )
+    if outcome.levels and asked.statistic.quantile:
+        raise InputError(f"The outcome {outcome.name!r} is text, so it has no quantiles.")
+    if not asked.drops_missing:
+        fate = outcomes.STOOD_FOR if weightings.problem.has_covariates else _NO_COVARIATES
+        outcomes.warn_of_missing(outcome, f"{fate} {_DROP_ADVICE}")
+
+
+def _groups(
+    problem: Problem, asked: Asked, by: Sequence[Assigned], read: Sequence[Variable]
+) -> Groups:
+    """The groups of one grouping, with the target's shares in them if it has their columns."""
+    rows, target = problem.source.count_rows(), problem.grouped_target
+    if problem.margins is not None or asked.statistic.function is not None:
+        target = None
+    names = target.encoding.column_names() if target else []
+    is_only_targets = any(each.place == "target" for each in by)
+    if target is None or any(each.place == "beside" or each.name not in names for each in by):
+        if is_only_targets or problem.labelled:
+            raise InputError(
+                "With labelled rows, or a group that only the target has, the target needs "
+                "every column of `by`. Add them to it, or take them out."
+            )
+        return Groups.of(read, rows)
+    if not by:
+        return replace(Groups.of([], rows), places={0: 0})
+    positions, variables = tuple(names.index(each.name) for each in by), []
+    for number, (each, k) in enumerate(zip(by, positions, strict=True)):
+        column = target.encoding.columns[k]
+        if is_only_targets:
+            variables.append(Variable(column, np.zeros(0), pd.Series(), each.sample))
+        else:  # The codes must be those that the target has.
+            values = problem.source.apply(partial(column_of, column=k), "groups")
+            variables.append(replace(read[number], column=column, values=values))
+    found = target_means.scan(problem, [Unsupported.by(problem.source)], positions)
+    groups, numbers = Groups.of(variables, rows).including(found.keys)
+    return replace(
+        groups,
+        positions=positions,
+        places={group: place for place, group in enumerate(numbers.tolist())},
+        target_shares=found.shares,
+        beyond=found.means[:, 0],
+    )
+
+
+def _weighting(outcome: Outcome, weightings: Weightings, asked: Asked) -> Weighting:
+    if asked.drops_missing or outcome.known.all():
+        return weightings.of()
+    try:
+        return weightings.of(outcome.known)
+    except InputError as error:
+        message = f"In the rows that have {outcome.name!r}: {error} {_DROP_ADVICE}"
+        raise InputError(message) from error
+
+
+def _replicates(weightings: Weightings, weighting: Weighting) -> Replicates:
+    """Only the weights of one fit, with its target at hand, can be made again."""
+    problem, design = weightings.problem, weightings.design_weights
+    if weighting.checks is None or not problem.has_target:
+        if problem.has_covariates:
+            note("The replicates were not weighted again, so the interval may be too wide.")
+        return Replicates(weighting.weights, problem.design, problem.seed)
+    if not (is_used := weighting.weights != 0).all():
+        problem = replace(problem, source=problem.source.reweighted(design * is_used))
+        design = problem.source.design_weights()
+    ratio = weighting.weights / np.where(design, design, 1)
+    ratio *= len(ratio) / weighting.weights.sum() if not is_used.all() else 1
+    return Replicates.of(ratio, weightings.settings.constraints, problem)
+
+
+def _answers(question: Question, estimates: Estimates, level: float) -> dict[Cell, Answer]:
+    """Each estimate's interval, or that of its difference from the reference group's."""
+    found, correlations, reference = {}, {}, Estimate()
+    concerns = outcomes.concerns(question.outcome)
+    for cell, estimate in estimates:
+        if cell[1] == question.reference:
+            reference = estimate
+        correlations[cell] = estimate.correlation(reference)
+        found[cell] = replace(estimate, errors=np.zeros(0)).doubted(*concerns)
+    if question.outcome.levels and not question.statistic.is_total:  # Shares sum to 1.
+        sums = np.bincount([group for _, group in found], [e.value for e in found.values()])
+        found = {at: replace(e, value=e.value / (sums[at[1]] or 1)) for at, e in found.items()}
+
+    def answer(cell: Cell) -> Answer:
+        rows, versus = question.inside(cell[1]), question.reference
+        if versus is None:
+            return replace(found[cell].answer(level), rows=question.count(rows))
+        own = contrast(found[cell], found[cell[0], versus], correlations[cell], level)
+        return replace(own, rows=question.count(rows | question.inside(versus)))
+
+    return {cell: answer(cell) for cell in found if cell[1] != question.reference}
+
+
+def _section(weightings: Weightings, asked: Asked, outcome: Outcome, groups: Groups) -> Section:
+    problem, used = weightings.problem, []
+    estimator = _chosen(problem, asked, groups)
+    if estimator not in (estimators.prediction_powered, estimators.model_based):
+        used = [_weighting(outcome, weightings, asked)]
+    elif asked.drops_missing and not outcome.known.all():
+        raise InputError(
+            'missing="drop" cannot go with labelled rows, or with a group that only the target '
+            "has. Keep just the rows that were asked, in both samples."
+        )
+    weights = used[0].weights if used else weightings.design_weights * outcome.known
+    reference = None if asked.versus is None else groups.find(asked.versus)
+    question = Question(outcome, weights, groups, asked.statistic, reference)
+    if estimator is estimators.bootstrap:
+        outcome = replace(outcome, levels={})
+        question = replace(question, outcome=outcome, replicates=_replicates(weightings, used[0]))
+    found = estimator(problem, question)
+    if estimator is estimators.prediction_powered:
+        question = estimators.put_to_labelled_rows(problem, question)
+    answers = _answers(question, found, asked.level)
+    return Section(outcome, groups, answers, used, estimators.NAMES[estimator])
+
+
+def sections(weightings: Weightings, asked: Asked) -> list[Section]:
+    """The answers for each of the problem's outcomes, in each of its groupings."""
+    problem = weightings.problem
+    if asked.statistic.is_total and problem.population is None:
+        raise InputError(
+            "A total needs the size of the population, and neither the target nor the design "
+            "weights state one: shares, percentages and rescaled weights do not, and neither does "
+            "a target that is smaller than the sample implies. Give it as population= "
+            "(--population)."
+        )
+    wanted = [as_outcome(each, bool(asked.statistic.quantile)) for each in problem.outcomes]
+    for outcome in wanted:
+        _check(outcome, weightings, asked)
+    progress.begin("estimating", passes=3 * len(wanted))
+    grouped = map(partial(_groups, problem, asked), problem.roles.groupings, problem.groupings)
+    groupings = list(grouped)
+    return [_section(weightings, asked, each, groups) for each in wanted for groups in groupings]

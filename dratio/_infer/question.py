@@ -1,0 +1,122 @@
+"""What an estimate asks: a statistic of an outcome, in some groups."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from operator import mul
+
+import numpy as np
+
+from dratio._core.records import Array
+from dratio._data.variables import Outcome
+from dratio._infer.groups import Groups
+from dratio._infer.intervals import Estimate
+from dratio._infer.outcome_model import Fitted
+from dratio._infer.replicates import Replicates
+
+
+def _quantile(ordered: Array, cumulative: Array, share: float) -> float:
+    if not 0 <= share <= 1:  # The rows are too few to bound the quantile on this side.
+        return share * np.inf
+    return float(ordered[min(int(np.searchsorted(cumulative, share - 1e-12)), len(ordered) - 1)])
+
+
+def _quantile_function(values: Array, shares: Array) -> Callable[[float], float]:
+    order = np.flatnonzero(shares)[np.argsort(values[shares != 0])]
+    # Negative weights can make the sum fall back, so its first crossing counts.
+    return partial(_quantile, values[order], np.maximum.accumulate(np.cumsum(shares[order])))
+
+
+@dataclass(frozen=True)
+class Statistic:
+    """A mean, a total or a quantile, each as the weighted mean of some variable; or a function."""
+
+    quantile: float | None = None
+    is_total: bool = False
+    function: Callable[[Array, Array], float] | None = None
+    """The user's own statistic. It takes the mask of a group's rows, and all rows' weights."""
+
+    def variable(self, values: Array, shares: Array) -> Array:
+        """For a quantile it is whether each row is at or below it, as in Woodruff's interval."""
+        if self.quantile is None or not shares.any():
+            return values
+        return 1.0 * (values <= _quantile_function(values, shares)(self.quantile))
+
+    def of_mean(self, mean: Estimate, values: Array, shares: Array, size: float) -> Estimate:
+        """From the estimate of the variable's mean, over a population of this size."""
+        if self.is_total:
+            return replace(mean, transform=partial(mul, size))
+        if self.quantile is None:
+            return mean
+        mean = replace(mean, kind="quantile", transform=_quantile_function(values, shares))
+        return replace(mean, value=self.quantile, correction=-mean.correction)
+
+
+MEAN = Statistic()
+
+
+@dataclass(frozen=True)
+class Question:
+    """One statistic of one outcome, in each of some groups, under some weights."""
+
+    outcome: Outcome
+    weights: Array
+    """A weight for each source row. If rows without an outcome have one, they are left out."""
+    groups: Groups
+    statistic: Statistic = MEAN
+    reference: int | None = None
+    """The group that the others are compared with. It comes first in `order`."""
+    replicates: Replicates | None = None
+    """Replicates of the weights, for a statistic that is a function."""
+
+    @cached_property
+    def overall(self) -> Array:
+        return np.asarray(self.weights / self.weights.sum())
+
+    @property
+    def order(self) -> list[int]:
+        return sorted(range(len(self.groups.keys)), key=lambda group: group != self.reference)
+
+    @property
+    def is_for_some(self) -> bool:
+        """Whether the answer is for people like those who have the outcome, and not for all."""
+        return bool(self.weights[~self.outcome.known].any())
+
+    def inside(self, group: int) -> Array:
+        of_row, known = self.groups.of_row, self.outcome.known
+        return known & (of_row == group) if len(of_row) else known
+
+    def count(self, rows: Array) -> int:
+        """How many of the rows in this mask have a weight."""
+        return int(np.count_nonzero(self.weights[rows]))
+
+    def shares(self, group: int) -> Array:
+        """The weights of a group's rows, scaled to sum to 1. All are 0 if that cannot be."""
+        weights = self.weights * self.inside(group)
+        return np.asarray(weights / total if (total := weights.sum()) > 0 else 0 * weights)
+
+    def variable(self, column: int) -> Array:
+        """The variable that one model of all groups learns. Each group has its own quantile."""
+        values, variable = self.outcome.column(column), self.statistic.variable
+        if self.statistic.quantile is None:
+            return values
+        return np.asarray(
+            sum(self.inside(g) * variable(values, self.shares(g)) for g in self.order)
+        )
+
+    def described(self, mean: Estimate, values: Array, shares: Array) -> Estimate:
+        """The estimate with its kind, and the variance that simple random sampling would give."""
+        rows = int(np.count_nonzero(shares))
+        simple = shares @ (values - shares @ values) ** 2 / max(rows - 1, 1)
+        is_share = self.outcome.is_share and not (self.statistic.is_total and mean.value > 0.5)
+        variance = mean.variance * (mean.variance > 1e-20 * simple)  # Less is only rounding.
+        mean = replace(mean, variance=variance, simple_variance=simple, rows=rows)
+        return replace(mean, kind="share") if is_share else mean
+
+    def in_target(self, group: int, mean: Estimate, model: Fitted) -> Estimate:
+        """Add the sampling error of the target's rows in a group, and of their number."""
+        place = self.groups.places[group]
+        variance, rows = model.variances[place], model.target_rows[place]
+        if self.statistic.is_total:
+            variance += mean.value**2 * (1 - self.groups.target_shares[place]) / rows
+        return mean.plus_target(variance, rows)

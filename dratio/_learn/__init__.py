@@ -1,0 +1,1 @@
+"""From a problem to its weights: the stack of learners, and the calibration."""

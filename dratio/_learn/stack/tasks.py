@@ -1,0 +1,144 @@
+"""The stack's tasks: each fits one model to all folds but one.
+
+There are two rounds, because the second models build on what the first found in the same fold.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+
+from dratio._core.records import Array, record
+from dratio._engine.reduction import given, join
+from dratio._engine.run import run_each
+from dratio._learn.folds import FOLDS
+from dratio._learn.stack import additive, dense_shift, interactions, kernel, trees
+from dratio._learn.stack.trees import TreeScore
+from dratio._learn.terms import Additive, Score
+from dratio._learn.training import Training
+
+PROBE_ROWS = 2000
+_TRIAL_ROWS = 8000
+_PROMISING = 0.95
+"""A dense model gets all the rows if, on a few, it has this share of the best gain so far."""
+
+
+@record
+class FoldFit:
+    score: Score
+    held_out: Array
+    """The score at the fold's own rows."""
+    at_probes: Array
+    """At the first rows, which every fold's model is asked about."""
+    gain: float
+    """The fall in held-out deviance."""
+    importance: Array | None = None
+    """Of each column."""
+
+
+class Fold:
+    """What one task works on. Its methods are the built-in models."""
+
+    def __init__(self, whole: Training, number: int, earlier: Mapping[str, FoldFit]) -> None:
+        self.training = whole.take(whole.folds != number)
+        self._held_out = whole.take(whole.folds == number)
+        self._probes, self._earlier = whole.rows[:PROBE_ROWS], earlier
+
+    def judged(self, score: Score, importance: Array | None = None) -> FoldFit:
+        held_out, response = score(self._held_out.rows), self._held_out.response
+        gain = response.deviance(0 * held_out) - response.deviance(held_out)
+        return FoldFit(score, held_out, score(self._probes), gain, importance)
+
+    def _additive(self) -> Additive:
+        score = self._earlier["additive"].score
+        assert isinstance(score, Additive)
+        return score
+
+    def additive(self) -> FoldFit:
+        columns = self.training.likeliest_columns()
+        score = interactions.added(additive.fit(self.training, columns), self.training, columns)
+        variances, head = np.zeros(self.training.layout.columns), self.training.rows[:4000]
+        for term in score.terms:
+            variances[list(term.columns)] += term(head).var()
+        return self.judged(score, variances)
+
+    def trees(self) -> FoldFit:
+        return self.judged(*trees.boost(self.training, Additive()))
+
+    def corrected(self) -> FoldFit:
+        """Trees on top of the additive model."""
+        return self.judged(*trees.boost(self.training, self._additive()))
+
+    def rules(self) -> FoldFit:
+        boosted = self._earlier["trees"].score
+        assert isinstance(boosted, TreeScore)
+        return self.judged(trees.refit(self.training, boosted, self._additive()))
+
+    def kernel(self) -> FoldFit:
+        parts = [fit.importance for fit in self._earlier.values() if fit.importance is not None]
+        importance = np.sum([part / max(part.sum(), 1e-12) for part in parts], axis=0)
+        return self.judged(kernel.fit(self.training, importance, self._additive()) or Additive())
+
+    def _dense(self, fit: Callable[[Training], Score]) -> FoldFit:
+        found = self.judged(fit(self.training.take(slice(_TRIAL_ROWS))))
+        best = max(earlier.gain for earlier in self._earlier.values())
+        if self.training.size > _TRIAL_ROWS and found.gain > _PROMISING * best:
+            return self.judged(fit(dense_shift.affordable(self.training)))
+        return found
+
+    def linear(self) -> FoldFit:
+        return self._dense(dense_shift.fit_linear)
+
+    def round_kernel(self) -> FoldFit:
+        return self._dense(dense_shift.fit_round_kernel)
+
+
+Model: TypeAlias = Callable[[Fold], FoldFit]
+
+_FIRST: dict[str, Model] = {"trees": Fold.trees, "additive": Fold.additive}
+_SECOND: dict[str, Model] = {
+    "linear": Fold.linear,
+    "round kernel": Fold.round_kernel,
+    "kernel": Fold.kernel,
+    "corrected": Fold.corrected,
+    "rules": Fold.rules,
+}
+
+
+@record
+class _Round:
+    training: Training
+    models: Sequence[Model]
+    earlier: Mapping[str, Sequence[FoldFit]]
+
+
+def _work(shared: _Round, number: int) -> list[FoldFit]:
+    model, fold = divmod(number, FOLDS)
+    earlier = {name: fits[fold] for name, fits in shared.earlier.items()}
+    return [shared.models[model](Fold(shared.training, fold, earlier))]
+
+
+def fit_all(
+    training: Training, names: Sequence[str], own: Mapping[str, Model] | None = None
+) -> dict[str, list[FoldFit]]:
+    """Each model's fit for each fold. The second round needs the additive model in any case."""
+    second = {name: model for name, model in _SECOND.items() if name in names}
+    needed = {*names, "additive"} if second else names
+    first = {name: model for name, model in _FIRST.items() if name in needed} | dict(own or {})
+    fits: dict[str, list[FoldFit]] = {}
+    for models in filter(None, (first, second)):
+        brief = {k: [replace(fit, held_out=np.zeros(0)) for fit in fits[k]] for k in fits}
+        shared = _Round(training, list(models.values()), brief)
+        found = run_each("learners", given(shared), _work, join, FOLDS * len(models))
+        fits |= {name: found[k * FOLDS : (k + 1) * FOLDS] for k, name in enumerate(models)}
+    return {name: fits[name] for name in (*names, *(own or ()))}
+
+
+def out_of_fold(fits: Sequence[Sequence[FoldFit]], training: Training) -> Array:
+    """A column for each model: its score at each row, from the fold that did not see the row."""
+    scores, folds = np.empty((training.size, len(fits))), training.folds
+    for column, own in enumerate(fits):
+        for fold, fit in enumerate(own):
+            scores[folds == fold, column] = fit.held_out
+    return scores

@@ -1,1 +1,0 @@
-"""The steps of each method, as plain functions of arrays."""

@@ -1,0 +1,1 @@
+"""Reading: files, data frames and arrays become chunks of typed columns."""

@@ -1,0 +1,1 @@
+"""Writing: tables of results, HTML pages and the model file."""

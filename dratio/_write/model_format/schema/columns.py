@@ -1,0 +1,52 @@
+"""How a model's columns are read and encoded."""
+
+from dratio._core.layout import Layout
+from dratio._data.columns import Column
+from dratio._data.encoding import Encoding
+from dratio._read.text import FORMATS
+from dratio._write.model_format.kinds import Kind
+
+_READING = "spelling", "is_firm", "missing", "vector", "channel", "compensate", "value_labels"
+_BITS = 16, 32, 64
+_RENAMED = {"gaps": "has_missing", "spelling": "format"}
+
+
+def _agrees(encoding: Encoding) -> bool:
+    origins = tuple(dict.fromkeys(column.origin for column in encoding.columns))
+    is_named = not origins or tuple(encoding.names or ()) == origins
+    return encoding.width == len(encoding.features()) > 0 and is_named and encoding.bits in _BITS
+
+
+def _is_known(column: Column) -> bool:
+    if column.kind == "category":
+        return 0 < len(column.levels) == len(set(column.levels))
+    return (
+        column.format in (None, *FORMATS[column.kind])
+        and not column.levels
+        and column.bits in _BITS
+    )
+
+
+KINDS = (
+    Kind(
+        "encoding",
+        Encoding,
+        ("width", "names", "columns", "feature_dim", "left_out", "notes", "bits"),
+        holds=_agrees,
+    ),
+    Kind(
+        "column",
+        Column,
+        ("name", "kind", "levels", "fill", "gaps", *_READING, "bits"),
+        renamed=_RENAMED,
+        rules="fill",
+        holds=_is_known,
+    ),
+    Kind(
+        "layout",
+        Layout,
+        ("levels", "gaps", "fills", "sparse"),
+        renamed=_RENAMED,
+        rules="levels[d] int >= 0; gaps[d] bool; fills[d]",
+    ),
+)

@@ -1,0 +1,178 @@
+"""The report: what was weighted to what, the verdict, and the evidence for it."""
+
+from collections.abc import Mapping, Sequence
+from html import escape
+
+import numpy as np
+
+from dratio._checks import cuts
+from dratio._checks.checks import Checks
+from dratio._checks.diagnostics import overlap_message
+from dratio._checks.evidence import Side
+from dratio._checks.histograms import Variable
+from dratio._checks.summary import summarise
+from dratio._write.pages import markup, plots
+from dratio._write.pages.markup import image, paragraph, table
+
+_ALL_VARIABLES = 60
+"""Up to so many, every variable is shown. Of more, the most shifted are."""
+_SOME_VARIABLES = 12
+_SHIFT_ROWS = 20
+
+
+def _share(value: float) -> str:
+    return "" if np.isnan(value) else f"{100 * value:.1f}"
+
+
+def _difference(value: float, wanted: float) -> str:
+    """The difference of the two figures as they are printed."""
+    points = round(float(_share(value)) - float(_share(wanted)), 1)
+    return f"{points:+.1f}".replace("-", "\u2212") if points else "0.0"
+
+
+def _described(side: Side) -> str:
+    moments = side.moments
+    text = f"{moments.rows:,} rows"
+    if moments.effective_rows < 0.999 * moments.rows:
+        text += f", worth {moments.effective_rows:,.0f} under their design weights"
+    return f"{side.name}: {text}" if side.name else text
+
+
+def _inputs(checks: Checks) -> str:
+    evidence, diagnostics = checks.evidence, checks.diagnostics
+    target, method = _described(evidence.target), checks.estimator
+    if not evidence.has_rows:
+        names = evidence.margins["variable"].unique()
+        target = f"Margins of {', '.join(names)}"
+        method = f"Raking to {len(names)} margin{'s' * (len(names) > 1)}"
+    columns = list(dict.fromkeys(checks.encoding.column_origins()))
+    more = f" and {len(columns) - 20:,} more" if len(columns) > 20 else ""
+    rows = {
+        "Source": _described(evidence.source),
+        "Target": target,
+        "Columns": ", ".join(columns[:20]) + more if checks.encoding.names else f"{len(columns):,}",
+        "Method": method,
+        "Effective sample size": f"{float(diagnostics['ess']):,.0f} rows",
+        "Kish design effect of the weights": f"{float(diagnostics['design_effect']):.2f}",
+    }
+    return markup.facts(rows)
+
+
+def _shifts(checks: Checks) -> str:
+    shifts = checks.findings.shifts
+    shown = shifts if len(shifts) <= _ALL_VARIABLES else shifts.head(_SHIFT_ROWS)
+    text = "Imbalance is the share of rows that must move for a column to match the target."
+    if checks.evidence.has_rows:
+        text += " What chance would add is taken off, and what chance could explain is 0."
+    if len(shown) < len(shifts):
+        text += f" These are the {len(shown)} most shifted of {len(shifts):,} columns."
+    rows = (
+        (row.column, _share(row.before), row.differs_in, _share(row.after), row.left_in)
+        for row in shown.itertuples()
+    )
+    header = ["Column", "Before, points", "Differs in", "After, points", "Still differs in"]
+    picture = image(plots.shifts(checks), "Each column's imbalance before and after weighting")
+    return paragraph(text) + table(header, rows, (0, 2, 4)) + picture
+
+
+def _segments(checks: Checks) -> str:
+    segments = checks.findings.segments
+    if segments.empty:
+        return paragraph("No short rule picks out rows whose share clearly differs.")
+    header = ["Rows where", "Source, %", "Weighted, %", "Target, %", "Off by, points"]
+    rows = [
+        [r.rule, *map(_share, (r.source, r.weighted, r.target)), _difference(r.weighted, r.target)]
+        for r in segments.itertuples()
+    ]
+    if not checks.evidence.has_rows:
+        return paragraph("The levels that were furthest from their margins.") + table(header, rows)
+    for row, margin in zip(rows, segments["margin"], strict=True):
+        row[-1] += f" \u00b1 {_share(margin)}"
+    text = (
+        "Half of the rows picked these rules, and the other half measured them. "
+        "The margins of error are for 95%."
+    )
+    return paragraph(text) + table(header, rows)
+
+
+def _means(variable: Variable) -> str:
+    if variable.means is None:
+        return ""
+    texts = [markup.cell(mean) or "none" for mean in variable.means]
+    if variable.is_date:
+        texts = [cuts.written(mean, True)[:10] for mean in variable.means]
+    text = "Mean: source {}, weighted {}, target {}.".format(*texts)
+    if variable.is_sampled:
+        text += " The means are of all rows, and the shares of a random sample."
+    return paragraph(text, "aside")
+
+
+def _variable(variable: Variable) -> str:
+    header = ["", "Source %", "Weighted %", "Target %", "Off before", "Off after"]
+    rows = [
+        [label, *map(_share, shares), *(_difference(own, shares[2]) for own in shares[:2])]
+        for label, shares in zip(variable.labels, variable.shares, strict=True)
+    ]
+    body = ""
+    if rows:
+        picture = image(plots.columns([variable], titled=False), f"Shares of {variable.name}")
+        body = f'<div class="pair">{table(header, rows)}{picture}</div>'
+    return f"<section><h3>{escape(variable.name)}</h3>{_means(variable)}{body}</section>"
+
+
+def _variables(checks: Checks) -> str:
+    names = list(checks.findings.shifts["column"])
+    text = "The most shifted come first. Differences are from the target, in percentage points."
+    if len(names) > _ALL_VARIABLES:
+        text += f" These are the first {_SOME_VARIABLES} of {len(names):,}."
+        names = names[:_SOME_VARIABLES]
+    if len(checks.encoding.column_origins()) > len(set(checks.encoding.column_origins())):
+        text += " A vector is shown by its most shifted part."
+    shown = checks.variables(names)
+    return paragraph(text) + "".join(map(_variable, shown))
+
+
+def _overlap(checks: Checks) -> str:
+    diagnostics = checks.diagnostics
+    text = overlap_message(diagnostics)
+    if not checks.evidence.has_rows:
+        return paragraph(text or "Margins cannot show whether the source reaches all the target.")
+    share = float(diagnostics["uncovered_share"])
+    text = text or f"{share:.1%} of the target lies in regions that the source does not reach."
+    outside = diagnostics["outside_share"].to_series().nlargest(8)
+    rows = [(name, _share(value)) for name, value in outside.items() if value >= 0.005]
+    header = ["Column", "Target beyond the source's range, %"]
+    return paragraph(text) + (table(header, rows) if rows else "")
+
+
+def _weights(checks: Checks) -> str:
+    evidence = checks.evidence
+    quantiles = np.quantile(evidence.weights, [0, 0.05, 0.5, 0.95, 1])
+    header = ["Smallest", "5th percentile", "Median", "95th percentile", "Largest"]
+    body = table(header, [[f"{value:,.2f}" for value in quantiles]], ())
+    body += image(plots.weights(checks), "A histogram of the weights")
+    if evidence.has_rows:
+        body += image(plots.tradeoff(checks), "Balance against effective size")
+    return body
+
+
+def render(
+    checks: Checks,
+    settings: Mapping[str, str | float],
+    notes: Sequence[str],
+    title: str,
+    first: Mapping[str, str],
+) -> str:
+    """`first` are sections of HTML that come before the verdict."""
+    summary = summarise(checks)
+    sections = {
+        "Verdict": markup.verdict(summary),
+        "Notes": "".join(paragraph(note) for note in notes if note not in summary.concerns),
+        "Shifts": _shifts(checks),
+        "Segments": _segments(checks),
+        "Variables": _variables(checks),
+        "Overlap": _overlap(checks),
+        "Weights": _weights(checks),
+        "Settings": markup.facts(settings),
+    }
+    return markup.page(title, _inputs(checks), [*first.items(), *sections.items()])
