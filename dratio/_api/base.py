@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from dratio._api import options
 from dratio._api.job import job
 from dratio._api.rowwise import Rowwise
-from dratio._api.stored import Stored, options_of, resolved_settings
+from dratio._api.stored import Stored, options_of, remember_inputs, resolved_settings
 from dratio._checks.checks import Checks, ShiftTest
 from dratio._checks.diagnostics import check
 from dratio._checks.margins import kind_of_checks
@@ -36,7 +36,7 @@ from dratio._learn.learner import Learner
 from dratio._read.names import listed
 from dratio._read.sample import aligned
 from dratio._read.xarrays import labelled
-from dratio._write import writers
+from dratio._write import destinations, writers
 from dratio._write.model_format.states import Predictor, RatioState
 
 if TYPE_CHECKING:
@@ -101,6 +101,7 @@ class RatioEstimator(Stored[RatioState]):
             )
             problem = work.problem(inputs, settings, options_of(self))
             fit_to(self, problem, settings, inputs.source.index and inputs.source.index())
+        remember_inputs(self, inputs.source, inputs.target, X_target)
         self.notes_ = tuple(work.notes)
         return self
 
@@ -245,10 +246,10 @@ class RatioEstimator(Stored[RatioState]):
         """Write the verdict, the shifts, the segments and each variable as one HTML file."""
         from dratio._write.pages import weights  # Importing matplotlib is slow.
 
-        writers.check_destination(Path(path))
+        destinations.check(Path(path), "report")
         settings = resolved_settings(self)
         page = weights.render(checks_of(self), settings, self.notes_, "Weighting report", {})
-        writers.write_text(Path(path), page)
+        writers.write_page(Path(path), page)
 
 
 def inputs_of(source: Any, target: Any, **others: Any) -> Inputs:

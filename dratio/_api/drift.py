@@ -19,7 +19,7 @@ from dratio._data.dataset import Dataset
 from dratio._data.problem import Problem
 from dratio._engine import progress
 from dratio._read.names import listed
-from dratio._write import writers
+from dratio._write import destinations, writers
 
 
 def _labels(keys: Sequence[float], column: Column) -> list[object]:
@@ -133,7 +133,7 @@ def drift(
     if not isinstance(by, str) and (by is not None or period is not None):
         raise InputError("`by` must be the name of the stream's column that gives the windows.")
     if report is not None:
-        writers.check_destination(Path(report))
+        destinations.check(Path(report), "report")
     seed = options.seed(random_state)
     with job(reading=2, comparing=1) as work:
         inputs = inputs_of(
@@ -161,5 +161,5 @@ def drift(
     if report is not None:
         from dratio._write.pages import drift as page  # Importing matplotlib is slow.
 
-        writers.write_text(Path(report), page.render(table, by, inputs.source, inputs.target))
+        writers.write_page(Path(report), page.render(table, by, inputs.source, inputs.target))
     return table.droplevel("window") if by is None else table

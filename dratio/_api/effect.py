@@ -20,7 +20,7 @@ from dratio._infer import arms, effects, tables
 from dratio._infer.arms import ARMS, POPULATIONS, Study
 from dratio._infer.groups import Groups
 from dratio._infer.intervals import Scale
-from dratio._write import writers
+from dratio._write import destinations, writers
 
 _LEARNERS = ("trees", "additive")
 """Other learners would double the weights' cost, for detail that the outcome model mends anyway."""
@@ -92,7 +92,7 @@ def effect(
     options.choice("scale", scale, *get_args(Scale))
     options.number("level", level, high=1)
     if report is not None:
-        writers.check_destination(Path(report))
+        destinations.check(Path(report), "report")
     settings = settings_of(DensityRatio(learners=_LEARNERS, random_state=random_state))
     with job(reading=1, estimating=9) as work:
         inputs = Inputs.of(
@@ -136,5 +136,5 @@ def effect(
         body = pages.sections(result, f"{heading}, at {100 * level:g}%")
         body["Balance"] = pages.balance(balance)
         page = pages.page(f"The effect of {name}", sample, result, body, facts)
-        writers.write_text(Path(report), page)
+        writers.write_page(Path(report), page)
     return result

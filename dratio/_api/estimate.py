@@ -25,7 +25,7 @@ from dratio._infer.question import MEAN, Statistic
 from dratio._infer.weighting import Weightings
 from dratio._read.names import key
 from dratio._read.sample import Sample
-from dratio._write import writers
+from dratio._write import destinations, writers
 
 _NAMED = {"mean": MEAN, "total": Statistic(is_total=True), "median": Statistic(0.5)}
 
@@ -200,7 +200,7 @@ def estimate(
     wanted = MEAN if callable(statistic) else statistic_of(statistic)
     seed = options.seed(random_state)
     if report is not None:
-        writers.check_destination(Path(report))
+        destinations.check(Path(report), "report")
     with job(reading=1, estimating=9) as work:
         inputs = Inputs.of(
             source,
@@ -233,5 +233,5 @@ def estimate(
             table.banner_ = tables.banner(table, roles.titles(), shares)
         if report is not None:
             title = f"{tables.title(statistic, versus)}, at {100 * level:g}%"
-            writers.write_text(Path(report), _page(table, inputs, weightings, weighter, title))
+            writers.write_page(Path(report), _page(table, inputs, weightings, weighter, title))
     return table

@@ -19,7 +19,7 @@ from dratio._api.density_ratio import DensityRatio
 from dratio._api.group_fits import FAILED, GroupFit, GroupJob, packed, unpacked
 from dratio._api.job import job
 from dratio._api.rowwise import Rowwise
-from dratio._api.stored import Stored, options_of, resolved_settings
+from dratio._api.stored import Stored, options_of, remember_inputs, resolved_settings
 from dratio._checks.overlap import WARNING_SHARE
 from dratio._checks.summary import Summary
 from dratio._checks.verdict import worst
@@ -36,7 +36,7 @@ from dratio._learn.learner import RatioFit
 from dratio._read import text
 from dratio._read.names import key, listed
 from dratio._read.xarrays import labelled
-from dratio._write import writers
+from dratio._write import destinations, writers
 from dratio._write.model_format.states import GroupedState
 
 _MOST_NAMED = 5
@@ -334,14 +334,14 @@ class Grouped(Stored[GroupedState]):
         """Write the table of groups, and each one's verdict, as one HTML file."""
         from dratio._write.pages import markup  # Importing matplotlib is slow.
 
-        writers.check_destination(Path(path))
+        destinations.check(Path(path), "report")
         sections = [("Groups", markup.frame(self.groups_, ess=0))]
         sections += [("Notes", "".join(map(markup.paragraph, self.notes_)))]
         for group in self.groups_.index[self.groups_["verdict"] != FAILED]:
             sections.append((str(group), markup.verdict(self[group].summary())))
         sections.append(("Settings", markup.facts(resolved_settings(self))))
         tally = markup.paragraph(" ".join(self.summary().facts))
-        writers.write_text(Path(path), markup.page("Weighting report, by group", tally, sections))
+        writers.write_page(Path(path), markup.page("Weighting report, by group", tally, sections))
 
 
 def fit_groups(model: Grouped, inputs: Inputs) -> None:
@@ -361,3 +361,4 @@ def fit_groups(model: Grouped, inputs: Inputs) -> None:
         fits = GroupJob(estimator, settings, problems, bool(checkpoint.active())).fit_all(regrouped)
     _announce(list(map(_name, problems.labels)), fits, model.merge_levels)
     model._keep(problems, regrouped, absent, fits, source.index and source.index())
+    remember_inputs(model, source, inputs.target)

@@ -12,7 +12,7 @@ from sklearn.base import clone
 from dratio._api import options
 from dratio._api.job import job
 from dratio._api.rowwise import Rowwise
-from dratio._api.stored import Stored, options_of
+from dratio._api.stored import Stored, options_of, remember_inputs
 from dratio._checks.evidence import Side
 from dratio._core.arrays import dense
 from dratio._core.errors import InputError, OverlapWarning, warn
@@ -190,6 +190,7 @@ class SparseKDE(Stored[DensityState]):
             work.claim(lambda: identity_of(sample, weights) | kind, options_of(self))
             (data,) = encoder.learn([sample], seed)
             self._fit_encoded(_as_rows(X, data))
+        remember_inputs(self, sample)
         self.notes_ = tuple(dict.fromkeys([*sample.notes, *data.encoding.notes, *work.notes]))
         return self
 

@@ -15,6 +15,8 @@ from dratio._api import options
 from dratio._core import registry
 from dratio._core.errors import InputError
 from dratio._data.encoding import Encoding
+from dratio._read.sample import Sample
+from dratio._write.destinations import fingerprint
 from dratio._write.model_format.kinds import Described, Kind, Model
 from dratio._write.model_format.settings import migrated
 from dratio._write.model_format.states import DensityState, GroupedState, Predictor, RatioState
@@ -42,6 +44,10 @@ class Stored(BaseEstimator, Generic[State]):
     _state: State
     _cache: dict[str, Any]
     """What was worked out from the fit when it was first asked for."""
+    _inputs: tuple[str, ...] = ()
+    """The fingerprints of the files that it was fitted from, which no output may replace."""
+    _file: str | None = None
+    """The fingerprint of the file that it was loaded from."""
     notes_: tuple[str, ...]
 
     def __sklearn_tags__(self) -> Tags:
@@ -56,7 +62,7 @@ class Stored(BaseEstimator, Generic[State]):
         """Replace any earlier fit. Each attribute's name gains a trailing underscore."""
         for name in self._attributes():
             delattr(self, name)
-        self._cache = {}
+        self._cache, self._inputs, self._file = {}, (), None
         self._state, encoding = state, state.encoding
         self.n_features_in_ = len(encoding.names) if encoding.names else encoding.width
         if encoding.names:
@@ -100,7 +106,17 @@ class Stored(BaseEstimator, Generic[State]):
             attributes["notes"] = ()
         kinds: list[Kind] = []
         state = self._state if rows else self._without_rows()
-        file.save(Path(path), Model(_describe(self, kinds), attributes, state), kinds, rows)
+        model = Model(_describe(self, kinds), attributes, state)
+        file.save(Path(path), model, kinds, rows, self._inputs)
+
+
+def remember_inputs(model: Stored[Any], *inputs: object) -> None:
+    """Record the files behind a fit's inputs: samples, loaded models, or local paths."""
+    paths = [each for each in inputs if isinstance(each, str) and os.path.exists(each)]
+    samples = (each for each in inputs if isinstance(each, Sample))
+    paths += [file.path for sample in samples for file in sample.storage.locations if file.local]
+    loaded = [each._file for each in inputs if isinstance(each, Stored) and each._file]
+    model._inputs = tuple(dict.fromkeys([*map(fingerprint, paths), *loaded]))
 
 
 def state_of(model: Stored[State]) -> State:
@@ -177,4 +193,6 @@ def load(path: str | os.PathLike[str]) -> Any:
     from dratio._write.model_format import file  # It imports every method.
 
     with file.opened(Path(path), lambda name: _model_class(name)._kinds) as model:
-        return _build(migrated(model.estimator))._store(model.state, model.attributes)
+        loaded = _build(migrated(model.estimator))._store(model.state, model.attributes)
+    loaded._inputs, loaded._file = file.fitted_from(Path(path)), fingerprint(path)
+    return loaded

@@ -1,11 +1,9 @@
 """A command's inputs and outputs."""
 
-import contextlib
 import os
 import zipfile
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +12,6 @@ import pandas as pd
 import pyarrow as pa
 
 import dratio
-from dratio._core.archive import atomic
 from dratio._core.errors import InputError, note, warn
 from dratio._core.records import Array
 from dratio._data.targets.margins import Margins, read_margins
@@ -27,7 +24,7 @@ from dratio._read.names import key
 from dratio._read.sample import Sample, finder, open_sample
 from dratio._read.stored_tables import marked
 from dratio._read.xarrays import labelled
-from dratio._write import writers
+from dratio._write import destinations, writers
 
 _FLAG_FORMATS = {
     "variable": (
@@ -55,8 +52,8 @@ class Context:
         self.exit_code = 0
         """For a command that has written its outputs and still has bad news."""
         self._specs: list[str] = []
-        self.outputs = contextlib.ExitStack()
-        """Every draft takes its place when this closes without an error, and none otherwise."""
+        self.outputs = destinations.together(self.destinations)
+        """Every output takes its place when this closes without an error, and none otherwise."""
 
     def say(self, line: str) -> None:
         if not self.args.quiet:
@@ -88,16 +85,38 @@ class Context:
         for files in self.inputs.values():
             stamps.require_unchanged(files)
 
+    @property
+    def input_paths(self) -> list[str]:
+        return [file.path for files in self.inputs.values() for file in files if file.local]
+
+    def _fitted_from(self) -> set[str]:
+        """The fingerprints of the files that the models among the inputs were fitted from."""
+        models = [f for files in self.inputs.values() for f in files if f.kind == "model"]
+        if not models:
+            return set()
+        from dratio._write.model_format import file  # It imports every method.
+
+        return {each for model in models for each in file.fitted_from(Path(model.path))}
+
     def destination(
         self, name: str | None, formats: Sequence[str] = (), endings: Sequence[str] = ()
     ) -> Path | None:
-        """Check an output's path now, before the work."""
+        """Check an output's path now, before the work.
+
+        Data has `formats`, a report or a plot has `endings`, and a model has neither.
+        """
         if name is None:
             return None
         path = Path(name)
-        writers.check_destination(
-            path, [f.path for files in self.inputs.values() for f in files if f.local], formats
-        )
+        if formats:
+            writers.check_format(path, formats)
+        if any(destinations.overlap(path, other) for other in self.destinations):
+            raise InputError(
+                f"Two outputs are both named {path}, or one lies inside the other. "
+                "Give each its own name."
+            )
+        role = "report" if ".html" in endings else "data" if formats or endings else "model"
+        destinations.check(path, role, self.input_paths, self._fitted_from())
         if endings and path.suffix.lower() not in endings:
             raise InputError(
                 f"Cannot tell how to write {path}. End its name in "
@@ -108,13 +127,8 @@ class Context:
             raise InputError(
                 f"{path} would be read as an input next time. Write it in another folder."
             )
-        if path.resolve() in [other.resolve() for other in self.destinations]:
-            raise InputError(f"Two outputs are both named {path}. Give each its own name.")
         self.destinations.append(path)
         return path
-
-    def draft(self, path: Any) -> Path:
-        return self.outputs.enter_context(atomic(path))
 
     def read(self, side: str, path: str) -> Sample:
         args = self.args
@@ -185,12 +199,12 @@ class Context:
         kept = self.kept_columns(sample, path)
         if format_of(path.name) in writers.TABLE_FORMATS:
             added = {name: values, **(more or {})}
-            writers.write_table(self.draft(path), partial(_beside, sample, kept, added), sample)
+            writers.write_chunks(path, _beside(sample, kept, added), sample)
             return
         index = sample.index() if sample.index else pd.RangeIndex(len(values), name="row")
         if kept:
             index = pd.MultiIndex.from_frame(pd.concat(readers.frames(sample, kept)))
-        writers.write_array(self.draft(path), labelled(values, index, name, attributes))
+        writers.write_array(path, labelled(values, index, name, attributes))
 
 
 def _beside(sample: Sample, kept: list[int] | None, added: dict[str, Array]) -> Iterator[pa.Table]:

@@ -21,7 +21,7 @@ class Kde:
         self.context, args = context, context.args
         context.locate("data", args.data)
         self.as_table = format_of(args.output) is not None
-        self.output = context.destination(
+        self.output: Any = context.destination(
             args.output, writers.TABLE_FORMATS if self.as_table else ()
         )
         suffix = Path(args.output).suffix
@@ -40,13 +40,13 @@ class Kde:
         self.context.say(f"Condensing {args.data} ...")
         data = Counts(self.target, args.counts) if args.counts else self.target
         model: Any = self.model.fit(data, sample_weight=args.weight)
-        draft, features = self.context.draft(self.output), state_of(model).encoding.features()
+        features = state_of(model).encoding.features()
         if self.as_table:
             table = pd.DataFrame(np.column_stack([model.centers_, model.weights_]))
             last = "kernel_weight" if "weight" in features else "weight"
-            writers.write_table(draft, lambda: [table.set_axis([*features, last], axis=1)])
+            writers.write_table(self.output, table.set_axis([*features, last], axis=1))
         else:
-            model.save(draft)
+            model.save(self.output)
         rows = state_of(model).data.moments.rows
         text = (
             f"{model.n_components_} kernels stand for {rows:,} rows. Against the full estimate, "
@@ -102,9 +102,9 @@ class Compare:
         )
         if self.output:
             table = pd.DataFrame(matrix.values, pd.Index(labels, name="sample"), labels)
-            writers.write_table(self.context.draft(self.output), lambda: [table.reset_index()])
+            writers.write_table(self.output, table.reset_index())
         if self.plot:
-            plot_mds(matrix).savefig(self.context.draft(self.plot), dpi=150)
+            writers.write_figure(self.plot, plot_mds(matrix))
         pairs = sorted(
             (matrix.values[i, j], labels[j], labels[i])
             for i in range(len(labels))

@@ -44,7 +44,7 @@ class Drift:
             period=args.period,
             reference_weight=args.reference_weight,
             stream_weight=args.stream_weight,
-            report=self.report and self.context.draft(self.report),
+            report=self.report,
             **self.context.settings(),
         )
         flat, notes = table.reset_index(), table.attrs["notes"]
@@ -53,7 +53,7 @@ class Drift:
         elif flat["window"].dtype == object:
             flat["window"] = flat["window"].map(windows.written)
         if self.output:
-            writers.write_table(self.context.draft(self.output), lambda: [flat])
+            writers.write_table(self.output, flat)
         headline, lines = windows.described(table, _PRINTED_WINDOWS, args.fail_on_drift or 0.0)
         if lines and args.fail_on_drift is not None:
             self.context.exit_code = DRIFT_FOUND

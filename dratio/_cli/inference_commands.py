@@ -54,7 +54,7 @@ class _Command:
             self.roles.covariates(self.source, self.source.only, None)
 
     def _arguments(self) -> dict[str, Any]:
-        return self.question | {"report": self.report and self.context.draft(self.report)}
+        return self.question | {"report": self.report}
 
     def _write_weights(self, table: pd.DataFrame) -> None:
         if not table.weights_:
@@ -75,7 +75,7 @@ class _Command:
                 text += f"\n{name}\n{own.to_string()}\n"
             written = wide.set_axis(list(map(": ".join, wide.columns)), axis=1).reset_index()
         if self.output:
-            writers.write_table(self.context.draft(self.output), lambda: [written])
+            writers.write_table(self.output, written)
         if self.weights:
             self._write_weights(table)
         covariates = listed(table.attrs["covariates"], 20)

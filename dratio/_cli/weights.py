@@ -13,6 +13,7 @@ from dratio import Counts, Grouped, SparseKDE, load
 from dratio._api.base import settings_of
 from dratio._api.group_fits import FAILED
 from dratio._api.replicates import fit_and_replicate
+from dratio._api.stored import remember_inputs
 from dratio._cli.context import Context
 from dratio._cli.grammar import FAILED_GROUPS
 from dratio._core import registry
@@ -228,9 +229,10 @@ class Weights:
         more = {str(name): column.to_numpy() for name, column in replicates.items()}
         context.write_rows(self.output, self.source, weights, "weight", settings, more)
         if self.saved:
-            model.save(context.draft(self.saved), rows=not args.no_rows)
+            remember_inputs(model, *context.input_paths)
+            model.save(self.saved, rows=not args.no_rows)
         if self.report:
-            model.report(context.draft(self.report))
+            model.report(self.report)
         summary = model.summary()
         result = {"verdict": summary.verdict, "concerns": summary.concerns, "facts": summary.facts}
         text = str(summary)

@@ -3,15 +3,11 @@
 The caller says how an object becomes a name and fields, and how those become an object again.
 """
 
-import contextlib
 import json
 import math
-import os
-import shutil
-import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -28,19 +24,6 @@ Fields: TypeAlias = dict[str, Any]
 Split: TypeAlias = Callable[[object], tuple[str, Mapping[str, object]]]
 """Gives an object's name and fields, or raises TypeError."""
 Build: TypeAlias = Callable[[str, Fields], object]
-
-
-@contextlib.contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a scratch path, which replaces `path` only if the block succeeds."""
-    scratch = Path(tempfile.mkdtemp(prefix=".dratio-", dir=path.parent))
-    try:
-        yield (draft := scratch / path.name)
-        if draft.is_dir() and path.is_dir():
-            path.rename(scratch / ".replaced")
-        os.replace(draft, path)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def encode(value: object, split: Split, arrays: list[Array]) -> object:
@@ -101,7 +84,7 @@ def write(
     arrays: list[Array] = []
     body = json.dumps(encode(value, split, arrays))
     method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
-    with atomic(path) as draft, zipfile.ZipFile(draft, "w", method, compresslevel=1) as archive:
+    with zipfile.ZipFile(path, "w", method, compresslevel=1) as archive:
         archive.writestr("header.json", json.dumps(header))
         archive.writestr("body.json", body)
         for number, array in enumerate(arrays):

@@ -15,11 +15,15 @@ from dask.tokenize import tokenize
 
 import dratio
 from dratio._core import archive
+from dratio._core.atomic import atomic, errors_naming
 from dratio._core.errors import InputError, warn
 from dratio._core.records import Array, is_record
 from dratio._engine.graph import Node, Partials, is_within
 from dratio._engine.reduction import AnyReduction
 from dratio._engine.threads import INSIDE_TASK
+
+_PRIVATE = 0o700
+"""A checkpoint holds rows of the data, so only its owner may enter its folders."""
 
 
 def _split(value: object) -> tuple[str, Mapping[str, object]]:
@@ -61,7 +65,7 @@ class Stage:
         self._folder = folder
         self._files: dict[Node, Path] = {}
         self._can_save = True
-        folder.mkdir(exist_ok=True)
+        folder.mkdir(_PRIVATE, exist_ok=True)
 
     def load(self) -> dict[Node, Partials]:
         """A file that fails its checksum is left out, and so is done again."""
@@ -76,10 +80,10 @@ class Stage:
     def save(self, node: Node, value: Partials) -> None:
         if not self._can_save:
             return
+        path = self._folder / f"{node.start}-{node.stop}.part"
         try:
-            archive.write(
-                path := self._folder / f"{node.start}-{node.stop}.part", {}, value, _split
-            )
+            with atomic(path) as draft, errors_naming(path):
+                archive.write(draft, {}, value, _split)
         except TypeError as error:
             self._can_save = False
             warn(f"One step cannot be kept in the checkpoint, because {error}. It will be redone.")
@@ -111,7 +115,7 @@ class Checkpoint:
             saved = json.loads(label.read_text())
         except (FileNotFoundError, ValueError):
             saved = tokens  # New, or cut short. Each stage's name still ties it to its own job.
-            with archive.atomic(label) as draft:
+            with atomic(label) as draft, errors_naming(label):
                 draft.write_text(json.dumps(tokens, indent=1))
         if differing := sorted(k for k in tokens | saved if tokens.get(k) != saved.get(k)):
             raise InputError(
@@ -140,10 +144,12 @@ def checkpoint(folder: str | os.PathLike[str]) -> Iterator[Checkpoint]:
     folder = Path(folder)
     if folder.is_file():
         raise InputError(f"The checkpoint {folder} is a file. Name a folder.")
-    folder.mkdir(parents=True, exist_ok=True)
+    folder.mkdir(_PRIVATE, parents=True, exist_ok=True)
     visible = [path.name for path in folder.iterdir() if not path.name.startswith(".")]
     if visible and "job.json" not in visible:
         raise InputError(f"{folder} is not a checkpoint and is not empty. Name a new folder.")
+    with contextlib.suppress(OSError):  # In a folder of someone else's, each stage is private.
+        folder.chmod(_PRIVATE)
     with contextlib.ExitStack() as stack:
         try:
             stack.enter_context(locket.lock_file(str(folder / ".lock"), timeout=0))

@@ -39,8 +39,8 @@ class Storage:
     files: Sequence[str] = ()
     origins: Sequence[Origin] = ()
     """Where each chunk comes from."""
-    only_file: Any = None
-    """Its `Location`, if there is just one, from which a writer can copy what is not read."""
+    locations: Sequence[Any] = ()
+    """The `Location` of each file, from which a writer can copy what is not read."""
     uncompensated: Callable[[], "Sample"] | None = None
     """If a spillover matrix is applied, it opens the same files without."""
 

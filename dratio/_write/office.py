@@ -1,6 +1,7 @@
 """Writing Excel, SPSS and Stata files. None can be written in parts, so the table is held whole."""
 
 import datetime
+import io
 import re
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
@@ -19,6 +20,7 @@ from dratio._read.files.formats import optional
 from dratio._read.metadata import Declared
 from dratio._read.names import listed
 from dratio._read.sample import Sample
+from dratio._write import signatures
 
 _SHEET_SHAPE = 2**20 - 1, 2**14
 _EXACT = 10**15  # All three formats hold numbers as doubles, and Excel shows 15 digits.
@@ -88,10 +90,13 @@ def write_excel(path: Path, frame: pd.DataFrame) -> None:
     settings = {
         "strings_to_formulas": False,
         "strings_to_urls": False,
+        "in_memory": True,
         "remove_timezone": True,
         "default_date_format": "yyyy-mm-dd",
     }
-    with optional("xlsxwriter", "excel").Workbook(path, settings) as book:
+    unsigned = io.BytesIO()
+    with optional("xlsxwriter", "excel").Workbook(unsigned, settings) as book:
+        book.set_custom_property(signatures.NAME, signatures.UNSIGNED)
         sheet = book.add_worksheet()
         sheet.freeze_panes(1, 0)
         sheet.add_write_handler(str, lambda own, *cell: own.write_string(*cell))
@@ -103,6 +108,7 @@ def write_excel(path: Path, frame: pd.DataFrame) -> None:
             if sheet.write_column(1, number, values, style):
                 raise InputError(f"A cell of {name!r} is too long for a sheet. Write .csv.")
         sheet.autofit()
+    path.write_bytes(signatures.signed_workbook(unsigned.getvalue()))
 
 
 def _valid_names(names: Sequence[str], own: Mapping[str, str], kind: str) -> dict[str, str]:
@@ -175,8 +181,8 @@ def write_statistical(
             about["variable_format"][new] = shown
         if labels := _coded_labels(declared.value_labels, columns[name], kind):
             about["variable_value_labels"][new] = labels
-    if sample and (file := sample.storage.only_file) and file.kind == kind:
-        load = statistical.loader(file, sample.options.encoding)
+    if sample and [file.kind for file in sample.storage.locations] == [kind]:
+        load = statistical.loader(sample.storage.locations[0], sample.options.encoding)
         raw = {"user_missing": True, "disable_datetime_conversion": True}
         stored, stated = load(usecols=[*own.values()], **raw)
         columns |= {name: stored[its] for name, its in own.items()}

@@ -1,9 +1,9 @@
 """Writing results: checked before the work, and in place only once they are whole."""
 
+import io
 import itertools
-import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,15 +13,16 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dratio._core.archive import atomic
 from dratio._core.errors import InputError
 from dratio._read.files.formats import compression_of, format_of, optional
 from dratio._read.frames import series_of
 from dratio._read.sample import Sample
 from dratio._read.stored_tables import INPUT_NAME, as_frame, input_names, with_labels
+from dratio._write import destinations, signatures
 
 if TYPE_CHECKING:
     import xarray as xr
+    from matplotlib.figure import Figure
 
 TABLE_FORMATS = ("csv", "tsv", "parquet", "excel", "spss", "stata")
 ARRAY_FORMATS = ("npy", "zarr", "netcdf")
@@ -35,46 +36,30 @@ _LIBRARIES = {
 _NUMBER = r"[+-]?[\d.,]*\d(?:[eE][+-]?\d+)?%?|-+"
 
 
-def check_destination(path: Path, inputs: Iterable[str] = (), formats: Sequence[str] = ()) -> None:
+def check_format(path: Path, formats: Sequence[str]) -> None:
+    """Raise an InputError unless the name asks for one of these formats, and it can be written."""
     kind = format_of(path.name)
-    if formats and (kind not in formats or (kind == "excel" and path.suffix.lower() != ".xlsx")):
+    if kind not in formats or (kind == "excel" and path.suffix.lower() != ".xlsx"):
         endings = ", ".join("." + _ENDINGS.get(name, name) for name in formats)
         raise InputError(f"Cannot tell how to write {path}. End its name in one of {endings}.")
-    if formats and compression_of(path.name) in (".zst", ".zip"):
+    if compression_of(path.name) in (".zst", ".zip"):
         raise InputError(
             f"Cannot write {path}. For a compressed table, end its name in .gz, .bz2 or .xz."
         )
-    if formats and kind in _LIBRARIES:
+    if kind in _LIBRARIES:
         optional(*_LIBRARIES[kind])
-    if not path.parent.is_dir():
-        raise InputError(f"Cannot write {path}: there is no folder {path.parent}. Make it first.")
-    if not os.access(path.parent, os.W_OK | os.X_OK):
-        raise InputError(
-            f"Cannot write {path}: no permission for {path.parent}. Choose another folder."
-        )
-    real = path.resolve()
-    for name in inputs:
-        other = Path(name).resolve()
-        if (
-            real.is_relative_to(other)
-            or other.is_relative_to(real)
-            or (real.exists() and other.exists() and real.samefile(other))
-        ):
-            raise InputError(
-                f"Writing {path} would change the input {name}. Choose another name or folder."
-            )
-    is_store = kind == "zarr" and any(
-        (path / mark).exists() for mark in ("zarr.json", ".zgroup", ".zarray")
-    )
-    if path.exists() and not (is_store or (path.is_file() and kind != "zarr")):
-        raise InputError(
-            f"Cannot write {path}: a folder or another kind of file has that name. Choose another."
-        )
 
 
-def write_text(path: Path, page: str) -> None:
-    with atomic(path) as draft:
+def write_page(path: Path, page: str) -> None:
+    with destinations.writing(path, "report") as draft:
         draft.write_text(page, encoding="utf-8")
+
+
+def write_figure(path: Path, figure: "Figure") -> None:
+    image = io.BytesIO()
+    figure.savefig(image, format=path.suffix[1:].lower(), dpi=150)
+    with destinations.writing(path, "data") as draft:
+        draft.write_bytes(image.getbuffer())
 
 
 def _inert(cells: pd.Series) -> pd.Series:
@@ -142,13 +127,17 @@ def _write_office(path: Path, kind: str, chunks: list[Any], sample: Sample | Non
         office.write_statistical(path, kind, frame, sample, own)
 
 
-def write_table(
-    path: Path,
-    chunks: Callable[[], Iterable[pd.DataFrame | pa.Table]],
-    sample: Sample | None = None,
-) -> None:
-    """`path` is a scratch path with the final name. `sample` is where `marked` columns are from."""
-    kind, parts = format_of(path.name), chunks()
+def write_table(path: Path, table: pd.DataFrame) -> None:
+    write_chunks(path, [table], None)
+
+
+def write_chunks(path: Path, parts: Iterable[Any], sample: Sample | None) -> None:
+    with destinations.writing(path, "data") as draft:
+        _write_chunks(draft, parts, sample)
+
+
+def _write_chunks(path: Path, parts: Iterable[Any], sample: Sample | None) -> None:
+    kind = format_of(path.name)
     if sample and kind not in ("spss", "stata"):
         parts = (with_labels(table, sample) for table in parts)
     if kind in ("excel", "spss", "stata"):
@@ -170,6 +159,11 @@ def write_table(
 
 
 def write_array(path: Path, array: "xr.DataArray") -> None:
+    with destinations.writing(path, "data") as draft:
+        _write_array(draft, array)
+
+
+def _write_array(path: Path, array: "xr.DataArray") -> None:
     kind = format_of(path.name)
     if kind == "npy":
         with path.open("wb") as stream:
@@ -189,6 +183,6 @@ def write_array(path: Path, array: "xr.DataArray") -> None:
         {name: re.sub("/", "_", str(name)) for name in flat.coords if "/" in str(name)}
     )
     if kind == "zarr":
-        flat.to_dataset().to_zarr(path, consolidated=False)
+        signatures.signed_dataset(flat.to_dataset()).to_zarr(path, consolidated=False)
     else:
-        flat.to_netcdf(path, engine="h5netcdf")
+        signatures.signed_dataset(flat.to_dataset()).to_netcdf(path, engine="h5netcdf")

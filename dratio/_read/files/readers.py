@@ -208,7 +208,7 @@ def _sample(files: Sequence[Location], opened: Sequence[Opened], side: str) -> S
         index=first.index if len(files) == 1 else None,
         select=select,
         declared=declared,
-        storage=Storage([f.name for f in files], origins, files[0] if len(files) == 1 else None),
+        storage=Storage([f.name for f in files], origins, files),
     )
 
 

@@ -11,18 +11,27 @@ from dratio._core import archive
 from dratio._core.arrays import dense
 from dratio._core.errors import InputError
 from dratio._learn.calibration.fit import OnMoreColumns
+from dratio._write import destinations
 from dratio._write.model_format import schema, v1
 from dratio._write.model_format.kinds import Kind, Model
 from dratio._write.model_format.states import DensityState
-from dratio._write.writers import check_destination
 
 VERSION = 4
 _ON_ROWS = ("kmm-ratio", "kernel-sum", "density")
 
 
-def save(path: Path, model: Model, own_kinds: Sequence[Kind], rows: bool = True) -> None:
-    """`own_kinds` are those that the estimator adds to the schema."""
-    check_destination(path)
+def fitted_from(path: Path) -> tuple[str, ...]:
+    """The fingerprints of the files that a saved model was fitted from. `opened` reports damage."""
+    with contextlib.suppress(*archive.DAMAGE, OSError):
+        return tuple(map(str, archive.read_header(path)["fitted_from"]))
+    return ()
+
+
+def save(
+    path: Path, model: Model, own_kinds: Sequence[Kind], rows: bool, inputs: Sequence[str]
+) -> None:
+    """`own_kinds` are those that the estimator adds to the schema. `inputs` are fingerprints."""
+    destinations.check(path, "model", fingerprints=inputs)
     kinds = (*schema.KINDS, *own_kinds)
 
     def split(value: object) -> tuple[str, Mapping[str, object]]:
@@ -39,7 +48,8 @@ def save(path: Path, model: Model, own_kinds: Sequence[Kind], rows: bool = True)
 
     header = {"format": "dratio-model", "version": VERSION, "written_by": dratio.__version__}
     try:
-        archive.write(path, header, model, split, compress=True)
+        with destinations.writing(path, "model") as draft:
+            archive.write(draft, header | {"fitted_from": inputs}, model, split, compress=True)
     except TypeError as error:
         raise InputError(
             f"This model cannot be saved, because {error}. Use lists or arrays for settings."
