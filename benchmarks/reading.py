@@ -20,7 +20,7 @@ import dratio
 from benchmarks import datasets
 from benchmarks.harness import apart, main, peak_bytes, table, timed
 from dratio._core.records import Block
-from dratio._data.parsing.encoder import learn
+from dratio._data.encoder import learn
 from dratio._engine.reduction import Reduction, given, unchanged
 
 SCALE = float(os.environ.get("DRATIO_BENCH_SCALE", "1"))

@@ -135,7 +135,7 @@ def _totals(client: Client) -> np.ndarray:
 
 def _graph(target: da.Array) -> dict[Any, Any]:
     from dratio._data import moments
-    from dratio._data.parsing.encoder import learn
+    from dratio._data.encoder import learn
     from dratio._engine.graph import Graph
     from dratio._read.sample import open_sample
 

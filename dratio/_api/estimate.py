@@ -18,11 +18,12 @@ from dratio._core.arrays import effective_size
 from dratio._core.errors import InputError
 from dratio._core.records import Array
 from dratio._data.inputs import Inputs
-from dratio._data.variables import as_outcome, typed_table
+from dratio._data.variables import as_outcome
 from dratio._infer import tables
 from dratio._infer.estimate import Asked, sections
 from dratio._infer.question import MEAN, Statistic
 from dratio._infer.weighting import Weightings
+from dratio._read.columns.whole import typed_table
 from dratio._read.names import key
 from dratio._read.sample import Sample
 from dratio._write import destinations, writers

@@ -7,7 +7,7 @@ import numpy as np
 from dratio._api import options
 from dratio._core.errors import InputError
 from dratio._core.records import Array
-from dratio._data.parsing.encoder import learn
+from dratio._data.encoder import learn
 from dratio._numerics.kernels.tiles import KERNELS, Kernel
 from dratio._papers.kmm import sums
 from dratio._read.files.read import opened

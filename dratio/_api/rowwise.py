@@ -8,15 +8,34 @@ import numpy as np
 import pandas as pd
 
 from dratio._core.records import Array, Block, Matrix
+from dratio._data import encoder
 from dratio._data.encoding import Encoding
-from dratio._data.parsing import encoder, records
 from dratio._data.support import Reach
 from dratio._engine.reduction import per_row
 from dratio._engine.threads import inside_task
 from dratio._read import sample as samples
 from dratio._read import xarrays
 from dratio._read.files.read import opened
+from dratio._read.frames import is_dict
+from dratio._read.names import key
 from dratio._read.xarrays import is_instance
+
+
+def _as_rows(encoding: Encoding, data: Any) -> Any:
+    """One row becomes a list of one record. Anything else stays as it is.
+
+    One row is a dict of single values, or a series that is indexed by the columns' names.
+    """
+    if isinstance(data, pd.Series) and encoding.names and data.index.dtype.kind == "O":
+        labels = data.index.tolist()
+        if key(encoding.names[0]) in map(key, map(str, labels)):
+            return [dict(zip(labels, data.tolist(), strict=True))]
+    if not is_dict(data):
+        return data
+    if not all(map(pd.api.types.is_list_like, data.values())):
+        return [data]
+    vectors = {column.vector for column in encoding.columns}.intersection(data)
+    return [data] if any(all(map(np.isscalar, data[name])) for name in vectors) else data
 
 
 @dataclass(frozen=True)
@@ -28,7 +47,7 @@ class Rowwise:
     """If it is given, rows beyond it are counted in a warning."""
 
     def _evaluate(self, rows: Matrix) -> Array:
-        """The values, and beside them each row's far column."""
+        """The values, and beside each the first column in which its row is far from the source."""
         far = self.reach.first_far_column(rows) if self.reach else np.full(rows.shape[0], -1)
         return np.column_stack([self.function(rows), far])
 
@@ -38,8 +57,10 @@ class Rowwise:
         return evaluated[:, 0].copy()
 
     def _computed(self, data: Any) -> Array:
-        if (plain := records.encoded(self.encoding, data)) is not None:
-            return self._checked(self._evaluate(plain))
+        if (few := encoder.few_rows(self.encoding, data)) is not None:
+            if self.reach:
+                self.reach.warn_of(self.reach.first_far_column(few))
+            return np.asarray(self.function(few), float)
         sample = opened(data, "input", None, self.encoding.feature_dim)
         rows = encoder.apply(self.encoding, sample)
         evaluated = rows.scan_once(per_row(self.name, self._evaluate), light=True)
@@ -88,7 +109,7 @@ class Rowwise:
             return self._lazy(data, data)
         if hasattr(data, "map_partitions"):
             return data.map_partitions(self._on_partition, meta=(self.name, float))
-        values = self._computed(data := records.as_rows(self.encoding, data))
+        values = self._computed(data := _as_rows(self.encoding, data))
         if isinstance(data, pd.DataFrame | pd.Series):
             return pd.Series(values, data.index, name=self.name)
         return values

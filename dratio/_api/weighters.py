@@ -19,9 +19,9 @@ from dratio._core.arrays import dense
 from dratio._core.errors import InputError, warn
 from dratio._core.hashing import row_numbers
 from dratio._core.records import Array
+from dratio._data import encoder
 from dratio._data.dataset import Dataset
 from dratio._data.inputs import Inputs
-from dratio._data.parsing import encoder
 from dratio._engine import checkpoint
 from dratio._infer.weighted_mean import with_kept_target
 from dratio._infer.weighting import Weighting, Weightings

@@ -12,10 +12,10 @@ from dratio._clusters import slurm
 from dratio._clusters.connect import LOOPBACK
 from dratio._clusters.spec import ClusterSpec
 from dratio._core.errors import warn
-from dratio._data.columns import shared_names
 from dratio._engine.graph import task_count
 from dratio._engine.memory import Need
 from dratio._papers.kde import fitting
+from dratio._read.columns.choice import shared_names
 from dratio._read.sample import Sample, finder
 
 

@@ -8,7 +8,7 @@ from dratio import SparseKDE, load
 from dratio._api.stored import encoding_of
 from dratio._cli.context import Context
 from dratio._core.errors import InputError
-from dratio._data.parsing.tables import as_in_fit
+from dratio._read.columns.table import as_in_fit
 from dratio._read.files import listing
 from dratio._write import writers
 

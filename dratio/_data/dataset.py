@@ -12,10 +12,10 @@ from dratio._core.arrays import stack, stored_as
 from dratio._core.errors import InputError, warn
 from dratio._core.layout import Layout
 from dratio._core.records import Array, Block, Matrix
-from dratio._data import moments, sampler
+from dratio._data import moments
 from dratio._data.encoding import Encoding
 from dratio._data.moments import Moments
-from dratio._data.sampler import Draw, Drawn
+from dratio._engine import holding, sampler
 from dratio._engine.blocks import Blocks, Chunks
 from dratio._engine.reduction import (
     AnyReduction,
@@ -29,8 +29,8 @@ from dratio._engine.reduction import (
     unchanged,
 )
 from dratio._engine.run import counted, run, run_together
+from dratio._engine.sampler import Draw, Drawn
 
-_HELD_CELLS = 2**24
 _LARGEST_SAMPLE_CELLS = 2**28
 SAMPLE_ROWS = 4096
 """The rows a side that tuning and the checks take, unless they ask for more."""
@@ -71,9 +71,8 @@ def mean_of(
 class Known:
     """What earlier reads have found. A dataset shares it with its view as features.
 
-    A table's first read can fill in `drawn`, with `drawing.positions` on the raw rows and
-    `drawing.in_random_order` on those rows once they are encoded, and `effective_rows` if it has
-    design weights. A fit then needs just one more read.
+    The first pass over a table already gives its random sample and its effective size, so that a
+    fit needs just one more read.
     """
 
     blocks: Blocks
@@ -131,14 +130,15 @@ class Dataset:
         *,
         weighted: bool = False,
         is_sparse: bool = False,
-        in_chunks: bool | None = None,
+        came_in_chunks: bool | None = None,
     ) -> None:
         self.known = known
         self.encoding = encoding
         self.seed = seed
         self.side = known.blocks.side
         self.weighted = weighted or known.blocks.weights is not None
-        self.in_chunks = not known.blocks.chunks.in_memory if in_chunks is None else in_chunks
+        self.came_in_chunks = not self.in_memory if came_in_chunks is None else came_in_chunks
+        """The user gave files or a Dask collection, whether or not its rows are now held."""
         self.layout = self._stored_layout = encoding.layout(is_sparse)
         self._expands = False
 
@@ -155,7 +155,7 @@ class Dataset:
 
     @property
     def in_memory(self) -> bool:
-        return self.known.blocks.chunks.in_memory
+        return self.known.blocks.in_memory
 
     def _viewed(self, block: Block) -> Block:
         rows = self._stored_layout.expand(block.rows) if self._expands else block.rows
@@ -252,14 +252,11 @@ class Dataset:
 
     def hold_if_small(self) -> None:
         """Keep a table's encoded rows in this process, so that it is not parsed again."""
-        small = self.count_rows() * self._stored_layout.columns <= _HELD_CELLS
-        if not small or not self.encoding.columns:
-            return
-        collecting = Reduction("collect", given(None), _itself, join, unchanged)
-        blocks = cast(list[Block], self._read([collecting], light=True)[0])
-        weights = Chunks.of_values([block.weights for block in blocks]) if self.weighted else None
-        rows = Chunks.of_values([block.rows for block in blocks])
-        self.known.blocks = Blocks(self.side, rows, [block.size for block in blocks], weights)
+        cells = self.count_rows() * self._stored_layout.columns
+        if self.encoding.columns and holding.can_hold(cells):
+            collecting = Reduction("collect", given(None), _itself, join, unchanged)
+            blocks = cast(list[Block], self._read([collecting], light=True)[0])
+            self.known.blocks = holding.held(self.side, blocks, self.weighted)
 
     def apply(self, function: Callable[[Matrix], Array], name: str = "ratio") -> Array:
         """A function of each row. The design weights are taken in the same read."""
@@ -306,9 +303,8 @@ class Dataset:
 
 def held(block: Block, side: str, encoding: Encoding, layout: Layout, seed: int) -> Dataset:
     """Encoded rows, as a dataset of their own."""
-    weights = None if block.weights is None else Chunks.of_values([block.weights])
-    rows = Chunks.of_values([stored_as(block.rows, layout.sparse)])
-    known = Known(Blocks(side, rows, [block.size], weights))
+    block = block.with_rows(stored_as(block.rows, layout.sparse))
+    known = Known(holding.held(side, [block], block.weights is not None))
     return Dataset(known, encoding, seed, is_sparse=layout.sparse)
 
 

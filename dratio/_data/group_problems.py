@@ -48,7 +48,7 @@ class GroupProblems:
     seed: int
 
     def _dataset(self, blocks: Blocks, encoding: Encoding, weighted: bool) -> Dataset:
-        return Dataset(Known(blocks), encoding, self.seed, weighted=weighted, in_chunks=False)
+        return Dataset(Known(blocks), encoding, self.seed, weighted=weighted, came_in_chunks=False)
 
     def problem(self, group: int, sides: Sequence[Blocks]) -> tuple[Problem, list[str]]:
         """A group's problem from its rows of each sample, and the levels that were merged."""

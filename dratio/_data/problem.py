@@ -7,12 +7,11 @@ import numpy as np
 
 from dratio._core.errors import InputError, held_warnings, note
 from dratio._core.records import Array, Block
-from dratio._data import population, regrouping, roles, variables, views
+from dratio._data import encoder, population, regrouping, roles, variables, views
 from dratio._data.dataset import Dataset, held
 from dratio._data.design import Design
 from dratio._data.encoding import Encoding
 from dratio._data.inputs import Inputs
-from dratio._data.parsing import encoder
 from dratio._data.roles import Roles
 from dratio._data.targets import counts
 from dratio._data.targets.margin_terms import Matched

@@ -11,10 +11,10 @@ import pandas as pd
 from dask.task_spec import Task
 
 from dratio._core.records import Array, Block, record
+from dratio._data import encoder
 from dratio._data.columns import MISSING, Column
 from dratio._data.dataset import Dataset
 from dratio._data.encoding import Encoding
-from dratio._data.parsing import encoder
 from dratio._engine.blocks import Blocks, Chunks
 from dratio._engine.parts import Parts, shuffle, split_by
 from dratio._engine.reduction import Reduction, given, join, unchanged

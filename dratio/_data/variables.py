@@ -1,24 +1,19 @@
 """Reading the columns that are no covariates: outcomes, groups, clusters and treatments."""
 
-import contextlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from dratio._core.errors import InputError, held_warnings
-from dratio._core.records import Array, Block
+from dratio._core.errors import InputError
+from dratio._core.records import Array
+from dratio._data import encoder
 from dratio._data.columns import MISSING, Column, declared_order
-from dratio._data.parsing import encoder
 from dratio._engine import checkpoint
-from dratio._engine.reduction import Reduction, given, join, unchanged
-from dratio._engine.run import run
 from dratio._read import text
-from dratio._read.files import readers
-from dratio._read.frames import series_of
+from dratio._read.columns import whole
 from dratio._read.sample import Sample, finder
 
 MOST_SHARES = 100
@@ -110,25 +105,13 @@ class Outcome:
         return self.values if self.known.all() else np.where(self.known, self.values, 0.0)
 
 
-def _cells_of(_: None, block: Block) -> list[pd.Series]:
-    if isinstance(block.rows, pa.Table):
-        return [series_of(block.rows.column(0))]
-    return [pd.DataFrame(block.rows).iloc[:, 0]]
-
-
-def _alone(sample: Sample, name: str) -> Sample:
-    blocks = replace(sample.blocks, weights=None)
-    return replace(sample, blocks=blocks, weight_column=None, only=(name,), without=())
+def _column(sample: Sample, name: str) -> Sample:
+    return sample.only_column(finder(sample).require(name)).loaded()
 
 
 def cells(sample: Sample, name: str) -> pd.Series:
-    position = finder(sample).require(name)
-    reading = Reduction("column", given(None), _cells_of, join, unchanged)
-    with sample.blocks.unchanged(), checkpoint.suspended():
-        parts = run(_alone(sample, name).columns([position]), reading, light=True)
-    if not parts or not sum(map(len, parts)):
-        raise InputError(f"There are no rows in {sample.title}. Check its filter or its file.")
-    return pd.concat(parts, ignore_index=True).rename((sample.names or ())[position])
+    """A column as it is stored."""
+    return whole.stored_cells(_column(sample, name))
 
 
 def labels(sample: Sample, name: str) -> pd.Series:
@@ -147,14 +130,15 @@ def labels(sample: Sample, name: str) -> pd.Series:
 
 def variable(sample: Sample, name: str) -> Variable:
     """A column read as a covariate would be, with the same formats and missing codes."""
-    stored = cells(sample, name)
+    stored = whole.stored_cells(column := _column(sample, name))
     found = np.array([text.label(value).strip().lower() for value in stored.dropna()[:1]])
     if not len(found) or (found[0] in {"", *text.MISSING_MARKERS} and stored.nunique() == 1):
         raise InputError(f"Column {stored.name!r} of {sample.title} is missing in every row.")
-    (encoded,) = encoder.learn([_alone(sample, name)])
+    with checkpoint.suspended():
+        (encoded,) = encoder.learn([column])
+        values = encoded.collect().rows[:, 0]
     if len(encoded.encoding.columns) > 1:
         raise InputError(f"Column {stored.name!r} holds lists. Give one value for each row.")
-    values = encoded.collect().rows[:, 0]
     firsts = stored.iloc[np.unique(values, return_index=True)[1][:MOST_GROUPS]]
     return Variable(encoded.encoding.columns[0], values, firsts, sample)
 
@@ -181,18 +165,3 @@ def as_outcome(found: Variable, as_number: bool = False) -> Outcome:
         )
     levels = {v: found.label(v) for v in sorted(values, key=found.rank)} if is_text else {}
     return Outcome(found.column, found.values, levels)
-
-
-def typed_table(sample: Sample) -> pd.DataFrame:
-    """The whole table, with numbers and dates read as they are for covariates."""
-    table = pd.concat(readers.frames(sample), ignore_index=True)
-    for name in sample.names or () if sample.table else ():
-        with held_warnings(), contextlib.suppress(InputError):  # It may be free text.
-            found = variable(sample, name)
-            if found.column.kind == "category":
-                table[name] = table[name].where(~np.isnan(found.values))
-            elif found.column.kind == "date":
-                table[name] = pd.to_datetime(found.values, unit="s")
-            elif not pd.api.types.is_numeric_dtype(table[name]):
-                table[name] = found.values
-    return table

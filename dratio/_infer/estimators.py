@@ -14,10 +14,10 @@ from dratio._core.arrays import column_of, effective_size
 from dratio._core.errors import InputError
 from dratio._core.hashing import row_numbers
 from dratio._core.records import Array
+from dratio._data import encoder
 from dratio._data.dataset import Dataset
 from dratio._data.design import Design
 from dratio._data.encoding import Encoding
-from dratio._data.parsing import encoder
 from dratio._data.problem import Problem
 from dratio._engine import checkpoint
 from dratio._infer import outcome_model, target_means

@@ -2,8 +2,8 @@
 
 from dratio._core.arrays import stored_as
 from dratio._core.records import Matrix, record
+from dratio._data import encoder
 from dratio._data.dataset import Dataset, bounded
-from dratio._data.parsing import encoder
 from dratio._learn.folds import Folds
 from dratio._read.sample import Sample
 

@@ -158,7 +158,7 @@ def fuse_here(
 
 def count(asked: MemberCount, target: Dataset) -> int | None:
     """How many members the target's rows are assigned to, or None for one in each chunk."""
-    if asked is None and target.in_chunks:
+    if asked is None and target.came_in_chunks:
         return None
     if asked is None or asked == "auto":
         return max(1, min(20, target.count_rows() // 50))

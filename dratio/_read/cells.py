@@ -1,4 +1,4 @@
-"""One column of one chunk, from pandas or Arrow, in the form that all later steps work on.
+"""The cells of one column of one chunk, from pandas or Arrow, before the column has a type.
 
 Text is held as codes into its distinct values, so that each of those is parsed just once.
 """
@@ -18,6 +18,8 @@ import pyarrow.compute as pc
 from dratio._core.records import Array, record
 from dratio._read import text
 
+LARGEST = 1e100
+"""Numbers must be smaller than this, or sums of their squares could overflow."""
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 

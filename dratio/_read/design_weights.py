@@ -6,12 +6,46 @@ from typing import Any
 import numpy as np
 from dask.task_spec import DataNode, Task
 
-from dratio._core.records import Array, Block
+from dratio._core.errors import InputError
+from dratio._core.records import Array, Block, record
 from dratio._engine.blocks import Blocks, Chunks
 from dratio._engine.reduction import Reduction, given, unchanged
 from dratio._engine.run import run
 
 _USUAL = 1e-30, 1e30
+
+
+@record
+class WeightSums:
+    """The sums are in units of the largest weight, whose square may be too small for a float."""
+
+    largest: float = 0.0
+    total: float = 0.0
+    squares: float = 0.0
+
+    @classmethod
+    def of(cls, weights: Array) -> "WeightSums":
+        largest = float(np.abs(weights).max())
+        shares = weights / (largest or 1.0)
+        return cls(largest, float(shares.sum()), float(shares @ shares))
+
+    def __add__(self, other: "WeightSums") -> "WeightSums":
+        small, large = sorted((self, other), key=lambda sums: sums.largest)
+        ratio = small.largest / (large.largest or 1.0)
+        squares = large.squares + ratio**2 * small.squares
+        return WeightSums(large.largest, large.total + ratio * small.total, squares)
+
+    @property
+    def effective_rows(self) -> float | None:
+        return self.total**2 / self.squares if self.squares else None
+
+
+def require_one_a_row(place: str, rows: int, weights: int) -> None:
+    if rows != weights:
+        raise InputError(
+            f"{place} has {rows} rows and {weights} weights. "
+            "Chunk the weights as the rows are chunked."
+        )
 
 
 def usable(weights: Any) -> Array:

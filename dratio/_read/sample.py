@@ -14,9 +14,11 @@ from scipy import sparse
 
 from dratio._core.arrays import spans
 from dratio._core.errors import InputError, warn
-from dratio._core.records import Array
+from dratio._core.records import Array, Block
+from dratio._engine import checkpoint, holding
 from dratio._engine.blocks import Blocks, Chunks
-from dratio._engine.run import counted
+from dratio._engine.reduction import Reduction, given, join, unchanged
+from dratio._engine.run import counted, run
 from dratio._read import cf, frames
 from dratio._read.metadata import Declared, Origin, ReadOptions, of_array
 from dratio._read.names import Finder, require_few_columns
@@ -28,8 +30,6 @@ from dratio._read.xarrays import (
     rows_first,
     table_dimension,
 )
-
-_HELD_CELLS = 2**24  # A query's result of up to this size needs no folder that workers share.
 
 
 @dataclass(frozen=True)
@@ -116,6 +116,27 @@ class Sample:
         sizes = counted(self.columns([0]) if self.table else self.blocks).sizes
         return replace(self, blocks=replace(self.blocks, sizes=sizes))
 
+    def only_column(self, position: int) -> "Sample":
+        """A table of this column alone, without design weights."""
+        name, blocks = (self.names or ())[position], replace(self.columns([position]), weights=None)
+        alone = replace(self, blocks=blocks, select=None, table=True, width=1, names=(name,))
+        return replace(alone, only=(name,), without=(), weight_column=None)
+
+    def loaded(self) -> "Sample":
+        """The same table with its chunks in this process, at the cost of one read."""
+        reading = Reduction("column", given(None), _numbered_chunk, join, unchanged)
+        with checkpoint.suspended():
+            found = dict(run(replace(self.blocks, weights=None), reading, light=True) or ())
+        self.require_rows(len(found))
+        empty = next(iter(found.values()))[:0]
+        chunks = [found.get(index, empty) for index in range(len(self.blocks))]
+        sizes = [chunk.shape[0] for chunk in chunks]
+        return replace(self, blocks=Blocks(self.side, Chunks.of_values(chunks), sizes), select=None)
+
+
+def _numbered_chunk(_: None, block: Block) -> list[tuple[int, Any]]:
+    return [(block.index, block.rows)]
+
 
 def finder(sample: Sample) -> Finder:
     require_few_columns(sample.width if sample.table else 0, sample.title)
@@ -190,7 +211,8 @@ def _arrow(data: pa.Table, side: str) -> Sample:
 
 def _lazy_frame(data: Any, side: str) -> Sample:
     spilled = frames.StreamedQuery(data)
-    if sum(spilled.sizes) * len(data.collect_schema()) <= _HELD_CELLS:
+    # A small result is held, so that it needs no folder that the workers share.
+    if holding.can_hold(sum(spilled.sizes) * len(data.collect_schema())):
         return _arrow(spilled.read(range(len(spilled.sizes))), side)
     blocks = Blocks(side, spilled.select(None), spilled.sizes)
     return replace(

@@ -9,7 +9,7 @@ import pytest
 import dratio
 from dratio._checks import diagnostics
 from dratio._checks.evidence import MEAN, Evidence, Side
-from dratio._data.parsing import encoder
+from dratio._data import encoder
 from dratio._learn.fit import Weights
 from dratio._learn.learner import Learned
 from dratio._read.sample import open_sample

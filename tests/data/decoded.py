@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 import dratio
-from dratio._data.parsing import encoder
+from dratio._data import encoder
 from dratio._read.sample import open_sample, with_weights
 
 QUICK = ["--method", "kmm", "--bandwidth", "median", "--alpha", "0.01", "--scale", "std"]

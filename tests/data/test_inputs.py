@@ -12,7 +12,7 @@ import xarray as xr
 
 import dratio
 from dratio import KMM, DratioWarning, InputError
-from dratio._data.parsing import profiled
+from dratio._engine import holding
 from dratio._read import frames
 from tests.data.decoded import as_frame, learned, opened, predicted, seen
 from tests.data.people import people
@@ -96,8 +96,7 @@ def test_bounds_and_scalars_of_a_dataset_are_no_data():
 @pytest.mark.parametrize("form", ["array", "dask", "column", "large column", "large frame"])
 def test_weights_of_any_scale(scale, form, monkeypatch):
     if "large" in form:
-        monkeypatch.setattr(profiled, "KEPT_CELLS", 0)
-        monkeypatch.setattr(profiled, "KEPT_SOURCE_CELLS", 0)
+        monkeypatch.setattr(holding, "HELD_CELLS", 0)
 
     def fit(scale):
         rows, weights = VECTORS, np.full(30, scale)
@@ -130,7 +129,7 @@ def test_runs_and_views_of_lists():
 
 def test_a_lazy_frame_is_streamed(monkeypatch):
     monkeypatch.setattr(frames, "_SPILLED_CELLS", 1)
-    monkeypatch.setattr("dratio._read.sample._HELD_CELLS", 0)
+    monkeypatch.setattr(holding, "HELD_CELLS", 0)
     table = people(900, 0, 0.3)
     sample = opened(pl.from_pandas(table).lazy().filter(pl.col("age") > 45))
     assert len(sample.blocks) > 1 and not sample.blocks.in_memory

@@ -7,7 +7,7 @@ import pytest
 
 import dratio
 from dratio import DratioWarning, OverlapWarning
-from dratio._data.parsing import encoder
+from dratio._data import encoder
 from tests.data.decoded import QUICK, as_frame, csv, learned, opened, predicted, seen
 
 REGIONS = "region,n\n" + "NA,1\nEU,2\n,3\n" * 5

@@ -13,10 +13,12 @@ import pytest
 
 import dratio
 from dratio import InputError
-from dratio._data.parsing import profiled
+from dratio._data.variables import variable
+from dratio._engine import holding
 from dratio._read import text
+from dratio._read.columns.whole import typed_table
 from dratio._read.files import delimited, parquet
-from tests.data.decoded import QUICK, as_frame, learned, seen
+from tests.data.decoded import QUICK, as_frame, learned, opened, seen
 from tests.data.people import people
 
 SOURCE, TARGET = people(120, 0, 0.3), people(5000, 1, 0.4)
@@ -25,8 +27,7 @@ SOURCE, TARGET = people(120, 0, 0.3), people(5000, 1, 0.4)
 @pytest.fixture
 def large(monkeypatch):
     """No table counts as small."""
-    monkeypatch.setattr(profiled, "KEPT_CELLS", 0)
-    monkeypatch.setattr(profiled, "KEPT_SOURCE_CELLS", 0)
+    monkeypatch.setattr(holding, "HELD_CELLS", 0)
 
 
 @pytest.fixture
@@ -58,11 +59,38 @@ def write(ending, source=SOURCE, target=TARGET):
 
 
 @pytest.mark.parametrize("ending", ["csv", "parquet"])
-def test_a_default_job_parses_large_tables_twice_and_once_for_the_output(cli, reads, large, ending):
+@pytest.mark.parametrize("held_cells, source_reads", [(600, 1), (0, 6)])
+def test_a_default_job_parses_a_large_target_twice(
+    cli, reads, monkeypatch, ending, held_cells, source_reads
+):
+    monkeypatch.setattr(holding, "HELD_CELLS", held_cells)
     files = write(ending, target=TARGET.assign(w=np.linspace(1, 2, 5000)))
     flags = "--exclude unused --target-weight w -o w.parquet"
     assert cli("weights", *files, *flags.split())[0] == 0
-    assert sorted(reads) == [(120, 5), (120, 5), (120, 6), (5000, 6), (5000, 6)]
+    for_the_output = (120, 6)
+    assert sorted(reads) == [*[(120, 5)] * source_reads, for_the_output, (5000, 6), (5000, 6)]
+
+
+@pytest.mark.parametrize("ending", ["csv", "parquet"])
+def test_an_outcome_takes_one_read_and_so_does_the_whole_table(cli, reads, large, ending):
+    source = dratio.read(write(ending)[0], missing=[SOURCE["age"][0]])
+    ages = SOURCE["age"].where(SOURCE["age"] != SOURCE["age"][0])
+    np.testing.assert_array_equal(variable(source, "age").values, ages)
+    assert reads == [(120, 1)]
+    wanted = SOURCE.assign(age=ages, unused="x")
+    if ending == "csv":
+        wanted = wanted.astype({"member": float})
+    pd.testing.assert_frame_equal(typed_table(source), wanted, check_dtype=False)
+    assert reads == [(120, 1), (120, 6)]
+
+
+def test_the_whole_table_of_any_input_is_typed_where_it_can_be():
+    columns = {"x": ["1,5", "2,5"], "k": ["a", "NA"], "day": ["01/02/2020", "02/01/2020"]}
+    for data in (columns, pyarrow.table(columns)):
+        table = typed_table(opened(data))
+        assert list(table["x"]) == [1.5, 2.5] and list(table["k"].isna()) == [False, True]
+        assert list(table["day"]) == columns["day"]
+    assert typed_table(opened(np.eye(2))).values.tolist() == [[1, 0], [0, 1]]
 
 
 @pytest.mark.parametrize("ending", ["csv", "parquet"])
@@ -138,7 +166,7 @@ def test_reading_a_csv_imports_nothing_heavy(tmp_path):
     SOURCE.to_csv(tmp_path / "t.csv", index=False)
     script = (
         "import sys; from dratio._read.files.read import read;"
-        "from dratio._data.parsing.encoder import learn;"
+        "from dratio._data.encoder import learn;"
         "import dratio._cli.context; learn([read(sys.argv[1])]); print(*sys.modules)"
     )
     command = [sys.executable, "-c", script, os.fspath(tmp_path / "t.csv")]

@@ -8,7 +8,8 @@ from scipy import sparse
 
 import dratio
 from dratio import KMM, EnsembleKMM
-from dratio._papers.kmm import learners, streamed
+from dratio._engine import holding
+from dratio._papers.kmm import streamed
 from tests import oracles
 
 SOURCE, TARGET, RATIO = oracles.shifted(300, 2000)
@@ -136,7 +137,7 @@ def test_low_rank_reports_its_error_and_approaches_the_exact_fit():
 def test_a_streamed_source_gives_the_held_answer(model, monkeypatch):
     design = np.linspace(0, 2, 300)
     held = fit(model, sample_weight=design).weights_
-    monkeypatch.setattr(learners, "_HELD_CELLS", 0)
+    monkeypatch.setattr(holding, "HELD_CELLS", 0)
     source = da.from_array(SOURCE, chunks=((0, 113, 1, 186), 3))
     np.testing.assert_allclose(
         fit(model, source, sample_weight=da.from_array(design, 50)).weights_, held, atol=1e-6
@@ -254,7 +255,7 @@ def test_a_large_source_takes_its_hessians_from_a_sample(monkeypatch):
         reads.append(block.index)
         return gradient_sums(shared, block)
 
-    monkeypatch.setattr(learners, "_HELD_CELLS", 0)
+    monkeypatch.setattr(holding, "HELD_CELLS", 0)
     monkeypatch.setattr(streamed, "_SAMPLE_CELLS", 0)
     monkeypatch.setattr(streamed, "_gradient_sums", counting)
     monkeypatch.delattr(streamed, "_hessian_sums")

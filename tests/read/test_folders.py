@@ -15,7 +15,7 @@ import pytest
 import dratio
 from dratio import DratioWarning, InputError
 from dratio._cli.context import Context
-from dratio._data.parsing import profiled
+from dratio._engine import holding
 from tests.data.decoded import QUICK, learned, seen
 
 FRAME = pd.DataFrame({"x": range(12), "k": list("ab") * 6})
@@ -141,7 +141,7 @@ def test_an_input_that_is_rewritten_stops_the_run(cli, monkeypatch, changed, nam
 
 @pytest.mark.parametrize("changed", CHANGES.values(), ids=CHANGES)
 def test_a_file_that_changes_between_two_reads_is_named(tmp_path, monkeypatch, changed):
-    monkeypatch.setattr(profiled, "KEPT_SOURCE_CELLS", 0)
+    monkeypatch.setattr(holding, "HELD_CELLS", 0)
     FRAME.to_csv(tmp_path / "t.csv", index=False)
     (dataset,) = learned(tmp_path / "t.csv")
     changed.to_csv(tmp_path / "t.csv", index=False)

@@ -17,7 +17,7 @@ import zarr
 
 import dratio
 from dratio import KMM, InputError
-from dratio._data.parsing import profiled
+from dratio._engine import holding
 from dratio._read.files import failures
 from tests.data.decoded import QUICK, seen
 
@@ -194,7 +194,7 @@ def test_a_cluster_reads_from_s3(s3, make_cluster, monkeypatch):
     s3.pipe("bucket/t/_SUCCESS", b"")
     model = KMM(bandwidth="median", alpha=0.01, scale="std")
     wanted = model.fit(FRAME[:32], X_target=FRAME[:30]).weights_
-    monkeypatch.setattr(profiled, "KEPT_CELLS", 0)
+    monkeypatch.setattr(holding, "HELD_CELLS", 0)
     target = dratio.read("s3://bucket/t")
     make_cluster(1, env=dict(os.environ))  # A forked worker has its server's older environment.
     np.testing.assert_allclose(model.fit(FRAME[:32], X_target=target).weights_, wanted, atol=1e-6)

@@ -6,9 +6,9 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from dratio._core.records import Array, Block, Matrix
+from dratio._data import encoder
 from dratio._data.dataset import Dataset, condensed
 from dratio._data.moments import Moments
-from dratio._data.parsing import encoder
 from dratio._read.files.read import opened
 from dratio._read.names import Finder
 from dratio._read.sample import Sample

@@ -14,17 +14,15 @@ import numpy as np
 
 from dratio._core.arrays import dense, spans
 from dratio._core.errors import InputError, warn
-from dratio._core.hashing import assign, distinct, uniforms
+from dratio._core.hashing import assign, distinct
 from dratio._core.records import Array, Block, Matrix
-from dratio._data import moments, sampler
+from dratio._data import moments
 from dratio._data.dataset import SAMPLE_ROWS, Dataset, Known, bounded
-from dratio._data.sampler import Draw
+from dratio._engine import sampler
 from dratio._engine.blocks import Blocks, Chunks
 from dratio._read.names import key
 from dratio._read.sample import block_rows
 
-_HASHED_ROWS = 2**25
-"""Up to here, the sample is the very one that the expanded rows would give."""
 _MOST_ROWS = 2**53
 LARGE_POPULATION = 1e8
 """Cells that hold shares are taken for so many people, which makes them as good as exact."""
@@ -67,16 +65,6 @@ class Counts:
             )
 
 
-def _drawn_numbers(total: int, size: int, seed: int) -> Array:
-    """The numbers of `size` random rows, in random order."""
-    if total > max(_HASHED_ROWS, 16 * size):
-        return (uniforms(np.arange(size), seed) * total).astype(np.int64)
-    draw = Draw(size, seed, total)
-    runs = (np.arange(span.start, span.stop) for span in spans(total, 2**18))
-    numbers = np.concatenate([run[sampler.positions(draw, run, None)] for run in runs])
-    return numbers[np.argsort(uniforms(numbers, seed))[:size]]
-
-
 def _numbered(block: Block) -> Block:
     """`CountedRows.split` keeps each part's number beside its weight."""
     weights, numbers = block.row_weights().T
@@ -105,7 +93,7 @@ class CountedRows(Dataset):
         # Reads of the cells must not draw from them, so a sample of them is marked as taken.
         known = Known(_in_blocks(like.side, cells), sampler.Drawn(cells, 0), self.total, exact)
         super().__init__(
-            known, like.encoding, like.seed, is_sparse=like.layout.sparse, in_chunks=False
+            known, like.encoding, like.seed, is_sparse=like.layout.sparse, came_in_chunks=False
         )
         self._numbers = np.zeros(0, np.int64)
 
@@ -120,7 +108,7 @@ class CountedRows(Dataset):
         size = self._affordable(bounded(SAMPLE_ROWS, self.layout) if size is None else size)
         size = min(size, self.total)
         if len(self._numbers) < size:
-            self._numbers = _drawn_numbers(self.total, size, self.seed)
+            self._numbers = sampler.numbers_among(self.total, size, self.seed)
         numbers = self._numbers[:size]
         rows = self.cells.rows[np.searchsorted(self._ends, numbers, "right")]
         return self._viewed(Block(rows, np.ones(size), numbers=numbers))

@@ -15,12 +15,12 @@ from dratio._core.records import Array, Block, record
 from dratio._data.columns import MISSING
 from dratio._data.dataset import Dataset
 from dratio._data.encoding import Encoding
-from dratio._data.parsing.levels import folded
 from dratio._data.targets import bands
 from dratio._data.targets.margin_tables import Table, cell_name
 from dratio._data.targets.terms import NONE, Crossing, Cut, Terms
 from dratio._engine.reduction import Reduction, given, join
 from dratio._read import text
+from dratio._read.columns.levels import folded
 from dratio._read.names import Finder, key, listed
 
 _MISSING_LABELS = text.MISSING_MARKERS | {MISSING}

@@ -17,6 +17,7 @@ from dratio._core.arrays import dense, spans
 from dratio._core.hashing import row_numbers
 from dratio._core.records import Array, Block, Matrix
 from dratio._data.dataset import Dataset, mean_of
+from dratio._engine import holding
 from dratio._learn.basis import Grid, PairGrid, known_values
 from dratio._learn.stack.kernel import MOST_INPUTS
 from dratio._learn.terms import Additive, Pair
@@ -28,7 +29,8 @@ from dratio._numerics.trees import bins
 _QUANTILES = np.array([0.02, 0.25, 0.5, 0.75, 0.98])
 _MOST_FEATURES = 1000
 _HESSIAN_ROWS = 8000
-_HELD_CELLS = 2**21
+_NUMBERS_A_CELL = 8
+"""A cell's sparse features, with their indices and copies, take about so many numbers."""
 _PRIOR_SCALE = 0.5
 _FEW_LEVELS = 8
 _MOST_PAIR_FEATURES = 300
@@ -157,7 +159,8 @@ def tilt(source: Dataset, target: Dataset, log_ratio: Array, training: Training)
         return Additive()
     ends = np.cumsum([grid.points for grid in grids])
     wanted = target.scan(mean_of("balance", partial(_sums, grids, np.zeros(ends[-1] + 1))), True)
-    is_held = len(ratio) * len(grids) <= _HELD_CELLS and len(ratio) <= training.size
+    is_small = holding.can_hold(_NUMBERS_A_CELL * len(ratio) * len(grids))
+    is_held = is_small and len(ratio) <= training.size
     sample = source.sample(len(ratio) if is_held else _HESSIAN_ROWS)
     base, weighted = ratio[row_numbers(sample)], source.reweighted(ratio)
     features = _features(grids, sample.rows)

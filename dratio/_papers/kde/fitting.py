@@ -69,7 +69,7 @@ def _plan(options: DensityOptions, data: Dataset) -> tuple[blocks.Plan, Mixture 
     """The plan, and the whole data if it is small enough for exact errors."""
     rows, width = data.count_rows(), data.layout.columns
     held = rows if data.cells is None else data.cells.size
-    if not data.in_chunks and held * width > _MOST_CELLS:
+    if not data.came_in_chunks and held * width > _MOST_CELLS:
         raise InputError(
             f"{held:,} x {width:,} dense values are too many to hold. Reduce the columns, or pass "
             "a Dask array."
@@ -86,7 +86,7 @@ def _plan(options: DensityOptions, data: Dataset) -> tuple[blocks.Plan, Mixture 
         poster = replace(poster, row_share=1 / rows)
     searches = options.tol or options.max_kl
     size = options.components or (_LARGEST // 4 if searches else DEFAULT_SIZE)
-    chunk_size = max(512, min(4 * size, 2048), 2 * size) if data.in_chunks else 0
+    chunk_size = max(512, min(4 * size, 2048), 2 * size) if data.came_in_chunks else 0
     plan = blocks.Plan(
         center, bandwidth, chunk_size, options.on_rows, poster, np.zeros(0), data.seed
     )

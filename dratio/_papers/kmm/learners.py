@@ -10,6 +10,7 @@ from dratio._core.errors import InputError
 from dratio._core.hashing import distinct
 from dratio._core.records import record
 from dratio._data.dataset import SAMPLE_ROWS, Dataset, bounded
+from dratio._engine import holding
 from dratio._learn import scaling, tuner
 from dratio._learn.calibration.constraints import matched_features
 from dratio._learn.folds import Folds
@@ -26,7 +27,6 @@ from dratio._papers.kmm.outcome import DENSE_ROWS, dense_bytes, require_dense
 from dratio._papers.kmm.tuning import Tuning
 
 _EXACT_ROWS = 2000
-_HELD_CELLS = 2**24
 
 
 @record
@@ -107,7 +107,7 @@ class PenalisedLearner(Learner[Tuned]):
         return max(SAMPLE_ROWS, 2 * rank) if isinstance(rank, int) else SAMPLE_ROWS
 
     def worker_bytes(self, source_rows: int, width: int) -> int:
-        return 16 * min(_HELD_CELLS, 3 * source_rows**2)
+        return 16 * min(holding.most_cells(), 3 * source_rows**2)
 
     def tune(self, source: Dataset, target: Dataset) -> Tuned:
         options, rows = self.options, source.count_rows()
@@ -141,8 +141,8 @@ class PenalisedLearner(Learner[Tuned]):
     def _is_held(self, source: Dataset, size: int) -> bool:
         """Whether the source's features fit in memory."""
         rows = source.count_rows()
-        small = rows * source.layout.columns <= _HELD_CELLS
-        held = (small or source.layout.sparse or source.in_memory) and rows * size <= _HELD_CELLS
+        small = holding.can_hold(rows * source.layout.columns)
+        held = (small or source.layout.sparse or source.in_memory) and holding.can_hold(rows * size)
         if self.options.solver == "osqp" and not held:
             raise InputError(
                 f'OSQP cannot hold {rows:,} source rows at this rank. Use solver="auto".'

@@ -1,4 +1,4 @@
-"""CSV and TSV files, as chunks of text cells. `_data.parsing` decides what the text means.
+"""CSV and TSV files, as chunks of text cells. `_read.columns` decides what the text means.
 
 One scan finds the encoding and where rows end; Arrow's reader then parses each chunk in its task.
 """

@@ -9,7 +9,7 @@ import pytest
 
 import dratio
 from dratio import InputError
-from dratio._data.parsing import encoder, records
+from dratio._data import encoder
 from tests.data.decoded import learned, opened
 from tests.data.people import people
 
@@ -53,7 +53,7 @@ def test_the_values_warnings_and_errors_are_those_of_a_table(encoding, name, cel
     rows = [row | {name: cell} for row in ROWS[:count].to_dict("records")]
     wanted = outcome(lambda: encoder.apply(encoding, opened(rows, "input")).collect().rows)
     for data in (rows, pd.DataFrame(rows)):
-        np.testing.assert_equal(outcome(lambda data=data: records.encoded(encoding, data)), wanted)
+        np.testing.assert_equal(outcome(lambda data=data: encoder.few_rows(encoding, data)), wanted)
 
 
 def test_predict_takes_a_dict_records_or_a_series(monkeypatch):

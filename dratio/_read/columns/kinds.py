@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
 
 from dratio._core.errors import InputError, warn
-from dratio._data.columns import Column
-from dratio._data.parsing import conventions, levels
-from dratio._data.parsing.profile import MAX_LEVELS, Levels, Reading
-from dratio._data.parsing.profiled import Profiled
+from dratio._core.records import Array
+from dratio._read.columns import formats, levels
+from dratio._read.columns.first_pass import ProfiledTable
+from dratio._read.columns.parser import ColumnType
+from dratio._read.columns.profile import MAX_LEVELS, Levels, Reading
 from dratio._read.names import listed
 from dratio._read.text import FORMATS, NUMERAL, stray_letter
 
@@ -26,8 +28,20 @@ class LeftOut(Exception):
     """The column is better left out. The message says what it looks like."""
 
 
-def plain_kind(tables: Sequence[Profiled], column: int) -> str | None:
-    """ "number" or "date", if every value is one."""
+@dataclass(frozen=True)
+class Settled:
+    """A column's type, with what the first pass showed of its values."""
+
+    type: ColumnType
+    has_missing: bool
+    mean: Array | float = 0.0
+    """The mean of a number, a date or a vector, in the first table that has values."""
+    formats: Sequence[dict[str, str]] = ()
+    """For a number or a date, the format of each file of each table."""
+
+
+def plain_kind(tables: Sequence[ProfiledTable], column: int) -> str | None:
+    """The kind "number" or "date", if every value is one."""
     if any(table.plan.columns[column].is_category for table in tables):
         return None
     # T and F may stand beside Y and N, but one letter alone does not show that it is a truth value.
@@ -39,14 +53,14 @@ def plain_kind(tables: Sequence[Profiled], column: int) -> str | None:
     return next((k for k in FORMATS if all(table.reads_as(column, k) for table in tables)), None)
 
 
-def _is_identifier(name: str, tables: Sequence[Profiled], column: int) -> bool:
+def _is_identifier(name: str, tables: Sequence[ProfiledTable], column: int) -> bool:
     if _WRITTEN_INDEX.fullmatch(name):
         return True
     is_serial = all(table.whole(column).is_serial for table in tables)
     return is_serial and tables[0].whole(column).present >= 10
 
 
-def _sums(tables: Sequence[Profiled], readings: Sequence[Reading]) -> tuple[np.ndarray, bool]:
+def _sums(tables: Sequence[ProfiledTable], readings: Sequence[Reading]) -> tuple[np.ndarray, bool]:
     """The mean in the first table that has values, and whether any table has missing values."""
     first = next((reading for reading in readings if np.any(reading.count)), None)
     if first is None:
@@ -56,12 +70,10 @@ def _sums(tables: Sequence[Profiled], readings: Sequence[Reading]) -> tuple[np.n
     return np.asarray(first.total / np.maximum(first.count, 1)), has_missing
 
 
-def _number_or_date(
-    name: str, tables: Sequence[Profiled], column: int, kind: str
-) -> tuple[list[Column], list[dict[str, str]]]:
-    formats = conventions.for_fit(tables, column, kind)
-    readings = [t.reading(column, kind, s) for t, s in zip(tables, formats, strict=True)]
-    fill, has_missing = _sums(tables, readings)
+def _number_or_date(name: str, tables: Sequence[ProfiledTable], column: int, kind: str) -> Settled:
+    chosen = formats.for_fit(tables, column, kind)
+    readings = [t.reading(column, kind, s) for t, s in zip(tables, chosen, strict=True)]
+    mean, has_missing = _sums(tables, readings)
     if len(units := {unit for table in tables for unit in table.whole(column).units}) > 1:
         written = ", ".join(sorted(unit or "no sign" for unit in units))
         warn(
@@ -76,40 +88,27 @@ def _number_or_date(
             )
     for found in filter(None, (table.levels(column) for table in tables)):
         levels.warn_of_padded(name, found)
-    decided = Column(
+    decided = ColumnType(
         name,
         kind,
-        fill=float(fill),
-        has_missing=has_missing,
-        format=conventions.to_keep(tables, column, kind, formats),
-        is_firm=conventions.is_firm(tables, column, kind),
+        format=formats.to_keep(tables, column, kind, chosen),
+        is_firm=formats.is_firm(tables, column, kind),
         missing=tables[0].plan.columns[column].missing,
     )
-    return [decided], formats
+    return Settled(decided, has_missing, mean, chosen)
 
 
-def _vector(name: str, tables: Sequence[Profiled], column: int) -> list[Column]:
+def _vector(name: str, tables: Sequence[ProfiledTable], column: int) -> Settled:
     profiles = [table.whole(column) for table in tables]
     lengths = {tuple(profile.fits("vector")) for profile in profiles if profile.present}
     if len(lengths) > 1 or not (length := lengths.pop()):
         raise LeftOut("records, or lists that are not all numbers of one length")
     readings = [profile.readings.get(("vector", length[0]), Reading()) for profile in profiles]
-    fills, has_missing = _sums(tables, readings)
-    # One marker stands for a missing value anywhere in the vector.
-    return [
-        Column(
-            f"{name}[{i}]",
-            "number",
-            (),
-            float(fill),
-            has_missing and i == len(fills) - 1,
-            vector=name,
-        )
-        for i, fill in enumerate(fills)
-    ]
+    means, has_missing = _sums(tables, readings)
+    return Settled(ColumnType(name, "vector", length=len(means)), has_missing, means)
 
 
-def _require_no_day_numbers(name: str, tables: Sequence[Profiled], column: int) -> None:
+def _require_no_day_numbers(name: str, tables: Sequence[ProfiledTable], column: int) -> None:
     filled = [table for table in tables if table.whole(column).present]
     titles = {
         kind: table.sample.title
@@ -124,7 +123,7 @@ def _require_no_day_numbers(name: str, tables: Sequence[Profiled], column: int) 
         )
 
 
-def _require_no_stray_value(name: str, tables: Sequence[Profiled], column: int) -> None:
+def _require_no_stray_value(name: str, tables: Sequence[ProfiledTable], column: int) -> None:
     found = [table.levels(column) for table in tables]
     sizes = [_MANY_LEVELS if each is None else len(each.counts.keys() - {""}) for each in found]
     if max(sizes) > _FEW_LEVELS:
@@ -153,7 +152,7 @@ def _looks_unique(found: Sequence[Levels]) -> bool:
     return counts[largest] > _MANY_LEVELS and counts[0] > 0.9 * rows[0]
 
 
-def _category(name: str, tables: Sequence[Profiled], column: int, is_asked: bool) -> Column:
+def _category(name: str, tables: Sequence[ProfiledTable], column: int, is_asked: bool) -> Settled:
     declared = [table.plan.columns[column].is_category for table in tables]
     found = [each for table in tables if (each := table.levels(column)) is not None]
     labels = set().union(*(each.counts for each in found)) - {""}
@@ -176,17 +175,14 @@ def _category(name: str, tables: Sequence[Profiled], column: int, is_asked: bool
         if tables[0].sample.side != "reference":  # In a check for drift, a new level is a finding.
             levels.warn_of_new(name, other, new, "target")
     has_missing = any(np.isnan(list(own.values())).any() for own in codes)
-    return Column(name, "category", chosen, has_missing=bool(has_missing), missing=missing)
+    return Settled(ColumnType(name, "category", chosen, missing=missing), bool(has_missing))
 
 
-def decide(
-    name: str, tables: Sequence[Profiled], column: int, is_asked: bool
-) -> tuple[list[Column], list[dict[str, str]]]:
-    """What the column becomes, and for each table, its format in each file."""
-    no_formats: list[dict[str, str]] = [{} for _ in tables]
+def decide(name: str, tables: Sequence[ProfiledTable], column: int, is_asked: bool) -> Settled:
+    """The column's one type in all the tables. `is_asked` says that the user named the column."""
     profiles = [table.whole(column) for table in tables]
     if any(profile.is_nested for profile in profiles):
-        return _vector(name, tables, column), no_formats
+        return _vector(name, tables, column)
     kind = plain_kind(tables, column)
     if kind and any(profile.present for profile in profiles):
         if kind == "number" and not is_asked and _is_identifier(name, tables, column):
@@ -196,4 +192,4 @@ def decide(
         raise LeftOut("an empty column")
     if not kind and not any(table.plan.columns[column].is_category for table in tables):
         _require_no_stray_value(name, tables, column)
-    return [_category(name, tables, column, is_asked)], no_formats
+    return _category(name, tables, column, is_asked)

@@ -1,4 +1,4 @@
-"""The check that every chunk passes inside its task, on its way to becoming float64 rows."""
+"""The check that every chunk passes inside its task, before any method sees it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,42 +9,36 @@ from scipy import sparse
 
 from dratio._core.errors import InputError
 from dratio._core.records import Array, Block, Matrix
+from dratio._read.cells import LARGEST
+from dratio._read.design_weights import require_one_a_row
 from dratio._read.metadata import Origin, locate
-
-LARGEST = 1e100  # Beyond this, sums of squares can overflow.
 
 
 class NotNumeric(InputError, TypeError):
     """NumPy and scikit-learn callers expect a TypeError for an object that is no number."""
 
 
-def require_one_a_row(place: str, rows: int, weights: int) -> None:
-    if rows != weights:
-        raise InputError(
-            f"{place} has {rows} rows and {weights} weights. "
-            "Chunk the weights as the rows are chunked."
-        )
-
-
 @dataclass(frozen=True)
-class Gate:
+class RowCheck:
+    """Makes a block's rows float64, and refuses values and weights that are not finite."""
+
     side: str
     names: Sequence[str] | None = None
     order: Sequence[int] | None = None
     """The columns to take, if they are not already in the model's order."""
     origins: Sequence[Origin] = ()
     sizes: Sequence[int] = ()
-    """For a table, whose rows are found by their number in the file."""
+    """The rows in each chunk of a table, by which a message finds a row's number in its file."""
     has_missing: bool = False
     """The rows are a table's, and NaN marks a missing value."""
 
-    def place(self, block: Block, row: int | None = None) -> str:
+    def _place(self, chunk: int, row: int | None = None) -> str:
         if self.origins and self.sizes and row is not None:
-            file, number = locate(self.origins, self.sizes, block.index, row)
+            file, number = locate(self.origins, self.sizes, chunk, row)
             return f"The {self.side}, in data row {number} of {file},"
-        file = f" ({self.origins[block.index].files[0]})" if self.origins else ""
+        file = f" ({self.origins[chunk].files[0]})" if self.origins else ""
         at = "" if row is None else f", row {row} of that chunk"
-        return f"The {self.side}{file}, in chunk {block.index}{at},"
+        return f"The {self.side}{file}, in chunk {chunk}{at},"
 
     def _column(self, number: int) -> str:
         return f"column {self.names[number]!r}" if self.names else f"column {number}"
@@ -63,20 +57,20 @@ class Gate:
             return np.ascontiguousarray(rows, dtype=np.float64)
         except (TypeError, ValueError) as error:
             raise NotNumeric(
-                f"{self.place(block)} holds a value that is not a number ({error}). "
+                f"{self._place(block.index)} holds a value that is not a number ({error}). "
                 "Pass a data frame to use categories and dates."
             ) from error
 
-    def _require_finite(self, block: Block, rows: Matrix) -> None:
+    def require_finite(self, rows: Matrix, chunk: int = 0) -> None:
         if self.has_missing:
             low = np.fmin.reduce(rows, axis=None, initial=0.0)
             if -low < LARGEST and np.fmax.reduce(rows, axis=None, initial=0.0) < LARGEST:
                 return
             rows = np.where(np.isnan(rows), 0.0, rows)
         values = rows.reshape(-1) if isinstance(rows, np.ndarray) else rows.data
-        with np.errstate(all="ignore"):
-            if values @ values < LARGEST**2 or (good := np.abs(values) < LARGEST).all():
-                return
+        # Unlike the @ operator, vdot does not warn when it overflows.
+        if np.vdot(values, values) < LARGEST**2 or (good := np.abs(values) < LARGEST).all():
+            return
         first = int(good.argmin())
         if not isinstance(rows, np.ndarray):
             row, column = int(np.searchsorted(rows.indptr, first, "right")) - 1, rows.indices[first]
@@ -84,7 +78,7 @@ class Gate:
             row, column = divmod(first, rows.shape[1])
         found = "NaN" if np.isnan(values[first]) else values[first]
         raise InputError(
-            f"{self.place(block, row)} has {found} in {self._column(column)}. "
+            f"{self._place(chunk, row)} has {found} in {self._column(column)}. "
             f"Values must be finite and below {LARGEST:g}: drop or fill that row. "
             "In a data frame, NaN marks a missing value."
         )
@@ -95,13 +89,15 @@ class Gate:
         try:
             weights = np.asarray(block.weights, dtype=np.float64)
         except (TypeError, ValueError) as error:
-            raise InputError(f"{self.place(block)} has weights that are not numbers.") from error
-        require_one_a_row(self.place(block), block.size, len(weights))
+            raise InputError(
+                f"{self._place(block.index)} has weights that are not numbers."
+            ) from error
+        require_one_a_row(self._place(block.index), block.size, len(weights))
         if not (good := np.abs(weights) < LARGEST).all():
             row = int(good.argmin())
             raise InputError(
-                f"{self.place(block, row)} has the weight {weights[row]}. Weights must be finite: "
-                "use 0 to leave a row out."
+                f"{self._place(block.index, row)} has the weight {weights[row]}. "
+                "Weights must be finite: use 0 to leave a row out."
             )
         return weights
 
@@ -109,5 +105,5 @@ class Gate:
         rows: Any = self._as_float(block)
         if self.order is not None:
             rows = np.ascontiguousarray(rows[:, self.order])
-        self._require_finite(block, rows)
-        return Block(rows, self._weights(block), block.index, block.offset)
+        self.require_finite(rows, block.index)
+        return Block(rows, self._weights(block), block.index, block.offset, block.numbers)

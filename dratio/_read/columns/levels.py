@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 from dratio._core.errors import OverlapWarning, note, warn
 from dratio._core.layout import UNSEEN
 from dratio._core.records import Array
-from dratio._data.parsing.profile import MAX_LEVELS, Levels
 from dratio._read import text
 from dratio._read.cells import without_codes
+from dratio._read.columns.profile import MAX_LEVELS, Levels
 from dratio._read.names import listed
 
 _WHOLE_NUMBER = re.compile(r"0*(\d+?)(\.0+)?")
@@ -24,7 +24,7 @@ _RARE = 0.05
 
 
 def folded(label: str) -> str:
-    """The same for "North", "north." and their full-width forms, and for 7, 07 and 7.0."""
+    """One key for "North", "north." and their full-width forms, and for 7, 07 and 7.0."""
     plain = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
     plain = plain.strip(".,;:'\" ") or plain
     whole = _WHOLE_NUMBER.fullmatch(plain)
@@ -32,7 +32,7 @@ def folded(label: str) -> str:
 
 
 def _are_codes(labels: pa.Array, missing: tuple[str, ...]) -> Array:
-    """The user's codes for a missing value, and the empty text."""
+    """Which labels are empty, or one of the user's codes for a missing value."""
     found = text.is_among(labels, ("", *missing))
     for format in text.FORMATS["number"] if missing else ():
         values = text.parse(labels, format)
@@ -85,7 +85,7 @@ def _without_missing(
 
 
 def _are_distinct(spellings: Sequence[str], tables: Sequence[Levels], is_declared: bool) -> bool:
-    """One table uses more than one on purpose: they are declared, or short codes like a and A."""
+    """Whether a table uses two spellings on purpose: as declared levels, or as codes like a, A."""
     if len({spelling.removesuffix(".0") for spelling in spellings}) == 1:
         return False
     is_number = folded(spellings[0]).isdigit()

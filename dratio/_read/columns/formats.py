@@ -1,11 +1,11 @@
-"""Deciding between 1.250 and 1,250, and between 03/04 and 04/03, where both would read."""
+"""Each file's decimal mark and order of dates, where 1.250 or 03/04 could be read in two ways."""
 
 from collections.abc import Iterable, Sequence
 
 from dratio._core.errors import InputError
-from dratio._data.columns import Column
-from dratio._data.parsing.profile import Profile
-from dratio._data.parsing.profiled import Profiled
+from dratio._read.columns.first_pass import ProfiledTable
+from dratio._read.columns.parser import ColumnType
+from dratio._read.columns.profile import Profile
 from dratio._read.text import FORMATS
 
 _OPTIONS = {"number": "--decimal . or --decimal ,", "date": "--dates dmy or --dates mdy"}
@@ -16,11 +16,11 @@ def _shown(profiles: Iterable[Profile], kind: str) -> set[str]:
     return {fits[0] for profile in profiles if len(fits := profile.fits(kind)) == 1}
 
 
-def _in_file(table: Profiled, file: str, kind: str) -> set[str]:
+def _in_file(table: ProfiledTable, file: str, kind: str) -> set[str]:
     return table.shown[file].intersection(FORMATS[kind])
 
 
-def _stated(table: Profiled, kind: str) -> set[str]:
+def _stated(table: ProfiledTable, kind: str) -> set[str]:
     return set(table.sample.options.formats).intersection(FORMATS[kind])
 
 
@@ -33,7 +33,7 @@ def _usual(value: str, kind: str, dialect: str) -> str | None:
     return None
 
 
-def _ambiguous(table: Profiled, column: int, file: str, kind: str, why: str) -> InputError:
+def _ambiguous(table: ProfiledTable, column: int, file: str, kind: str, why: str) -> InputError:
     mend = f"Say which with {_OPTIONS[kind]}." if file else f"Convert it to a {kind} type first."
     return InputError(
         f"Column {table.name(column)!r} of {file or table.sample.title} is ambiguous: "
@@ -45,7 +45,7 @@ def _ambiguous(table: Profiled, column: int, file: str, kind: str, why: str) -> 
 class _Evidence:
     """What the files of one table show. Those with another separator were written otherwise."""
 
-    def __init__(self, table: Profiled, column: int, kind: str) -> None:
+    def __init__(self, table: ProfiledTable, column: int, kind: str) -> None:
         self.in_column: dict[str, set[str]] = {}
         self.anywhere: dict[str, set[str]] = {}
         for file, profiles in table.found.files.items():
@@ -54,8 +54,10 @@ class _Evidence:
             self.anywhere.setdefault(dialect, set()).update(_in_file(table, file, kind))
 
 
-def _in_fit(table: Profiled, column: int, kind: str, file: str, seen: Sequence[_Evidence]) -> str:
-    """`seen` has the table's own evidence first."""
+def _in_fit(
+    table: ProfiledTable, column: int, kind: str, file: str, seen: Sequence[_Evidence]
+) -> str:
+    """The format of an ambiguous column. `seen` has each table's evidence, and its own first."""
     profiles, dialect = table.found.files[file], table.dialects.get(file, "")
     if stated := _stated(table, kind):
         return stated.pop()
@@ -81,7 +83,7 @@ def _plain(profile: Profile, kind: str) -> str | None:
     return None if len(fits) > 1 and profile.ambiguous else fits[0]
 
 
-def for_fit(tables: Sequence[Profiled], column: int, kind: str) -> list[dict[str, str]]:
+def for_fit(tables: Sequence[ProfiledTable], column: int, kind: str) -> list[dict[str, str]]:
     """The column's format in each file of each table."""
     seen: list[_Evidence] = []
     formats: list[dict[str, str]] = []
@@ -98,7 +100,7 @@ def for_fit(tables: Sequence[Profiled], column: int, kind: str) -> list[dict[str
 
 
 def to_keep(
-    tables: Sequence[Profiled], column: int, kind: str, formats: Sequence[dict[str, str]]
+    tables: Sequence[ProfiledTable], column: int, kind: str, formats: Sequence[dict[str, str]]
 ) -> str | None:
     """The format that a model keeps: the source's, as far as anything shows it."""
     for table, chosen in zip(tables, formats, strict=True):
@@ -117,14 +119,14 @@ def to_keep(
     return None
 
 
-def is_firm(tables: Sequence[Profiled], column: int, kind: str) -> bool:
+def is_firm(tables: Sequence[ProfiledTable], column: int, kind: str) -> bool:
     """The user stated the format, or the fit relied on it to read a comma."""
     values = [value for table in tables for value in table.whole(column).ambiguous]
     return any(_stated(table, kind) for table in tables) or any("," in value for value in values)
 
 
 def _for_new_file(
-    profile: Profile, column: Column, dialect: str, stated: set[str], foreign: set[str]
+    profile: Profile, column: ColumnType, dialect: str, stated: set[str], foreign: set[str]
 ) -> set[str]:
     """The formats that the evidence points to. Unless that is one, the file is refused."""
     fits = profile.fits(column.kind) or [FORMATS[column.kind][0]]
@@ -140,7 +142,7 @@ def _for_new_file(
     return shown.union(filter(None, alone))
 
 
-def against_model(table: Profiled, columns: Sequence[Column]) -> dict[str, set[str]]:
+def against_model(table: ProfiledTable, columns: Sequence[ColumnType]) -> dict[str, set[str]]:
     """By separator, the formats that some column shows and the model does not have for it."""
     foreign: dict[str, set[str]] = {}
     for file, profiles in table.found.files.items():
@@ -151,7 +153,7 @@ def against_model(table: Profiled, columns: Sequence[Column]) -> dict[str, set[s
 
 
 def for_new_rows(
-    table: Profiled, place: int, column: Column, foreign: dict[str, set[str]]
+    table: ProfiledTable, place: int, column: ColumnType, foreign: dict[str, set[str]]
 ) -> dict[str, str]:
     """A value is read in one way, or refused, whichever rows come with it."""
     kind = column.kind

@@ -8,9 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dratio._core.records import Array, record
-from dratio._data.parsing.gate import LARGEST
 from dratio._read import text
-from dratio._read.cells import Cells, Text, Typed, without_codes
+from dratio._read.cells import LARGEST, Cells, Text, Typed, without_codes
 from dratio._read.metadata import bits_of
 
 MAX_LEVELS = 20_000
@@ -20,16 +19,20 @@ _HEAD = 64
 
 @record
 class Wanted:
-    """How to read one column."""
+    """What the first pass is to look for in one column."""
 
     missing: tuple[str, ...] = ()
     as_text: bool = False
-    """Its levels are needed, even if it holds numbers."""
-    is_category: bool = False
-    """It is not worth parsing."""
+    """Its levels are counted, even if it holds numbers."""
+    kinds: tuple[str, ...] = tuple(text.FORMATS)
+    """The kinds to try its text as. There is one if that is settled, and none for a category."""
     may_be_serial: bool = False
     names: dict[str, str] = field(default_factory=dict)
     """The level that each code stands for, if a file has labels for them."""
+
+    @property
+    def is_category(self) -> bool:
+        return not self.kinds
 
 
 @record
@@ -37,6 +40,7 @@ class Reading:
     """What one format makes of a column. For vectors, there are sums for each element."""
 
     fitting: int = 0
+    """How many values the format reads."""
     count: Array | int = 0
     """The values that fit, less the codes for a missing one."""
     total: Array | float = 0.0
@@ -54,10 +58,13 @@ class Reading:
 
 @record
 class Profile:
+    """What one column holds, in some chunks of one file."""
+
     rows: int
     present: int
+    """How many cells are neither empty nor a marker such as NA."""
     readings: dict[tuple[str, str], Reading]
-    """By kind and format. The format of a vector is its length."""
+    """What each kind and format makes of it. The format of a vector is its length."""
     ambiguous: tuple[str, ...] = ()
     """A few values that both formats read, and differently."""
     example: str = ""
@@ -65,7 +72,7 @@ class Profile:
     units: tuple[str, ...] = ()
     """The signs that its numbers are written with. Beside percentages, "" stands for none."""
     words: tuple[str, ...] = ()
-    """Those for true and false among its numbers, and `text.NUMERAL` if any has digits."""
+    """The words for true and false among its numbers, and `text.NUMERAL` if any has digits."""
     errors: int = 0
     """The cells that show a spreadsheet's error."""
     bits: int = 64
@@ -103,7 +110,7 @@ NOTHING = Profile(0, 0, {})
 
 
 def _one_of_each_mark(values: list[str]) -> tuple[str, ...]:
-    """Whether a value has a dot decides how it is read by default."""
+    """One value with a dot and one without, since each has its own usual reading."""
     return tuple({"." in value[:5]: value for value in reversed(values)}.values())
 
 
@@ -182,7 +189,8 @@ def _parsed(labels: pa.Array, kind: str) -> dict[str, Array]:
     return parsed
 
 
-def _text(cells: Text, counts: Array, missing: tuple[str, ...], chunk: int) -> tuple[Profile, Text]:
+def _text(cells: Text, counts: Array, wanted: Wanted, chunk: int) -> tuple[Profile, Text]:
+    missing = wanted.missing
     labels = cells.given(missing)
     if not counts.all():  # A dictionary can hold values that no row has.
         labels = pc.if_else(counts > 0, labels, None)
@@ -191,7 +199,7 @@ def _text(cells: Text, counts: Array, missing: tuple[str, ...], chunk: int) -> t
         return Profile(len(cells.codes), 0, {}), cells
     readings, ambiguous = {}, []
     parsed: dict[str, Array] = {}
-    for kind in text.FORMATS:
+    for kind in wanted.kinds:
         found = _parsed(labels, kind)
         for format, values in found.items():
             fitting, misfit = ~np.isnan(values), None
@@ -229,7 +237,7 @@ def examine(
     counts = cells.totals()
     profile = Profile(len(cells.codes), int(counts[:-1].sum()), {})
     if not wanted.is_category:
-        profile, cells = _text(cells, counts[:-1], wanted.missing, chunk)
+        profile, cells = _text(cells, counts[:-1], wanted, chunk)
     if pc.any(pc.starts_with(cells.labels, "#")).as_py():
         is_error = text.is_among(pc.ascii_lower(cells.labels), text.ERROR_WORDS)
         profile = replace(profile, errors=int(counts[:-1][is_error].sum()))

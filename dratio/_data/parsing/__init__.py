@@ -1,1 +1,0 @@
-"""From a table's cells to encoded rows: profiling the columns, and converting them."""

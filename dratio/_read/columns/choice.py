@@ -1,0 +1,80 @@
+"""Which columns of some samples are used, and where each sample has them."""
+
+import re
+from collections.abc import Sequence
+
+from dratio._core.errors import InputError, note, warn
+from dratio._read.names import UNNAMED_INDEX, Finder, key, listed
+from dratio._read.sample import Sample, finder
+
+_BOOKKEEPING = re.compile(
+    rf"{UNNAMED_INDEX.pattern}|_(hoodie|airbyte|fivetran|dlt|sdc)_\w+"
+    r"|_(rescued_data|corrupt_record|change_type|commit_version|commit_timestamp|metadata)"
+)
+
+
+def channel_of(sample: Sample, name: str) -> str | None:
+    return channel if (channel := sample.about(name).channel) != name else None
+
+
+def position(found: Finder, name: str, channel: str | None) -> int | None:
+    """A marker is matched to a bare channel, and never to another marker in the same channel."""
+    place = found.get(name)
+    if place is None and channel in found.names:
+        place = found.names.index(channel)
+        warn(f"{found.title[0].upper()}{found.title[1:]} has no {name!r}, so {channel!r} is used.")
+    return place
+
+
+def _candidates(samples: Sequence[Sample], finders: Sequence[Finder]) -> list[str]:
+    first, own = samples[0], finders[0]
+    if first.only is not None:
+        return [own.names[i] for i in dict.fromkeys(map(own.require, first.only))]
+    for name in first.without:
+        if all(found.get(name) is None for found in finders):
+            own.require(name)
+    excluded = [*first.without, *(s.weight_column for s in samples if s.weight_column is not None)]
+    skipped = set(map(key, excluded))
+    skipped |= {key(own.names[i]) for i in map(own.get, excluded) if i is not None}
+    names = [name for name in own.names if key(name) not in skipped]
+    is_kept = {n: not (first.about(n).is_bookkeeping or _BOOKKEEPING.fullmatch(n)) for n in names}
+    if bookkeeping := [name for name in names if not is_kept[name]]:
+        note(
+            f"Left out {listed(bookkeeping)}: a row index, a clock or the like is no feature. "
+            "To use it, name it in --columns."
+        )
+    return [name for name in names if is_kept[name]]
+
+
+def shared(samples: Sequence[Sample]) -> tuple[dict[str, list[int]], list[str]]:
+    """The columns to use, each with its position in each sample; and those that some lack."""
+    first, finders = samples[0], list(map(finder, samples))
+    wanted = _candidates(samples, finders)
+    places, lacking = {}, []
+    for name in wanted:
+        channel = channel_of(first, name)
+        found = [position(each, name, channel) for each in finders]
+        if None in found and first.only is not None:
+            finders[found.index(None)].require(name)
+        if None in found:
+            lacking.append(name)
+        else:
+            places[name] = [place for place in found if place is not None]
+    if not places:
+        odd = next((f for f in finders[1:] if all(f.get(n) is None for n in wanted)), finders[-1])
+        has = [
+            f"{each.title} has {listed(each.names)}" for each in dict.fromkeys([finders[0], odd])
+        ]
+        raise InputError(
+            f"There are no columns in common to use: {'; '.join(has)}. "
+            "Give matching columns the same name."
+        )
+    if lacking:
+        them = "it" if len(lacking) == 1 else "them"
+        why = f"only {first.title} has" if len(samples) == 2 else "not every sample has"
+        warn(f"Left out {listed(lacking)}: {why} {them}.")
+    return places, lacking
+
+
+def shared_names(samples: Sequence[Sample]) -> list[str]:
+    return list(shared(samples)[0])
