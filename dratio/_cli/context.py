@@ -3,28 +3,23 @@
 import os
 import zipfile
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
-import pyarrow as pa
-
 import dratio
-from dratio._core.errors import InputError, note, warn
+from dratio._core.errors import InputError, note
 from dratio._core.records import Array
 from dratio._data.targets.margins import Margins, read_margins
 from dratio._engine import progress
-from dratio._read.files import listing, readers, stamps
+from dratio._read.files import listing, stamps
 from dratio._read.files.formats import format_of
 from dratio._read.files.location import Location
 from dratio._read.files.read import column_names
 from dratio._read.names import key
-from dratio._read.sample import Sample, finder, open_sample
-from dratio._read.stored_tables import marked
-from dratio._read.xarrays import labelled
+from dratio._read.sample import Sample, open_sample
 from dratio._write import destinations, writers
+from dratio._write.rows import Rows
 
 _FLAG_FORMATS = {
     "variable": (
@@ -169,19 +164,12 @@ class Context:
             self.args.margins, rows, **options, storage_options=self.storage_options
         )
 
-    def kept_columns(self, sample: Sample, path: Any) -> list[int] | None:
-        """The positions of the `--id` columns, checked before the work."""
-        ids = column_names(self.args.id, sample)
-        if ids and format_of(path.name) == "npy":
-            raise InputError(
-                f"{path} cannot hold the --id columns. Write .csv or .parquet, or use --exclude."
-            )
-        is_table = format_of(path.name) in writers.TABLE_FORMATS
-        if {"weight", "ratio", "log_density"} & set(ids) and not is_table:
-            raise InputError(
-                f"An --id column has the result's own name. Write {path.stem}.csv instead."
-            )
-        return list(map(finder(sample).require, ids)) or None
+    def _rows(self, path: Path, sample: Sample) -> Rows:
+        return Rows.of(path, sample, column_names(getattr(self.args, "id", None), sample))
+
+    def check_rows(self, path: Any, sample: Sample, name: str, replicates: int = 0) -> None:
+        """Refuse now, before the work, any rows that `write_rows` could not write unchanged."""
+        self._rows(path, sample).check(name, replicates)
 
     def write_rows(
         self,
@@ -192,39 +180,8 @@ class Context:
         attributes: dict[str, Any],
         more: dict[str, Array] | None = None,
     ) -> None:
-        """The sample's rows in order, or its `--id` columns alone, with one more column.
+        """Write the sample's rows in order, or its `--id` columns alone, with one more column.
 
         A table may get `more` columns after that.
         """
-        kept = self.kept_columns(sample, path)
-        if format_of(path.name) in writers.TABLE_FORMATS:
-            added = {name: values, **(more or {})}
-            writers.write_chunks(path, _beside(sample, kept, added), sample)
-            return
-        index = sample.index() if sample.index else pd.RangeIndex(len(values), name="row")
-        if kept:
-            index = pd.MultiIndex.from_frame(pd.concat(readers.frames(sample, kept)))
-        writers.write_array(path, labelled(values, index, name, attributes))
-
-
-def _beside(sample: Sample, kept: list[int] | None, added: dict[str, Array]) -> Iterator[pa.Table]:
-    if sample.sparse:  # Its columns would make a table of any size, so its rows are only numbered.
-        yield pa.table({"row": np.arange(len(next(iter(added.values())))), **added})
-        return
-    start, index = 0, sample.index() if sample.index and not kept else None
-    for table in map(marked, readers.tables(sample, kept)):
-        rows, names = slice(start, start + len(table)), table.column_names
-        for name in filter(names.__contains__, added):
-            spare = f"{name}_original"
-            while spare in names:
-                spare += "_"
-            warn(f"The input has its own column {name!r}, which is written as {spare!r}.")
-            table = table.rename_columns(
-                [spare if own == name else own for own in table.column_names]
-            )
-        if index is not None and not isinstance(index, pd.RangeIndex) and index.name not in names:
-            table = table.add_column(0, str(index.name), pa.array(index[rows]))
-        for name, values in added.items():
-            table = table.append_column(name, pa.array(values[rows], from_pandas=True))
-        yield table
-        start = rows.stop
+        self._rows(path, sample).write({name: values, **(more or {})}, attributes)

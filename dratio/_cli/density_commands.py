@@ -72,7 +72,7 @@ class Compare:
         self.files = context.inputs["samples"]
         self.output = context.destination(args.output, writers.TABLE_FORMATS)
         self.plot = context.destination(args.plot, endings=(".png", ".svg", ".pdf"))
-        if len({file.path for file in self.files}) < max(len(self.files), 2):
+        if len({(file.path, file.member) for file in self.files}) < max(len(self.files), 2):
             raise InputError("Comparing needs at least 2 files, each named once.")
         options.number("--arcsinh", args.arcsinh, None)
         self.template = SparseKDE(**context.settings())
@@ -88,14 +88,14 @@ class Compare:
             )
 
     def _fitted(self) -> list[SparseKDE]:
-        paths = [f.name if f.local else f.fs.unstrip_protocol(f.path) for f in self.files]
-        samples = [self.context.read("sample", path) for path in paths]
+        samples = [self.context.read("sample", file.spec) for file in self.files]
         return self.template.fit_each(samples, arcsinh=self.context.args.arcsinh)
 
     def run(self) -> tuple[str, dict[str, Any]]:
         self.context.say(f"Comparing {len(self.files)} samples ...")
-        labels = [Path(file.name).name for file in self.files]
-        labels = labels if len(set(labels)) == len(labels) else [file.name for file in self.files]
+        names = [":".join(filter(None, [file.name, file.member])) for file in self.files]
+        labels = [Path(name).name for name in names]
+        labels = labels if len(set(labels)) == len(labels) else names
         models = [load(file.path) for file in self.files] if self.saved else self._fitted()
         matrix = pairwise_kl(
             dict(zip(labels, models, strict=True)), random_state=self.template.random_state

@@ -52,6 +52,8 @@ class _Command:
         options.seed(seed)
         if self.source.only:
             self.roles.covariates(self.source, self.source.only, None)
+        if self.weights:
+            self.context.check_rows(self.weights, self.source, "weight")
 
     def _arguments(self) -> dict[str, Any]:
         return self.question | {"report": self.report}
@@ -62,7 +64,6 @@ class _Command:
         (name, first), *others = table.weights_.items()
         if not all(np.array_equal(first, own) for _, own in others):
             warn(f"The outcomes are missing in different rows. The weights are those of {name!r}.")
-        self.context.args.id = None
         self.context.write_rows(self.weights, self.source, first.to_numpy(), "weight", {})
 
     def _result(self, table: pd.DataFrame, title: str) -> tuple[str, dict[str, Any]]:

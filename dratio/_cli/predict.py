@@ -24,11 +24,12 @@ class Predict:
         )
         columns = encoding_of(self.model).columns
         self.data = as_in_fit(columns, context.read("input", args.data))
-        context.kept_columns(self.data, self.output)
+        self.name = "log_density" if isinstance(self.model, SparseKDE) else "ratio"
+        context.check_rows(self.output, self.data, self.name)
 
     def run(self) -> tuple[str, dict[str, Any]]:
         self.context.say(f"Evaluating {self.context.args.data} ...")
-        name = "log_density" if isinstance(self.model, SparseKDE) else "ratio"
+        name = self.name
         values = (self.model.predict if name == "ratio" else self.model.score_samples)(self.data)
         if not len(values):
             raise InputError(f"There are no rows in {self.context.args.data}. Export it again.")

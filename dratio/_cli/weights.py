@@ -1,7 +1,6 @@
 """`dratio weights`. Like each command, it checks all it can on creation, and works in `run`."""
 
 import json
-import re
 from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
@@ -53,15 +52,6 @@ def _check_flags(args: Namespace) -> None:
         raise InputError("--replicates takes 2 or more, and no --by. Run each group on its own.")
     if args.total is not None and not 0 < args.total < np.inf:
         raise InputError(f"--total is {args.total:g}. Give the population's size, above 0.")
-
-
-def _warn_of_old_replicates(source: Sample, count: int) -> None:
-    numbered = filter(re.compile(r"weight_\d+").fullmatch, source.names or ())
-    if old := [name for name in numbered if int(name.removeprefix("weight_")) > count]:
-        warn(
-            f"The input's own {listed(old)} will be written beside the new replicates, and other "
-            "tools may take them for more of those. Drop them from the input, or give --id."
-        )
 
 
 def warn_of_kept_margins(args: Namespace, source: Sample, variables: Sequence[str]) -> None:
@@ -159,9 +149,7 @@ class Weights:
                 "use it: KMM with no penalty, as with --paper, has no ratio at new rows."
             )
         self.source = context.read("source", args.source)
-        context.kept_columns(self.source, self.output)
-        if args.replicates and not args.id:
-            _warn_of_old_replicates(self.source, args.replicates)
+        context.check_rows(self.output, self.source, "weight", args.replicates or 0)
         self.target = self._target()
         self.population = self._population()
         if args.match_means:

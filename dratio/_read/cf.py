@@ -40,6 +40,10 @@ _FEATURES = re.compile(
     r"|param|parameter|attribute|dim|dimension|lev|level|wavelength|embedding|word|term)s?"
 )
 _MONTHS = {"month": 1, "year": 12}
+_SINCE = re.compile(
+    r"(?i)(?P<unit>(nano|micro|milli)?second|minute|hour|day|month|year|common_year|sec|min|hr"
+    r"|[shd])s? since +(?P<start>[+-]?\d+-\d.*|\d{4}|\d{8}([ T].*)?)"
+)
 _UNNAMED = re.compile(r"(phony_)?dim_\d+")
 
 
@@ -92,7 +96,7 @@ def row_dimension(array: "xr.DataArray", title: str, asked: str | None) -> Hasha
 
 
 def _valid(variable: "xr.Variable", default_fill: bool) -> "xr.Variable | None":
-    """What xarray leaves to its users: the valid range, and values that were never written."""
+    """Which values lie in the valid range and were ever written. xarray tests neither."""
     stored, attributes = variable.encoding, variable.attrs
     dtype = np.dtype(stored.get("dtype", variable.dtype))
     scale, offset = stored.get("scale_factor", 1), stored.get("add_offset", 0)
@@ -103,33 +107,45 @@ def _valid(variable: "xr.Variable", default_fill: bool) -> "xr.Variable | None":
         tests.append(variable != (fill * scale + offset).astype(variable.dtype))
     low, high = np.ravel(attributes.get("valid_range", (None, None)))
     limits = attributes.get("valid_min", low), attributes.get("valid_max", high)
+    is_unsigned = dtype.kind == "i" and str(stored.get("_Unsigned")).lower() == "true"
     for limit, sign in zip(map(np.asarray, limits), (1, -1), strict=True):
         if limit.dtype.kind in "iu" and dtype.kind in "iu":  # It is in the stored units.
-            limit = (
-                limit.astype(dtype).view(f"u{dtype.itemsize}") if "_Unsigned" in stored else limit
-            )
+            if is_unsigned and limit < 0:
+                limit = limit.astype(dtype).view(f"u{dtype.itemsize}")
             tests.append(sign * (variable - float(offset)) / scale > sign * float(limit) - 0.5)
         elif limit.dtype.kind in "iuf":
             edge = limit.astype(variable.dtype) if variable.dtype.kind == "f" else limit
+            if dtype.kind == "f":  # It is in the stored units too, and is unpacked as they were.
+                edge = np.array(limit.astype(dtype), variable.dtype)
+                edge *= scale
+                edge += offset
+                sign *= np.sign(scale)
             tests.append(variable >= edge if sign > 0 else variable <= edge)
     return reduce(operator.and_, tests) if tests else None
+
+
+def time_units(variable: "xr.Variable") -> tuple[str, str] | None:
+    """The unit and the start of a variable of dates. "days since diagnosis" is only a number."""
+    found = _SINCE.fullmatch(str(variable.attrs.get("units", "")).strip())
+    return (found["unit"].lower(), found["start"]) if found else None
 
 
 def decoded(variable: "xr.Variable", default_fill: bool) -> "xr.Variable":
     """The values that a variable stands for, whether or not xarray has decoded it already."""
     import xarray as xr
 
-    variable = xr.decode_cf(xr.Dataset({"v": variable}), decode_times=False)["v"].variable
+    alone = xr.Dataset({"v": variable})
+    variable = xr.decode_cf(alone, decode_times=False, decode_timedelta=False)["v"].variable
     if variable.dtype.kind not in "iuf":
         return variable
     valid, attributes = _valid(variable, default_fill), dict(variable.attrs)
     if valid is not None and (variable.chunks or not valid.all()):
         variable = variable.where(valid)
-    unit, since, start = str(attributes.get("units", "")).partition(" since ")
-    if not since:
+    if (since := time_units(variable)) is None:
         return variable
+    unit, start = since
     is_known, counts = variable.notnull(), variable.fillna(0)
-    if months := _MONTHS.get(unit.lower().rstrip("s")):  # Only one calendar has equal months.
+    if months := _MONTHS.get(unit):  # Only one calendar has equal months.
         counts = 30.0 * months * counts
         attributes |= {"units": f"days since {start}", "calendar": "360_day"}
     times = xr.Dataset({"v": (counts.dims, counts.data, attributes)})
@@ -137,7 +153,7 @@ def decoded(variable: "xr.Variable", default_fill: bool) -> "xr.Variable":
 
 
 def declared(variable: "xr.Variable") -> Declared:
-    """Flags are codes with labels."""
+    """A variable's long name, and its flags as codes with labels."""
     attributes = variable.attrs
     codes = np.ravel(attributes.get("flag_values", ()))
     meanings = str(attributes.get("flag_meanings", "")).split()

@@ -24,10 +24,16 @@ from dratio._read.text import label
 _SPILLED_CELLS = 2**22
 
 
+def fit_for_arrow(frame: Any) -> Any:
+    """A polars frame or query with its 128-bit integers, which Arrow lacks, as their digits."""
+    wide = [name for name, kind in frame.collect_schema().items() if str(kind).endswith("Int128")]
+    return frame.cast(dict.fromkeys(wide, str)) if wide else frame
+
+
 def as_arrow(data: Any) -> pa.Table | None:
     """Arrow's own objects, polars' frames and series, and any table that Arrow can import."""
     if type(data).__module__.split(".")[0] == "polars":
-        return (data.to_frame() if hasattr(data, "to_frame") else data).to_arrow()
+        return fit_for_arrow(data.to_frame() if hasattr(data, "to_frame") else data).to_arrow()
     if isinstance(data, pa.Array | pa.ChunkedArray):
         return pa.table([data], ["0"])
     if hasattr(data, "to_table") and hasattr(data, "scanner"):
@@ -110,6 +116,7 @@ class StreamedQuery:
         self.path = os.path.join(folder := tempfile.mkdtemp(prefix="dratio-"), "rows.parquet")
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         rows = _SPILLED_CELLS // max(len(query.collect_schema()), 16)
+        query = fit_for_arrow(query)
         query.sink_parquet(self.path, compression="lz4", row_group_size=max(rows, 256))
         footer = pq.read_metadata(self.path)
         self.sizes = [footer.row_group(i).num_rows for i in range(footer.num_row_groups)]

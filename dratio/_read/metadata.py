@@ -49,6 +49,16 @@ class ReadOptions:
     compensate: bool = True
 
 
+@dataclass(frozen=True)
+class TextStyle:
+    """How a text file is written. An output that copies its rows is written in the same way."""
+
+    encoding: str | None = None
+    """It is None for a file of plain ASCII, and "utf-8-sig" for UTF-8 with a byte order mark."""
+    separator: str = ","
+    newline: str = "\n"
+
+
 @record
 class Origin:
     """Where a chunk's rows come from, so that a message can point at one."""

@@ -20,7 +20,7 @@ from dratio._engine.blocks import Blocks, Chunks
 from dratio._engine.reduction import Reduction, given, join, unchanged
 from dratio._engine.run import counted, run
 from dratio._read import cf, frames
-from dratio._read.metadata import Declared, Origin, ReadOptions, of_array
+from dratio._read.metadata import Declared, Origin, ReadOptions, TextStyle, of_array
 from dratio._read.names import Finder, require_few_columns
 from dratio._read.xarrays import (
     dataset_frame,
@@ -41,6 +41,10 @@ class Storage:
     """Where each chunk comes from."""
     locations: Sequence[Any] = ()
     """The `Location` of each file, from which a writer can copy what is not read."""
+    styles: Sequence[TextStyle] = ()
+    """How each file is written, if they are all text files."""
+    row_labels: Callable[[], pa.Table] | None = None
+    """Gives columns that name the rows and are no data, such as NetCDF's coordinates."""
     uncompensated: Callable[[], "Sample"] | None = None
     """If a spillover matrix is applied, it opens the same files without."""
 

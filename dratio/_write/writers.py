@@ -1,30 +1,26 @@
-"""Writing results: checked before the work, and in place only once they are whole."""
+"""Writing a table, a page or a figure in the format that its name asks for."""
 
+import contextlib
 import io
-import itertools
-import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import fsspec
-import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 
+from dratio._core.atomic import errors_naming
 from dratio._core.errors import InputError
 from dratio._read.files.formats import compression_of, format_of, optional
-from dratio._read.frames import series_of
 from dratio._read.sample import Sample
-from dratio._read.stored_tables import INPUT_NAME, as_frame, input_names, with_labels
-from dratio._write import destinations, signatures
+from dratio._write import delimited, destinations, parquet, workbook
+from dratio._write.labelled import file as labelled
 
 if TYPE_CHECKING:
-    import xarray as xr
     from matplotlib.figure import Figure
 
-TABLE_FORMATS = ("csv", "tsv", "parquet", "excel", "spss", "stata")
+LABELLED_FORMATS = ("spss", "stata")
+TABLE_FORMATS = ("csv", "tsv", "parquet", "excel", *LABELLED_FORMATS)
 ARRAY_FORMATS = ("npy", "zarr", "netcdf")
 _ENDINGS = {"netcdf": "nc", "excel": "xlsx", "spss": "sav", "stata": "dta"}
 _LIBRARIES = {
@@ -33,7 +29,16 @@ _LIBRARIES = {
     "spss": ("pyreadstat", "stats"),
     "stata": ("pyreadstat", "stats"),
 }
-_NUMBER = r"[+-]?[\d.,]*\d(?:[eE][+-]?\d+)?%?|-+"
+_WRITERS = {
+    "csv": delimited.write,
+    "tsv": delimited.write,
+    "parquet": parquet.write,
+    "excel": workbook.write,
+    "spss": labelled.write,
+    "stata": labelled.write,
+}
+_CHECKS = {"excel": workbook.check, "spss": labelled.check, "stata": labelled.check}
+"""Text and Parquet can hold any rows, so they need no check."""
 
 
 def check_format(path: Path, formats: Sequence[str]) -> None:
@@ -62,127 +67,26 @@ def write_figure(path: Path, figure: "Figure") -> None:
         draft.write_bytes(image.getbuffer())
 
 
-def _inert(cells: pd.Series) -> pd.Series:
-    """A leading apostrophe stops a spreadsheet from running a cell as a formula."""
-    is_number = cells.str.fullmatch(_NUMBER, na=False)
-    return cells.where(~cells.str.match(r"\s*[=+\-@]|[\t\r]", na=False) | is_number, "'" + cells)
+def check_chunks(path: Path, chunks: Iterable[pa.Table], sample: Sample | None) -> None:
+    """Raise the InputError that `write_chunks` would raise, without writing the output."""
+    if check := _CHECKS.get(str(format_of(path.name))):
+        with errors_naming(path):
+            check(path, chunks, sample)
 
 
-def _spreadsheet_safe(frame: pd.DataFrame) -> pd.DataFrame:
-    frame = frame.copy()
-    for i, dtype in enumerate(frame.dtypes):
-        if dtype.kind not in "biufmM":
-            frame.isetitem(i, _inert(frame.iloc[:, i].astype("string")))
-    return frame.set_axis(
-        list(_inert(pd.Series(list(map(str, frame.columns)), dtype="string"))), axis=1
-    )
+def write_chunks(path: Path, chunks: Iterable[pa.Table], sample: Sample | None) -> None:
+    """`sample` is where the columns that are `marked` come from."""
+    with destinations.writing(path, "data") as draft:
+        _WRITERS[str(format_of(path.name))](draft, chunks, sample)
 
 
-def _as_arrow(chunk: pd.DataFrame | pa.Table) -> pa.Table:
-    if isinstance(chunk, pd.DataFrame):
-        chunk = pa.Table.from_pandas(chunk, preserve_index=False)
-    for i, field in enumerate(chunk.schema):
-        if pa.types.is_union(field.type):  # A Parquet column has one type.
-            chunk = chunk.set_column(i, field.name, pa.array(series_of(chunk[i]).astype("string")))
-    fields = [
-        f.with_metadata({k: v for k, v in (f.metadata or {}).items() if k != INPUT_NAME})
-        for f in chunk.schema
-    ]
-    return pa.Table.from_arrays(chunk.columns, schema=pa.schema(fields))
-
-
-def _write_parquet(path: Path, tables: Iterable[pa.Table]) -> None:
-    """A column's type can differ between files. Each run of one schema is then written apart."""
-    parts: list[Path] = []
-    schemas = []
-    for schema, run in itertools.groupby(tables, lambda table: table.schema):
-        parts.append(path.with_name(f".{len(parts)}-{path.name}"))
-        schemas.append(schema)
-        with pq.ParquetWriter(parts[-1], schema) as sink:
-            for table in run:
-                sink.write_table(table)
-    if len(parts) == 1:
-        parts[0].rename(path)
-        return
-    schema = pa.unify_schemas(schemas, promote_options="permissive")
-    with pq.ParquetWriter(path, schema) as sink:
-        for part in parts:
-            with pq.ParquetFile(part) as stored:
-                for group in range(stored.num_row_groups):
-                    sink.write_table(stored.read_row_group(group).cast(schema))
-            part.unlink()
-
-
-def _write_office(path: Path, kind: str, chunks: list[Any], sample: Sample | None) -> None:
-    from dratio._write import office
-
-    frames = [as_frame(chunk) if isinstance(chunk, pa.Table) else chunk for chunk in chunks]
-    frame = pd.concat(frames, ignore_index=True).rename(columns=str)
-    own = input_names(chunks[0]) if sample else {}
-    if sample and all(origin.dialect for origin in sample.storage.origins):
-        frame = frame.assign(**{name: office.typed(frame[name], sample) for name in own})
-    if kind == "excel":
-        office.write_excel(path, frame)
-    else:
-        office.write_statistical(path, kind, frame, sample, own)
+def _as_arrow(cells: pd.Series) -> pa.Array:
+    with contextlib.suppress(pa.ArrowException):
+        return pa.array(cells, from_pandas=True)
+    return pa.array(cells.astype("string"))
 
 
 def write_table(path: Path, table: pd.DataFrame) -> None:
-    write_chunks(path, [table], None)
-
-
-def write_chunks(path: Path, parts: Iterable[Any], sample: Sample | None) -> None:
-    with destinations.writing(path, "data") as draft:
-        _write_chunks(draft, parts, sample)
-
-
-def _write_chunks(path: Path, parts: Iterable[Any], sample: Sample | None) -> None:
-    kind = format_of(path.name)
-    if sample and kind not in ("spss", "stata"):
-        parts = (with_labels(table, sample) for table in parts)
-    if kind in ("excel", "spss", "stata"):
-        _write_office(path, kind, list(parts), sample)
-        return
-    if kind == "parquet":
-        try:
-            _write_parquet(path, map(_as_arrow, parts))
-        except (pa.ArrowTypeError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-            raise InputError(
-                f"The rows do not fit one Parquet file: {error}. Write .csv, or use --id."
-            ) from error
-        return
-    layout = {"sep": "\t" if kind == "tsv" else ",", "index": False, "lineterminator": "\n"}
-    with fsspec.open(path, "wt", compression="infer", encoding="utf-8", newline="") as sink:
-        for number, chunk in enumerate(parts):
-            frame = as_frame(chunk) if isinstance(chunk, pa.Table) else chunk
-            _spreadsheet_safe(frame).to_csv(sink, header=number == 0, **layout)
-
-
-def write_array(path: Path, array: "xr.DataArray") -> None:
-    with destinations.writing(path, "data") as draft:
-        _write_array(draft, array)
-
-
-def _write_array(path: Path, array: "xr.DataArray") -> None:
-    kind = format_of(path.name)
-    if kind == "npy":
-        with path.open("wb") as stream:
-            np.save(stream, array.values)
-        return
-    # Neither format holds every pandas type, or a slash in a name.
-    flat = array
-    if isinstance(array.get_index(array.dims[0]), pd.MultiIndex):
-        flat = array.reset_index(array.dims[0])
-    text = {
-        k: (v.dims, v.values.astype(str).astype(object))
-        for k, v in flat.coords.items()
-        if v.dtype.kind in "OUT"
-    }
-    flat = flat.assign_coords(text)
-    flat = flat.rename(
-        {name: re.sub("/", "_", str(name)) for name in flat.coords if "/" in str(name)}
-    )
-    if kind == "zarr":
-        signatures.signed_dataset(flat.to_dataset()).to_zarr(path, consolidated=False)
-    else:
-        signatures.signed_dataset(flat.to_dataset()).to_netcdf(path, engine="h5netcdf")
+    """Write a table of results, without its index."""
+    columns = [_as_arrow(cells) for _, cells in table.items()]
+    write_chunks(path, [pa.table(columns, list(map(str, table.columns)))], None)

@@ -119,8 +119,9 @@ def test_identifiers_and_types_come_back_unchanged(files):
     source[100:].assign(note="x", extra=1).to_parquet("waves/2.parquet", index=False)
     Path("waves/notes.xlsx").touch()
     code, _, err = files("weights", "waves", "pop", "-o", "w.parquet")
-    assert code == 0 and "Left out 'extra'" in err and "Skipped 'notes.xlsx'" in err
+    assert code == 0 and "Skipped 'notes.xlsx'" in err
     written = pd.read_parquet("w.parquet", dtype_backend="pyarrow")
+    assert list(written["extra"].fillna(0)) == [0] * 100 + [1] * 100
     assert list(written["uid"][1:]) == list(ids[1:]) and list(written["joined"]) == list(
         source["joined"]
     )

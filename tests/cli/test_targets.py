@@ -120,9 +120,3 @@ def test_a_margin_that_a_flag_cannot_leave_out_is_named(cli, flags):
     code, _, err = cli(*f"weights poll.csv --margins margins.csv -o w.csv {flags}".split())
     assert code == 0 and "The margins of 'voted' are met" in err
     assert shares("voted")["yes"] == pytest.approx(0.6)
-
-
-def test_replicates_that_are_left_from_an_earlier_run_are_named(cli):
-    flags = "--margins", "margins.csv", "--replicates"
-    assert "input's own" not in cli("weights", "poll.csv", *flags, "3", "-o", "old.csv")[2]
-    assert "input's own 'weight_3' will" in cli("weights", "old.csv", *flags, "2", "-o", "w.csv")[2]

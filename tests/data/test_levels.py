@@ -123,10 +123,10 @@ def test_two_spellings_of_a_truth_value_are_one():
 
 
 def test_our_own_escape_of_a_formula_is_read_back(cli):
-    frame = pd.DataFrame({"=x": np.arange(12.0), "@k": ["-a", "+b"] * 6})
+    frame = pd.DataFrame({"=x": np.arange(12.0), "@k(1)": ["-a-b", "+b"] * 6})
     frame.to_parquet("s.parquet")
     assert cli("weights", "s.parquet", "s.parquet", *QUICK, "-o", "w.csv", "--model", "m")[0] == 0
-    assert list(pd.read_csv("w.csv"))[:2] == ["'=x", "'@k"]
+    assert list(pd.read_csv("w.csv"))[:2] == ["'=x", "'@k(1)"]
     model = dratio.load("m")
     np.testing.assert_allclose(model.predict("w.csv"), model.predict(frame))
 

@@ -29,6 +29,12 @@ def test_a_row_of_questions_or_units_is_skipped_with_a_warning(tmp_path, row):
         assert len(seen(csv(tmp_path / "t.csv", "Q1,Q2,Q3\n" + row + BODY))) == 20
 
 
+@pytest.mark.parametrize("row, missing", [("Refused,,Don't know", None), ("k.A.,,k.A.", ["k.A."])])
+def test_a_first_row_of_refusals_is_kept(tmp_path, row, missing):
+    sample = dratio.read(csv(tmp_path / "t.csv", f"Q1,Q2,Q3\n{row}\n{BODY}"), missing=missing)
+    assert len(next(readers.frames(sample))) == 21
+
+
 def test_a_first_row_of_gaps_is_data(tmp_path):
     assert len(seen(csv(tmp_path / "t.csv", "Q1,Q2,Q3\nN/A,a,null\n" + BODY))) == 21
 
@@ -86,7 +92,27 @@ def test_an_encoding_is_detected_and_noted(tmp_path, encoding, city):
 def test_an_encoding_can_be_named(cli, tmp_path, encoding, city):
     (tmp_path / "t.csv").write_bytes(("city,n\n" + f"{city},1\nBrno,2\n" * 9).encode(encoding))
     assert cli("weights", "t.csv", "t.csv", *QUICK, "--encoding", encoding, "-o", "w.csv")[0] == 0
-    assert pd.read_csv("w.csv")["city"][0] == city
+    assert pd.read_csv("w.csv", encoding=encoding)["city"][0] == city
+
+
+@pytest.mark.parametrize("chunk_bytes", [2**23, 9000])
+@pytest.mark.parametrize(
+    "encoding, words, plain_rows",
+    [
+        ("cp1251", ["Москва", "Казань"], 2000),
+        ("cp1252", ["Hélène", "Françoise"], 0),
+        ("cp932", ["男性", "女性"], 2000),
+    ],
+)
+def test_digits_and_repeats_do_not_hide_the_encoding(
+    tmp_path, monkeypatch, chunk_bytes, encoding, words, plain_rows
+):
+    monkeypatch.setattr(delimited, "CHUNK_BYTES", chunk_bytes)
+    monkeypatch.setattr(delimited, "_HEAD_BYTES", min(chunk_bytes, 2**21))
+    cells = ["Paul"] * plain_rows + words * 150
+    rows = "".join(f"{cell},{i},{i * 0.137:.3f}\n" for i, cell in enumerate(cells))
+    (tmp_path / "t.csv").write_bytes(f"word,n,x\n{rows}".encode(encoding))
+    assert list(pd.concat(readers.frames(dratio.read(tmp_path / "t.csv")))["word"]) == cells
 
 
 def test_a_wrong_encoding_names_its_line(tmp_path):

@@ -91,9 +91,12 @@ def test_scales_and_masks_agree_with_flowio(fcs):
 
 def test_one_of_several_data_sets(fcs):
     path = fcs("t.lmd", data_set(last=False) + data_set(EVENTS * 2))
-    with pytest.warns(DratioWarning, match="first of the 2 data sets"):
-        np.testing.assert_array_equal(seen(path), EVENTS[:, :2])
+    np.testing.assert_array_equal(seen(path), EVENTS[:, :2])
     np.testing.assert_array_equal(seen(dratio.read(path, variable="2")), 2 * EVENTS[:, :2])
+    path = fcs("wells.fcs", path.read_bytes())
+    with pytest.raises(InputError, match=r"2 data sets.*--variable"):
+        dratio.read(path)
+    np.testing.assert_array_equal(seen(f"{path}:2"), 2 * EVENTS[:, :2])
 
 
 @pytest.mark.parametrize(

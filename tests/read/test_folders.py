@@ -8,6 +8,7 @@ from pathlib import Path
 import dask.dataframe as dd
 import deltalake
 import pandas as pd
+import polars
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -230,3 +231,53 @@ def test_a_page_whose_checksum_is_wrong_is_an_error(tmp_path):
     path.write_bytes(path.read_bytes().replace(marker.to_bytes(8, "little"), bytes(8)))
     with pytest.raises(InputError, match=r"t\.parquet cannot be read.*checksum"):
         seen(path)
+
+
+@pytest.mark.parametrize("prefix", ["file://{}/d/", "{}/d/", "file:{}/else%20where/"])
+def test_a_delta_log_may_name_its_files_in_full(cli, prefix):
+    deltalake.write_deltalake("d", FRAME, partition_by=["k"])
+    if "else" in prefix:
+        for folder in Path("d").glob("k=*"):
+            os.renames(folder, Path("else where", folder.name))
+    (log,) = Path("d/_delta_log").glob("*.json")
+    log.write_text(log.read_text().replace('"path":"', '"path":"' + prefix.format(Path.cwd())))
+    assert seen("d").sort_values("x").values.tolist() == FRAME.values.tolist()
+
+
+def test_integers_of_128_bits(tmp_path):
+    frame = polars.DataFrame({"x": polars.Series([-1, 2, 10**20], dtype=polars.Int128)})
+    frame.write_parquet(tmp_path / "t.parquet")
+    for data in (frame, frame.lazy(), tmp_path / "t.parquet"):
+        assert list(seen(data)["x"]) == [-1, 2, 1e20]
+
+
+def test_a_column_that_some_files_lack_is_missing_in_their_rows(tmp_path):
+    FRAME[:6].to_csv(tmp_path / "1.csv", index=False)
+    FRAME[6:].assign(q2=5)[["q2", "k", "x"]].to_csv(tmp_path / "2.csv", index=False)
+    FRAME[:2].to_csv(tmp_path / "3.csv", index=False)
+    frame = seen(tmp_path)
+    assert list(frame["x"]) == [*range(12), 0, 1]
+    assert list(frame["q2"].fillna(0)) == [0] * 6 + [5] * 6 + [0] * 2
+
+
+def test_a_column_that_may_have_been_renamed_is_asked_about_if_it_is_used(tmp_path):
+    FRAME.to_parquet(tmp_path / "1.parquet")
+    FRAME.rename(columns={"k": "kind"}).to_parquet(tmp_path / "2.parquet")
+    with pytest.raises(InputError, match=r"no column 'k' in .*2\.parquet, which has 'kind'"):
+        seen(tmp_path)
+    assert len(seen(dratio.read(tmp_path, columns=["x"]))) == 24
+
+
+def test_a_folder_takes_in_no_other_table_and_passes_over_no_rows(tmp_path):
+    FRAME.to_csv(tmp_path / "1.csv", index=False)
+    codebook = pd.DataFrame({"variable": ["x", "k"], "meaning": ["A number", "A kind"]})
+    codebook.to_excel(tmp_path / "codebook.xlsx", index=False)
+    FRAME.to_excel(tmp_path / "1.xlsx", index=False)
+    (tmp_path / "README.md").write_text("Waves")
+    assert len(seen(tmp_path)) == 12
+    FRAME.to_excel(tmp_path / "2.xlsx", index=False)
+    with pytest.raises(InputError, match=r"2\.xlsx has the columns of .*1\.csv"):
+        dratio.read(tmp_path)
+    codebook.to_csv(tmp_path / "codebook.csv", index=False)
+    with pytest.raises(InputError, match=r"codebook\.csv has 'variable', 'meaning'"):
+        dratio.read(tmp_path / "*.csv")

@@ -138,3 +138,34 @@ def test_a_fill_value_of_0_that_was_chosen_holds(tmp_path, version, packing):
         encoding={"x": {"_FillValue": 0, "dtype": "i2", **packing}},
     )
     np.testing.assert_array_equal(seen(tmp_path / "t.zarr")["x"], [1, np.nan, 3])
+
+
+VARIABLES = {
+    "signed": ("i1", [-100, -5, 5, 100], {"_Unsigned": "false", "valid_range": np.int8([-9, 9])}),
+    "unsigned": ("i1", [-100, -5, 5, 100], {"_Unsigned": "true", "valid_range": np.int8([9, -9])}),
+    "scaled": ("f4", [0, 0.7, 5, 9], {"scale_factor": 0.1, "valid_range": np.float32([0.7, 5])}),
+    "shifted": (
+        "f8",
+        [0, 1, 5, 9],
+        {"scale_factor": -20.0, "add_offset": 3.0, "valid_min": np.int32(1), "valid_max": 5.0},
+    ),
+    "since an event": ("f8", [0, 1, 5, 9], {"units": "days since diagnosis"}),
+    "since an ordinal": ("i4", [0, 1, 5, 9], {"units": "years since 1st visit"}),
+    "an amount since a date": ("f8", [0, 1, 5, 9], {"units": "mm since 2000-01-01"}),
+    "a duration": ("f8", [0, 1, 5, 9], {"units": "days"}),
+}
+
+
+@pytest.mark.parametrize("kind, values, attributes", VARIABLES.values(), ids=VARIABLES)
+def test_values_are_those_that_the_netcdf_library_gives(tmp_path, kind, values, attributes):
+    with netCDF4.Dataset(path := tmp_path / "t.nc", "w") as file:
+        file.createDimension("obs", 4)
+        variable = file.createVariable("v", kind, ("obs",))
+        variable[:] = values
+        variable.setncatts(attributes)
+    with netCDF4.Dataset(path) as file:
+        wanted = file["v"][:].astype(float).filled(np.nan)
+    assert np.isfinite(wanted).sum() >= 2
+    with xr.open_dataset(path, decode_times=False) as opened:
+        for data in (path, opened):
+            np.testing.assert_allclose(seen(data)["v"], wanted, rtol=1e-6)

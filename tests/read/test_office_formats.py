@@ -22,11 +22,38 @@ def test_a_sheet_is_read_like_a_frame(tmp_path):
         PEOPLE.to_excel(book, sheet_name="data", index=False, startrow=2, startcol=1, na_rep="n/a")
         book.sheets["data"]["B1"] = "Panel 2024"
         pd.DataFrame({"code": [1, 2]}).to_excel(book, sheet_name="codes", index=False)
-    with pytest.warns(DratioWarning, match="sheet 'data'.*skipped 'cover', 'codes'"):
-        pd.testing.assert_frame_equal(seen(tmp_path / "t.xlsx"), seen(PEOPLE))
+    pd.testing.assert_frame_equal(seen(sample := dratio.read(tmp_path / "t.xlsx")), seen(PEOPLE))
+    assert "skipped 'cover', 'codes'" in sample.notes[0]
     assert list(seen(dratio.read(tmp_path / "t.xlsx", variable="codes"))["code"]) == [1, 2]
     with pytest.raises(InputError, match="has the sheets 'cover', 'data', 'codes'"):
         dratio.read(tmp_path / "t.xlsx", variable="other")
+
+
+@pytest.mark.parametrize("other", [PEOPLE[:5], PEOPLE.add_prefix("household ")])
+def test_two_sheets_that_could_be_the_data_are_asked_about(tmp_path, other):
+    path = tmp_path / "t.xlsx"
+    with pd.ExcelWriter(path, engine="openpyxl") as book:
+        other.to_excel(book, sheet_name="May", index=False)
+        PEOPLE.to_excel(book, sheet_name="June", index=False)
+    with pytest.raises(InputError, match=r"'May', 'June'.*--variable.*t\.xlsx:May"):
+        dratio.read(path)
+    pd.testing.assert_frame_equal(seen(f"{path}:June"), seen(PEOPLE))
+
+
+def test_a_codebook_before_the_data_is_skipped(tmp_path):
+    codebook = pd.DataFrame({"variable": [f"q{i}" for i in range(60)], "question": "Why?"})
+    with pd.ExcelWriter(tmp_path / "t.xlsx", engine="openpyxl") as book:
+        codebook.to_excel(book, sheet_name="codebook", index=False)
+        PEOPLE.to_excel(book, sheet_name="data", index=False)
+    pd.testing.assert_frame_equal(seen(tmp_path / "t.xlsx"), seen(PEOPLE))
+
+
+def test_labels_of_a_column_that_is_not_used_cause_no_warning(tmp_path):
+    frame = pd.DataFrame({"age": [20, 30, 40], "hours": [35, 40, 99]})
+    pyreadstat.write_sav(
+        frame, tmp_path / "t.sav", variable_value_labels={"hours": {99: "Refused"}}
+    )
+    assert list(seen(dratio.read(tmp_path / "t.sav", columns=["age"]))["age"]) == [20, 30, 40]
 
 
 def test_a_sheets_totals_are_refused(tmp_path):

@@ -1,13 +1,16 @@
 """Workbooks: typed cells, merged cells and errors."""
 
 import datetime
+import struct
+import zipfile
 
 import numpy as np
 import openpyxl
+import pandas as pd
 import pytest
 
 import dratio
-from dratio import DratioWarning
+from dratio import DratioWarning, InputError
 from tests.data.decoded import as_frame, csv, days, learned, seen
 
 
@@ -64,10 +67,81 @@ def test_an_error_cell_is_missing_with_a_note(sheet, error):
     assert sum("1 cell(s) with a spreadsheet's error" in n for n in dataset.encoding.notes) == 2
 
 
-def test_a_formula_without_a_result_is_missing_with_a_warning(sheet):
-    with pytest.warns(DratioWarning, match="the formulas in 'B2' have no saved result"):
-        frame = seen(sheet([["x", "y"], [1, "=2*A2"], [2, 4], [3, 6]]))
-    np.testing.assert_equal(frame["y"].values, [np.nan, 4, 6])
+@pytest.mark.parametrize("engine", ["openpyxl", "xlsxwriter"])
+def test_formulas_without_results_are_refused_only_if_they_are_used(tmp_path, engine):
+    path = tmp_path / "t.xlsx"
+    pd.DataFrame({"x": [1, 2, 3], "y": ["=2*A2", 4, 6]}).to_excel(path, engine=engine, index=False)
+    with pytest.raises(InputError, match=r"'y'.*never saved, as in B2"):
+        seen(path)
+    assert list(seen(dratio.read(path, exclude=["y"]))["x"]) == [1, 2, 3]
+
+
+def zipped(path, parts):
+    with zipfile.ZipFile(path, "w") as book:
+        for name, data in parts.items():
+            book.writestr(name, data)
+    return path
+
+
+def ods(path):
+    def cell(word, more=""):
+        value = f'office:value-type="string"><text:p>{word}</text:p>'
+        return f"<table:table-cell {more} {value}</table:table-cell>"
+
+    margin = '<table:table-cell table:number-columns-repeated="2"/>'
+    rows = [
+        cell("sex") + cell("age"),
+        cell("f", 'table:number-rows-spanned="3"') + cell("young"),
+        *["<table:covered-table-cell/>" + cell(age) for age in ("middle", "old")],
+        cell("m") + cell("old"),
+    ]
+    body = "".join(f"<table:table-row>{margin}{row}</table:table-row>" for row in rows)
+    spaces = " ".join(
+        f'xmlns:{name}="urn:oasis:names:tc:opendocument:xmlns:{name}:1.0"'
+        for name in ("office", "table", "text")
+    )
+    content = (
+        f"<office:document-content {spaces}><office:body><office:spreadsheet>"
+        f'<table:table table:name="a"><table:table-row table:number-rows-repeated="2">{margin}'
+        f"</table:table-row>{body}"
+        "</table:table></office:spreadsheet></office:body></office:document-content>"
+    )
+    kind = "application/vnd.oasis.opendocument.spreadsheet"
+    return zipped(path, {"mimetype": kind, "META-INF/manifest.xml": "<m/>", "content.xml": content})
+
+
+def xlsb(path):
+    def record(number, data=b""):
+        code = [number] if number < 128 else [128 + number % 128, number // 128]
+        return bytes([*code, len(data)]) + data
+
+    def wide(word):
+        return struct.pack("<I", len(word)) + word.encode("utf-16-le")
+
+    rows = [["sex", "age"], ["f", "young"], ["", "middle"], ["", "old"], ["m", "old"]]
+    cells = b"".join(
+        record(0, struct.pack("<I13x", i))
+        + b"".join(record(6, struct.pack("<I4x", j) + wide(w)) for j, w in enumerate(row) if w)
+        for i, row in enumerate(rows)
+    )
+    merges = record(177, struct.pack("<I", 1)) + record(176, struct.pack("<4I", 1, 3, 0, 0))
+    extent = record(129) + record(148, struct.pack("<4I", 0, 4, 0, 1))
+    entry = record(156, struct.pack("<2I", 0, 1) + wide("rId1") + wide("a"))
+    link = '<Relationships><Relationship Id="{}" Type="{}" Target="{}"/></Relationships>'
+    kinds = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
+    parts = {
+        "_rels/.rels": link.format("rId1", f"{kinds}/officeDocument", "xl/workbook.bin"),
+        "xl/workbook.bin": entry + record(144) + record(132),
+        "xl/_rels/workbook.bin.rels": link.format("rId1", f"{kinds}/worksheet", "worksheets/1.bin"),
+        "xl/worksheets/1.bin": extent + record(145) + cells + record(146) + merges + record(178),
+    }
+    return zipped(path, parts)
+
+
+@pytest.mark.parametrize("write", [ods, xlsb])
+def test_merged_cells_in_other_kinds_of_workbook(tmp_path, write):
+    frame = seen(write(tmp_path / f"t.{write.__name__}"))
+    assert frame.values.tolist() == [["f", "young"], ["f", "middle"], ["f", "old"], ["m", "old"]]
 
 
 @pytest.mark.parametrize("form", ["csv", "xlsx", "merged"])

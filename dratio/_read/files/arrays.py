@@ -1,4 +1,4 @@
-"""NumPy's and SciPy's files, and how any stored matrix is cut into chunks."""
+"""NumPy's and SciPy's files, and what they share with any other stored matrix."""
 
 import math
 import zipfile
@@ -10,22 +10,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dratio._core.arrays import spans
 from dratio._core.errors import InputError
 from dratio._core.records import Array, Matrix
 from dratio._read.files.location import Location
-from dratio._read.files.opened import Opened, StoredChunk
+from dratio._read.files.opened import Opened, row_chunks
 from dratio._read.metadata import ReadOptions, of_array
 from dratio._read.names import listed
-from dratio._read.sample import block_rows
-
-
-def row_chunks(
-    load: Callable[..., Any], rows: int, width: int, stored_rows: int = 1
-) -> list[StoredChunk]:
-    """Chunks are whole multiples of the file's own, so that none is decoded twice."""
-    step = max(block_rows(rows, width) // stored_rows, 1) * stored_rows
-    return [StoredChunk.of(load, cut, width) for cut in spans(rows, step)]
 
 
 def matrix(

@@ -7,6 +7,7 @@ import codecs
 import re
 from dataclasses import dataclass, replace
 from functools import partial, reduce
+from itertools import filterfalse, islice
 from typing import Any
 
 import numpy as np
@@ -15,15 +16,17 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from dratio._core.errors import InputError, note
-from dratio._read.files.dialect import BLANK, sniff
+from dratio._read.files.dialect import BLANK, Dialect, sniff
 from dratio._read.files.location import Location
 from dratio._read.files.opened import Opened, Positions, StoredChunk
 from dratio._read.files.stray_rows import TOTALS, refuse_totals, swallowed_rows
-from dratio._read.metadata import ReadOptions
+from dratio._read.metadata import ReadOptions, TextStyle
 from dratio._read.names import require_few_columns
 
 CHUNK_BYTES = 2**23
 _HEAD_BYTES, _HEAD_LINES = 2**21, 300
+_EVIDENCE_LINES = 5000
+_CELL = re.compile(rb'[^,;\t"]+')
 _NOT_ASCII = "utf-16", "utf-32", "utf-7", "iso2022", "hz"
 """In these, a byte of ASCII may be part of another character, so the file is converted whole."""
 _TOTALS = re.compile(TOTALS.encode(), re.IGNORECASE)
@@ -39,10 +42,28 @@ class _Span:
     repeats_header: bool
 
 
-def encoding_of(data: bytes) -> str | None:
-    """None for ASCII, which shows nothing of the rest of the file."""
-    if data.isascii() and b"\0" not in data:
-        return None
+class _Evidence:
+    """The distinct cells of a file that are not ASCII, which are all that shows its encoding.
+
+    chardet scores only the first 16 KB that it is given, and digits and repeats mislead it.
+    """
+
+    def __init__(self) -> None:
+        self._cells: dict[bytes, None] = {}
+        self._room = _EVIDENCE_LINES
+
+    def add(self, data: bytes) -> None:
+        if not self._room or data.isascii():
+            return
+        lines = list(islice(filterfalse(bytes.isascii, data.splitlines()), self._room))
+        self._room -= len(lines)
+        self._cells |= dict.fromkeys(filterfalse(bytes.isascii, _CELL.findall(b",".join(lines))))
+
+    def encoding(self) -> str | None:
+        return _detected(b"\n".join([*self._cells, b""])) if self._cells else None
+
+
+def _detected(data: bytes) -> str:
     import chardet
 
     found = chardet.detect(data, max_bytes=len(data), prefer_superset=True)["encoding"]
@@ -67,9 +88,9 @@ def _scan(
     start: int,
     line: int,
     newline: bytes,
-    encoding: str | None,
+    evidence: _Evidence,
     header: bytes | None,
-) -> tuple[list[_Span], str]:
+) -> list[_Span]:
     spans, data = [], b""
     with file.open() as stream:
         stream.seek(start)
@@ -82,10 +103,10 @@ def _scan(
             repeats = header is not None and (rows.startswith(header) or newline + header in rows)
             lines = rows.count(newline) + (not rows.endswith(newline))
             spans.append(_Span(start, start + end, line, lines, repeats))
-            encoding = encoding or encoding_of(rows)
+            evidence.add(rows)
             start += end
             line += lines
-    return _without_stub(spans), encoding or "utf-8"
+    return _without_stub(spans)
 
 
 def _without_stub(spans: list[_Span]) -> list[_Span]:
@@ -230,16 +251,32 @@ class _Reader:
         return table.rename_columns([self.names[i] for i in chosen])
 
 
+def _note_encoding(file: Location, encoding: str | None, options: ReadOptions) -> None:
+    if encoding not in (None, "utf-8", "utf-8-sig"):
+        mend = "" if options.encoding else " If its text looks wrong, name another with --encoding."
+        note(f"Read {file.name} in the encoding {encoding}.{mend}")
+
+
+def _sniffed(
+    lines: list[bytes], encoding: str | None, file: Location, missing: tuple[str, ...]
+) -> Dialect:
+    numbered = enumerate(lines[:_HEAD_LINES], 1)
+    decoded = [_decoded(line, encoding or "utf-8", file.name, n) for n, line in numbered]
+    return sniff(decoded, file.name, missing)
+
+
 def read(file: Location, options: ReadOptions) -> Opened:
     with file.open() as stream:
         head = stream.read(_HEAD_BYTES)
-    encoding = options.encoding or encoding_of(head)
-    if encoding and encoding.startswith(_NOT_ASCII):
-        note(f"Read {file.name} in the encoding {encoding}.")
+    is_marked = head.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    known = options.encoding or (_detected(head) if is_marked or b"\0" in head[:4096] else None)
+    if known and known.startswith(_NOT_ASCII):
+        _note_encoding(file, known, options)
         with file.open() as stream:
-            file = file.unpacked(codecs.EncodedFile(stream, "utf-8", encoding))
-        return read(file, replace(options, encoding="utf-8"))
-    encoding = encoding and encoding.removesuffix("-sig")
+            file = file.unpacked(codecs.EncodedFile(stream, "utf-8", known))
+        opened = read(file, replace(options, encoding="utf-8"))
+        return replace(opened, style=replace(opened.style or TextStyle(), encoding=known))
+    known = known and known.removesuffix("-sig")
     if b"\0" in head[:4096]:
         raise InputError(
             f"{file.name} is not a text file: it holds NUL bytes. "
@@ -249,10 +286,10 @@ def read(file: Location, options: ReadOptions) -> Opened:
     lines = head[mark:].splitlines(keepends=True)
     if len(head) == _HEAD_BYTES and len(lines) > 1:
         lines.pop()
-    numbered = enumerate(lines[:_HEAD_LINES], 1)
-    dialect = sniff(
-        [_decoded(s, encoding or "utf-8", file.name, n) for n, s in numbered], file.name
-    )
+    evidence = _Evidence()
+    evidence.add(b"".join(lines))
+    early = known or evidence.encoding()
+    dialect = _sniffed(lines, early, file, options.missing)
     header = dialect.header
     require_few_columns(len(header.names), file.name)
     start = mark + sum(map(len, lines[: header.lines]))
@@ -260,15 +297,16 @@ def read(file: Location, options: ReadOptions) -> Opened:
     # Files that were joined end to end repeat their header.
     can_repeat = len(header.names) > 1 and not header.extra and not header.names[-1].isdigit()
     repeatable = lines[header.lines - 1] if can_repeat else None
-    spans, encoding = _scan(file, start, header.lines + 1, newline, encoding, repeatable)
-    if encoding != "utf-8":
-        mend = "" if options.encoding else " If its text looks wrong, name another with --encoding."
-        note(f"Read {file.name} in the encoding {encoding}.{mend}")
+    spans = _scan(file, start, header.lines + 1, newline, evidence, repeatable)
+    encoding = early if known or len(head) < _HEAD_BYTES else evidence.encoding()
+    if early and encoding != early:  # The rest of the file has overruled its head.
+        header = _sniffed(lines, encoding, file, options.missing).header
+    _note_encoding(file, encoding, options)
     fields = [name.strip() for name in header.names]
     kept = tuple(i for i in range(len(fields)) if i not in dialect.unused)
     names = tuple(fields[i] or f"Unnamed: {i}" for i in kept)
-    end = spans[-1].stop if spans else 0
-    reader = _Reader(file, dialect.separator, encoding, tuple(fields), names, kept, end)
+    end, separator = spans[-1].stop if spans else 0, dialect.separator
+    reader = _Reader(file, separator, encoding or "utf-8", tuple(fields), names, kept, end)
     header.report(file.name)
     if any(span.repeats_header for span in spans):
         note(f"Skipped the repeats of the header within {file.name}.")
@@ -278,4 +316,6 @@ def read(file: Location, options: ReadOptions) -> Opened:
         )
         for span in spans
     ]
-    return Opened.of_table(chunks, names, dialect=dialect.separator)
+    ending = "\r\n" if lines[header.lines - 1].endswith(b"\r\n") else "\n"
+    style = TextStyle("utf-8-sig" if mark else encoding, separator, ending)
+    return Opened.of_table(chunks, names, dialect=separator, style=style)

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
@@ -17,6 +18,11 @@ _NUMBER = re.compile(r"\s*[+-]?[\d.,]*\d([eE][+-]?\d+)?\s*")
 _NUMBER_OR_DATE = re.compile(rf"{_NUMBER.pattern}|\s*\d{{1,4}}[./-]\d\d?[./-]\d{{1,4}}([ T].*)?")
 _IMPORT_ID = re.compile(r"""\s*\{\s*["']ImportId["']\s*:""")
 _QUESTION = re.compile(r"(?s)(\S+\s+){2,}\S+\?|(Open-Ended )?Response")
+_NO_ANSWER = re.compile(
+    r"(?i)\s*(refused|unknown|declined|skipped|dk|don.?t know|no (answer|response)"
+    r"|not (asked|stated|applicable|available|sure)|prefer not to (say|answer))\s*"
+)
+"""A first row of these, above numbers, is a respondent and not a row of units."""
 _ANSWER_BOXES = ("Response", "Open-Ended Response")
 _EXTRA_HEADERS = 3
 
@@ -28,11 +34,11 @@ Row = tuple[int, list[str]]
 class Header:
     names: list[str]
     lines: int
-    """The lines before the data."""
+    """The number of lines before the data."""
     titles: int = 0
-    """Rows above the names."""
+    """The number of rows above the names."""
     extra: int = 0
-    """Rows of questions, units or codes under the names."""
+    """The number of rows of questions, units or codes under the names."""
     guess: str | None = None
     """A cell from those rows, if they bear no tool's signature."""
 
@@ -41,7 +47,10 @@ class Header:
             note(f"Skipped {self.titles} row(s) above the header of {name}.")
         skipped = f"Skipped {self.extra} extra header row(s) of {name}"
         if self.guess:
-            warn(f"{skipped}, with cells such as {self.guess[:60]!r}.")
+            warn(
+                f"{skipped}, with cells such as {self.guess[:60]!r}. If that is a row of data, "
+                "name its words for no answer with --missing."
+            )
         elif self.extra:
             note(f"{skipped}.")
 
@@ -81,7 +90,7 @@ def _usual_width(rows: list[Row]) -> tuple[int, float]:
 
 
 def _is_data(row: list[str]) -> bool:
-    """Names may be numbers if they count up, as years and pandas' own do."""
+    """Whether a row is mostly numbers. Those that count up, as years do, can still be names."""
     numbers = [cell.strip() for cell in row if is_number(cell)]
     if 2 * len(numbers) < len(row):
         return False
@@ -126,14 +135,15 @@ def _describing_cell(row: list[str], below: list[list[str]]) -> str | None:
     return signs[0] if is_plain or (len(signs) >= 2 and not repeated) else None
 
 
-def _with_extra_rows(header: Header, body: list[Row]) -> Header:
+def _with_extra_rows(header: Header, body: list[Row], missing: Sequence[str]) -> Header:
     for count, (line, row) in enumerate(body[:_EXTRA_HEADERS], 1):
         if any(map(_IMPORT_ID.match, row)):
             return replace(header, lines=line, extra=count)
     below = [row for _, row in body[_EXTRA_HEADERS:] if len(row) == len(header.names)]
     below = [row for row in below if row != header.names]
     for count, (line, row) in enumerate(body[:_EXTRA_HEADERS], 1):
-        if (cell := _describing_cell(row, below)) is None:
+        answers = ["" if c.strip() in missing or _NO_ANSWER.fullmatch(c) else c for c in row]
+        if (cell := _describing_cell(answers, below)) is None:
             break
         header = replace(header, lines=line, extra=count, guess=header.guess or cell)
     return header
@@ -178,7 +188,7 @@ def _header_row(rows: list[Row], width: int, name: str) -> int:
     return int(len(rows) > 2 and rows[1][0] > rows[0][0] + 1 and not _is_data(rows[1][1]))
 
 
-def find_header(rows: list[Row], width: int, name: str) -> Header:
+def find_header(rows: list[Row], width: int, name: str, missing: Sequence[str]) -> Header:
     at = _header_row(rows, width, name)
     line, names = rows[at]
     if _is_data(names):
@@ -188,7 +198,7 @@ def find_header(rows: list[Row], width: int, name: str) -> Header:
     if completed := _names_of_grids(rows[at:]):
         item = next(new for new, old in zip(completed, names, strict=True) if not old.strip())
         return Header(completed, rows[at + 1][0], titles=at, extra=1, guess=item)
-    return _with_extra_rows(Header(names, line, titles=at), rows[at + 1 :])
+    return _with_extra_rows(Header(names, line, titles=at), rows[at + 1 :], missing)
 
 
 def _under_a_shorter_header(rows: list[Row], at: int, separator: str, name: str) -> Dialect | None:
@@ -209,7 +219,7 @@ def _under_a_shorter_header(rows: list[Row], at: int, separator: str, name: str)
     return None
 
 
-def sniff(lines: list[str], name: str) -> Dialect:
+def sniff(lines: list[str], name: str, missing: Sequence[str]) -> Dialect:
     text = "".join(lines)
     tried = {s: _records(lines, s) for s in _SEPARATORS if s in text or s == ","}
     widths = {separator: _usual_width(rows) for separator, rows in tried.items()}
@@ -218,7 +228,7 @@ def sniff(lines: list[str], name: str) -> Dialect:
     at = _header_row(rows, width, name)
     if at > 0 and width > 1 and (found := _under_a_shorter_header(rows, at, separator, name)):
         return found
-    header = find_header(rows, width, name)
+    header = find_header(rows, width, name, missing)
     unused = [
         i
         for i, cell in enumerate(header.names)

@@ -1,108 +1,110 @@
 """Spreadsheets. A sheet is small, and cannot be read in parts, so it is read once and held."""
 
+import contextlib
 import datetime
-import posixpath
-import re
-import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 from typing import Any
-from xml.etree import ElementTree
 
 import pyarrow as pa
 
-from dratio._core.errors import InputError, note, warn
+from dratio._core.errors import InputError, note
 from dratio._read.files import dialect
-from dratio._read.files.arrays import row_chunks
 from dratio._read.files.formats import optional
 from dratio._read.files.location import Location
-from dratio._read.files.opened import Opened, Positions
+from dratio._read.files.opened import Opened, Positions, row_chunks
+from dratio._read.files.sheet_markup import markup_of
 from dratio._read.files.stray_rows import refuse_totals
 from dratio._read.frames import copied
 from dratio._read.metadata import ReadOptions
-from dratio._read.names import listed, require_few_columns
-from dratio._read.text import ERROR_WORDS, label
+from dratio._read.names import key, listed, require_few_columns
+from dratio._read.text import label
 
 _HEAD_ROWS = 300
-_ERROR_CELL = re.compile(r'<c r="([A-Z]+)(\d+)"[^>]* t="e"[^>]*(?<!/)>.*?<v>([^<]*)')
-_UNSAVED_FORMULA = re.compile(
-    r'<c r="(\w+)"(?![^>]* t="str")[^>]*><f[^<]*(?:</f>)?(?:<v ?/>|<v></v>)?</c>'
-)
 
 
-def _sheet(file: Location, variable: str | None) -> Any:
+def _is_blank(row: Sequence[Any]) -> bool:
+    return all(isinstance(cell, str) and not cell.strip(dialect.BLANK) for cell in row)
+
+
+def _filled_columns(cells: list[list[Any]]) -> list[int]:
+    return [i for i, column in enumerate(zip(*cells, strict=True)) if not _is_blank(column)]
+
+
+def _rows(cells: list[list[Any]], filled: list[int]) -> list[tuple[int, list[Any]]]:
+    """The rows that are not blank, each with its number."""
+    return [(n, [row[i] for i in filled]) for n, row in enumerate(cells, 1) if not _is_blank(row)]
+
+
+def _header(
+    cells: list[list[Any]], filled: list[int], name: str, missing: Sequence[str]
+) -> dialect.Header:
+    head = [(n, list(map(label, row))) for n, row in _rows(cells, filled)[:_HEAD_ROWS]]
+    return dialect.find_header(head, len(filled), name, missing)
+
+
+def _column_keys(sheet: Any) -> set[str]:
+    cells = sheet.to_python(nrows=_HEAD_ROWS)
+    with contextlib.suppress(InputError):
+        return set(map(key, _header(cells, _filled_columns(cells), "", ()).names)) - {""}
+    return set()
+
+
+def _data_sheet(file: Location, sheets: Sequence[Any]) -> Any:
+    """The largest sheet, if the others are plainly a cover, notes or a codebook.
+
+    One that has columns of the largest, or half as many cells, could be the data too.
+    """
+    largest = max(sheets, key=lambda sheet: sheet.height * sheet.width)
+    if len(sheets) == 1:
+        return largest
+    columns = _column_keys(largest)
+
+    def could_be_data(sheet: Any) -> bool:
+        own = _column_keys(sheet) if sheet.height > 1 else set()
+        is_large = 2 * sheet.height * sheet.width >= largest.height * largest.width
+        is_alike = len(own & columns) >= max(1, min(2, len(own), len(columns)))
+        return is_alike or (is_large and sheet.width >= min(2, largest.width))
+
+    candidates = [sheet.name for sheet in sheets if sheet is largest or could_be_data(sheet)]
+    if len(candidates) > 1:
+        raise InputError(
+            f"{file.name} has tables in the sheets {listed(candidates)}. Name one with --variable "
+            f"(variable=), or after a colon, as in '{file.name}:{candidates[0]}'."
+        )
+    others = [sheet.name for sheet in sheets if sheet is not largest]
+    note(f"Read the sheet {largest.name!r} of {file.name}, and skipped {listed(others)}.")
+    return largest
+
+
+def _sheet(file: Location, name: str | None) -> Any:
     calamine = optional("python_calamine", "excel")
     with file.open() as stream:
         book = calamine.CalamineWorkbook.from_filelike(stream)
-    if variable is not None:
-        if variable not in book.sheet_names:
+    if name is not None:
+        if name not in book.sheet_names:
             raise InputError(
                 f"{file.name} has the sheets {listed(book.sheet_names)}. "
                 "Name one of them with --variable."
             )
-        return book.get_sheet_by_name(variable)
+        return book.get_sheet_by_name(name)
     visible = calamine.SheetVisibleEnum.Visible
     names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == visible]
-    sheets = {name: sheet for name in names if (sheet := book.get_sheet_by_name(name)).height}
-    if not sheets:
-        return book.get_sheet_by_index(0)
-    # A cover or a few notes may come before the data.
-    tallest = max(sheet.height for sheet in sheets.values())
-    first = next(name for name, sheet in sheets.items() if 5 * sheet.height >= min(tallest, 100))
-    if others := [name for name in sheets if name != first]:
-        warn(
-            f"Read the sheet {first!r} of {file.name}, and skipped {listed(others)}. "
-            "To read another, name it with --variable."
-        )
-    return sheets[first]
-
-
-def _errors(file: Location, sheet: str) -> Iterator[tuple[int, int, str]]:
-    """The place and text of each error in an .xlsx sheet. calamine takes those for empty cells."""
-    with file.open() as stream, zipfile.ZipFile(stream) as book:
-        sheets, links = (
-            ElementTree.fromstring(book.read(f"xl/{name}")).iter()
-            for name in ("workbook.xml", "_rels/workbook.xml.rels")
-        )
-        own = next(each.attrib.values() for each in sheets if each.get("name") == sheet)
-        path = next(each.attrib["Target"] for each in links if each.get("Id") in own)
-        cells = book.read(posixpath.join("/xl", path)[1:]).decode()
-    if unsaved := _UNSAVED_FORMULA.findall(cells):
-        warn(
-            f"In {file.name}, the formulas in {listed(unsaved, 3)} have no saved result, and are "
-            "missing values. Open it in a spreadsheet program and save it."
-        )
-    for letters, row, error in _ERROR_CELL.findall(cells) if 't="e"' in cells else ():
-        column = reduce(lambda number, letter: 26 * number + ord(letter) - 64, letters, 0)
-        yield int(row) - 1, column - 1, error if error.lower() in ERROR_WORDS else "#VALUE!"
-
-
-def _cells(file: Location, sheet: Any) -> list[list[Any]]:
-    cells = sheet.to_python(skip_empty_area=False)
-    ending = posixpath.splitext(file.name.lower())[1]
-    for row, column, error in _errors(file, sheet.name) if ending in (".xlsx", ".xlsm") else ():
-        cells[row][column] = error
-    if ending == ".ods":
-        with file.open() as stream, zipfile.ZipFile(stream) as book:
-            if re.search(rb'number-rows-spanned="(?!1")', book.read("content.xml")):
-                warn(
-                    f"{file.name} has merged cells, which are empty below their first row. "
-                    "If they are data, save it as .xlsx."
-                )
-    return cells
+    sheets = [sheet for sheet in map(book.get_sheet_by_name, names) if sheet.height]
+    return _data_sheet(file, sheets) if sheets else book.get_sheet_by_index(0)
 
 
 def _unmerge(cells: list[list[Any]], ranges: Any, header: int, width: int) -> None:
     """A merged cell holds its value throughout, unless it is a line of text across the table."""
-    for (top, left), (bottom, right) in ranges or ():
+    for (top, left), (bottom, right) in ranges:
         if header <= top < len(cells) and (right == left or right - left + 1 < width):
             for row in cells[top : bottom + 1]:
                 row[left : right + 1] = cells[top][left : left + 1] * len(row[left : right + 1])
 
 
 def _column(cells: Sequence[Any]) -> pa.Array:
-    """One type if the cells agree on it, and otherwise each cell's own."""
+    """The cells as an array of one type if they agree on it, and otherwise as a union of types."""
     values = [None if cell == "" else cell for cell in cells]
     types = {type(value) for value in values if value is not None}
     if types == {datetime.date, datetime.datetime}:
@@ -123,30 +125,32 @@ def _selected(table: pa.Table, positions: Positions) -> pa.Table:
     return table if positions is None else table.select(list(positions))
 
 
-def _is_blank(row: Sequence[Any]) -> bool:
-    return all(isinstance(cell, str) and not cell.strip(dialect.BLANK) for cell in row)
-
-
-def _rows(cells: list[list[Any]], filled: list[int]) -> list[tuple[int, list[Any]]]:
-    return [(n, [row[i] for i in filled]) for n, row in enumerate(cells, 1) if not _is_blank(row)]
-
-
 def read(file: Location, options: ReadOptions) -> Opened:
-    sheet = _sheet(file, options.variable)
-    cells = _cells(file, sheet)
-    filled = [i for i, column in enumerate(zip(*cells, strict=True)) if not _is_blank(column)]
+    sheet = _sheet(file, file.member or options.variable)
+    cells, markup = sheet.to_python(skip_empty_area=False), markup_of(file, sheet.name)
+    for (row, column), shown in (dict.fromkeys(markup.unsaved, "") | markup.errors).items():
+        if row < len(cells) and column < len(cells[row]):
+            cells[row][column] = shown
+    filled = _filled_columns(cells)
     require_few_columns(len(filled), file.name)
-    head = [(n, list(map(label, row))) for n, row in _rows(cells, filled)[:_HEAD_ROWS]]
-    header = dialect.find_header(head, len(filled), file.name)
+    header = _header(cells, filled, file.name, options.missing)
     header.report(file.name)
-    _unmerge(cells, sheet.merged_cell_ranges, header.lines, len(filled))
+    _unmerge(cells, sheet.merged_cell_ranges or markup.merged, header.lines, len(filled))
     body = [row for number, row in _rows(cells, filled) if number > header.lines]
     if len(filled) > 1 and header.names in body:
         note(f"Skipped the repeats of the header within {file.name}.")
         body = [row for row in body if row != header.names]
     kept = [i for i in range(len(filled)) if header.names[i] or any(row[i] != "" for row in body)]
-    names = [header.names[i].strip() or f"Unnamed: {i}" for i in kept]
-    table = pa.table([_column([row[i] for row in body]) for i in kept], names)
+    names = {filled[i]: header.names[i].strip() or f"Unnamed: {i}" for i in kept}
+    table = pa.table([_column([row[i] for row in body]) for i in kept], [*names.values()])
     refuse_totals(table, file.name)
+    refusals = {
+        names[column]: f"Column {names[column]!r} of {file.name} has formulas whose results were "
+        f"never saved, as in {address}. Open the file in a spreadsheet program, have it "
+        "calculated and save it, or leave the column out with --exclude (exclude=)."
+        for (row, column), address in reversed(markup.unsaved.items())
+        if row >= header.lines and column in names
+    }
     chunks = row_chunks(lambda rows: copied(table[rows]), len(table), len(names))
-    return Opened.of_table([replace(c, load=partial(_selected, c.load())) for c in chunks], names)
+    chunks = [replace(chunk, load=partial(_selected, chunk.load())) for chunk in chunks]
+    return Opened.of_table(chunks, names.values(), refusals=refusals)

@@ -11,18 +11,17 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from dratio._core.errors import InputError, warn
+from dratio._core.errors import InputError, note
 from dratio._core.records import Array
-from dratio._read.files.arrays import row_chunks
 from dratio._read.files.location import Location
-from dratio._read.files.opened import Opened, Positions
+from dratio._read.files.opened import Opened, Positions, row_chunks
 from dratio._read.metadata import Declared, ReadOptions
 
 _CLOCK = re.compile(r"(?i)time([\W_].*|lsw|msw|stamp)?|hdr-t|event[\W_]*(#|no|number|count|id)?")
 _MOST_DATA_SETS = 1000
 
 Keywords = dict[str, str]
-"""In lower case and without the $. Empty values are left out."""
+"""A data set's keywords, in lower case and without the $. Those with no value are left out."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,7 @@ def _keywords(segment: bytes) -> Keywords:
 
 
 def _data_sets(file: Location) -> list[tuple[int, Keywords]]:
-    """The offset and keywords of each."""
+    """The offset and the keywords of each data set in the file."""
     found: list[tuple[int, Keywords]] = []
     offset = 0
     while len(found) < _MOST_DATA_SETS:
@@ -108,10 +107,14 @@ def _data_set(file: Location, variable: str | None) -> tuple[int, Keywords]:
             f"{file.name} holds {len(found)} data set(s). Give --variable a number from 1."
         )
     if variable is None and len(found) > 1:
-        warn(
-            f"Read the first of the {len(found)} data sets in {file.name}. "
-            "For another, give --variable its number."
-        )
+        # A Coulter .lmd file holds its events twice, at two resolutions.
+        counts = [keywords.get("tot") for _, keywords in found]
+        if not file.name.lower().endswith(".lmd") or counts != [counts[0]] * 2:
+            raise InputError(
+                f"{file.name} holds {len(found)} data sets. Give the number of one with "
+                f"--variable (variable=), or after a colon, as in {file.name}:1."
+            )
+        note(f"Read the first of the two forms of the events in {file.name}. See --variable.")
     return found[int(variable or 1) - 1]
 
 
@@ -208,7 +211,7 @@ def _names(markers: list[str], channels: list[str]) -> tuple[str, ...]:
 
 
 def read(file: Location, options: ReadOptions) -> Opened:
-    offset, text = _data_set(file, options.variable)
+    offset, text = _data_set(file, file.member or options.variable)
     channels = _channels(file, text)
     labels, markers, types = (
         [text.get(f"p{number}{key}", "") for number in range(1, len(channels) + 1)]

@@ -87,7 +87,7 @@ class _Walk:
         self.hidden: list[str] = []
 
     def _is_hidden(self, name: str, is_folder: bool) -> bool:
-        """Such as _SUCCESS, _temporary and Excel's lock files. *.csv also takes _old.csv."""
+        """Whether it is like _SUCCESS, _temporary or a lock file. *.csv does take _old.csv."""
         is_asked = self.has_ending and name.startswith("_") and not is_folder and format_of(name)
         return name.startswith((".", "_", "~$")) and "=" not in name and not is_asked
 
@@ -101,7 +101,9 @@ class _Walk:
             return
         logged = lakes.committed(fs, folder, entries, partial(children, fs))
         for path, info in (entries if logged is None else logged).items():
-            names = decoded(fs, path[len(folder) + 1 :]).split("/")
+            is_inside = path.startswith(f"{folder}/")
+            below = path[len(folder) + 1 :] if is_inside else lakes.last_parts(path)
+            names = decoded(fs, below).split("/")
             left, is_folder = reduce(_after, names, patterns), info["type"] == "directory"
             if not (left if is_folder else () in left):
                 continue

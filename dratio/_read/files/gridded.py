@@ -15,10 +15,10 @@ import xarray as xr
 from dratio._core.errors import InputError, note
 from dratio._core.records import Array
 from dratio._read import cf
-from dratio._read.files.arrays import array_rows, chosen, matrix, row_chunks
+from dratio._read.files.arrays import array_rows, chosen, matrix
 from dratio._read.files.formats import optional
 from dratio._read.files.location import Location
-from dratio._read.files.opened import Opened, Positions
+from dratio._read.files.opened import Opened, Positions, row_chunks
 from dratio._read.metadata import ReadOptions
 from dratio._read.names import listed
 from dratio._read.text import label
@@ -41,8 +41,8 @@ class _Store:
     def decoded(self, variable: xr.Variable) -> Array:
         variable = variable.load()
         calendar = str(variable.attrs.get("calendar", "standard")).lower()
-        is_monthly = str(variable.attrs.get("units")).startswith(("months since", "years since"))
-        if is_monthly or calendar not in ("standard", "gregorian", "proleptic_gregorian"):
+        is_usual = calendar in ("standard", "gregorian", "proleptic_gregorian")
+        if (since := cf.time_units(variable)) and (since[0] in ("month", "year") or not is_usual):
             optional("cftime", "netcdf")
         return cf.decoded(variable, self.default_fill).values
 
@@ -58,9 +58,14 @@ class _Store:
         return pa.table(columns, list(names))
 
     def _column(self, variable: xr.Variable) -> pa.Array:
-        values = cf.ordinary_dates(self.decoded(variable))
+        values = cf.ordinary_dates(self.decoded(variable := variable.load()))
+        is_packed = {"scale_factor", "add_offset", "_Unsigned"} & variable.attrs.keys()
+        if variable.dtype.kind in "iu" and values.dtype.kind == "f" and not is_packed:
+            # xarray marks gaps by turning whole numbers into floats, which round long ids.
+            whole = variable.values.astype(variable.dtype.newbyteorder("="))
+            return pa.array(whole, mask=np.isnan(values))
         if values.dtype.kind == "S":
-            values = np.char.decode(values, "utf-8", "replace")
+            values = np.char.decode(values, "utf-8", "backslashreplace")
         if values.dtype.kind in "UT":
             values = values.astype(object)
         if not values.dtype.isnative:
@@ -75,7 +80,19 @@ class _Store:
         return pd.Index(cf.ordinary_dates(values), name=dim)
 
 
-def _as_matrix(file: Location, store: _Store, array: xr.DataArray, options: ReadOptions) -> Opened:
+def _row_labels(
+    file: Location, store: _Store, dataset: xr.Dataset, dim: Hashable, read: Sequence[Hashable]
+) -> Callable[[], pa.Table] | None:
+    """Gives the variables along the rows that are not read as data, such as a station's name."""
+    along = [name for name, variable in dataset.variables.items() if variable.dims == (dim,)]
+    names = [str(name) for name in along if name != dim and name not in read]
+    return partial(file.guarded, store.table_rows, names, slice(None), None) if names else None
+
+
+def _as_matrix(
+    file: Location, store: _Store, dataset: xr.Dataset, name: str, options: ReadOptions
+) -> Opened:
+    array = dataset[name]
     dim = cf.row_dimension(array, f"{array.name!r} in {file.name}", options.rows)
     others = [other for other in array.dims if other != dim]
     shape = tuple(array.sizes[each] for each in (dim, *others))
@@ -84,7 +101,8 @@ def _as_matrix(file: Location, store: _Store, array: xr.DataArray, options: Read
     names = None
     if others and others[0] in array.coords:
         names = tuple(map(label, array[others[0]].values))
-    return replace(opened, names=names, index=partial(store.index, dim))
+    labels = _row_labels(file, store, dataset, dim, [name])
+    return replace(opened, names=names, index=partial(store.index, dim), row_labels=labels)
 
 
 def _labelled(file: Location, store: _Store, options: ReadOptions) -> Opened:
@@ -99,15 +117,16 @@ def _labelled(file: Location, store: _Store, options: ReadOptions) -> Opened:
             if not options.variable and len(names) > 1:
                 others = listed([other for other in names if other != name])
                 note(f"Read the matrix {name!r}, and skipped {others}.")
-            return _as_matrix(file, store, dataset[name], options)
+            return _as_matrix(file, store, dataset, name, options)
         dim = table_dimension(dataset[variables], file.name)
         if options.rows not in (None, dim):
             raise InputError(f"The rows of {file.name} lie along {dim!r}. Leave out --rows.")
         if beside := [str(name) for name in dataset[variables].coords if name != dim]:
-            note(f"Skipped the coordinates {listed(beside)}.")
+            note(f"The coordinates {listed(beside)} are not used as data.")
         chunks = row_chunks(partial(store.table_rows, names), dataset.sizes[dim], len(names))
         declared = {name: cf.declared(dataset.variables[name]) for name in names}
-        return Opened.of_table(chunks, names, declared, index=partial(store.index, dim))
+        index, labels = partial(store.index, dim), _row_labels(file, store, dataset, dim, names)
+        return Opened.of_table(chunks, names, declared, index=index, row_labels=labels)
 
 
 def _require_whole(file: Location) -> None:

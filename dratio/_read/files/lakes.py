@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 import pyarrow as pa
 
@@ -26,7 +26,7 @@ _OTHER_FORMATS = {
     "Lance": ("_versions", r".*\.manifest"),
     "Hive ACID": (r"delete_delta_\d+_\d+.*", ".*"),
 }
-"""For each, a folder and a file in it that give it away."""
+"""Each format is recognised by a folder, and by a file in that folder."""
 _LOGS = re.compile(
     "|".join(["_delta_log", "_spark_metadata", *(folder for folder, _ in _OTHER_FORMATS.values())])
 )
@@ -54,12 +54,31 @@ def _require_plain_files(table: Any, root: str) -> None:
 
 
 def _copy_log(fs: Any, log: Iterable[str], folder: Path) -> None:
-    """From the last checkpoint on. deltalake then needs no client and no credentials of its own."""
+    """Copy the log from its last checkpoint on, so that deltalake needs no credentials."""
     names = {posixpath.basename(p): p for p in log if re.search(r"/\d+\.[^/]*(json|parquet)$", p)}
     start = max((name[:20] for name in names if name.endswith(".checkpoint.parquet")), default="")
     folder.mkdir()
     for name in filter(start.__le__, names):
         (folder / name).write_bytes(fs.cat_file(names[name]))
+
+
+def _logged_path(fs: Any, root: str, name: str) -> str:
+    """A Delta log names a file from the table's folder or, as a shallow clone's does, in full."""
+    scheme, path = urlsplit(name).scheme, name if is_http(fs) else unquote(name)
+    if not scheme and not name.startswith("/"):
+        return f"{root}/{path}"
+    protocols = [fs.protocol] if isinstance(fs.protocol, str) else fs.protocol
+    if scheme not in ("", *protocols) or (is_http(fs) and not name.startswith(f"{root}/")):
+        raise InputError(
+            f"The Delta table {root} keeps the file {name} in another store. "
+            "Export it as plain Parquet."
+        )
+    return fs._strip_protocol(path)
+
+
+def last_parts(path: str) -> str:
+    """A file's name, with the key=value folders that it lies in."""
+    return re.split(r"/(?=(?:[^/]*=[^/]*/)*[^/]*$)", path, maxsplit=1)[1]
 
 
 def _delta(fs: Any, root: str, log: Iterable[str]) -> "Entries":
@@ -81,7 +100,7 @@ def _delta(fs: Any, root: str, log: Iterable[str]) -> "Entries":
     keys, actions = table.metadata().partition_columns, copied(actions)
     columns = tuple(field.name for field in table.schema().fields)
     return {
-        f"{root}/{name if is_http(fs) else unquote(name)}": {
+        _logged_path(fs, root, name): {
             "type": "file",
             "logged": {
                 "partition": {key: actions[f"partition.{key}"][row] for key in keys},
@@ -93,11 +112,11 @@ def _delta(fs: Any, root: str, log: Iterable[str]) -> "Entries":
 
 
 def _spark_stream(fs: Any, root: str, log: Iterable[str]) -> "Entries":
-    """The output of a streaming job. Its log has whole paths, from where the job wrote it."""
+    """The files that a streaming job committed. Its log has the paths where it wrote them."""
     batches = [path for path in log if re.search(r"/\d+(\.compact)?$", path)]
     lines = (line for path in batches for line in fs.cat_file(path).splitlines()[1:])
     written = (entry["path"] for entry in map(json.loads, lines) if entry["action"] == "add")
-    names = [re.split(r"/(?=(?:[^/]*=[^/]*/)*[^/]*$)", path, maxsplit=1)[1] for path in written]
+    names = list(map(last_parts, written))
     note(f"Read the files that Spark's log has committed to {root}.")
     return {f"{root}/{name if is_http(fs) else unquote(name)}": {"type": "file"} for name in names}
 

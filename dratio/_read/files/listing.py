@@ -22,7 +22,10 @@ from dratio._read.files.stamps import stamp
 from dratio._read.names import listed
 
 _WILDCARD = re.compile(r"[*?\[]")
-_TREE = re.compile(r"(?i)(.*\.root):([^:\\]+)")
+_MEMBER = re.compile(r"(?i)(.*\.(?:root|xls[xmb]?|ods|fcs|lmd)):([^:\\]+)")
+_DOCUMENT = re.compile(
+    r"(?i)(\.(md|rst|pdf|docx?|html?|png|jpe?g|svg|log|dratio)|/readme|/license)$"
+)
 _S3_OPTIONS = {
     "aws_access_key_id": "key",
     "aws_secret_access_key": "secret",
@@ -58,16 +61,22 @@ def _rank(path: str) -> int:
     return {"excel": 2, "stata": 1, "spss": 1}.get(format_of(path) or "", 0)
 
 
-def _data_files(entries: Entries, spec: str) -> list[str]:
+def _data_files(entries: Entries, spec: str) -> tuple[list[str], list[str]]:
+    """The files to read, and the readable ones that seem only to accompany them."""
     known = [path for path, info in entries.items() if info["type"] == "zarr" or format_of(path)]
-    best = min(map(_rank, known), default=0)
-    kept = [path for path in known if _rank(path) == best]
-    if not kept:
+    if not known:
         raise InputError(f"There is no file that dratio reads ({READABLE}) in {spec}.")
-    if skipped := sorted(set(entries) - set(kept)):
-        names = listed(list(map(posixpath.basename, skipped)))
-        warn(f"Skipped {names} in {spec}. To read those, use a glob such as '*.txt'.")
-    return kept
+    best = min(map(_rank, known))
+    others = sorted(path for path in known if _rank(path) != best)
+    unknown = sorted(set(entries) - set(known))
+    if harmless := [*others, *filter(_DOCUMENT.search, unknown)]:
+        note(f"Skipped {listed(list(map(posixpath.basename, harmless)))} in {spec}.")
+    if doubtful := [posixpath.basename(path) for path in unknown if not _DOCUMENT.search(path)]:
+        warn(
+            f"Skipped {listed(doubtful)} in {spec}, since dratio reads no such format. "
+            "If they hold rows of this sample, convert them or give them their format's ending."
+        )
+    return [path for path in known if _rank(path) == best], others
 
 
 def _once_each(paths: Sequence[str], spec: str) -> list[str]:
@@ -126,14 +135,20 @@ def _several(spec: str, fs: Any, path: str, is_glob: bool, kind: str | None) -> 
     entries = folders.walk(fs, root, pattern, spec)
     if is_glob and not entries:
         raise InputError(f"No file matches {spec}. Check the path.")
-    paths = sorted(entries if kind else _data_files(entries, spec), key=_natural)
+    paths, others = (list(entries), []) if kind else _data_files(entries, spec)
+    paths = sorted(paths, key=_natural)
     paths = _once_each(paths, spec) if is_local(fs) else paths
 
     def located(path: str) -> Location:
-        name = (shown + path[len(root) :]).removeprefix("./")
+        is_inside = path.startswith(f"{root}/")  # A table's log may name files elsewhere.
+        name = (shown + path[len(root) :]).removeprefix("./") if is_inside else path
         return _located(name, fs, path, entries[path], kind)
 
-    files = for_each(fs, located, paths)
+    files, passed_over = for_each(fs, located, paths), []
+    for other in others:
+        with contextlib.suppress(InputError):  # It is empty or locked.
+            passed_over.append(located(other))
+    files[0] = replace(files[0], passed_over=tuple(passed_over))
     return _with_partitions(files, [folders.decoded(fs, path[len(root) :]) for path in paths])
 
 
@@ -165,8 +180,8 @@ def _find(spec: str, kind: str | None, storage_options: Mapping[str, Any]) -> li
 def find(
     spec: str, known_kind: str | None = None, storage_options: Mapping[str, Any] | None = None
 ) -> list[Location]:
-    """In natural order: part-2 comes before part-10."""
-    spec, member = found.groups() if (found := _TREE.fullmatch(spec)) else (spec, None)
+    """The files that `spec` names, in natural order: part-2 comes before part-10."""
+    spec, member = found.groups() if (found := _MEMBER.fullmatch(spec)) else (spec, None)
     name = spec.split("?")[0] if "://" in spec else spec
     try:
         with collected_notes() as notes:

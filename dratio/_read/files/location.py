@@ -55,7 +55,7 @@ def without_query(fs: Any, path: str) -> str:
 @dataclass(frozen=True)
 class Location:
     name: str
-    """As messages show it."""
+    """The file's name as messages show it."""
     fs: Any
     path: str
     kind: str
@@ -67,9 +67,17 @@ class Location:
     columns: tuple[str, ...] | None = None
     """The columns of the Delta table that it is part of. An older file may lack some."""
     member: str | None = None
-    """The tree that was named after a colon."""
+    """The tree, sheet or data set that was named after a colon."""
     notes: tuple[str, ...] = ()
     """What the listing skipped beside it."""
+    passed_over: tuple["Location", ...] = ()
+    """The readable files among those, which were taken for notes, codebooks or copies."""
+
+    @property
+    def spec(self) -> str:
+        """The path or URL by which it can be opened again."""
+        path = self.name if self.local else self.fs.unstrip_protocol(self.path)
+        return f"{path}:{self.member}" if self.member else path
 
     @property
     def local(self) -> bool:

@@ -6,8 +6,11 @@ from functools import partial
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
-from dratio._read.metadata import Declared
+from dratio._core.arrays import spans
+from dratio._read.metadata import Declared, TextStyle
+from dratio._read.sample import block_rows
 
 Positions = tuple[int, ...] | None
 """Some columns to fit on, or None for all of them, exactly as they are stored."""
@@ -15,18 +18,26 @@ Positions = tuple[int, ...] | None
 
 @dataclass(frozen=True)
 class StoredChunk:
-    """A table's loader takes `Positions` and gives an Arrow table."""
+    """Some rows of a file. For a table, `load` takes `Positions` and gives an Arrow table."""
 
     load: Callable[..., Any]
     rows: int
     bytes: int
     is_counted: bool = True
-    """If not, `rows` is the number of lines, some of which may be no rows."""
+    """It is False where `rows` counts the lines of a text file, some of which may be no rows."""
 
     @classmethod
     def of(cls, load: Callable[..., Any], rows: slice, width: int) -> "StoredChunk":
         count = rows.stop - rows.start
         return cls(partial(load, rows), count, 8 * width * count)
+
+
+def row_chunks(
+    load: Callable[..., Any], rows: int, width: int, stored_rows: int = 1
+) -> list[StoredChunk]:
+    """Cut the rows into whole multiples of the file's own chunks, so that none is decoded twice."""
+    step = max(block_rows(rows, width) // stored_rows, 1) * stored_rows
+    return [StoredChunk.of(load, cut, width) for cut in spans(rows, step)]
 
 
 @dataclass(frozen=True)
@@ -42,6 +53,13 @@ class Opened:
     """Small files may share a chunk if this is the same object."""
     dialect: str = ""
     """The separator of a text file, which hints at its decimal mark."""
+    style: TextStyle | None = None
+    row_labels: Callable[[], pa.Table] | None = None
+    """Gives columns that name the rows and are no data. They are copied to outputs."""
+    refusals: Mapping[str, str] = field(default_factory=dict)
+    """The error that using each of these columns raises. An unused column raises none."""
+    warnings: Mapping[str, str] = field(default_factory=dict)
+    """The warning that using each of these columns gives."""
     is_compensated: bool = False
 
     @classmethod

@@ -21,6 +21,8 @@ from dratio._read.names import UNNAMED_INDEX, listed
 
 CHUNK_CELLS = 2**24
 DICTIONARY_ROWS = 4096  # Fewer rows are not worth a dictionary of their own.
+SEPARATOR_KEY = b"dratio.separator"
+"""Where dratio's output notes that its text came from a file with decimal commas."""
 _KEPT_FOOTER_BYTES = 2**14
 _NANOSECOND_RANGE = 2**63 // 1000 - 1
 
@@ -49,13 +51,15 @@ class _Layout:
     cells: int
     """The values in a row, those within lists too."""
     declared: dict[str, Declared]
+    labels: tuple[str, ...]
+    """The columns of an unnamed index, unless they are whole numbers that only count the rows."""
 
 
 def _layout(parquet: pq.ParquetReader, file: Location) -> _Layout:
     schema, metadata = parquet.schema_arrow, parquet.metadata
     unnamed = [name for name in schema.names if UNNAMED_INDEX.fullmatch(name)]
     if unnamed:
-        note(f"Skipped the row index {listed(unnamed)}.")
+        note(f"The row index {listed(unnamed)} is not used as data.")
     names = file.columns or tuple(name for name in schema.names if name not in unnamed)
     cells = len(names)
     if metadata.num_rows and any(pa.types.is_nested(field.type) for field in schema):
@@ -78,6 +82,7 @@ def _layout(parquet: pq.ParquetReader, file: Location) -> _Layout:
         int96=frozenset(leaf.path for leaf in metadata.schema if leaf.physical_type == "INT96"),
         cells=cells,
         declared=declared,
+        labels=tuple(n for n in unnamed if not pa.types.is_integer(schema.field(n).type)),
     )
 
 
@@ -89,7 +94,7 @@ class _RowGroups:
     batch: tuple[int, int] | None = None
     """The size and number of a part of one very large group. Parquet cannot seek within one."""
     footer: pq.FileMetaData | None = None
-    """Of a small file, for which parsing it again would be much of the work."""
+    """A small file's footer is kept, since parsing it again would be much of the work."""
 
     def read(self, leaves: list[int], **options: object) -> pa.Table:
         buffer = 0 if self.batch is None else 2**20
@@ -131,6 +136,11 @@ def _load(layout: _Layout, rows: _RowGroups, positions: Positions) -> pa.Table:
     return pa.table(columns, list(names))
 
 
+def _labels(file: Location, names: Sequence[str]) -> pa.Table:
+    with _stream(file) as stream:
+        return pq.ParquetFile(stream).read(names).replace_schema_metadata()
+
+
 def _cuts(file: Location, counts: Sequence[int], most: int) -> list[_RowGroups]:
     cuts: list[_RowGroups] = []
     for group, count in enumerate(counts):
@@ -144,6 +154,20 @@ def _cuts(file: Location, counts: Sequence[int], most: int) -> list[_RowGroups]:
         elif count:
             cuts.append(_RowGroups(file, (group,), count))
     return cuts
+
+
+def _without_wide_integers(file: Location) -> Location:
+    """A copy that Arrow can open, of a file in which polars stored 128-bit integers."""
+    try:
+        import polars
+    except ImportError as error:
+        raise InputError(
+            f"{file.name} holds 128-bit integers, which only polars reads. Run: pip install polars"
+        ) from error
+    query = polars.scan_parquet(file.downloaded().path, glob=False, hive_partitioning=False)
+    spilled = frames.StreamedQuery(query)
+    with open(spilled.path, "rb") as stream:
+        return file.unpacked(stream)
 
 
 class Reader:
@@ -163,6 +187,14 @@ class Reader:
         return self._last[1]
 
     def __call__(self, file: Location, _: ReadOptions) -> Opened:
+        try:
+            return self._open(file)
+        except pa.ArrowNotImplementedError as error:
+            if "more than 64 bits" not in str(error):
+                raise
+        return self._open(_without_wide_integers(file))
+
+    def _open(self, file: Location) -> Opened:
         with _stream(file) as stream:
             parquet = _reader(stream)
             layout, metadata = self._layout(parquet, file), parquet.metadata
@@ -176,4 +208,13 @@ class Reader:
             StoredChunk(partial(_load, layout, rows), rows.count, 8 * layout.cells * rows.count)
             for rows in cuts
         ]
-        return Opened.of_table(chunks, layout.names, layout.declared, schema=layout)
+        return Opened.of_table(
+            chunks,
+            layout.names,
+            layout.declared,
+            schema=layout,
+            dialect=(layout.schema.metadata or {}).get(SEPARATOR_KEY, b"").decode(),
+            row_labels=partial(file.guarded, _labels, file, layout.labels)
+            if layout.labels
+            else None,
+        )

@@ -12,7 +12,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dratio._core.arrays import spans
-from dratio._core.errors import warn
 from dratio._read.files.formats import optional
 from dratio._read.files.location import Location
 from dratio._read.files.opened import Opened, Positions, StoredChunk
@@ -35,6 +34,14 @@ def loader(file: Location, encoding: str | None) -> Loader:
     return partial(read, file.downloaded().path, encoding=encoding)
 
 
+def with_missing_codes(file: Location, encoding: str | None) -> set[str]:
+    """The columns for which SPSS declares missing values, or Stata labels any of .a to .z."""
+    about = loader(file, encoding)(metadataonly=True, user_missing=True)[1]
+    labels, types = about.variable_value_labels, about.readstat_variable_types
+    lettered = (name for name in labels if any(isinstance(code, str) for code in labels[name]))
+    return {*about.missing_ranges, *(name for name in lettered if types[name] != "string")}
+
+
 def _whole(array: pa.Array) -> pa.Array:
     """SPSS holds every number as a float, identifiers and codes too."""
     with contextlib.suppress(pa.ArrowInvalid):
@@ -46,7 +53,10 @@ def _whole(array: pa.Array) -> pa.Array:
 def _table(
     load: Loader, formats: dict[str, str], floats: set[str], rows: slice, positions: Positions
 ) -> pa.Table:
-    """pyreadstat would wrap durations at 24 hours, and it widens Stata's `floats` to doubles."""
+    """Read some rows. `floats` are Stata's single-precision columns, which pyreadstat widens.
+
+    Only dates are converted by pyreadstat, since it would wrap durations at 24 hours.
+    """
     names = list(formats) if positions is None else [[*formats][i] for i in positions]
     dates, timestamps = (
         {name: formats[name] for name in names if pattern.fullmatch(formats[name])}
@@ -68,7 +78,7 @@ def _table(
     return pa.table(arrays if positions else list(map(_whole, arrays)), names)
 
 
-def _is_category(name: str, labels: dict[str, str], values: set[str], is_nominal: bool) -> bool:
+def _is_category(labels: dict[str, str], values: set[str], is_nominal: bool) -> bool:
     """Labels make a category of a column if they tell its values apart, or if it is nominal.
 
     An age with a label on 99 alone stays a number, and so does a scale with labels at its ends,
@@ -78,25 +88,20 @@ def _is_category(name: str, labels: dict[str, str], values: set[str], is_nominal
     unlabelled = len(values) - len(used)
     if is_nominal and unlabelled < len(used):
         return True
-    if used and unlabelled:
-        pairs = listed([f"{code} = {text}" for code, text in used.items()], 4)
-        warn(
-            f"Only some values of {name!r} have labels ({pairs}), so it is read without them. "
-            "If they mean no answer, name them with --missing."
-        )
     uses = Counter(labels.values())
     return not unlabelled and 2 * sum(uses[text] == 1 for text in used.values()) > len(used)
 
 
 def _declared(
     load: Loader, about: Any, cuts: Sequence[slice], missing: Sequence[str]
-) -> dict[str, Declared]:
+) -> tuple[dict[str, Declared], dict[str, str]]:
+    """What the file says of each column, and a warning for each that is only partly labelled."""
     values: dict[str, set[str]] = {name: set() for name in about.variable_value_labels}
     for rows in cuts if values else ():
         span = {"row_offset": rows.start, "row_limit": rows.stop - rows.start}
         for name, cells in load(usecols=list(values), **span)[0].items():
             values[str(name)].update(map(label, cells.dropna().unique()[:10_000]))
-    declared = {}
+    declared, warnings = {}, {}
     for name, title in about.column_names_to_labels.items():
         given = about.variable_value_labels.get(name, {})
         # Stata's missing values, .a to .z, are letters among the codes.
@@ -106,9 +111,15 @@ def _declared(
         own = values.get(name, set()) - {"", *missing}
         own -= {code for code, text in labels.items() if text in missing}
         is_nominal = about.variable_measure.get(name) == "nominal"
-        is_category = _is_category(name, labels, own, is_nominal) if labels else False
+        is_category = _is_category(labels, own, is_nominal) if labels else False
         declared[name] = Declared(title or "", is_category, value_labels=labels)
-    return declared
+        used = [f"{code} = {text}" for code, text in labels.items() if code in own]
+        if not is_category and 0 < len(used) < len(own):
+            warnings[name] = (
+                f"Only some values of {name!r} have labels ({listed(used, 4)}), so it is read "
+                "without them. If they mean no answer, name them with --missing."
+            )
+    return declared, warnings
 
 
 def read(file: Location, options: ReadOptions) -> Opened:
@@ -121,4 +132,5 @@ def read(file: Location, options: ReadOptions) -> Opened:
     cuts = list(spans(count, max(256, CHUNK_CELLS // width)))
     floats = {name for name, kind in about.readstat_variable_types.items() if kind == "float"}
     chunks = [StoredChunk.of(partial(_table, load, formats, floats), rows, width) for rows in cuts]
-    return Opened.of_table(chunks, formats, _declared(load, about, cuts, options.missing))
+    declared, warnings = _declared(load, about, cuts, options.missing)
+    return Opened.of_table(chunks, formats, declared, warnings=warnings)

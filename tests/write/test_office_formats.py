@@ -112,7 +112,7 @@ def test_a_text_files_numbers_become_numbers_and_its_text_stays(cli, tmp_path, e
 @pytest.mark.parametrize("ending", ["xlsx", "sav", "dta", "csv", "parquet"])
 def test_a_sheets_types_come_back(cli, ending):
     book = openpyxl.Workbook()
-    book.active.append(["sex", "mixed", "at", "took", "ok", "Weight"])
+    book.active.append(["sex", "mixed", "at", "took", "ok", "empty"])
     for i in range(ROWS):
         at, took = datetime.datetime(2020, 1, 2, i), datetime.timedelta(hours=30)
         book.active.append(["mf"[i % 2], [3.167, "2,5", 4][i % 3], at, took, i > 3, None])
