@@ -160,7 +160,7 @@ VARIABLES = {
 def test_values_are_those_that_the_netcdf_library_gives(tmp_path, kind, values, attributes):
     with netCDF4.Dataset(path := tmp_path / "t.nc", "w") as file:
         file.createDimension("obs", 4)
-        variable = file.createVariable("v", kind, ("obs",))
+        variable = file.createVariable("v", kind, ("obs",), fill_value=77)
         variable[:] = values
         variable.setncatts(attributes)
     with netCDF4.Dataset(path) as file:
