@@ -1,8 +1,10 @@
 """What every density-ratio estimator shares: the fit, the ratio at new rows, and the checks."""
 
+import copy
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from inspect import signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
@@ -13,16 +15,17 @@ import xarray as xr
 from dask.base import is_dask_collection
 from sklearn.utils.validation import check_is_fitted
 
-from dratio._api import options
+from dratio._api import conclusions, options
 from dratio._api.job import job
 from dratio._api.rowwise import Rowwise
-from dratio._api.stored import Stored, options_of, remember_inputs, resolved_settings
+from dratio._api.stored import Stored, attributes_of, options_of, remember_inputs, resolved_settings
 from dratio._checks.checks import Checks, ShiftTest
 from dratio._checks.diagnostics import check
 from dratio._checks.margins import kind_of_checks
+from dratio._checks.overlap import Uncovered
 from dratio._checks.summary import Summary, summarise
 from dratio._core.errors import InputError, warn
-from dratio._core.records import Array
+from dratio._core.records import Array, Matrix
 from dratio._data.inputs import Inputs
 from dratio._data.problem import Problem
 from dratio._data.targets.terms import Terms
@@ -32,12 +35,12 @@ from dratio._infer.weighted_mean import WeightedMean, weighted_mean
 from dratio._learn.calibration.constraints import Constraints
 from dratio._learn.calibration.fit import Calibrated
 from dratio._learn.fit import Settings, fit
-from dratio._learn.learner import Learner
+from dratio._learn.learner import Learner, RatioFit
 from dratio._read.names import listed
 from dratio._read.sample import aligned
 from dratio._read.xarrays import labelled
 from dratio._write import destinations, writers
-from dratio._write.model_format.states import Predictor, RatioState
+from dratio._write.model_format.states import NO_FUNCTION, Conclusions, Predictor, RatioState
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -105,9 +108,18 @@ class RatioEstimator(Stored[RatioState]):
         self.notes_ = tuple(work.notes)
         return self
 
-    def _without_rows(self) -> Predictor:
-        predictor = predictor_of(self)
-        return replace(predictor, encoding=replace(predictor.encoding, notes=()))
+    def _without_rows(self) -> Self:
+        if isinstance(state := self._state, Predictor):
+            return self
+        checks, predictor = checks_of(self), state.predictor
+        kept = conclusions.of(state, checks, self.ratio_, self._constraints())
+        attributes = attributes_of(self, "weights_", "ratio_")
+        attributes["diagnostics"] = conclusions.diagnostics_of(checks)
+        attributes["notes"] = checks.disclosure.lines(self.notes_)
+        encoding = replace(predictor.encoding, notes=())
+        return copy.copy(self)._store(
+            replace(predictor, encoding=encoding, conclusions=kept), attributes
+        )
 
     def predict(self, X: Any) -> Any:
         """The ratio at new rows, on the scale of `ratio_`. Lazy for Dask input; labels are kept.
@@ -115,7 +127,7 @@ class RatioEstimator(Stored[RatioState]):
         Rows far outside the source are counted in an `OverlapWarning`: for Dask input, by chunk.
         """
         predictor = predictor_of(self)
-        return Rowwise(predictor.encoding, predictor.fit, "ratio", predictor.reach)(X)
+        return Rowwise(predictor.encoding, function_of(predictor), "ratio", predictor.reach)(X)
 
     def to_xarray(self) -> xr.DataArray:
         """The weights under the source's own labels, with the settings as attributes."""
@@ -141,7 +153,7 @@ class RatioEstimator(Stored[RatioState]):
         """The target's mean of an outcome that is known for the source's rows, with an interval.
 
         The interval assumes independent rows. `dratio.estimate` takes clusters and strata, and
-        corrects the estimate by a model of the outcome.
+        corrects the estimate by a model of the outcome. Unreliable weights give no interval.
         """
         state = self._fitted()
         options.number("level", level, high=1)
@@ -153,7 +165,10 @@ class RatioEstimator(Stored[RatioState]):
             )
         terms = raking_terms(state)
         with job(estimating=1):
-            return weighted_mean(state.evidence, state.encoding, terms, y, level, state.seed)
+            found = weighted_mean(state.evidence, state.encoding, terms, y, level, state.seed)
+            if self.summary().verdict != "unreliable":
+                return found
+        return replace(found, low=np.nan, high=np.nan, standard_error=np.nan)
 
     def conformal(self, scores: Any, X: Any, level: float = 0.9) -> Any:
         """For each row of X, a threshold that its own score stays within with chance `level`.
@@ -170,8 +185,8 @@ class RatioEstimator(Stored[RatioState]):
         X
             New rows. As in `predict`, the result is lazy for Dask input and keeps labels.
 
-        A threshold is infinite where the source has too few rows to keep the promise, as far
-        outside its range, and a warning says how many are.
+        A threshold is infinite where the source has too few rows to keep the promise, as at a
+        level that it lacks or outside its range, and a warning says how many are.
         """
         state, predictor = self._fitted(), predictor_of(self)
         encoding = predictor.encoding
@@ -182,9 +197,10 @@ class RatioEstimator(Stored[RatioState]):
                 f"The score of row {missing.argmax()} is NaN. Fit on the rows that have a score."
             )
         is_lazy = is_dask_collection(X)
+        uncovered = Uncovered.of(state.evidence, state.encoding)
         thresholds = Thresholds.of(
-            predictor.fit,
-            predictor.reach,
+            function_of(predictor),
+            partial(_on_first_columns, uncovered, state.evidence.source.layout.columns),
             scores,
             self.weights_,
             self.ratio_,
@@ -211,7 +227,8 @@ class RatioEstimator(Stored[RatioState]):
 
     def summary(self) -> Summary:
         """Whether the weights balance the columns, and what to do if they do not."""
-        return summarise(checks_of(self))
+        kept = conclusions_of(self)
+        return kept.summary if kept else summarise(checks_of(self))
 
     def shifts(self) -> pd.DataFrame:
         """How far each column is from the target's, with the most shifted first.
@@ -220,7 +237,7 @@ class RatioEstimator(Stored[RatioState]):
         for the column to match. What chance adds is taken off, and one within chance is 0.
         `differs_in` and `left_in` say in what respect, and `p_before` and `p_after` test it.
         """
-        return checks_of(self).findings.shifts.set_index("column")
+        return (conclusions_of(self) or checks_of(self).findings).shifts.set_index("column")
 
     def segments(self) -> pd.DataFrame:
         """A few rules, with the share of the `source`, the `weighted` source and the `target`.
@@ -228,7 +245,7 @@ class RatioEstimator(Stored[RatioState]):
         Half of the rows pick the rules, and the other half measure them. `margin` is the 95%
         margin of error of the weighted share less the target's. Those left furthest off come first.
         """
-        return checks_of(self).findings.segments
+        return (conclusions_of(self) or checks_of(self).findings).segments.copy()
 
     def plot(self, kind: str = "balance", columns: Sequence[str | int] | None = None) -> "Figure":
         """A figure: "weights", "balance" (a love plot), "shifts", "columns" or "tradeoff"."""
@@ -250,6 +267,10 @@ class RatioEstimator(Stored[RatioState]):
         settings = resolved_settings(self)
         page = weights.render(checks_of(self), settings, self.notes_, "Weighting report", {})
         writers.write_page(Path(path), page)
+
+
+def _on_first_columns(function: Callable[[Matrix], Array], count: int, rows: Matrix) -> Array:
+    return function(rows if rows.shape[1] == count else rows[:, :count])
 
 
 def inputs_of(source: Any, target: Any, **others: Any) -> Inputs:
@@ -295,7 +316,9 @@ def fit_to(
     progress.begin("checking")
     checks, learned = check(problem, weights, settings), weights.learned
     index = pd.RangeIndex(len(weights.values)) if index is None else index
-    state = RatioState(checks.encoding, learned.fit, checks.evidence, index, checks.seed)
+    state = RatioState(
+        checks.encoding, learned.fit, checks.evidence, index, checks.seed, problem.weight_column
+    )
     results = {"weights": weights.values, "ratio": learned.ratio, "diagnostics": checks.diagnostics}
     estimator._store(state, {**results, **learned.attributes, "notes": ()})
 
@@ -309,6 +332,18 @@ def predictor_of(estimator: RatioEstimator) -> Predictor:
     check_is_fitted(estimator)
     state = estimator._state
     return state if isinstance(state, Predictor) else state.predictor
+
+
+def function_of(predictor: Predictor) -> RatioFit:
+    if predictor.fit is None:
+        raise InputError(NO_FUNCTION)
+    return predictor.fit
+
+
+def conclusions_of(estimator: RatioEstimator) -> Conclusions | None:
+    """What was saved in place of the rows, if the model was saved without them."""
+    check_is_fitted(estimator)
+    return estimator._state.conclusions if isinstance(estimator._state, Predictor) else None
 
 
 def checks_of(estimator: RatioEstimator) -> Checks:

@@ -12,6 +12,7 @@ from dratio._api import options
 from dratio._api.base import inputs_of
 from dratio._api.job import job
 from dratio._checks import windows
+from dratio._checks.disclosure import Disclosure
 from dratio._checks.verdict import FEW_ROWS
 from dratio._core.errors import InputError, note, warn
 from dratio._data.columns import MISSING, Column, declared_order
@@ -148,7 +149,8 @@ def drift(
         if inputs.target is None or inputs.margins is not None:
             raise InputError("The stream must be rows, and not margins.")
         work.claim(inputs.identity, {"the windows": period, "random_state": seed})
-        found = _compared(Problem.of(inputs, seed, lambda _: windows.sample_size(1)), period)
+        problem = Problem.of(inputs, seed, lambda _: windows.sample_size(1))
+        found = _compared(problem, period)
         if small := [str(window) for window, (rows, _) in found.items() if rows < FEW_ROWS]:
             warn(
                 f"{len(small):,} window(s) have under {FEW_ROWS} rows, too few to show most drift: "
@@ -161,5 +163,9 @@ def drift(
     if report is not None:
         from dratio._write.pages import drift as page  # Importing matplotlib is slow.
 
-        writers.write_page(Path(report), page.render(table, by, inputs.source, inputs.target))
+        samples = [side.sample() for side in (problem.source, cast(Dataset, problem.target))]
+        notes = Disclosure.of(problem.source.encoding, samples).lines(work.notes)
+        writers.write_page(
+            Path(report), page.render(table, by, inputs.source, inputs.target, notes)
+        )
     return table.droplevel("window") if by is None else table

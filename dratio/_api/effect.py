@@ -124,7 +124,9 @@ def effect(
         balance = None if report is None else study.balance(weightings)
         result = tables.table(sections, problem, sample.index and sample.index(), work.notes)
     if groups.variables:
-        result.attrs["heterogeneity"] = {name: p for _, own in found for name, p in own.items()}
+        is_usable = (result["verdict"] != "unreliable").any()
+        tests = (each for _, own in found for each in own.items())
+        result.attrs["heterogeneity"] = {name: p if is_usable else None for name, p in tests}
     if report is not None:
         from dratio._write.pages import answers as pages  # Importing matplotlib is slow.
 
@@ -133,8 +135,9 @@ def effect(
         facts["Estimand"] = f"{estimand}, as the {scale.replace('_', ' ')}"
         for arm, own in zip(ARMS, (each.weights for each in weightings), strict=True):
             facts[arm.capitalize()] = f"{(own != 0).sum():,} rows, worth {effective_size(own):,.0f}"
-        body = pages.sections(result, f"{heading}, at {100 * level:g}%")
-        body["Balance"] = pages.balance(balance)
-        page = pages.page(f"The effect of {name}", sample, result, body, facts)
+        disclosure = pages.disclosure_of(problem)
+        body = pages.sections(result, f"{heading}, at {100 * level:g}%", disclosure)
+        body["Balance"] = pages.balance(balance, disclosure)
+        page = pages.page(f"The effect of {name}", sample, result, body, facts, disclosure)
         writers.write_page(Path(report), page)
     return result

@@ -90,7 +90,8 @@ def _page(table: pd.DataFrame, inputs: Inputs, found: Weightings, weighter: Any,
     """Its header describes the weights of the whole sample, whatever the outcomes lack."""
     from dratio._write.pages import answers, weights  # Importing matplotlib is slow.
 
-    body, facts = answers.sections(table, title), {}
+    disclosure = answers.disclosure_of(found.problem)
+    body, facts = answers.sections(table, title, disclosure), {}
     if table.weights_:
         whole = found.of()
         if whole.checks is not None:
@@ -98,10 +99,13 @@ def _page(table: pd.DataFrame, inputs: Inputs, found: Weightings, weighter: Any,
             settings = resolved_settings(
                 weighter if isinstance(weighter, RatioEstimator) else default
             )
-            return weights.render(whole.checks, settings, table.attrs["notes"], "Estimates", body)
+            notes = disclosure.lines(
+                x for x in table.attrs["notes"] if x not in table.attrs["concerns"]
+            )
+            return weights.render(whole.checks, settings, notes, "Estimates", body)
         design_effect = len(whole.weights) / effective_size(whole.weights)
         facts["Kish design effect of the weights"] = f"{design_effect:.2f}"
-    return answers.page("Estimates", inputs.source, table, body, facts)
+    return answers.page("Estimates", inputs.source, table, body, facts, disclosure)
 
 
 def estimate(

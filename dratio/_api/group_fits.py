@@ -28,10 +28,10 @@ from dratio._learn.fit import Settings
 FAILED = "failed"
 
 
-def packed(model: RatioEstimator, rows: bool = True) -> Array:
-    """The bytes of its model file."""
+def packed(model: RatioEstimator) -> Array:
+    """The bytes of its model file, with its rows if it has them."""
     with tempfile.TemporaryDirectory() as folder:
-        model.save(path := Path(folder, "group.dratio"), rows)
+        model.save(path := Path(folder, "group.dratio"), rows=hasattr(model, "weights_"))
         return np.fromfile(path, np.uint8)
 
 

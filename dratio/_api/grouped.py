@@ -14,12 +14,21 @@ import pandas as pd
 import xarray as xr
 
 from dratio._api import options
-from dratio._api.base import RatioEstimator, inputs_of, predictor_of, relabel, settings_of
+from dratio._api.base import (
+    RatioEstimator,
+    checks_of,
+    function_of,
+    inputs_of,
+    predictor_of,
+    relabel,
+    settings_of,
+)
 from dratio._api.density_ratio import DensityRatio
 from dratio._api.group_fits import FAILED, GroupFit, GroupJob, packed, unpacked
 from dratio._api.job import job
 from dratio._api.rowwise import Rowwise
-from dratio._api.stored import Stored, options_of, remember_inputs, resolved_settings
+from dratio._api.stored import Stored, options_of, remember_inputs, resolved_settings, without_rows
+from dratio._checks.disclosure import FEWEST_ROWS, Disclosure
 from dratio._checks.overlap import WARNING_SHARE
 from dratio._checks.summary import Summary
 from dratio._checks.verdict import worst
@@ -267,16 +276,25 @@ class Grouped(Stored[GroupedState]):
         state = replace(state, models=tuple(map(unpacked, state.models)))
         return super()._store(state, {**attributes, "groups": table.sort_index()})
 
-    def save(self, path: str | os.PathLike[str], rows: bool = True) -> None:
-        """Write all the groups' models in one file, as any model's `save` does."""
-        state, stored = self._fitted(), copy.copy(self)
-        models = tuple(model and packed(model, rows) for model in state.models)
-        stored._state, stored.groups_ = replace(state, models=models), self._table
-        Stored.save(stored, path, rows)
+    def _as_stored(self) -> Self:
+        stored = copy.copy(self)
+        models = tuple(model and packed(model) for model in self._state.models)
+        stored._state, stored.groups_ = replace(self._state, models=models), self._table
+        return stored
 
-    def _without_rows(self) -> GroupedState:
-        encoding = replace(self._state.encoding, notes=())
-        return replace(self._state, encoding=encoding, index=pd.RangeIndex(0))
+    def _disclosure(self) -> Disclosure:
+        """A level that is rare in any group is named in none."""
+        with_rows = (own for own in self._state.models if hasattr(own, "weights_"))
+        return Disclosure(tuple({x for own in with_rows for x in checks_of(own).disclosure.rare}))
+
+    def _without_rows(self) -> Self:
+        state, disclosure = self._state, self._disclosure()
+        models, encoding = tuple(map(without_rows, state.models)), replace(state.encoding, notes=())
+        table = self._table.assign(cause=self._table["cause"].map(disclosure.text))
+        state = replace(state, encoding=encoding, models=models, index=pd.RangeIndex(0))
+        return copy.copy(self)._store(
+            state, {"groups": table, "notes": disclosure.lines(self.notes_)}
+        )
 
     def __getitem__(self, group: Any) -> Any:
         """One group's fitted estimator. Its weights have a mean of 1."""
@@ -299,7 +317,7 @@ class Grouped(Stored[GroupedState]):
         state, ratios = self._fitted(), []
         for model in state.models:
             found = model and predictor_of(model)
-            ratios.append((len(found.encoding.columns), found.fit) if found else None)
+            ratios.append((len(found.encoding.columns), function_of(found)) if found else None)
         values = Rowwise(state.encoding, _ByGroup(replace(state, models=()), ratios), "ratio")(X)
         if isinstance(values, np.ndarray | pd.Series) and (count := np.isnan(values).sum()):
             warn(f"{count:,} rows are in groups that have no model, so their ratio is missing.")
@@ -335,10 +353,13 @@ class Grouped(Stored[GroupedState]):
         from dratio._write.pages import markup  # Importing matplotlib is slow.
 
         destinations.check(Path(path), "report")
-        sections = [("Groups", markup.frame(self.groups_, ess=0))]
-        sections += [("Notes", "".join(map(markup.paragraph, self.notes_)))]
-        for group in self.groups_.index[self.groups_["verdict"] != FAILED]:
-            sections.append((str(group), markup.verdict(self[group].summary())))
+        disclosed = self._without_rows()
+        table = disclosed.groups_[disclosed.groups_["rows"] >= FEWEST_ROWS]
+        sections = [("Groups", markup.frame(table, ess=0))]
+        small = Disclosure().also(self.groups_.index.difference(table.index))
+        sections += [("Notes", "".join(map(markup.paragraph, small.lines(disclosed.notes_))))]
+        for group in table.index[table["verdict"] != FAILED]:
+            sections.append((str(group), markup.verdict(disclosed[group].summary())))
         sections.append(("Settings", markup.facts(resolved_settings(self))))
         tally = markup.paragraph(" ".join(self.summary().facts))
         writers.write_page(Path(path), markup.page("Weighting report, by group", tally, sections))

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from dratio._api import options
 from dratio._api.density_ratio import DensityRatio
+from dratio._api.stored import without_rows
 from dratio._core.errors import InputError, warn
 from dratio._core.records import Array
 from dratio._learn.classifier import weight_argument
@@ -74,6 +75,11 @@ class ImportanceWeighted(MetaEstimatorMixin, BaseEstimator):
         if _is_fitted(self.weighter):
             copy.weighter = self.weighter
         return cast(Self, copy)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle serves predictions, so its weighters hold no rows."""
+        state = dict(super().__getstate__())
+        return state | {k: without_rows(state[k]) for k in ("weighter", "weighter_") if k in state}
 
     def set_params(self, **params: Any) -> Self:
         """New settings for a fitted weighter replace it with one that is not fitted."""
@@ -200,4 +206,4 @@ def weighted_scorer(scoring: Any, weighter: Any) -> _WeightedScorer:
             "A scorer cannot know the design weights of a fold's rows. "
             "Fit this weighter without sample_weight."
         )
-    return _WeightedScorer(get_scorer(scoring), weighter)
+    return _WeightedScorer(get_scorer(scoring), without_rows(weighter))

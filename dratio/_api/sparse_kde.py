@@ -1,5 +1,6 @@
 """The sparse kernel density estimate."""
 
+import copy
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,14 +13,15 @@ from sklearn.base import clone
 from dratio._api import options
 from dratio._api.job import job
 from dratio._api.rowwise import Rowwise
-from dratio._api.stored import Stored, options_of, remember_inputs
+from dratio._api.stored import Stored, attributes_of, options_of, remember_inputs
+from dratio._checks.disclosure import Disclosure
 from dratio._checks.evidence import Side
 from dratio._core.arrays import dense
 from dratio._core.errors import InputError, OverlapWarning, warn
 from dratio._core.layout import Layout
-from dratio._core.records import Array, Matrix
+from dratio._core.records import Array, Block, Matrix
+from dratio._data.dataset import SAMPLE_ROWS, Dataset
 from dratio._data import encoder
-from dratio._data.dataset import Dataset
 from dratio._data.inputs import identity_of
 from dratio._data.targets import counts
 from dratio._data.targets.condensed import Condensed
@@ -319,8 +321,23 @@ class SparseKDE(Stored[DensityState]):
                 "A SparseKDE of categories, dates or missing values cannot stand as a target. "
                 "Pass the table itself."
             )
-        kept = state.data.sample, state.data.moments
-        return Condensed(state.encoding.names, self.centers_, self.weights_, *kept)
+        sample, exact = state.data.sample, state.data.moments
+        if not sample.size:  # Draws stand in for the rows, without the spread that kernels add.
+            draws = self.sample(min(exact.used_rows, SAMPLE_ROWS))
+            scales = np.sqrt(exact.variance) / draws.std(axis=0).clip(1e-300)
+            sample = Block(exact.mean + scales * (draws - draws.mean(axis=0)))
+        return Condensed(state.encoding.names, self.centers_, self.weights_, sample, exact)
+
+    def _without_rows(self) -> Self:
+        state, model = self._state, copy.copy(self)
+        if not isinstance(self.reference, str):
+            model.reference = None
+        disclosure = Disclosure.of(state.encoding, [state.data.sample])
+        data = replace(state.data, sample=state.data.sample.take(slice(0)), more=None)
+        attributes = attributes_of(self, "indices_") | {"notes": disclosure.lines(self.notes_)}
+        return model._store(
+            DensityState(replace(state.encoding, notes=()), state.density, data), attributes
+        )
 
 
 def check_settings(model: SparseKDE) -> None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, cast
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
+from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -25,6 +26,7 @@ State = TypeVar("State", RatioState, DensityState, GroupedState)
 
 _FROM_THE_ENCODING = ("n_features_in_", "feature_names_in_")
 _OF_ROWS = ("weights_", "ratio_", "diagnostics_")
+"""A model without rows lacks the first two, and in format 3 the last."""
 
 
 class RowsNotSaved(InputError, AttributeError):
@@ -32,8 +34,8 @@ class RowsNotSaved(InputError, AttributeError):
 
     def __str__(self) -> str:
         return (
-            "This model was saved with rows=False, so it can only predict. Weights, checks and "
-            "intervals need the rows: use a model that was saved with them, or fit it again."
+            "This needs the rows of the fit, and the model was saved without them. Use predict "
+            "on the source, or save the model with rows=True (--keep-rows)."
         )
 
 
@@ -58,12 +60,12 @@ class Stored(BaseEstimator, Generic[State]):
     def _attributes(self) -> list[str]:
         return [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]
 
-    def _store(self, state: State, attributes: Mapping[str, object]) -> Self:
+    def _store(self, state: State | Predictor, attributes: Mapping[str, object]) -> Self:
         """Replace any earlier fit. Each attribute's name gains a trailing underscore."""
         for name in self._attributes():
             delattr(self, name)
         self._cache, self._inputs, self._file = {}, (), None
-        self._state, encoding = state, state.encoding
+        self._state, encoding = cast(State, state), state.encoding
         self.n_features_in_ = len(encoding.names) if encoding.names else encoding.width
         if encoding.names:
             self.feature_names_in_ = np.array(encoding.names, object)
@@ -84,30 +86,43 @@ class Stored(BaseEstimator, Generic[State]):
                 raise RowsNotSaved
             return object.__getattribute__(self, name)
 
-    def _without_rows(self) -> object:
-        """The state, less all that it holds of the data's rows."""
-        return self._fitted()
+    def _without_rows(self) -> Self:
+        """A copy that holds no row of the data, and no row's label."""
+        raise NotImplementedError
 
-    def save(self, path: str | os.PathLike[str], rows: bool = True) -> None:
+    def _as_stored(self) -> Self:
+        """The model in the form that its file holds."""
+        return self
+
+    def save(self, path: str | os.PathLike[str], rows: bool = False) -> None:
         """Write the fitted model in a versioned format with no pickle. `dratio.load` reads it.
 
-        With `rows=False` the file is small and holds no row of the data. It can predict, but it has
-        no weights and no checks. A method whose kernels are centred on rows cannot be saved so.
+        The file has what predicts and what was concluded, and no row of the data, though a kernel
+        method keeps its centres. `rows=True` adds each source row's weight and label, and the
+        random rows of both samples that reports, plots and intervals need.
         """
         from dratio._write.model_format import file  # It imports every method.
 
         check_is_fitted(self)
         options.choice("rows", rows, True, False)
-        rows = rows and "weights_" in vars(self)
-        names = [name for name in self._attributes() if name not in _FROM_THE_ENCODING]
-        attributes = {name.removesuffix("_"): getattr(self, name) for name in names}
-        if not rows:  # Notes may quote a row's values.
-            attributes = {k: v for k, v in attributes.items() if f"{k}_" not in _OF_ROWS}
-            attributes["notes"] = ()
+        model = (self if rows else self._without_rows())._as_stored()
         kinds: list[Kind] = []
-        state = self._state if rows else self._without_rows()
-        model = Model(_describe(self, kinds), attributes, state)
-        file.save(Path(path), model, kinds, rows, self._inputs)
+        stored = Model(_describe(model, kinds), attributes_of(model), model._state)
+        file.save(Path(path), stored, kinds, rows, self._inputs)
+
+
+def without_rows(model: Any) -> Any:
+    """A fitted model of dratio's as `save` keeps it. Anything else stays as it is."""
+    if isinstance(model, FrozenEstimator):
+        return FrozenEstimator(without_rows(model.estimator))
+    is_fitted = isinstance(model, Stored) and hasattr(model, "notes_")
+    return model._without_rows() if is_fitted else model
+
+
+def attributes_of(model: Stored[Any], *without: str) -> dict[str, Any]:
+    """A fit's public attributes, as `_store` takes them."""
+    names = (name for name in model._attributes() if name not in (*_FROM_THE_ENCODING, *without))
+    return {name.removesuffix("_"): getattr(model, name) for name in names}
 
 
 def remember_inputs(model: Stored[Any], *inputs: object) -> None:

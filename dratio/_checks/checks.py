@@ -10,6 +10,7 @@ import xarray as xr
 from dratio._checks import balance, deferred_checks, histograms
 from dratio._checks.contrast import combined
 from dratio._checks.deferred_checks import Findings
+from dratio._checks.disclosure import Disclosure
 from dratio._checks.evidence import Evidence
 from dratio._checks.histograms import Variable
 from dratio._checks.kernel import Distances
@@ -67,6 +68,15 @@ class Checks:
     def findings(self) -> Findings:
         with single_blas():
             return deferred_checks.of(self.evidence, self.encoding, self.seed)
+
+    @cached_property
+    def disclosure(self) -> Disclosure:
+        """The levels of margins are public, however few of the source's rows have them."""
+        if not self.evidence.has_rows:
+            return Disclosure()
+        return Disclosure.of(
+            self.encoding, [self.evidence.source.kept(), self.evidence.target.kept()]
+        )
 
     def shift_test(self, permutations: int) -> ShiftTest:
         statistic, kernel = Distances(self.evidence).test(permutations, self.seed)

@@ -22,6 +22,7 @@ _COSTLY = 0.5
 """Weights that keep less of the effective size than this need a shift to justify them."""
 _MANY_COPIES = 1.2
 """Fewer change a standard error by under a tenth."""
+_MUCH_UNKNOWN = 0.25
 _MOST_NAMED = 3
 
 
@@ -132,6 +133,19 @@ def _of_columns_left_out(encoding: Encoding) -> list[Concern]:
     return found
 
 
+def _of_unknown_values(checks: Checks) -> list[Concern]:
+    shares = checks.diagnostics.get("unknown_share")
+    return [
+        Concern(
+            Doubt.IMBALANCE,
+            f"Column {name!r} is missing in {share:.0%} of the source, so only the other rows "
+            "could be weighted on it.",
+        )
+        for name, share in ({} if shares is None else shares.to_series()).items()
+        if share > _MUCH_UNKNOWN
+    ]
+
+
 def of(checks: Checks, is_shifted: bool, is_calm: bool) -> list[Concern]:
     """The worst first. All is calm if neither a test nor the fit has found a shift."""
     uncovered = overlap_message(checks.diagnostics)
@@ -139,6 +153,7 @@ def of(checks: Checks, is_shifted: bool, is_calm: bool) -> list[Concern]:
         *([Concern(Doubt.NO_OVERLAP, uncovered)] if uncovered else []),
         *_of_size(checks, is_shifted),
         *_of_balance(checks, is_calm),
+        *_of_unknown_values(checks),
         *_of_copies(checks),
         *_of_columns_left_out(checks.encoding),
         *(Concern(Doubt.REMARK, m) for m in outliers.messages(checks.evidence, checks.encoding)),

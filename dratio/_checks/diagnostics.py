@@ -82,6 +82,9 @@ def check(problem: Problem, weights: Weights, settings: Settings) -> Checks:
     encoding, rows = problem.source.encoding, rows_to_check(settings, len(weights.values))
     evidence = Evidence.gather(problem, weights.values, rows)
     diagnostics = _dataset(evidence, encoding, weights)
+    if problem.unknown:
+        names, shares = np.array([*problem.unknown], object), [*problem.unknown.values()]
+        diagnostics["unknown_share"] = xr.DataArray(shares, {"unknown_column": names})
     for line in outliers.messages(evidence, encoding):
         note(line)
     if (message := overlap_message(diagnostics)) is not None:

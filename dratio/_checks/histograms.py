@@ -1,13 +1,14 @@
 """Each of the user's columns as one table of shares. Plots and the report both draw on these."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
 from dratio._checks import cuts
+from dratio._checks.disclosure import FEWEST_ROWS, rare_codes
 from dratio._checks.evidence import Evidence
 from dratio._core.arrays import dense
 from dratio._core.records import Array
@@ -45,15 +46,22 @@ def _natural(label: str) -> list[tuple[float, str]]:
     return [(float(p), "") if p.isdecimal() else (np.inf, p) for p in re.split(r"(\d+)", text)]
 
 
-def of_levels(name: str, labels: Sequence[str], shares: Array) -> Variable:
-    """An order that the user gave is kept. A plain alphabetical one is made natural."""
+def of_levels(
+    name: str, labels: Sequence[str], shares: Array, rare: Iterable[int] = ()
+) -> Variable:
+    """An order that the user gave is kept, and a plain alphabetical one is made natural.
+
+    The `rare` levels are pooled, and so are the least common of very many.
+    """
     known = [label for label in labels if label != MISSING]
     order = list(range(len(labels)))
     if known == sorted(known):
         order.sort(key=lambda k: (labels[k] == MISSING, _natural(labels[k])))
-    if len(order) <= _MOST_LEVELS:
+    common = set(order) - set(rare)
+    if len(common) > _MOST_LEVELS:
+        common &= set(np.argsort(-shares.max(axis=1), kind="stable")[: _MOST_LEVELS // 3].tolist())
+    if len(common) == len(order):
         return Variable(name, [labels[k] for k in order], shares[order])
-    common = set(np.argsort(-shares.max(axis=1), kind="stable")[: _MOST_LEVELS // 3].tolist())
     order = [k for k in order if k in common]
     rest = shares.sum(axis=0) - shares[order].sum(axis=0)
     other = f"({len(labels) - len(order):,} rarer levels)"
@@ -62,11 +70,16 @@ def of_levels(name: str, labels: Sequence[str], shares: Array) -> Variable:
 
 def _groups(pooled: Array, is_date: bool) -> tuple[Array, list[str]]:
     """The highest value of each group but the last, and each group's label."""
-    values = np.unique(pooled[~np.isnan(pooled)])
+    values, counts = np.unique(pooled[~np.isnan(pooled)], return_counts=True)
     labels = [cuts.written(value, is_date) for value in values[: _MOST_VALUES + 1]]
-    if len(values) <= 1 or (len(values) <= _MOST_VALUES and max(map(len, labels)) <= 10):
+    are_few = len(values) <= _MOST_VALUES and max(map(len, labels), default=0) <= 10
+    if len(values) <= 1 or (are_few and counts.min() >= FEWEST_ROWS):
         return values[:-1], labels or ["any value"]
-    edges = cuts.thresholds(pooled, _GROUPS, 0.4, is_date)
+    edges = (
+        values[counts >= FEWEST_ROWS] if are_few else cuts.thresholds(pooled, _GROUPS, 0.4, is_date)
+    )
+    if not len(edges := edges[edges < values[-1]]):
+        return edges, ["any value"]
     texts = [cuts.written(edge, is_date) for edge in edges]
     middle = [f"over {low} to {high}" for low, high in pairwise(texts)]
     return edges, [f"up to {texts[0]}", *middle, f"over {texts[-1]}"]
@@ -111,7 +124,9 @@ def of(evidence: Evidence, encoding: Encoding, wanted: Sequence[str]) -> list[Va
         k = int(parts[smd[starts[parts]].argmax()])  # A vector shows its most shifted part.
         own = exact[starts[k] : starts[k + 1]]
         if kinds[k] == "category":
-            found.append(of_levels(names[k], [*levels[k], MISSING][: len(own)], own))
+            kept = evidence.source.kept(), evidence.target.kept()
+            rare = np.flatnonzero(rare_codes(kept, k, len(levels[k]))).tolist()
+            found.append(of_levels(names[k], [*levels[k], MISSING][: len(own)], own, rare))
         else:
             found.append(_of_number(evidence, k, names[k], kinds[k] == "date", own))
     return found

@@ -10,13 +10,16 @@ import numpy as np
 
 from dratio._checks.evidence import Evidence
 from dratio._checks.kernel import Distances
-from dratio._core.arrays import dense, effective_size
-from dratio._core.records import Array, record
+from dratio._core.arrays import dense, effective_size, spans, stored_as
+from dratio._core.records import Array, Matrix, record
 from dratio._data import support
+from dratio._data.encoding import Encoding
+from dratio._numerics.kernels.tiles import squared_distances
 
 WARNING_SHARE = 0.1
 _PROBES = 400
 _REMOTE = 5
+_IN_HOLES = 0.01
 
 
 @record
@@ -28,13 +31,18 @@ class Overlap:
     """Positions of features, the most responsible first."""
 
 
+def _usual_gap(distances: Distances) -> float:
+    """The squared distance within which 99% of the source's rows have another."""
+    n, units = distances.source.size, distances.units
+    own = distances.squared(mine := slice(min(n, _PROBES)), slice(n))
+    own[units[mine, None] == units[:n]] = np.inf
+    return float(np.nan_to_num(np.quantile(own.min(axis=1), 0.99, method="lower"), posinf=0.0))
+
+
 def _by_neighbours(distances: Distances, least: float) -> tuple[Array, Array]:
     """Which of the first target rows are stranded, and the features that set them apart."""
     n, units = distances.source.size, distances.units
-    mine, probes = slice(min(n, _PROBES)), np.arange(n, len(units))[:_PROBES]
-    own = distances.squared(mine, slice(n))
-    own[units[mine, None] == units[:n]] = np.inf
-    usual = np.nan_to_num(np.quantile(own.min(axis=1), 0.99, method="lower"), posinf=0.0)
+    probes, usual = np.arange(n, len(units))[:_PROBES], _usual_gap(distances)
     to_source = distances.squared(probes, slice(n))
     nearest = to_source.min(axis=1)
     stranded = nearest > 1.001 * usual
@@ -76,3 +84,41 @@ def measure(evidence: Evidence, distances: Distances) -> Overlap:
     uncovered = by_column.max() + (1 - by_column.max()) * others
     responsible = [*levels, *gaps.numbers, *(apart if extra > WARNING_SHARE / 2 else ())]
     return Overlap(float(np.clip(uncovered, 0, 1)), gaps.shares, np.array(responsible, int))
+
+
+@record
+class Uncovered:
+    """Tells the rows at which the source has none: by one column, or by all of them together."""
+
+    by_column: support.Unsupported
+    points: Matrix | None = None
+    """Rows of the source as features, if the target has rows in holes among them."""
+    scale: Array | None = None
+    farthest: float = np.inf
+    """The squared distance to the nearest of those that hardly any source row exceeds."""
+
+    @classmethod
+    def of(cls, evidence: Evidence, encoding: Encoding) -> "Uncovered":
+        source, target = evidence.source, evidence.target
+        found = cls(
+            support.Unsupported.by(source.kept(), source.moments.mean, encoding, target.kept())
+        )
+        if not evidence.has_rows:
+            return found
+        distances = Distances(evidence)
+        n, m = distances.source.size, distances.target.size
+        if _by_neighbours(distances, support.least_share(n, m))[0].mean() < _IN_HOLES:
+            return found
+        scale = np.asarray(distances.kernel.scale)
+        return cls(found.by_column, distances.source.rows, scale, 1.001 * _usual_gap(distances))
+
+    def __call__(self, rows: Matrix) -> Array:
+        found = self.by_column(rows)
+        if self.points is None or self.scale is None:
+            return found
+        for span in spans(len(found), 4096):
+            features = self.by_column.layout.expand(rows[span])
+            features = stored_as(features, not isinstance(self.points, np.ndarray))
+            nearest = squared_distances(features, self.points, self.scale).min(axis=1)
+            found[span] |= nearest > self.farthest + 1e-9
+        return found

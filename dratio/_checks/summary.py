@@ -7,6 +7,7 @@ import numpy as np
 
 from dratio._checks import concerns, verdict
 from dratio._checks.checks import Checks
+from dratio._checks.disclosure import Disclosure
 
 _HEADLINES = {
     "good": "The weights can be trusted to balance these columns, as far as the checks can tell.",
@@ -36,6 +37,9 @@ class Summary:
     @property
     def headline(self) -> str:
         return _HEADLINES[self.verdict]
+
+    def disclosed(self, disclosure: Disclosure) -> "Summary":
+        return Summary(self.verdict, disclosure.lines(self.concerns), disclosure.lines(self.facts))
 
     def __repr__(self) -> str:
         lines = [

@@ -13,6 +13,7 @@ import dask
 import dratio
 from dratio._cli import job_file
 from dratio._cli.context import Context
+from dratio._cli.grammar import UNRELIABLE
 from dratio._cli.parser import CLUSTER_FLAGS
 from dratio._clusters.connect import connected
 from dratio._clusters.spec import ClusterSpec, cluster_spec
@@ -72,6 +73,8 @@ def _run(args: Namespace, context: Context) -> tuple[str, dict[str, Any]]:
 
 def execute(args: Namespace) -> int:
     args = job_file.arguments(args) if args.command == "run" else args
+    if (getattr(args, "target_weight", None) or "").lower() in ("none", "false"):
+        args.target_weight = False
     context, show = Context(args), warnings.showwarning
 
     def note(message: Any, category: type[Warning], *rest: Any) -> None:
@@ -103,4 +106,4 @@ def execute(args: Namespace) -> int:
         print(json.dumps(result | added, indent=1))
     else:
         print(text + (f"\nWrote {', '.join(written)}." if written else ""))
-    return context.exit_code
+    return UNRELIABLE if result.get("verdict") == "unreliable" else context.exit_code

@@ -34,7 +34,7 @@ def describe(command: Any, spec: ClusterSpec) -> tuple[str, dict[str, Any]]:
     for sample in samples:
         flag = "weight" if sample.side == "data" else f"{sample.side}_weight"
         for column in (getattr(args, flag), getattr(args, "counts", None)):
-            if column is not None:
+            if column:
                 finder(sample).require(column)
     if all(sample.table for sample in samples):
         with warnings.catch_warnings(action="ignore"):

@@ -8,9 +8,11 @@ from dratio._core.errors import InputError
 EXIT_CODES = """exit codes:
   0 done   2 bad input or usage   3 a solver failed   4 the cluster failed
   5 out of disk or memory, or another system error   130 interrupted
-  6 done, but some groups of --by have no weights   7 done, and drift was found"""
+  6 done, but some groups of --by have no weights   7 done, and drift was found
+  8 done, but the verdict is unreliable"""
 FAILED_GROUPS = 6
 DRIFT_FOUND = 7
+UNRELIABLE = 8
 PARAMETERS = {"seed": "random_state", "members": "n_members", "components": "n_components"}
 """The estimators' names for some flags."""
 DATA = "a file, folder, quoted glob or URL"

@@ -12,7 +12,7 @@ from dratio._api.estimate import statistic_of
 from dratio._checks.verdict import worst
 from dratio._cli import weights
 from dratio._cli.context import Context
-from dratio._core.errors import InputError, warn
+from dratio._core.errors import InputError, note
 from dratio._data.roles import Roles
 from dratio._infer import tables
 from dratio._infer.arms import POPULATIONS
@@ -62,9 +62,13 @@ class _Command:
         if not table.weights_:
             raise InputError("A model carries these answers, so there are no weights to write.")
         (name, first), *others = table.weights_.items()
+        more = {}
         if not all(np.array_equal(first, own) for _, own in others):
-            warn(f"The outcomes are missing in different rows. The weights are those of {name!r}.")
-        self.context.write_rows(self.weights, self.source, first.to_numpy(), "weight", {})
+            more = {f"weight_for_{y}": own.to_numpy() for y, own in table.weights_.items()}
+            note(
+                f"Each outcome has its own column of weights. Those of {name!r} are also 'weight'."
+            )
+        self.context.write_rows(self.weights, self.source, first.to_numpy(), "weight", {}, more)
 
     def _result(self, table: pd.DataFrame, title: str) -> tuple[str, dict[str, Any]]:
         flat, level = _flat(table), self.context.args.level

@@ -17,7 +17,7 @@ _OF_ESTIMATE = {
     "--labelled FILE": "random rows of the target that have the outcome",
 }
 _TARGET_COLUMNS = {
-    "--target-weight NAME": "the target's design weights",
+    "--target-weight NAME": "the target's design weights, or none if each row is one person",
     "--target-counts NAME": "the target's rows are cells, with these counts",
 }
 

@@ -140,8 +140,10 @@ class Weights:
         )
         self.report = context.destination(args.report, endings=(".html", ".htm", ""))
         self.saved = context.destination(args.model)
-        if args.no_rows and not args.model:
-            raise InputError("--no-rows says how the model is saved. Add --model FILE.")
+        if (args.no_rows or args.keep_rows) and not args.model:
+            raise InputError(
+                "--keep-rows and --no-rows say how a model is saved. Add --model FILE."
+            )
         self.model = estimator(context)
         if args.model and getattr(self.model, "penalty", "") is None:
             warn(
@@ -218,7 +220,7 @@ class Weights:
         context.write_rows(self.output, self.source, weights, "weight", settings, more)
         if self.saved:
             remember_inputs(model, *context.input_paths)
-            model.save(self.saved, rows=not args.no_rows)
+            model.save(self.saved, rows=args.keep_rows)
         if self.report:
             model.report(self.report)
         summary = model.summary()

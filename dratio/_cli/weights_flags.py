@@ -10,15 +10,18 @@ _FILES = {
     "--margins FILE": "margins to meet: a table of variable, level and value",
     "--report FILE": "also write an HTML report",
     "--model FILE": "also save the model, for 'dratio predict'",
-    "--no-rows": "save it small, with no row of the data",
     "--total X": "write weights that sum to X, not with a mean of 1",
+}
+_MODEL_ROWS = {
+    "--keep-rows": "keep each row's weight and random rows of both samples in the model",
+    "--no-rows": "keep no row of the data in it (default)",
 }
 _SOURCE_COLUMNS = {
     "--id NAME ...": "write only these columns beside the weight, and do not fit on them",
     "--source-weight NAME": "the source's column of design weights",
 }
 _TARGET_COLUMNS = {
-    "--target-weight NAME": "the target's",
+    "--target-weight NAME": "the target's design weights, or none if each row is one person",
     "--target-counts NAME": "the target's rows are cells, with these counts",
 }
 _GROUPS = {
@@ -61,6 +64,7 @@ def add(commands: Commands) -> None:
     parser.add_argument("target", metavar="[target]", help=text).required = False
     grammar.add_output(parser, f"the weights: {TABLE_OUT}")
     add_options(parser, _FILES)
+    add_options(parser.add_mutually_exclusive_group(), _MODEL_ROWS)
     add_options(reading := reading_flags.add(parser), _SOURCE_COLUMNS)
     add_options(reading.add_mutually_exclusive_group(), _TARGET_COLUMNS)
     add_options(groups := parser.add_argument_group("groups"), _GROUPS)

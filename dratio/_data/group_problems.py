@@ -1,7 +1,7 @@
 """A problem for each group of the source, against that group's part of the target."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -46,6 +46,7 @@ class GroupProblems:
     orders: Sequence[Array]
     """The order of each column's levels, if they may be merged."""
     seed: int
+    weight_column: str | None
 
     def _dataset(self, blocks: Blocks, encoding: Encoding, weighted: bool) -> Dataset:
         return Dataset(Known(blocks), encoding, self.seed, weighted=weighted, came_in_chunks=False)
@@ -74,7 +75,8 @@ class GroupProblems:
             merges += more
         source.hold_if_small()
         target, laid = rows and self.stands_for(rows), margins.over(wide) if margins else None
-        return Problem(source, target, laid, population=None if np.isnan(size) else size), merges
+        problem = Problem(source, target, laid, population=None if np.isnan(size) else size)
+        return replace(problem, weight_column=self.weight_column).with_unknown_values(), merges
 
 
 @dataclass(frozen=True)
@@ -126,5 +128,6 @@ def read(inputs: Inputs, seed: int, merges_levels: bool) -> tuple[GroupProblems,
         margins=margins,
         orders=level_orders(source, mine.encoding, cells) if merges_levels else (),
         seed=seed,
+        weight_column=source.weight_column,
     )
     return problems, regrouped, _absent(regrouped, margins)

@@ -23,6 +23,7 @@ from dratio._read.xarrays import feature_dimension
 def _rows_of_target(
     target: Any, side: str, weights: Any, feature_dim: str | None
 ) -> tuple[Sample | None, Callable[[Dataset], Dataset]]:
+    weights = None if weights is False else weights  # The user says that there are none.
     if isinstance(target, dict) and not sparse.issparse(target) and side == "target":
         raise InputError(
             "The target is a dict. For shares, totals or means, pass dratio.Margins of it. "
@@ -96,11 +97,11 @@ class Inputs:
         table = opened(source, sides[0], sample_weight, dim)
         rows, stands_for = _rows_of_target(target, sides[1], target_weight, dim)
         if labelled is not None:
-            if not isinstance(target_weight, str | None):
+            if not isinstance(target_weight, str | bool | None):
                 raise InputError(
                     "Labelled rows need their target_weight too. Name a column of both."
                 )
-            labelled = opened(labelled, "labelled table", target_weight, dim)
+            labelled = opened(labelled, "labelled table", target_weight or None, dim)
         cells = target.rows if isinstance(target, Margins) else target
         return cls(
             source=table,

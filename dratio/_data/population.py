@@ -23,7 +23,9 @@ def _people(rows: Dataset) -> float | None:
         return exact.mass
     if _is_a_whole(exact.mass):
         return None
-    if rows.cells is not None or exact.negative_rows:
+    if rows.cells is not None:  # A few fractional counts may be in thousands.
+        return None if exact.mass < 1000 and (rows.cells.row_weights() % 1).any() else exact.mass
+    if exact.negative_rows:
         return exact.mass
     weights = rows.sample().row_weights()
     return exact.mass if np.mean(weights < 1 - 1e-6) <= _MOST_BELOW_ONE else None

@@ -1,6 +1,8 @@
 """The problem that an entry point was given, stated once for everything that follows."""
 
-from collections.abc import Sequence
+import contextlib
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -12,8 +14,9 @@ from dratio._data.dataset import Dataset, held
 from dratio._data.design import Design
 from dratio._data.encoding import Encoding
 from dratio._data.inputs import Inputs
+from dratio._data.moments import Moments
 from dratio._data.roles import Roles
-from dratio._data.targets import counts
+from dratio._data.targets import counts, unknown
 from dratio._data.targets.margin_terms import Matched
 from dratio._data.variables import Variable
 from dratio._read.names import Finder, key, listed
@@ -25,6 +28,7 @@ _MOST_IN_UNSAMPLED_CLUSTERS = 0.1
 """With more of the target in clusters that the source lacks, the clusters were sampled."""
 _MOST_IN_ONE_ARM = 0.5
 """With more rows in clusters that have a single arm, the clusters were treated whole."""
+_WRITTEN_WEIGHT = re.compile(r"weight(_\w+)?", re.IGNORECASE)
 NO_DESIGN = Design(np.zeros(0, int), np.zeros(0, int))
 
 
@@ -38,6 +42,8 @@ class Problem:
     """The target's rows, with their design weights or counts."""
     margins: Matched | None = None
     """The shares and means that the weights must meet."""
+    target_moments: Moments | None = None
+    """All that a model which was saved without rows knows of the target's."""
     has_covariates: bool = True
     """Without any, `source` has one constant column, and serves for its design weights."""
     roles: Roles = field(default_factory=Roles)
@@ -54,10 +60,16 @@ class Problem:
     target_groups: Dataset | None = None
     """The columns of groups or windows that only the target has."""
     grouped_target: Dataset | None = None
-    """The target's rows, with any such columns after the covariates."""
+    """The target's rows as they were read, with any such columns after the covariates."""
     labelled: Sample | None = None
     unweighted: tuple[str, ...] = ()
     """A message for each column that the user may take to be weighted on, and that is not."""
+    unknown: Mapping[str, float] = field(default_factory=dict)
+    """The columns whose missing values only the source has, with their share of it."""
+    weight_column: str | None = None
+    """The name of the source's design weights, if they are a column."""
+    names_covariates: bool = False
+    """The user listed the covariates, and did not leave them to the default."""
     files: tuple[Sequence[str], Sequence[str]] = ((), ())
 
     @classmethod
@@ -84,7 +96,7 @@ class Problem:
         if encoded is not None and not inputs.has_target:
             source = encoded
         elif has_covariates:
-            table = inputs.covariates(names, with_clusters)
+            table = _without_own_weights(inputs.covariates(names, with_clusters), inputs)
             source, wide, rows = read_sides(inputs, table, names, seed, sample_size)
             target = rows and inputs.stands_for(rows)
             margins = inputs.margins.over(wide) if inputs.margins else None
@@ -101,10 +113,29 @@ class Problem:
             groupings=groupings,
             treatment=treatment,
             labelled=inputs.labelled,
+            weight_column=inputs.source.weight_column,
+            names_covariates=inputs.columns is not None or inputs.source.only is not None,
             files=(inputs.source.files, inputs.target.files if inputs.target else ()),
         )
         problem = _with_target_groups(problem, inputs)
-        return problem if design is None else _with_design(problem, inputs, design)
+        problem = problem if design is None else _with_design(problem, inputs, design)
+        return problem if inputs.source.side == "reference" else problem.with_unknown_values()
+
+    def with_unknown_values(self) -> "Problem":
+        """Treat the missing values that only the source has as unknown. In drift they are news."""
+        source, target, shares = self.source, self.target, {}
+        if self.margins is not None:
+            names = self.margins.encoding.column_names()
+            shares = {names[column]: share for column, share in self.margins.unknown.items()}
+        if target is not None and (columns := unknown.columns_of(source, target)):
+            target = unknown.with_missing_values(target, source, list(columns))
+            shares |= {source.encoding.column_origins()[k]: share for k, share in columns.items()}
+        if shares:
+            note(
+                f"Only the source has missing values of {listed(list(shares))}. Those rows keep "
+                "their share, and are weighted on their other columns."
+            )
+        return replace(self, target=target, unknown=shares)
 
     @property
     def has_target(self) -> bool:
@@ -119,7 +150,8 @@ class Problem:
     def among(self, rows: Array) -> "Problem":
         """The problem of weighting just these source rows to the same target."""
         source, margins = views.subset(self.source, rows, "source"), self.margins
-        return Problem(source, self.target, margins and margins.among(rows), files=self.files)
+        margins = margins and margins.among(rows)
+        return Problem(source, self.target, margins, unknown=self.unknown, files=self.files)
 
 
 def _only(sample: Sample, names: Sequence[str], seed: int) -> Dataset:
@@ -140,6 +172,62 @@ def _with_columns(names: Sequence[str], table: Sample, source: Dataset) -> Datas
         return source
     wide = source.encoding.beside(_only(table, extra, source.seed).encoding)
     return encoder.apply(wide, table, source.seed)
+
+
+def _numbers_in(sample: Sample, name: str) -> Dataset | None:
+    """A column on its own, if it holds numbers. It is only looked at, so it gives no warnings."""
+    alone = replace(sample, blocks=replace(sample.blocks, weights=None), weight_column=None)
+    with held_warnings(), contextlib.suppress(InputError):
+        found = _only(alone, [name], 0)
+        return found if found.encoding.column_kinds() == ["number"] else None
+    return None
+
+
+def _without_own_weights(table: Sample, inputs: Inputs) -> Sample:
+    """Weights that dratio wrote are a function of the covariates, and never one themselves."""
+    other, skipped = (
+        inputs.compared_with,
+        set(map(key, (*table.without, table.weight_column or ""))),
+    )
+    if other is None or table.only is not None:
+        return table
+    for name in filter(_WRITTEN_WEIGHT.fullmatch, table.names or ()):
+        is_shared = key(name) not in skipped and finder(other).get(name) is not None
+        if is_shared and (column := _numbers_in(table, name)):
+            values = column.collect().rows[:, 0]
+            values = values[~np.isnan(values)]
+            counts = np.array([len(values), np.count_nonzero(values)])
+            if np.isclose(values.sum(), counts, 1e-5).any() and len(np.unique(values)) > 2:
+                note(
+                    f"Left out {name!r}: it has a mean of 1, as the weights that dratio writes do."
+                )
+                table = replace(table, without=(*table.without, name))
+    return table
+
+
+def _require_no_unnamed_weights(inputs: Inputs, rows: Sample, target: Dataset) -> None:
+    """Ask about a column of the target that has no role, if it seems to hold weights."""
+    if inputs.target_weight is False or not rows.table:
+        return
+    source, roles = inputs.source, inputs.roles
+    named = (*rows.without, *source.without, *roles.names("group", place="target"))
+    shared = (name for name in source.names or () if key(name) != key(source.weight_column or ""))
+    known = set(map(key, (*shared, *named, *rows.bookkeeping)))
+    spare = [name for name in rows.names or () if key(name) not in known]
+    are_cells = bool(spare) and counts.are_all_cells(target)
+    for name in spare:
+        is_named = counts.is_named_as_weights(name) or name == source.weight_column
+        if not (is_named or are_cells) or not (column := _numbers_in(rows, name)):
+            continue
+        values = column.sample().rows[:, 0]
+        is_serial = np.ptp(values) == len(values) - 1 == len(np.unique(values)) - 1
+        if is_named or (values.min() >= 0 and np.ptp(values) > 0 and not is_serial):
+            raise InputError(
+                f"Column {name!r} of {rows.title} looks like its weights or counts, and "
+                f"nothing names it. For weights, give target_weight={name!r} (--target-weight). "
+                f"For counts, give dratio.Counts(table, {name!r}) (--target-counts). If each "
+                "row is one person, give target_weight=False (--target-weight none)."
+            )
 
 
 def read_sides(
@@ -163,8 +251,8 @@ def read_sides(
         samples = [replace(table, without=(*table.without, *lacking)), *filter(None, [rows])]
         source, *others = encoder.learn(samples, seed, inputs.feature_dim, sample_size)
         target = others[0] if others else None
-    if rows and rows.names and rows.side == "target" and target and not target.weighted:
-        counts.warn_if_uncounted(target, rows.names)
+    if rows and rows.side == "target" and target and not target.weighted:
+        _require_no_unnamed_weights(inputs, rows, target)
     said = inputs.margins.notes if inputs.margins else ()
     for line in (*said, *(line for each in samples for line in each.notes), *source.encoding.notes):
         note(line)

@@ -8,7 +8,7 @@ from collections import Counter
 import numpy as np
 from scipy import sparse
 
-from dratio._core.arrays import dense, effective_size
+from dratio._core.arrays import column_of, dense, effective_size
 from dratio._core.errors import OverlapWarning, warn
 from dratio._core.layout import UNSEEN, Layout
 from dratio._core.records import Array, Block, Matrix, record
@@ -113,6 +113,14 @@ class Gaps:
     """The columns in which the samples have no values in common."""
 
 
+def _ends(values: Array) -> Array:
+    """A thin tail reaches well past the last row. The spacing of the last few says how far."""
+    if not len(ordered := np.sort(values[~np.isnan(values)])):
+        return np.array([np.inf, 0])
+    depth = min(4, len(ordered) // 3)
+    return 2 * ordered[[0, -1]] - ordered[[depth, -1 - depth]]
+
+
 def _out_of_range(
     layout: Layout, source: Matrix, target: Block, least: float
 ) -> tuple[Array, Array, Array]:
@@ -125,12 +133,8 @@ def _out_of_range(
     share = (target.shares() @ outside) * (layout.levels == 0)
     exceeded = []
     for k in np.argsort(-share)[: np.count_nonzero(share > least)]:
-        # A thin tail reaches well past the last row. The spacing of the last few says how far.
-        values, theirs = (dense(rows[:, [k]]) for rows in (source, target.rows))
-        ordered = np.sort(values[~np.isnan(values)])
-        depth = min(4, len(ordered) // 3)
-        ends = 2 * ordered[[0, -1]] - ordered[[depth, -1 - depth]] if len(ordered) else (np.inf, 0)
-        if target.shares() @ beyond(theirs, *ends)[:, 0] > least:
+        ends = _ends(column_of(source, k))
+        if target.shares() @ beyond(dense(target.rows[:, [k]]), *ends)[:, 0] > least:
             exceeded.append(k)
     columns = np.array(exceeded, int)
     return share, columns, np.asarray(dense(outside[:, columns]).any(axis=1))
@@ -182,11 +186,20 @@ class Unsupported:
     """For each feature, 1 if it is a level or a missing value that no row of the source has."""
 
     @classmethod
-    def by(cls, source: Dataset) -> "Unsupported":
-        layout = source.layout
+    def by(
+        cls, source: Block, means: Array, encoding: Encoding, target: Block | None = None
+    ) -> "Unsupported":
+        """From random rows of the source, and the exact means of its features.
+
+        Where the `target` clearly runs past the end of a number's range, that end is the limit.
+        """
+        layout, reach = encoding.layout(), Reach.of(source.rows, encoding)
+        if target is not None and target.size:
+            least = _TAIL_ROWS / effective_size(source.shares()) + 2 / target.size
+            for k in _out_of_range(layout, source.rows, target, least)[1]:
+                reach.low[k], reach.high[k] = _ends(column_of(source.rows, k))
         is_number = np.isin(np.arange(layout.features), layout.starts[:-1][layout.levels == 0])
-        lacking = 1.0 * ((source.moments().mean == 0) & ~is_number)
-        return cls(Reach.of(source.sample().rows, source.encoding), layout, lacking)
+        return cls(reach, layout, 1.0 * ((means == 0) & ~is_number))
 
     def __call__(self, rows: Matrix) -> Array:
         is_far = self.reach.first_far_column(rows) >= 0

@@ -1,5 +1,6 @@
 """The treated and the untreated, and the weights that make each stand for one population."""
 
+import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -32,6 +33,7 @@ POPULATIONS = {
 }
 _UNTREATED_WORDS = {"control", "controls", "untreated", "placebo", "none", "unexposed", "no"}
 _TREATED_WORDS = {"treated", "treatment", "treat", "exposed", "intervention", "yes"}
+_NEGATION = re.compile(r"un|non|not?\b|never|without")
 _FEWEST_TO_FIT = 10
 _BALANCED = 0.1
 """The usual bound on a standardised mean difference."""
@@ -60,16 +62,21 @@ def _treated_value(treatment: Variable, named: object) -> float:
         raise InputError(
             f"The treatment {treatment.name!r} has no value {named!r}. It has {listed(labels)}."
         )
-    for one, other in ((0, 1), (1, 0)):
-        if words[one] in _TREATED_WORDS or words[other] in _UNTREATED_WORDS:
-            return float(values[one])
-    is_zero_and_one = words in (["0", "1"], ["-1", "1"], ["false", "true"])
-    if not is_zero_and_one and stored[0] != "0":
-        warn(
-            f"The rows where {treatment.name!r} is {labels[1]!r} are taken for the treated, and "
-            f"{labels[0]!r} for the untreated. Say which with treated= (--treated)."
-        )
-    return float(values[1])
+    says_treated = [
+        words[one] in _TREATED_WORDS or words[other] in _UNTREATED_WORDS
+        for one, other in ((0, 1), (1, 0))
+    ]
+    if sum(says_treated) == 1:
+        return float(values[says_treated.index(True)])
+    is_negated = _NEGATION.match(words[1]) is not None  # The code 1 may be labelled "untrained".
+    if words in (["0", "1"], ["-1", "1"], ["false", "true"]) or (
+        stored == ["0", "1"] and not is_negated
+    ):
+        return float(values[1])
+    raise InputError(
+        f"The treatment {treatment.name!r} has the values {listed(labels)}, which do not say who "
+        f"was treated. Name that value, as in treated={labels[1]!r} (--treated)."
+    )
 
 
 def arms_of(treatment: Variable, treated: object) -> tuple[Array, Array, object]:

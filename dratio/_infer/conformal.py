@@ -6,7 +6,6 @@ import numpy as np
 
 from dratio._core.errors import warn
 from dratio._core.records import Array, Matrix, record
-from dratio._data.support import Reach
 
 
 @record
@@ -14,8 +13,8 @@ class Thresholds:
     """At a row, the quantile of the weighted scores with that row's own weight put at infinity."""
 
     ratio: Callable[[Matrix], Array]
-    reach: Reach | None
-    """Beyond it the fitted ratio levels off, where the true one has no bound."""
+    uncovered: Callable[[Matrix], Array]
+    """Tells the rows where the source has none. The true ratio has no bound there."""
     scores: Array
     """In order, and then infinity."""
     cumulative: Array
@@ -29,7 +28,7 @@ class Thresholds:
     def of(
         cls,
         ratio: Callable[[Matrix], Array],
-        reach: Reach | None,
+        uncovered: Callable[[Matrix], Array],
         scores: Array,
         weights: Array,
         ratios: Array,
@@ -41,12 +40,11 @@ class Thresholds:
         ordered = np.append(scores[order], np.inf)
         cumulative = np.maximum.accumulate(np.cumsum(weights[order]))
         typical = float(design @ design / design.sum())
-        return cls(ratio, reach, ordered, cumulative, level, typical, warns)
+        return cls(ratio, uncovered, ordered, cumulative, level, typical, warns)
 
     def values(self, rows: Matrix) -> Array:
         total = self.cumulative[-1] + self.design_weight * self.ratio(rows)
-        if self.reach is not None:
-            total[self.reach.first_far_column(rows) >= 0] = np.inf
+        total[self.uncovered(rows)] = np.inf
         # With equal weights the quantile falls exactly on a step, which rounding must not pass.
         return self.scores[np.searchsorted(self.cumulative, self.level * total * (1 - 1e-12))]
 

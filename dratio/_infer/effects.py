@@ -8,10 +8,9 @@ from scipy import stats
 
 from dratio._checks.verdict import Concern, Doubt
 from dratio._core.arrays import dense
-from dratio._core.errors import InputError, warn
+from dratio._core.errors import InputError
 from dratio._core.hashing import row_numbers
 from dratio._core.records import Array
-from dratio._data.dataset import Dataset
 from dratio._data.variables import Outcome
 from dratio._infer import intervals, outcome_model, outcomes
 from dratio._infer.arms import ARMS, Study
@@ -20,36 +19,49 @@ from dratio._infer.intervals import Answer, Estimate, Scale, influence, slope
 from dratio._infer.question import Question
 from dratio._infer.tables import Section
 
-_NEARLY_DETERMINED = 0.01
-_DETERMINED = 0.001
+_SUSPECT, _NEARLY_DETERMINED, _DETERMINED = 0.04, 0.01, 0.001
 """Shares of the variance of the outcome's ranks that one covariate leaves unexplained."""
 _FEWEST_VARIED = 10
 _RISK_PER_DEVIATION = 0.91
 """The log risk ratio that VanderWeele and Ding take for a difference of one standard deviation."""
 
 
-def _leaks(table: Dataset, outcome: Outcome, values: Array) -> list[Concern]:
+def _unexplained(rows: Array, ranks: Array) -> Array:
+    """For each column, the variance of the ranks among rows that are neighbours in it.
+
+    The largest step is left out, since an event that a column decides has just one.
+    """
+    steps = np.diff(ranks[np.argsort(rows, axis=0, kind="stable")], axis=0) ** 2
+    return np.asarray((steps.sum(axis=0) - steps.max(axis=0, initial=0)) / (2 * max(len(steps), 1)))
+
+
+def _leaks(study: Study, outcome: Outcome, values: Array) -> list[Concern]:
     """A covariate that all but determines the outcome, in whatever way, was made from it.
 
-    Rows that are neighbours in it then have nearly the same outcome, but for one step.
+    That is not so if the treatment explains most of what the covariate leaves.
     """
-    sample = table.sample()
+    table, sample = study.table, study.table.sample()
     sample = sample.take(np.flatnonzero(outcome.known[row_numbers(sample)]))
     ranks = stats.rankdata(values[row_numbers(sample)])
     if table.layout.sparse or (ranks != np.median(ranks)).sum() < _FEWEST_VARIED:
         return []
-    steps = np.diff(ranks[np.argsort(dense(sample.rows), axis=0, kind="stable")], axis=0) ** 2
-    unexplained = (steps.sum(axis=0) - steps.max(axis=0)) / (2 * len(steps) * ranks.var())
-    if unexplained.min() > _NEARLY_DETERMINED:
-        return []
-    name = table.encoding.column_origins()[unexplained.argmin()]
-    message = (
-        f"The covariate {name!r} all but determines the outcome {outcome.name!r}, so no effect is "
-        "left to find. If it was measured after the treatment, take it out of the columns."
+    rows, is_treated = dense(sample.rows), study.arms[1][row_numbers(sample)]
+    left = _unexplained(rows, ranks)
+    in_arms = sum(
+        arm.mean() * _unexplained(rows[arm], ranks[arm]) for arm in (is_treated, ~is_treated)
     )
-    warn(message)
-    doubt = Doubt.LEAK if unexplained.min() < _DETERMINED else Doubt.SUSPECT_VALUES
-    return [Concern(doubt, message)]
+    shares = np.where(2 * in_arms >= left, left / ranks.var(), np.inf)
+    if shares.min() > (_NEARLY_DETERMINED if study.problem.names_covariates else _SUSPECT):
+        return []
+    name = table.encoding.column_origins()[shares.argmin()]
+    found = f"The covariate {name!r} all but determines the outcome {outcome.name!r}"
+    if not study.problem.names_covariates:
+        raise InputError(
+            f"{found}, so it may have been made from it. List the covariates in columns= "
+            "(--columns), and leave out whatever was measured after the treatment."
+        )
+    message = f"{found}. If it was measured after the treatment, take it out of the columns."
+    return [Concern(Doubt.LEAK if shares.min() < _DETERMINED else Doubt.SUSPECT_VALUES, message)]
 
 
 def _arm_mean(
@@ -141,6 +153,7 @@ def section(
 ) -> tuple[Section, dict[str, float | None]]:
     """The effects; and for each column of the outcome, the p-value that the groups' are equal."""
     _check(study, outcome, scale)
+    leaks = [_leaks(study, outcome, outcome.column(k)) for k in range(len(outcome.labels))]
     weightings = study.weightings(outcome.known)
     weights, design = [each.weights for each in weightings], study.design
     questions = [Question(outcome, each, groups) for each in weights]
@@ -149,7 +162,7 @@ def section(
     answers, tests = {}, {}
     for column, label in enumerate(outcome.labels):
         values, effects = outcome.column(column), []
-        concerns = (*outcomes.concerns(outcome), *_leaks(study.table, outcome, values))
+        concerns = (*outcomes.concerns(outcome), *leaks[column])
         predictions = outcome_model.of_arms(
             study.table, values, weights, design, study.problem.seed, modelled
         )

@@ -92,10 +92,15 @@ def _groups(
         else:  # The codes must be those that the target has.
             values = problem.source.apply(partial(column_of, column=k), "groups")
             variables.append(replace(read[number], column=column, values=values))
-    found = target_means.scan(problem, [Unsupported.by(problem.source)], positions)
+    source = problem.source
+    unsupported = Unsupported.by(source.sample(), source.moments().mean, source.encoding)
+    found = target_means.scan(problem, [unsupported], positions)
     groups, numbers = Groups.of(variables, rows).including(found.keys)
+    # Rows whose group is unknown are in no group of the target, and so get no answer.
+    hidden = set(np.flatnonzero(np.isnan(groups.keys).any(axis=1)).tolist()) - set(numbers.tolist())
     return replace(
         groups,
+        hidden=frozenset(hidden),
         positions=positions,
         places={group: place for place, group in enumerate(numbers.tolist())},
         target_shares=found.shares,

@@ -47,6 +47,8 @@ class Groups:
     places: Mapping[int, int] = field(default_factory=dict)
     """The place of each group that the target has, in the arrays of a pass over it."""
     target_shares: Array = field(default_factory=lambda: np.ones(1))
+    hidden: frozenset[int] = frozenset()
+    """The groups that are not shown."""
     beyond: Array = field(default_factory=lambda: np.zeros(1))
     """The share of each of the target's groups that lies where the source has no rows."""
 
@@ -79,6 +81,7 @@ class Groups:
         return {
             group: tuple(map(Variable.label, self.variables, self.keys[group].tolist()))
             for group in sorted(range(len(self.keys)), key=ranks)
+            if group not in self.hidden
         }
 
     def find(self, label: object) -> int:

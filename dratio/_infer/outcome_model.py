@@ -6,14 +6,18 @@ the residuals are then subject to the source's sampling error.
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 
 import numpy as np
 
-from dratio._core.records import Array
+from dratio._core.arrays import dense, effective_size
+from dratio._core.layout import Layout
+from dratio._core.records import Array, Matrix
 from dratio._data import views
 from dratio._data.dataset import Dataset
 from dratio._data.design import Design
+from dratio._data.moments import Moments
 from dratio._data.problem import Problem
 from dratio._infer import target_means
 from dratio._infer.regression import Regression
@@ -24,6 +28,7 @@ _MOST_WITH_TREES = 12
 """The most models of one outcome that get trees. With more, each is additive."""
 _MOST_MODELS = 120
 """The most outcome models that one call fits. Further groups use the weights alone."""
+_MOST_FEATURES = 300
 _BATCH_CELLS = 2**22
 """Models share a pass over the target while their residuals fit in so many numbers."""
 
@@ -110,6 +115,25 @@ def _cross_fitted(
             yield Fitted(residuals, shares, *over_target, found.sampled[:, k])
 
 
+def _features(layout: Layout, chosen: Array, rows: Matrix) -> Array:
+    return dense(layout.expand(rows)[:, chosen])
+
+
+def _on_means(
+    source: Dataset, target: Moments, variables: Iterable[Array], shares: Array
+) -> Iterator[Fitted]:
+    """A regression on the features that differ most, where only the target's means are known."""
+    mine, most = source.moments(), min(_MOST_FEATURES, int(effective_size(shares)) // 10)
+    spreads = np.sqrt(mine.variance + target.variance).clip(1e-300)
+    chosen = np.argsort(-np.abs(mine.mean - target.mean) / spreads, kind="stable")[: max(most, 1)]
+    regression = Regression(source.apply(partial(_features, source.layout, chosen)), shares)
+    rows = np.array([target.effective_rows])
+    for values in variables:
+        mean, residuals = regression.fit(values, target.mean[chosen])
+        spread = shares @ (values - residuals - shares @ values) ** 2
+        yield Fitted(residuals, regression.leverage, np.array([mean]), abs(spread) / rows, rows)
+
+
 def models(
     problem: Problem,
     variables: Iterable[Array],
@@ -127,6 +151,8 @@ def models(
         for values in variables:
             mean, residuals = regression.fit(values, margins.goals)
             yield Fitted(residuals, regression.leverage, np.array([mean]))
+    elif problem.target_moments is not None:
+        yield from _on_means(problem.source, problem.target_moments, variables, shares)
     elif problem.target is not None and (groups or count <= _MOST_MODELS):
         yield from _cross_fitted(problem, variables, count, shares, groups)
     elif problem.target is not None or problem.population != problem.source.moments().mass:

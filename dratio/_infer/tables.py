@@ -15,7 +15,10 @@ from dratio._infer.groups import Groups
 from dratio._infer.intervals import FIGURES, Answer
 from dratio._infer.weighting import Weighting
 
+BASE = "Base, unweighted"
 _MOST_NAMED = 5
+_OF_THE_INTERVAL = "standard_error", "low", "high", "p_value", "e_value"
+"""An unreliable answer has none of these, since its error is of an unknown size."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +88,9 @@ def table(
                     labels.append((outcome.name, *[level][:has_levels], *parts))
                     answers.append(answer)
                     own = {"n": answer.rows, "verdict": decide(answer.concerns, start)}
-                    rows.append(answer.figures | own)
+                    withheld = _OF_THE_INTERVAL if own["verdict"] == "unreliable" else ()
+                    figures = {k: np.nan if k in withheld else v for k, v in answer.figures.items()}
+                    rows.append(figures | own)
     columns = list(dict.fromkeys([*FIGURES, "n", "verdict", *rows[0]]))
     names = ["outcome", "level"][: 1 + has_levels]
     groups = ["variable", "group"] if is_banner else [v.name for v in sections[0].groups.variables]
@@ -123,7 +128,7 @@ def banner(result: pd.DataFrame, titles: Mapping[str, str], shares: set[str]) ->
             if question in shares:
                 name, value = f"{name}, %", round(100 * value, 1)
             rows.setdefault((title, name), {})[column], bases[column] = value, row.n
-        rows[title, "Base, unweighted"] = bases
+        rows[title, BASE] = bases
     index = pd.MultiIndex.from_tuples(rows, names=["question", "answer"])
     wide = pd.DataFrame(list(rows.values()), index)
     return wide.set_axis(pd.MultiIndex.from_tuples(wide.columns), axis=1)

@@ -85,8 +85,14 @@ class ColumnBasis(Grid):
 
 
 def known_values(rows: Matrix, column: int) -> Array:
-    """Those of the first rows, in order."""
-    return bins.known(column_of(rows[:_ROWS], column))
+    """The first rows' values in order, with the two extremes at each end drawn in to the third.
+
+    Knots are made of these, and a model must not quote the one largest income.
+    """
+    ordered = bins.known(column_of(rows[:_ROWS], column))
+    if len(ordered) < 50 or ordered[2] == ordered[-3]:
+        return ordered
+    return ordered.clip(ordered[2], ordered[-3])
 
 
 def standard_score(ordered: Array, column: int) -> Curve | None:

@@ -105,8 +105,8 @@ def normalised(
     factor = normalising_factor(ratio, source.design_weights(), cap)
     if factor is None and (rescale or not ratio.any()):
         raise InputError(
-            "The fitted ratio is 0 at nearly every source row, so it cannot have a mean of 1: at "
-            "this bandwidth the samples do not overlap. Widen the bandwidth, or narrow the target."
+            "The fitted ratio is 0 at nearly every source row, so it cannot have a mean of 1: the "
+            "samples do not overlap. Narrow the target, or widen any bandwidth that you gave."
         )
     factor = factor if rescale and factor else 1.0
     scaled = np.clip(factor * ratio, SMALLEST_RATIO, cap)

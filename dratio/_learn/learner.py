@@ -8,7 +8,7 @@ from typing import ClassVar, Generic, TypeAlias, TypeVar
 import numpy as np
 
 from dratio._core.arrays import spans
-from dratio._core.errors import InputError, note, warn
+from dratio._core.errors import InputError, note
 from dratio._core.layout import Layout
 from dratio._core.records import Array, Matrix, record
 from dratio._data.dataset import SAMPLE_ROWS, Dataset
@@ -115,9 +115,8 @@ def announce_signed(side: Dataset, is_usable: bool) -> None:
     weights = side.sample().row_weights()
     negative, positive = np.unique(weights[weights < 0]), np.unique(weights[weights > 0])
     if len(negative) == 1 and negative[0] % 1 == 0 and len(positive) > 1:
-        warn(
-            f"{found}, and those rows are subtracted. If {negative[0]:g} is a code for a missing "
-            "weight, set it to 0."
+        raise InputError(
+            f"{found}, and all of those are {negative[0]:g}, like a code for a missing weight. If "
+            "it is one, set it to 0. To subtract those rows, scale all weights by a fraction."
         )
-    else:
-        note(f"{found}, and those rows are subtracted.")
+    note(f"{found}, and those rows are subtracted.")

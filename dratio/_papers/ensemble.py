@@ -1,6 +1,7 @@
 """The ensemble over any learners: each gets the whole source and a part of the target."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -92,10 +93,15 @@ class EnsembleLearner(Learner[Sequence[object]]):
         return [part.learner.tune_encoded(source, target) for part in self.parts]
 
     def fit(self, source: Dataset, target: Dataset, settings: Sequence[object]) -> Learned:
+        fit = partial(self._fit, source, target, settings)
+        return members.with_random_members(fit, self.count, target)
+
+    def _fit(
+        self, source: Dataset, target: Dataset, settings: Sequence[object], count: int | None
+    ) -> Learned:
         solver = _Solver(self.parts, settings, source.collect(), source.encoding, source.layout)
-        if (count := members.count(self.count, target)) is None:
+        if count is None:
             fusion = members.fuse_chunks("member", given(solver), target)
-            members.warn_if_sorted(target)
         else:
             fusion = members.fuse_members("member", given(solver), _assigned(target, count))
         fits = [fit for report in fusion.reports for fit, _ in report.state if fit is not None]

@@ -6,19 +6,25 @@ from functools import partial, reduce
 from typing import Generic, Literal, Protocol, TypeAlias, TypeVar
 
 import numpy as np
+from scipy.special import chdtri
 
-from dratio._core.errors import InputError, SolverError, warn
+from dratio._core.arrays import dense
+from dratio._core.errors import InputError, SolverError, note
+from dratio._core.hashing import row_numbers
 from dratio._core.records import Array, Block, record
 from dratio._data.dataset import Dataset
 from dratio._data.moments import sorted_feature
 from dratio._engine.reduction import Reduction, unchanged
 from dratio._engine.run import run_each
-from dratio._learn.learner import Variable
+from dratio._learn.learner import Learned, Variable
 from dratio._numerics.solvers.qp import TOLERANCE
 
 Data = TypeVar("Data")
 State = TypeVar("State")
 MemberCount: TypeAlias = int | Literal["auto"] | None
+_TESTED_FEATURES = 64
+_MOST_ASSIGNED = 100
+"""The most members that stand in for sorted chunks. Every chunk keeps a sum for each."""
 
 
 @record
@@ -156,6 +162,29 @@ def fuse_here(
     return reduce(fuse, each(partial(_solve, solver, part="member"), members))
 
 
+def _is_spread_by_chunk(target: Dataset) -> bool:
+    """Whether some feature lies further from its median in some chunks, by far more than chance."""
+    sample = target.as_features().sample()
+    chunks = np.searchsorted(target.known.blocks.offsets(), row_numbers(sample), "right")
+    places, sizes = np.unique(chunks, return_inverse=True, return_counts=True)[1:]
+    values = dense(sample.rows[:, :_TESTED_FEATURES])
+    is_far = (distances := np.abs(values - np.median(values, axis=0))) > np.median(
+        distances, axis=0
+    )
+    is_far = is_far[:, is_far.sum(axis=0) >= 20]
+    if len(sizes) < 2 or not is_far.shape[1]:
+        return False
+    centered = (is_far - is_far.mean(axis=0)) / is_far.std(axis=0)
+    explained = max((np.bincount(places, own) ** 2 / sizes).sum() for own in centered.T)
+    return bool(explained > max(chdtri(len(sizes) - 1, 1e-8), 0.02 * sample.size))
+
+
+def _are_random(target: Dataset) -> bool:
+    """Whether the target's chunks pass for random samples, as an ensemble's members must be."""
+    feature = sorted_feature(target.moments(), target.as_features().sample().rows)
+    return feature is None and not _is_spread_by_chunk(target)
+
+
 def count(asked: MemberCount, target: Dataset) -> int | None:
     """How many members the target's rows are assigned to, or None for one in each chunk."""
     if asked is None and target.came_in_chunks:
@@ -169,11 +198,17 @@ def count(asked: MemberCount, target: Dataset) -> int | None:
     return asked
 
 
-def warn_if_sorted(target: Dataset) -> None:
-    feature = sorted_feature(target.moments(), target.as_features().sample().rows)
-    if feature is not None:
-        warn(
-            f"The target's chunks differ in column {target.encoding.origins()[feature]!r}, as if "
-            "it were sorted. An ensemble needs each part to be a random sample: set n_members=20 "
-            "to assign the rows at random, or use KMM, which does not depend on the order."
-        )
+def with_random_members(
+    fit: Callable[[int | None], Learned], asked: MemberCount, target: Dataset
+) -> Learned:
+    """Fit with the members that `count` gives, unless those are chunks and no random samples.
+
+    A target that has not been read yet is fitted by chunk first, so that one read usually serves.
+    """
+    if (members := count(asked, target)) is not None:
+        return fit(members)
+    learned = fit(None) if target.known.moments is None else None
+    if _are_random(target):
+        return learned or fit(None)
+    note("The target's chunks are not random samples, so its rows were assigned at random.")
+    return fit(min(target.moments().chunks, _MOST_ASSIGNED))

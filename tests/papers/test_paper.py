@@ -77,9 +77,13 @@ def test_a_sorted_target():
     np.testing.assert_allclose(
         KMM.paper().fit(SOURCE, X_target=ordered).weights_, by_nnls(TARGET), atol=1e-4
     )
-    for model in (EnsembleKMM.paper(), EnsembleKMM(), dratio.Ensemble(dratio.ULSIF())):
-        with pytest.warns(dratio.DratioWarning, match="column '0'.*n_members"):
-            model.fit(SOURCE, X_target=ordered)
+    by_size = da.from_array(TARGET[np.abs(TARGET[:, 3]).argsort()], chunks=(200, 8))
+    cases = EnsembleKMM.paper(), EnsembleKMM(), dratio.Ensemble(dratio.ULSIF())
+    for model, target in [*((model, ordered) for model in cases), (EnsembleKMM.paper(), by_size)]:
+        weights = model.fit(SOURCE, X_target=target).weights_
+        assert "assigned at random" in model.notes_[0]
+        assigned = model.set_params(n_members=6).fit(SOURCE, X_target=target)
+        np.testing.assert_allclose(weights, assigned.weights_)
     assert EnsembleKMM.paper(n_members=6).fit(SOURCE, X_target=ordered).n_members_ == 6
 
 

@@ -5,7 +5,8 @@ and a random sample is found from the rows' numbers alone.
 """
 
 import copy
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -27,7 +28,11 @@ _MOST_ROWS = 2**53
 LARGE_POPULATION = 1e8
 """Cells that hold shares are taken for so many people, which makes them as good as exact."""
 _MOST_RECOGNISED_CELLS = 2**21
-_COUNT_NAMES = {"n", "count", "counts", "freq", "frequency", "pop", "population", "people", "total"}
+_WEIGHT_NAME = re.compile(
+    r"n|w|pw|counts?|freq|frequency|pop|population|people|persons|n (people|persons)"
+    r"|(?!(body|birth|net|gross|curb|kerb|dry|molecular|item|ship))"
+    r"[\w ]*?(weights?|wgh?t|wt)p? ?\d*"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -260,13 +265,12 @@ def recognised(target: Dataset) -> Dataset:
     return CountedRows(replace(block, weights=LARGE_POPULATION * block.shares()), target)
 
 
-def warn_if_uncounted(target: Dataset, columns: Sequence[str]) -> None:
-    """For a target without weights. `columns` are all that it has, used or not."""
-    used = set(map(key, target.encoding.names or ()))
-    spare = [name for name in columns if key(name) in _COUNT_NAMES - used]
-    if spare and _look_like_cells(target.sample()):
-        warn(
-            f"Each row of the target is taken for one person, but they look like the cells of a "
-            f"table. If {spare[0]!r} holds their counts, "
-            f"use dratio.Counts(table, {spare[0]!r}) or --target-counts {spare[0]}."
-        )
+def are_all_cells(target: Dataset) -> bool:
+    """Whether a target without weights has one row for each combination of its columns' values."""
+    sample = target.sample()
+    is_plain_series = target.layout.columns == 1 and not target.layout.levels.any()
+    return not target.layout.sparse and not is_plain_series and _look_like_cells(sample)
+
+
+def is_named_as_weights(name: str) -> bool:
+    return _WEIGHT_NAME.fullmatch(key(name)) is not None

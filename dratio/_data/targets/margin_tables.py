@@ -133,7 +133,7 @@ def _collapsed(table: Table, shared: Sequence[str]) -> tuple[list[Cell], dict[Ce
     return groups, shares
 
 
-def _in_line_with(first: Table, other: Table) -> Table:
+def _in_line_with(first: Table, other: Table, tolerance: float) -> Table:
     """`other`, without the rounding by which it differs from `first` on their shared columns."""
     theirs = set(map(key, other.variables))
     named = [name for name in first.variables if key(name) in theirs]
@@ -142,7 +142,7 @@ def _in_line_with(first: Table, other: Table) -> Table:
     if not named or wanted.keys() != found.keys():
         return other
     worst = max(wanted, key=lambda group: abs(wanted[group] - found[group]))
-    if abs(wanted[worst] - found[worst]) > _OVERLAP_ROUNDING:
+    if abs(wanted[worst] - found[worst]) > tolerance:
         raise InputError(
             f"The margins disagree about {cell_name(worst)} of {cell_name(tuple(named))}: "
             f"it is {wanted[worst]:.2%} in {first.title}, and {found[worst]:.2%} in {other.title}. "
@@ -150,6 +150,18 @@ def _in_line_with(first: Table, other: Table) -> Table:
         )
     values = other.values * [wanted[group] / (found[group] or 1.0) for group in groups]
     return replace(other, values=values / values.sum())
+
+
+def in_line(shares: list[Table], tolerance: float) -> list[Table]:
+    """Make each table agree with the earlier ones, if no share differs by over the tolerance."""
+    for _ in range(20):
+        before = np.concatenate([np.zeros(0), *(table.values for table in shares)])
+        for i, j in combinations(range(len(shares)), 2):
+            shares[j] = _in_line_with(shares[i], shares[j], tolerance)
+        after = np.concatenate([np.zeros(0), *(table.values for table in shares)])
+        if np.abs(after - before).max(initial=0) < 1e-13:
+            break
+    return shares
 
 
 def as_shares(tables: Sequence[Table]) -> tuple[list[Table], list[str], float | None]:
@@ -171,13 +183,7 @@ def as_shares(tables: Sequence[Table]) -> tuple[list[Table], list[str], float | 
         if abs(total / (whole or totals[0].values.sum()) - 1) > 1e-6:
             notes.append(f"The margin of {table.title} sums to {total:,.10g}, and was rescaled.")
     shares = [replace(table, values=table.values / table.values.sum()) for table in tables]
-    for _ in range(20):
-        before = np.concatenate([np.zeros(0), *(table.values for table in shares)])
-        for i, j in combinations(range(len(shares)), 2):
-            shares[j] = _in_line_with(shares[i], shares[j])
-        after = np.concatenate([np.zeros(0), *(table.values for table in shares)])
-        if np.abs(after - before).max(initial=0) < 1e-13:
-            break
+    shares = in_line(shares, _OVERLAP_ROUNDING)
     for table, moved in zip(tables, shares, strict=True):
         if np.abs(moved.values - table.values / table.values.sum()).max() > 1e-6:
             notes.append(

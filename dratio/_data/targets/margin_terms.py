@@ -1,9 +1,10 @@
 """Laying margins over a source: finding their columns and levels, and refusing misfits."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import field, replace
 from difflib import get_close_matches
 from functools import partial
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -11,12 +12,12 @@ from scipy import sparse
 
 from dratio._core.arrays import column_of
 from dratio._core.errors import InputError, note, warn
-from dratio._core.records import Array, Block, record
+from dratio._core.records import Array, Block, Matrix, record
 from dratio._data.columns import MISSING
 from dratio._data.dataset import Dataset
 from dratio._data.encoding import Encoding
 from dratio._data.targets import bands
-from dratio._data.targets.margin_tables import Table, cell_name
+from dratio._data.targets.margin_tables import Table, cell_name, in_line
 from dratio._data.targets.terms import NONE, Crossing, Cut, Terms
 from dratio._engine.reduction import Reduction, given, join
 from dratio._read import text
@@ -24,6 +25,10 @@ from dratio._read.columns.levels import folded
 from dratio._read.names import Finder, key, listed
 
 _MISSING_LABELS = text.MISSING_MARKERS | {MISSING}
+_UNKNOWN = -2
+"""The level of a missing value, in a margin that has none for it."""
+_EMPTY = 0.99
+"""With this share of the rows lacking a value, a margin cannot be met at all."""
 
 
 @record
@@ -44,6 +49,8 @@ class Matched:
     """For each feature, its column, or its columns with " x " between."""
     levels: tuple[str, ...]
     """For each feature, its level, or "" for a mean."""
+    unknown: Mapping[int, float] = field(default_factory=dict)
+    """The columns whose missing values the margins did not count, with their source share."""
 
     @property
     def first(self) -> int:
@@ -283,8 +290,69 @@ def _require_in_range(means: Mapping[str, float], numbers: Array, scales: Array)
             )
 
 
+def _levels_or_unknown(cuts: Sequence[Cut], rows: Matrix) -> Array:
+    values = [column_of(rows, cut.column) for cut in cuts]
+    levels = [
+        np.where(np.isnan(own) & (cut.missing == NONE), _UNKNOWN, cut(own))
+        for cut, own in zip(cuts, values, strict=True)
+    ]
+    return np.column_stack(levels)
+
+
+def _without_empty_missing(table: Table) -> Table:
+    """A margin that gives no one a missing value says the same as one that omits the level."""
+    kept = [
+        MISSING not in cell or value > 0
+        for cell, value in zip(table.cells, table.values, strict=True)
+    ]
+    return Table(table.variables, tuple(compress(table.cells, kept)), table.values[kept])
+
+
+def _with_unknown(table: Table, source: Dataset, own: _Columns) -> Table:
+    """Add cells for the source's rows that lack a value, where the margin has no such level.
+
+    Among the rows that agree in the variables that they do have, they keep their share. The
+    complete cells give that up in proportion.
+    """
+    columns = list(map(own.position, table.variables))
+    if not source.layout.has_missing[columns].any():
+        return table
+    crossing = _crossing(table := _without_empty_missing(table), own)
+    of_rows = source.apply(partial(_levels_or_unknown, crossing.cuts), "margins")
+    seen, places = np.unique(of_rows, axis=0, return_inverse=True)
+    masses, labels = np.bincount(places.ravel(), source.design_weights()), _labels(table)
+    cells, values, taken = list(table.cells), [], np.zeros(len(table.cells))
+    for levels, mass in zip(seen, masses, strict=True):
+        is_known = levels != _UNKNOWN
+        if is_known.all() or (levels == NONE).any() or not 0 < mass < _EMPTY * masses.sum():
+            continue
+        share = mass / masses[(seen[:, is_known] == levels[is_known]).all(axis=1)].sum()
+        among = (crossing.cells[:, is_known] == levels[is_known]).all(axis=1)
+        cells.append(
+            tuple(MISSING if k == _UNKNOWN else labels[i][k] for i, k in enumerate(levels))
+        )
+        values.append(share * table.values[among].sum())
+        taken += share * among
+    if not values:
+        return table
+    shares = np.append(table.values * np.maximum(1 - taken, 0), values)
+    return Table(table.variables, tuple(cells), shares / shares.sum())
+
+
+def unknown_shares(tables: Sequence[Table], source: Dataset) -> dict[int, float]:
+    """The columns whose missing values the margins do not count, with their share of the source."""
+    own, layout, found = _Columns(source), source.layout, {}
+    for table in map(_without_empty_missing, tables):
+        for cut in _crossing(table, own).cuts:
+            if cut.missing == NONE and layout.has_missing[cut.column]:
+                found[cut.column] = float(source.moments().mean[layout.starts[cut.column + 1] - 1])
+    return {column: share for column, share in found.items() if share > 0}
+
+
 def matched(tables: Sequence[Table], means: Mapping[str, float], source: Dataset) -> Matched:
     own = _Columns(source)
+    if unknown := unknown_shares(tables, source):
+        tables = in_line([_with_unknown(table, source, own) for table in tables], np.inf)
     crossings = tuple(_crossing(table, own) for table in tables)
     columns, scales = _numbers(means, source, own)
     terms = Terms(crossings, columns, np.array(list(means.values()), float), scales)
@@ -299,6 +367,7 @@ def matched(tables: Sequence[Table], means: Mapping[str, float], source: Dataset
     spelled = [own.finder.names[column] for column in columns]
     return Matched(
         encoding=source.encoding,
+        unknown=unknown,
         terms=terms,
         cells=cells,
         numbers=numbers,

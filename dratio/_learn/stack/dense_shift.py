@@ -4,6 +4,7 @@ They see every feature on the scale of its range, so that rare values stay small
 """
 
 import numpy as np
+from scipy import sparse
 
 from dratio._core.arrays import stored_as
 from dratio._core.layout import Layout
@@ -15,12 +16,13 @@ from dratio._learn.terms import Score
 from dratio._learn.training import Training
 from dratio._numerics import glm
 from dratio._numerics.kernels import lowrank, scales
-from dratio._numerics.kernels.tiles import Kernel
+from dratio._numerics.kernels.tiles import Kernel, squared_distances
 from dratio._numerics.kernels.warp import Warp, fit_warp
 
 _SCALING_ROWS = 3000
 _CELLS = 2**26
 _LANDMARKS = 400
+_NEIGHBOURS, _NEIGHBOURHOOD_ROWS = 5, 2000
 _RIDGES = 10 ** np.arange(3, -2.1, -0.5)
 _CHANCE = 2.0  # A rise in held-out deviance that ends a path.
 
@@ -68,6 +70,12 @@ class DenseScore(Score):
     features: Scaled
     model: Linear | KernelSum
     intercept: float
+    on_rows: bool = True
+    """Any kernels are centred on rows of the data, as they were up to model format 3."""
+
+    @property
+    def holds_rows(self) -> bool:
+        return self.on_rows and isinstance(self.model, KernelSum)
 
     def __call__(self, rows: Matrix) -> Array:
         return self.model(self.features(rows)) + self.intercept
@@ -92,8 +100,15 @@ def fit_linear(training: Training) -> DenseScore:
 
 
 def _landmarks(rows: Matrix) -> Matrix:
-    """The first rows. Few dimensions need few."""
-    return rows[: min(_LANDMARKS, 100 + 2 * rows.shape[1])]
+    """Means of a few neighbouring rows each, so that a model holds no row of the data."""
+    near, count = rows[:_NEIGHBOURHOOD_ROWS], min(_LANDMARKS, 100 + 2 * rows.shape[1])
+    squares = squared_distances(near[:count], near, np.ones(rows.shape[1]))
+    nearest = np.argsort(squares, axis=1, kind="stable")[:, :_NEIGHBOURS]
+    starts, size = np.arange(len(nearest) + 1) * nearest.shape[1], nearest.shape[1]
+    means = sparse.csr_array(
+        (np.full(nearest.size, 1 / size), nearest.ravel(), starts), squares.shape
+    )
+    return means @ near
 
 
 def _median_kernel(points: Matrix) -> Kernel:
@@ -106,5 +121,5 @@ def fit_round_kernel(training: Training) -> DenseScore:
     part = lowrank.exact(_median_kernel(training.rows), _landmarks(training.rows), 1e-4)
     fitted = glm.fit(*whitened([part], training.rows), training.response)
     return DenseScore(
-        features, KernelSum(part.basis, part.coefficients(fitted.dense)), fitted.intercept
+        features, KernelSum(part.basis, part.coefficients(fitted.dense)), fitted.intercept, False
     )

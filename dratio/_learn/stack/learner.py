@@ -20,6 +20,7 @@ from dratio._learn.stack import balance, shares, tasks
 from dratio._learn.stack.kernel import MOST_INPUTS
 from dratio._learn.stack.stack import Stack, StackRatio
 from dratio._learn.stack.user_learner import UserLearner
+from dratio._learn.terms import Additive
 from dratio._learn.training import SAMPLED_ROWS, SCREENED, Training, sample_rows
 
 LEARNERS = ("trees", "additive", "kernel", "linear")
@@ -91,6 +92,20 @@ def _with_rounds(base: _Stacked, long: LongRatio, held_out: Training) -> _Stacke
         found.stack_loss,
         long.rounds.rows,
     )
+
+
+def _largest_power(log_ratio: Array, design: Array) -> float:
+    """The power of the ratio, from 1 down by halves, at which negative weights cancel little more.
+
+    Where the samples barely overlap a few rows carry the ratio, and those may be negative ones.
+    """
+    power, sizes = 1.0, np.abs(design) if design.min() < 0 else None
+    while sizes is not None:
+        ratio = np.exp(power * (log_ratio - log_ratio.max()))
+        if design @ ratio / (sizes @ ratio) > design.sum() / sizes.sum() / 10:
+            break
+        power /= 2
+    return power
 
 
 @record
@@ -173,10 +188,15 @@ class StackLearner(Learner[None]):
     def fit(self, source: Dataset, target: Dataset, settings: None) -> Learned:
         found, training = self._learned(source, target)
         progress.begin("balancing")
-        log_ratio = source.apply(found.stack)
+        stack, design = found.stack, source.design_weights()
+        log_ratio = source.apply(stack)
+        if (power := _largest_power(log_ratio, design)) < 1:
+            stack, log_ratio = Stack.of([stack], [power]), power * log_ratio
         tilt = balance.tilt(source, target, log_ratio, training)
-        log_ratio += source.apply(tilt)
-        shift = -float(log_ratio[source.design_weights() != 0].max())
-        fit = StackRatio(found.stack, tilt, shift)
+        if _largest_power(tilted := log_ratio + source.apply(tilt), design) < 1:
+            tilt, tilted = Additive(), log_ratio
+        log_ratio = tilted
+        shift = -float(log_ratio[design != 0].max())
+        fit = StackRatio(stack, tilt, shift)
         ratio = np.exp(np.clip(log_ratio + shift, -200, 0))
         return normalised(source, fit, self.cap, {}, found.diagnostics(), ratio)

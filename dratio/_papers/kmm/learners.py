@@ -56,11 +56,17 @@ class PlainLearner(Learner[Choice]):
         return Choice(Candidate(name, Kernel(options.kernel, bandwidth, scale)), 0.0)
 
     def fit(self, source: Dataset, target: Dataset, settings: Choice) -> Learned:
+        fit = partial(self._fit, source, target, settings)
+        return members.with_random_members(fit, self.options.members, target)
+
+    def _fit(
+        self, source: Dataset, target: Dataset, settings: Choice, count: int | None
+    ) -> Learned:
         options, whole = self.options, source.collect()
         used = np.flatnonzero(whole.row_weights())
         firsts, group = distinct(whole.rows[used])
         basis = settings.kernel.at(whole.rows[used[firsts]])
-        count, memory = members.count(options.members, target), dense_bytes(basis.size)
+        memory = dense_bytes(basis.size)
         target = target.split(count or 1) if options.is_ensemble else target
         problem = plain.Plain(
             basis=basis,
@@ -150,8 +156,11 @@ class PenalisedLearner(Learner[Tuned]):
         return held
 
     def fit(self, source: Dataset, target: Dataset, settings: Tuned) -> Learned:
+        fit = partial(self._fit, source, target, settings)
+        return members.with_random_members(fit, self.options.members, target)
+
+    def _fit(self, source: Dataset, target: Dataset, settings: Tuned, count: int | None) -> Learned:
         options, choice, rows = self.options, settings.choice, source.count_rows()
-        count = members.count(options.members, target)
         target = target.split(count or 1) if options.is_ensemble else target
         features, rank_error = self._features(choice.kernel, source, target)
         matched = matched_features(options.match_means, source.encoding)

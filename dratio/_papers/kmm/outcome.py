@@ -9,7 +9,6 @@ from dratio._core.errors import InputError, SolverError
 from dratio._data.dataset import Dataset
 from dratio._learn.learner import Learned
 from dratio._numerics.solvers.qp import TOLERANCE
-from dratio._papers import members
 from dratio._papers.kmm.options import Options
 from dratio._papers.members import Fusion
 
@@ -78,8 +77,6 @@ def completed(
 ) -> Learned:
     """Add what every KMM fit shows, once all its members are known to be solved."""
     _require_solved(fusion, count)
-    if count is None:
-        members.warn_if_sorted(target)
     reports, cap, source_rows = fusion.reports, learned.cap, len(fusion.ratio)
     bounds = paper_bounds(cap, source_rows, sum(r.rows for r in reports), len(reports))
     attributes = {

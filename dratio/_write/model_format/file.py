@@ -11,13 +11,13 @@ from dratio._core import archive
 from dratio._core.arrays import dense
 from dratio._core.errors import InputError
 from dratio._learn.calibration.fit import OnMoreColumns
+from dratio._learn.stack.dense_shift import DenseScore
 from dratio._write import destinations
 from dratio._write.model_format import schema, v1
 from dratio._write.model_format.kinds import Kind, Model
 from dratio._write.model_format.states import DensityState
 
 VERSION = 4
-_ON_ROWS = ("kmm-ratio", "kernel-sum", "density")
 
 
 def fitted_from(path: Path) -> tuple[str, ...]:
@@ -37,11 +37,10 @@ def save(
     def split(value: object) -> tuple[str, Mapping[str, object]]:
         for kind in kinds:
             if isinstance(value, kind.cls):
-                if not rows and kind.name in _ON_ROWS:
+                if not rows and isinstance(value, DenseScore) and value.holds_rows:
                     raise InputError(
-                        f"This {model.estimator.name} cannot be saved with rows=False, since its "
-                        "kernels are centred on rows of the data. Save it with them, or use "
-                        "DensityRatio() or ClassifierRatio()."
+                        "This model comes from an earlier release, and has kernels that are "
+                        "centred on rows of the data. Fit it again, or save it with rows=True."
                     )
                 return kind.name, kind.fields_of(value)
         raise TypeError(f"a {type(value).__name__} is not plain data")

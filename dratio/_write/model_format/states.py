@@ -6,23 +6,54 @@ from typing import Any
 import pandas as pd
 
 from dratio._checks.evidence import Evidence, Side
-from dratio._core.errors import InputError
+from dratio._checks.summary import Summary
 from dratio._core.records import Array, record
 from dratio._data.columns import Column
 from dratio._data.encoding import Encoding
+from dratio._data.moments import Moments
 from dratio._data.support import Reach
 from dratio._learn.calibration.fit import OnMoreColumns
 from dratio._learn.learner import RatioFit
 from dratio._papers.kde.mixture import Density
 
+NO_FUNCTION = (
+    "This model has weights for the source's rows, but no function to predict at new ones. That is "
+    "so for KMM with no penalty, as in paper(), and for an ensemble with a member that cannot "
+    "predict. Use DensityRatio(), or set a penalty."
+)
+
+
+@record
+class Conclusions:
+    """What a fit found, in figures that are each of many rows."""
+
+    summary: Summary
+    shifts: pd.DataFrame
+    segments: pd.DataFrame
+    source: Moments
+    target: Moments
+    margins: pd.DataFrame
+    """As in `Evidence`."""
+    squares: float
+    """The sum of the squared weights, by which weights that are made again are recognised."""
+    seed: int
+    weight_column: str | None = None
+    """The source's column of design weights."""
+    ratio: Array | None = None
+    """The ratio at the source's rows, only if the fitted function does not give it."""
+    order: int = 0
+    """Beside that, a checksum of the order of the rows."""
+
 
 @record
 class Predictor:
-    """All that `predict` needs."""
+    """A model without its rows: all that `predict` needs, and what was concluded."""
 
     encoding: Encoding
-    fit: RatioFit
+    fit: RatioFit | None
     reach: Reach | None
+    conclusions: Conclusions | None = None
+    """Files of format 3 have none."""
 
 
 @record
@@ -32,15 +63,10 @@ class RatioState:
     evidence: Evidence
     index: pd.Index
     seed: int
+    weight_column: str | None = None
 
     @cached_property
     def predictor(self) -> Predictor:
-        if self.fit is None:
-            raise InputError(
-                "This model has weights for the source's rows, but no function to predict at new "
-                "ones. That is so for KMM with no penalty, as in paper(), and for an ensemble with "
-                "a member that cannot predict. Use DensityRatio(), or set a penalty."
-            )
         if isinstance(self.fit, OnMoreColumns):
             return Predictor(self.fit.encoding, self.fit.fit, None)
         reach = Reach.of(self.evidence.source.kept().rows, self.encoding)
@@ -52,6 +78,7 @@ class DensityState:
     encoding: Encoding
     density: Density
     data: Side
+    """A model that was saved without rows has only the moments, and an empty sample."""
 
 
 @record

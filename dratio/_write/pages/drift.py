@@ -1,5 +1,6 @@
 """The report on drift: which windows moved, a heat map, and plots over time."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -47,7 +48,9 @@ def _over_time(points: pd.DataFrame, rows: pd.Series, by: str | None) -> Figure:
     return figure
 
 
-def render(table: pd.DataFrame, by: str | None, reference: Sample, stream: Sample) -> str:
+def render(
+    table: pd.DataFrame, by: str | None, reference: Sample, stream: Sample, notes: Sequence[str]
+) -> str:
     rows = table["rows"].groupby("window", sort=False).first()
     points = 100 * table["distance"].unstack().reindex(rows.index)
     points = points[
@@ -69,7 +72,7 @@ def render(table: pd.DataFrame, by: str | None, reference: Sample, stream: Sampl
         + markup.image(_heat_map(points, is_driver, by), "A heat map of windows by columns"),
         "Over time": over_time,
         "Windows with drift": "".join(map(markup.paragraph, lines)),
-        "Notes": "".join(map(markup.paragraph, table.attrs["notes"])),
+        "Notes": "".join(map(markup.paragraph, notes)),
     }
     sides = markup.described(reference), markup.described(stream, rows.sum())
     top = markup.facts({"Reference": sides[0], "Stream": sides[1]})

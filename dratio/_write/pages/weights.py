@@ -81,7 +81,11 @@ def _segments(checks: Checks) -> str:
         return paragraph("No short rule picks out rows whose share clearly differs.")
     header = ["Rows where", "Source, %", "Weighted, %", "Target, %", "Off by, points"]
     rows = [
-        [r.rule, *map(_share, (r.source, r.weighted, r.target)), _difference(r.weighted, r.target)]
+        [
+            checks.disclosure.text(r.rule),
+            *map(_share, (r.source, r.weighted, r.target)),
+            _difference(r.weighted, r.target),
+        ]
         for r in segments.itertuples()
     ]
     if not checks.evidence.has_rows:
@@ -139,7 +143,8 @@ def _overlap(checks: Checks) -> str:
         return paragraph(text or "Margins cannot show whether the source reaches all the target.")
     share = float(diagnostics["uncovered_share"])
     text = text or f"{share:.1%} of the target lies in regions that the source does not reach."
-    outside = diagnostics["outside_share"].to_series().nlargest(8)
+    outside = diagnostics["outside_share"].to_series()
+    outside = outside[~outside.index.isin(checks.disclosure.features)].nlargest(8)
     rows = [(name, _share(value)) for name, value in outside.items() if value >= 0.005]
     header = ["Column", "Target beyond the source's range, %"]
     return paragraph(text) + (table(header, rows) if rows else "")
@@ -164,7 +169,7 @@ def render(
     first: Mapping[str, str],
 ) -> str:
     """`first` are sections of HTML that come before the verdict."""
-    summary = summarise(checks)
+    summary, notes = summarise(checks).disclosed(checks.disclosure), checks.disclosure.lines(notes)
     sections = {
         "Verdict": markup.verdict(summary),
         "Notes": "".join(paragraph(note) for note in notes if note not in summary.concerns),

@@ -7,10 +7,18 @@ import pandas as pd
 import pyarrow as pa
 import xarray as xr
 
+from dratio._checks.summary import Summary
+from dratio._checks.verdict import VERDICTS
 from dratio._core.records import Array
 from dratio._data.support import Reach
 from dratio._write.model_format.kinds import Described, Kind, Model
-from dratio._write.model_format.states import DensityState, GroupedState, Predictor, RatioState
+from dratio._write.model_format.states import (
+    Conclusions,
+    DensityState,
+    GroupedState,
+    Predictor,
+    RatioState,
+)
 from dratio._write.model_format.validation import check_rules
 
 _Variables = dict[str, tuple[tuple[str, ...], Array]]
@@ -67,15 +75,27 @@ KINDS = (
     Kind(
         "ratio-state",
         RatioState,
-        ("encoding", "fit", "evidence", "index", "seed"),
+        ("encoding", "fit", "evidence", "index", "seed", "weight_column"),
         rules="seed >= 0",
         holds=lambda state: len(state.index) == len(state.evidence.weights),
     ),
     Kind(
         "predictor",
         Predictor,
-        ("encoding", "fit", "reach"),
+        ("encoding", "fit", "reach", "conclusions"),
         holds=lambda own: not own.reach or len(own.reach.low) == own.encoding.layout().columns,
+    ),
+    Kind(
+        "conclusions",
+        Conclusions,
+        (
+            *("summary", "shifts", "segments", "source", "target", "margins", "squares", "seed"),
+            *("weight_column", "ratio", "order"),
+        ),
+        rules="squares > 0; seed >= 0; ratio[n] >= 0",
+    ),
+    Kind(
+        "summary", Summary, ("verdict", "concerns", "facts"), holds=lambda x: x.verdict in VERDICTS
     ),
     Kind("reach", Reach, ("low", "high", "names"), rules="low[n] inf; high[n] inf"),
     Kind("density-state", DensityState, ("encoding", "density", "data")),

@@ -71,7 +71,10 @@ KINDS = (
     ),
     Kind("linear", dense_shift.Linear, ("coefficients",), rules="coefficients[d]"),
     Kind(
-        "dense-score", dense_shift.DenseScore, ("features", "model", "intercept"), rules="intercept"
+        "dense-score",
+        dense_shift.DenseScore,
+        ("features", "model", "intercept", "on_rows"),
+        rules="intercept",
     ),
     Kind(
         "cells",
