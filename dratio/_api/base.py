@@ -138,8 +138,9 @@ class RatioEstimator(Stored[RatioState]):
         index = self._fitted().index
         if hasattr(values, "compute"):
             values = values.compute()
+        values = aligned(values, index, what)
         try:
-            values = np.asarray(aligned(values, index, what), dtype=float)
+            values = np.asarray(values, dtype=float)
         except (TypeError, ValueError) as error:
             raise InputError(f"The {what} must be numbers: {error}") from error
         if values.shape != self.weights_.shape:

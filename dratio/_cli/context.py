@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import dratio
+from dratio._cli.column_flags import ColumnFlags
 from dratio._core.errors import InputError, note
 from dratio._core.records import Array
 from dratio._data.targets.margins import Margins, read_margins
@@ -43,6 +44,7 @@ class Context:
         self.args = args
         self.notes: list[str] = []
         self.inputs: dict[str, list[Location]] = {}
+        self._column_flags = ColumnFlags(args, self.inputs)
         self.destinations: list[Path] = []
         self.exit_code = 0
         """For a command that has written its outputs and still has bad news."""
@@ -140,10 +142,10 @@ class Context:
             path,
             columns=getattr(args, "columns", None),
             exclude=[*(getattr(args, "exclude", None) or ()), *ids],
-            categorical=getattr(args, "categorical", None),
             missing=args.missing,
             decimal=args.decimal,
             dates=args.dates,
+            first_year=args.first_year,
             variable=args.variable,
             rows=args.rows,
             compensate=not args.no_compensation,
@@ -156,7 +158,7 @@ class Context:
             raise InputError(
                 f"{min(both)!r} is in both --columns and --id. Name it in one of them."
             )
-        return open_sample(sample, side)
+        return open_sample(self._column_flags.applied(sample), side)
 
     def margins(self, rows: Any) -> Margins:
         options = {"decimal": self.args.decimal, "encoding": self.args.encoding}

@@ -80,7 +80,8 @@ class Compare:
         self.saved = self.files[0].kind == "model"
         if any((file.kind == "model") != self.saved for file in self.files):
             raise InputError("Give either data files or models, and not both.")
-        reading = args.arcsinh, args.columns, args.exclude, args.categorical, args.missing
+        reading = [args.arcsinh, args.columns, args.exclude, args.categorical, args.missing]
+        reading += args.numeric, args.recode, args.first_year
         if self.saved and (context.settings().keys() - {"random_state"} or any(reading)):
             raise InputError(
                 "Saved models are already fitted. Leave out the options that choose columns and "

@@ -9,6 +9,9 @@ _CHOICE = {
     "--exclude NAME ...": "leave these columns out",
 }
 _FORMATS = {
+    "--numeric NAME ...": "read these columns as the numbers written, without units or labels",
+    "--recode NAME:OLD=NEW ...": "what a column's value stands for; no NEW means missing",
+    "--first-year N": "the first year that two digits can stand for, such as 1930",
     "--missing VALUE ...": "more values that mean missing, such as -99",
     "--encoding NAME": "that of text files, such as cp1250 (default: detected)",
     "--storage-options NAME=VALUE ...": "fsspec's options for a URL, such as anon=true",

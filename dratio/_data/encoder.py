@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from dratio._core.arrays import spans
+from dratio._core.arrays import dense, spans
 from dratio._core.errors import InputError, collected_notes, warn
 from dratio._core.layout import UNSEEN, Layout
 from dratio._core.records import Array, Block, Matrix
@@ -20,6 +20,7 @@ from dratio._data.dataset import SAMPLE_ROWS, Dataset, Known, bounded
 from dratio._data.encoding import Encoding
 from dratio._data.row_check import RowCheck
 from dratio._engine import holding, sampler
+from dratio._engine.reduction import per_row
 from dratio._read import design_weights, frames
 from dratio._read.cells import LARGEST, rounded
 from dratio._read.columns import table as tables
@@ -28,7 +29,6 @@ from dratio._read.columns.parser import TypedChunk
 from dratio._read.columns.table import TypedTable, TypedTables
 from dratio._read.names import listed
 from dratio._read.sample import Sample, finder, open_sample
-from dratio._read.text import NUMERAL
 
 SampleSize: TypeAlias = Callable[[int | None], int]
 """How many random rows a method will ask for: of the first sample, given None, and of the
@@ -239,12 +239,6 @@ def _new_table(columns: Sequence[Column], sample: Sample) -> Known:
                 f"Column {column.name!r} of {sample.title} is empty. "
                 "The fit had no missing values in it."
             )
-        words = sorted(set(profile.words) - {NUMERAL})
-        if words and not 0 <= column.fill <= 1:
-            warn(
-                f"Column {column.name!r} held numbers in the fit, and now has {listed(words)}, "
-                "read as 1 for yes and 0 for no. If those mean no answer, name them with --missing."
-            )
     return _encoded(columns, table)
 
 
@@ -295,6 +289,7 @@ def few_rows(encoding: Encoding, data: Any) -> Matrix | None:
     typed, unread = reader.typed(records)
     if unread:
         rest = replace(encoding, columns=tuple(encoding.columns[k] for k in unread))
-        typed[:, unread] = apply(rest, open_sample(data, "input")).collect().rows
+        parsed = apply(rest, open_sample(data, "input"))
+        typed[:, unread] = parsed.scan_once(per_row("collect", dense), light=True)
     encode.check.require_finite(encode.fill(typed))
     return typed

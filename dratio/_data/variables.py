@@ -12,8 +12,10 @@ from dratio._core.records import Array
 from dratio._data import encoder
 from dratio._data.columns import MISSING, Column, declared_order
 from dratio._engine import checkpoint
-from dratio._read import text
-from dratio._read.columns import whole
+from dratio._read import text, value_labels
+from dratio._read.cells import as_number
+from dratio._read.columns import advice, whole
+from dratio._read.names import listed
 from dratio._read.sample import Sample, finder
 
 MOST_SHARES = 100
@@ -119,7 +121,12 @@ def labels(sample: Sample, name: str) -> pd.Series:
     stored = cells(sample, name)
     codes, values = pd.factorize(stored)
     found = np.array([*(text.label(value).strip() for value in values), ""], object)
-    empty = np.isin(found, ["", *sample.missing])[codes]
+    recode = sample.about(str(stored.name)).recode
+    found = np.array([recode.get(label, label) for label in found], object)
+    is_marker = np.array([label.lower() in text.MISSING_MARKERS for label in found])
+    # Among names, NA may be one. Among numbers it is missing.
+    is_marker &= not np.isnan(list(map(as_number, found[~is_marker]))).any()
+    empty = (np.isin(found, ["", *sample.missing]) | is_marker)[codes]
     if empty.any():
         raise InputError(
             f"Column {stored.name!r} is empty in {empty.sum():,} of the rows of {sample.title}, "
@@ -135,7 +142,14 @@ def variable(sample: Sample, name: str) -> Variable:
     if not len(found) or (found[0] in {"", *text.MISSING_MARKERS} and stored.nunique() == 1):
         raise InputError(f"Column {stored.name!r} of {sample.title} is missing in every row.")
     with checkpoint.suspended():
-        (encoded,) = encoder.learn([column])
+        try:
+            (encoded,) = encoder.learn([column])
+        except InputError as error:
+            if sample.width > 1 or sample.files or "dratio.read" not in str(error):
+                raise
+            raise InputError(
+                f"{error} For that, these values must be a column of the table."
+            ) from None
         values = encoded.collect().rows[:, 0]
     if len(encoded.encoding.columns) > 1:
         raise InputError(f"Column {stored.name!r} holds lists. Give one value for each row.")
@@ -143,8 +157,20 @@ def variable(sample: Sample, name: str) -> Variable:
     return Variable(encoded.encoding.columns[0], values, firsts, sample)
 
 
-def as_outcome(found: Variable, as_number: bool = False) -> Outcome:
-    """`as_number` takes a labelled scale by its codes."""
+def _require_a_scale(found: Variable, present: set[str]) -> None:
+    """A quantile goes by the codes, and a code for "Don't know" is no step of the scale."""
+    labels, confirmed = dict(found.column.value_labels), dict(found.column.recode)
+    codes = [c for c in value_labels.non_answers(labels) if c in present and c not in confirmed]
+    if codes:
+        raise InputError(
+            f"The outcome {found.name!r} is taken by its codes, but {listed(codes)} has the label "
+            f"{listed([labels[code] for code in codes])}. {advice.if_no_answer(found.name, codes)} "
+            f"If it is a step of the scale, use {advice.recode(found.name, {c: c for c in codes})}."
+        )
+
+
+def as_outcome(found: Variable, by_codes: bool = False) -> Outcome:
+    """`by_codes` takes a labelled scale by its codes."""
     if found.column.kind == "date":
         raise InputError(
             f"The outcome {found.name!r} holds dates. Turn them into a number, such as days "
@@ -152,9 +178,10 @@ def as_outcome(found: Variable, as_number: bool = False) -> Outcome:
         )
     values = found.distinct()
     is_text = found.column.kind == "category"
-    if is_text and as_number:
+    if is_text and by_codes:
         codes = pd.to_numeric(pd.Series(found.column.levels).map(found.codes), errors="coerce")
         if codes[values].notna().all():
+            _require_a_scale(found, {text.label(code) for code in codes[values]})
             return Outcome(found.column, codes.reindex(found.values).to_numpy(float), {})
     if len(values) <= 2 and not is_text:
         is_text = all(str(found.label(value)).lower() in _WORDS for value in values)

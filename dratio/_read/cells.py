@@ -5,7 +5,8 @@ Text is held as codes into its distinct values, so that each of those is parsed 
 
 import contextlib
 import functools
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any, Literal
@@ -63,7 +64,7 @@ class Text:
         return np.roll(np.bincount(self.codes + 1, weights, len(self.offsets)), -1)
 
     def spread(self, values: Array) -> Array:
-        """From a value for each label to one for each cell."""
+        """A value for each cell, from one for each label."""
         return np.append(values, np.nan).take(self.codes)
 
     def given(self, missing: Sequence[str]) -> pa.Array:
@@ -116,18 +117,56 @@ def without_codes(values: Array, missing: tuple[str, ...], kind: str) -> Array:
     return np.where(coded, np.nan, values) if coded.any() else values
 
 
-def values_of(cells: Cells, kind: str, format: str, missing: tuple[str, ...]) -> Array:
-    """Numbers or dates, with NaN for a missing value."""
+def as_number(word: str) -> float:
+    """The number that a code stands for, or NaN if it is a word."""
+    try:
+        return float(word)
+    except ValueError:
+        return math.nan
+
+
+def recoded(cells: Cells, recode: Mapping[str, str]) -> Cells:
+    """The cells with the user's new values in place of old ones. Typed cells take only numbers."""
+    if isinstance(cells, Typed):
+        values = cells.values
+        for old, new in recode.items() if cells.kind == "number" else ():
+            values = np.where(cells.values == as_number(old), as_number(new), values)
+        return Typed(cells.kind, values)
+    labels = text.named(cells.labels, recode)
+    # A new value is a number by its type, whatever the decimal mark of the text beside it.
+    typed = np.full(len(labels), np.nan) if cells.typed is None else cells.typed.copy()
+    changed = np.flatnonzero(pc.not_equal(labels, cells.labels))
+    typed[changed] = list(map(as_number, labels.take(changed).to_pylist()))
+    return replace(Text.of(cells.codes, labels), typed=typed)
+
+
+def without_units(cells: Cells) -> Cells:
+    if isinstance(cells, Typed):
+        return cells
+    return replace(Text.of(cells.codes, text.without_units(cells.labels)), typed=cells.typed)
+
+
+def values_of(
+    cells: Cells,
+    kind: str,
+    format: str,
+    missing: tuple[str, ...],
+    years: Mapping[int, int] | None = None,
+) -> Array:
+    """Numbers or dates, with NaN for a missing value. `years` spells out those of two digits."""
     if isinstance(cells, Typed):
         return without_codes(cells.values, missing, kind)
-    values = cells.parsed.get(format)
-    if values is None:
+    if years:
+        values = text.parse(text.with_full_years(cells.given(missing), years), format)
+    elif format in cells.parsed:
+        values = cells.parsed[format]
+    else:
         values = text.parse(cells.given(missing), format)
     return cells.spread(without_codes(values, missing, kind))
 
 
 def rounded(values: Any, bits: int) -> Any:
-    """As a float of this size holds them, so that 0.7 is one value in both samples."""
+    """The values as floats of this size hold them, so that 0.7 is one value in both samples."""
     if bits == 64 or values.dtype.kind != "f" or 8 * values.dtype.itemsize <= bits:
         return values
     with np.errstate(over="ignore"):

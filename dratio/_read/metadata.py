@@ -2,15 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import numpy as np
 
 from dratio._core.records import record
 
+Ranges: TypeAlias = tuple[tuple[str, str], ...]
+"""The lowest and the highest code of each range, as text. A single code is both."""
+
 
 @dataclass(frozen=True)
 class Declared:
-    """What a column's type or its file says of it."""
+    """What a column's type, its file or the user says of it."""
 
     label: str = ""
     """Its description, such as the wording of a question."""
@@ -26,6 +30,12 @@ class Declared:
     """Its channel in a cytometer."""
     bits: int = 64
     """The precision of an array's floats. A table's first read finds those of its columns."""
+    missing_ranges: Ranges = ()
+    """The codes that its file declares missing. The file's own cells no longer hold them."""
+    stated_kind: str | None = None
+    """"category" or "number", if the user said so."""
+    recode: Mapping[str, str] = field(default_factory=dict)
+    """The value that the user says each of these stands for. An empty one is missing."""
 
 
 def of_array(dtype: np.dtype) -> dict[str, Declared]:
@@ -47,6 +57,7 @@ class ReadOptions:
     variable: str | None = None
     rows: str | None = None
     compensate: bool = True
+    first_year: int | None = None
 
 
 @dataclass(frozen=True)

@@ -41,12 +41,9 @@ class Finder:
         self, names: Sequence[str], title: str, channels: Mapping[str, str] | None = None
     ) -> None:
         self.names, self.title = names, title
-        if repeated := [name for name, count in Counter(names).items() if count > 1]:
-            raise InputError(
-                f"More than one column of {title} is named {listed(repeated)}. Rename them."
-            )
+        self._repeated = {name for name, count in Counter(names).items() if count > 1}
         self._exact = {name: i for i, name in enumerate(names)}
-        self._loose = _unique([(key(name), i) for i, name in enumerate(names)])
+        self._loose = _unique([(key(name), i) for name, i in self._exact.items()])
         if channels:
             markers = [name for channel, name in channels.items() if name != channel]
             words = [
@@ -57,8 +54,18 @@ class Finder:
             others = [(key(channel), self._exact[name]) for channel, name in channels.items()]
             self._loose = _unique(words) | _unique(others) | self._loose
 
+    def has(self, name: str) -> bool:
+        return name in self._exact or key(name) in self._loose
+
     def get(self, name: str) -> int | None:
-        return self._exact.get(name, self._loose.get(key(name)))
+        """The column's position. Columns that share a name are refused only if it is asked for."""
+        position = self._exact.get(name, self._loose.get(key(name)))
+        if position is not None and self.names[position] in self._repeated:
+            raise InputError(
+                f"More than one column of {self.title} is named {self.names[position]!r}. "
+                "Rename them, or leave them out with `exclude` (--exclude)."
+            )
+        return position
 
     def require(self, name: str) -> int:
         if (position := self.get(name)) is None:

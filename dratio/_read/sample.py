@@ -13,7 +13,7 @@ from dask.tokenize import tokenize
 from scipy import sparse
 
 from dratio._core.arrays import spans
-from dratio._core.errors import InputError, warn
+from dratio._core.errors import InputError
 from dratio._core.records import Array, Block
 from dratio._engine import checkpoint, holding
 from dratio._engine.blocks import Blocks, Chunks
@@ -73,6 +73,8 @@ class Sample:
     """What was skipped or merged in opening it."""
     stamp: Callable[[], object] | None = None
     """Gives plain data that changes when the sample does, for a checkpoint."""
+    cut_from: "Sample | None" = None
+    """The whole table, if this is one of its columns. The others may show its decimal mark."""
 
     @property
     def side(self) -> str:
@@ -124,7 +126,8 @@ class Sample:
         """A table of this column alone, without design weights."""
         name, blocks = (self.names or ())[position], replace(self.columns([position]), weights=None)
         alone = replace(self, blocks=blocks, select=None, table=True, width=1, names=(name,))
-        return replace(alone, only=(name,), without=(), weight_column=None)
+        alone = replace(alone, declared={name: self.about(name)})
+        return replace(alone, only=(name,), without=(), weight_column=None, cut_from=self)
 
     def loaded(self) -> "Sample":
         """The same table with its chunks in this process, at the cost of one read."""
@@ -286,26 +289,35 @@ def split_like(values: Array, blocks: Blocks) -> Chunks:
     return Chunks.of_values(np.split(values, blocks.offsets()[1:]))
 
 
+def _counts_rows(index: pd.Index) -> bool:
+    """Whether it is 0, 1, 2 and so on, or 1, 2, 3, and so may say nothing of which row is which."""
+    return any(index.equals(pd.RangeIndex(start, start + len(index))) for start in (0, 1))
+
+
 def aligned(values: Any, index: pd.Index, what: str = "values") -> Any:
-    """Values that have the table's labels in another order are put in its order, with a warning."""
+    """Values in the order of a table's rows, by label if both have the same labels of their own.
+
+    Where labels and positions would pair the rows differently, and either may be meant, it asks.
+    """
     if is_instance(values, "xarray", "DataArray") and values.ndim == 1 and values.indexes:
         values = values.to_series()
     labels = values.index if isinstance(values, pd.Series | pd.DataFrame) else index
     if len(labels) != len(index) or labels.equals(index) or labels.nlevels != index.nlevels:
         return values
-    is_shared = index.isin(labels)
-    if labels.is_unique and index.is_unique and is_shared.all():
-        warn(
-            f"The index of the {what} is in another order than the table's, so the rows were "
-            "matched by label, and not by position. To match by position, pass .to_numpy(); "
-            "to confirm the labels, pass .reindex(table.index)."
-        )
+    is_shared, is_fresh = index.isin(labels), _counts_rows(labels) or _counts_rows(index)
+    is_same = labels.is_unique and index.is_unique and is_shared.all()
+    if is_same and not is_fresh:
         return values.reindex(index)
-    # A filtered table beside a fresh index, or the reverse, is still in one order.
-    if is_shared.any() and not (labels.is_monotonic_increasing and index.is_monotonic_increasing):
-        warn(
-            f"The index of the {what} does not match the table's one to one, so the rows were "
-            "matched by position, and not by label. To confirm that, pass .to_numpy()."
+    if is_same:
+        raise InputError(
+            f"The index of the {what} has the table's labels in another order, and one of the two "
+            "only counts the rows. To match rows by position, pass the values' .to_numpy(). To "
+            "match them by label, pass their .reindex(table.index)."
+        )
+    if is_shared.any() and not is_fresh:
+        raise InputError(
+            f"The index of the {what} does not match the table's one to one. To match rows by "
+            "position, pass the values' .to_numpy(). Otherwise give both the same index."
         )
     return values
 

@@ -1,10 +1,11 @@
 """Reading text as numbers and dates, in the formats that people use.
 
 Numbers and dates each have two formats. A value can fit one, both or neither, so these
-functions only parse; `conventions` decides which one a file uses.
+functions only parse; `columns/formats.py` decides which one a file uses.
 """
 
 import contextlib
+import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 
@@ -27,8 +28,10 @@ MISSING_MARKERS = ERROR_WORDS.union(
     {".", "..", "-", "--", "?", "\u2013", "\u2014"},
 )
 """In lower case, what marks a missing value in any column."""
-MISSING_WORDS = MISSING_MARKERS | {"none", "nil"}
-"""What marks a missing value among numbers and dates. Among categories, "none" is an answer."""
+NONE_WORDS = frozenset({"none", "nil"})
+"""These are missing among dates, and an answer among categories. Among numbers they may be 0."""
+MISSING_WORDS = MISSING_MARKERS | NONE_WORDS
+PERCENT, YES_OR_NO = "%", "yes/no"
 
 _TRUTHS = {"true": "1", "false": "0", "yes": "1", "no": "0", "t": "1", "f": "0", "y": "1", "n": "0"}
 _VOCABULARIES = {"t", "f", "true", "false"}, {"y", "n", "yes", "no"}
@@ -43,6 +46,26 @@ _MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 _NUMERIC_DATE = r"^(\d{1,2})[./-](\d{1,2})[./-](\d{4}|\d{2})((?:[ T,].*)?)$"
 _THOUSANDS_OR_DECIMALS = r"^[^\d.,]*[1-9]\d{0,2}[.,]\d{3}([^\d.,].*)?$"
 _DAY_OR_MONTH = r"^0?(?P<a>[1-9]|1[0-2])[./-]0?(?P<b>[1-9]|1[0-2])[./-]\d\d"
+_SHORT_YEAR = (
+    r"^(?P<before>\d\d?[./-]\d\d?[./-]|\d\d?[ ./-]*[A-Za-z]{3,9}[ ,./-]+"
+    r"|[A-Za-z]{3,9}\.?[ -]\d\d?,?[ -]+)(?P<year>\d\d)(?P<after>(?:[ T,].*)?)$"
+)
+_CURRENCY = (
+    r"(?:USD|EUR|GBP|CHF|JPY|CNY|RMB|INR|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|BRL|MXN|ZAR|KES|NGN"
+    r"|Rs\.?|Rp|[Kk]r\.?|Fr\.|[A-Z]{1,2}\$|[\u20a0-\u20bf\u0e3f])"
+)
+_NUMBER = r"(?P<number>[-+]?\d(?:[\d.,' ]*\d)?)"
+_UNIT = (
+    r"(?!(?i:st|nd|rd|th|am|pm)$)"
+    r"(?:(?:[^\W\d_]|\u00b0)(?:[^\W\d]|[./]){1,11}|(?<= )[^\W\d_]|[kKmMgsh\u00b0]|[ck]?m[23])"
+)
+_WORDS = r"[^\W\d_]+(?:[ /][^\W\d_]+){0,3}"
+_WITH_UNIT = (
+    re.compile(rf"{_NUMBER}\s?(?P<unit>{_UNIT}|{_CURRENCY})"),
+    re.compile(rf"(?P<unit>{_CURRENCY})\s?{_NUMBER}"),
+    re.compile(rf"{_NUMBER} (?P<unit>(?!(?i:or|and) ){_WORDS})"),
+    re.compile(rf"(?P<unit>{_WORDS}):? (?P<number>[-+]?\d+[.,]\d+)"),
+)
 
 
 def label(value: object) -> str:
@@ -115,15 +138,11 @@ def _numbers(text: pa.Array, format: str) -> Array:
     return np.where(np.isnan(seconds), values, seconds)
 
 
-def truth_words(labels: pa.Array) -> tuple[str, ...]:
-    """The words for true and false among some numbers, and NUMERAL if there are also digits."""
-    words = pc.ascii_lower(labels.filter(pc.ascii_is_alpha(labels))).unique().to_pylist()
-    has_digits = pc.any(pc.invert(pc.ascii_is_alpha(labels))).as_py()
-    return (*sorted(_TRUTHS.keys() & words), *[NUMERAL] * bool(has_digits))
-
-
 def stray_letter(words: Iterable[str]) -> str | None:
-    """A letter is true or false only beside its own kind: F and N differ, as do N and 0."""
+    """A letter among these words in lower case that cannot be taken for true or false.
+
+    It can only beside its own kind: F and N differ, as do N and a NUMERAL.
+    """
     words = set(words)
     letters = [word for word in words if len(word) == 1 and word != NUMERAL]
     return None if any(map(words.issubset, _VOCABULARIES)) else min(letters, default=None)
@@ -188,13 +207,40 @@ def ambiguous(text: pa.Array, kind: str) -> pa.Array:
     return text.filter(pc.not_equal(pc.struct_field(parts, "a"), pc.struct_field(parts, "b")))
 
 
-def units(labels: pa.Array) -> tuple[str, ...]:
-    """The currency and percent signs among some numbers, and "" if one above 1 has no sign."""
-    signs = "%$\u20ac\u00a3\u00a5"
-    signed = pc.match_substring_regex(labels, f"[{signs}]")
-    if not pc.any(signed).as_py():
-        return ()
-    found = [sign for sign in signs if pc.any(pc.match_substring(labels, sign)).as_py()]
-    is_large = pc.match_substring_regex(labels, r"^([2-9]|[1-9]\d)")
-    has_bare = "%" in found and pc.any(pc.and_not(is_large, signed)).as_py()
-    return ("", *found) if has_bare else tuple(found)
+def signs(labels: pa.Array) -> dict[str, Array]:
+    """Which of some numbers have each currency sign, the percent sign, or a word for yes or no."""
+    marked = {}
+    if pc.any(pc.ascii_is_alpha(labels)).as_py():
+        marked[YES_OR_NO] = pc.is_in(pc.ascii_lower(labels), pa.array(_TRUTHS.keys(), labels.type))
+    if any_match(labels, "[%$\u20ac\u00a3\u00a5]"):
+        marked |= {sign: pc.match_substring(labels, sign) for sign in "%$\u20ac\u00a3\u00a5"}
+    masks = {sign: np.asarray(mask.fill_null(False)) for sign, mask in marked.items()}
+    return {sign: mask for sign, mask in masks.items() if mask.any()}
+
+
+def number_and_unit(word: str) -> tuple[str, str] | None:
+    """The two parts of a value such as 34.5 yrs or USD 12."""
+    found = next(filter(None, (pattern.fullmatch(word) for pattern in _WITH_UNIT)), None)
+    return found and (found["number"], found["unit"])
+
+
+def without_units(labels: pa.Array) -> pa.Array:
+    """Each number without the words and signs before and after it, so that 45% is 45."""
+    before = "^([-+\u2212(]?)[^\\d+\u2212(.,-]+(?:\\. )?\\s*([-+\u2212]?\\.?\\d)"
+    after = r"(\d)\s*(?:[^\d\s).,-][^\d)]*|[ck]?m[23])(\)?)$"
+    for pattern in (before, after):
+        labels = pc.replace_substring_regex(labels, pattern, r"\1\2")
+    return labels
+
+
+def have_short_years(dates: pa.Array) -> Array:
+    return np.asarray(pc.match_substring_regex(dates, _SHORT_YEAR).fill_null(False))
+
+
+def with_full_years(dates: pa.Array, years: Mapping[int, int]) -> pa.Array:
+    """Dates with each year of two digits written out, as `years` has it."""
+    dates = dates.cast(pa.string())
+    before, short, after = pc.extract_regex(dates, _SHORT_YEAR).flatten()
+    full = pa.array([str(years[y]) if y in years else None for y in range(100)], pa.string())
+    written = pc.binary_join_element_wise(before, full.take(short.cast(pa.int8())), after, "")
+    return pc.coalesce(written, dates)

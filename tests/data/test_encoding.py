@@ -5,7 +5,6 @@ import pyarrow as pa
 import pytest
 import xarray as xr
 
-import dratio
 from dratio import KMM, InputError
 from dratio._read import text
 from tests import oracles
@@ -100,21 +99,22 @@ def test_identifiers_free_text_and_lone_columns_are_named_and_left_out():
         count = np.arange(len(frame)) + start
         return frame.assign(respondent_id=count, comment=[f"note {i}" for i in count])
 
-    with pytest.warns(dratio.DratioWarning) as caught:
-        model = fit(extend(SOURCE, 0).assign(outcome=1.0), extend(TARGET, 1000))
-    assert "'outcome'" in str(caught[0].message)
-    assert "'respondent_id', which looks like an identifier; 'comment'" in str(caught[1].message)
+    model = fit(extend(SOURCE, 0).assign(outcome=1.0), extend(TARGET, 1000))
+    assert "'outcome'" in model.notes_[0]
+    assert "'respondent_id', which looks like an identifier; 'comment'" in model.notes_[1]
     np.testing.assert_array_equal(model.weights_, fit().weights_)
 
 
-def test_series_are_aligned_by_label():
-    design = pd.Series(np.linspace(1, 3, 200))
-    with pytest.warns(dratio.DratioWarning, match="weights.*matched by label"):
-        model = fit(sample_weight=design[::-1])
-    np.testing.assert_array_equal(model.weights_, fit(sample_weight=design).weights_)
-    with pytest.warns(dratio.DratioWarning, match="matched by label"):
-        mean = model.weighted_mean(SOURCE["age"].sort_values()).estimate
-    assert mean == model.weighted_mean(SOURCE["age"]).estimate
+def test_series_with_labels_of_their_own_are_aligned_by_them():
+    source = SOURCE.set_axis([f"p{i}" for i in range(200)])
+    design = pd.Series(np.linspace(1, 3, 200), source.index)
+    model = fit(source, sample_weight=design[::-1])
+    np.testing.assert_array_equal(model.weights_, fit(sample_weight=design.to_numpy()).weights_)
+    mean = model.weighted_mean(source["age"].sort_values()).estimate
+    assert mean == model.weighted_mean(source["age"]).estimate
+    assert mean == model.weighted_mean(SOURCE["age"]).estimate  # It only counts the rows.
+    with pytest.raises(InputError, match="does not match the table's one to one"):
+        model.weighted_mean(source["age"].shift().rename({"p0": "p200"}))
 
 
 @pytest.mark.parametrize("kind, word", [("str", "none"), ("category", "NA")])

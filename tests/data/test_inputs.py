@@ -11,7 +11,7 @@ import pytest
 import xarray as xr
 
 import dratio
-from dratio import KMM, DratioWarning, InputError
+from dratio import KMM, InputError
 from dratio._engine import holding
 from dratio._read import frames
 from tests.data.decoded import as_frame, learned, opened, predicted, seen
@@ -80,8 +80,7 @@ def test_vectors_survive_saving_and_keep_their_length(tmp_path):
     "cells", [[[1], [1, 2]], [["a"], ["b"]], [{"a": 1}, {"a": 2}], [np.eye(2), None]]
 )
 def test_other_nested_columns_are_left_out_by_name(cells):
-    with pytest.warns(DratioWarning, match="Left out 'e'"):
-        (dataset,) = learned(pd.DataFrame({"n": [1, 2], "e": cells}))
+    (dataset,) = learned(pd.DataFrame({"n": [1, 2], "e": cells}))
     assert [name for name, _ in dataset.encoding.left_out] == ["e"]
 
 

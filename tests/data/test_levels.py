@@ -17,14 +17,12 @@ def column(*cells, dtype=object):
     return pd.DataFrame({"z": pd.Series(cells, dtype=dtype)})
 
 
-def test_na_beside_blanks_is_a_level(tmp_path):
+def test_na_beside_blanks_is_settled_by_categorical_or_missing(tmp_path):
     path = csv(tmp_path / "t.csv", REGIONS)
     wanted = ["NA", "EU", "gap"]
     assert (
         list(seen(dratio.read(path, categorical=["region"]))["region"].fillna("gap")[:3]) == wanted
     )
-    with pytest.warns(DratioWarning, match="'NA' is read as a level.*--missing NA"):
-        assert list(seen(path)["region"].fillna("gap")[:3]) == wanted
     assert seen(dratio.read(path, missing=["NA"]))["region"].isna().sum() == 10
 
 
@@ -51,8 +49,10 @@ def test_another_spelling_is_the_same_level(odd):
 
 
 def test_codes_that_differ_on_purpose_stay_apart():
-    with pytest.warns(DratioWarning, match="different levels: 'A' and 'a'"):
-        assert list(seen(column(*"aA" * 5))["z"][:2]) == ["a", "A"]
+    codes = column(*"aA" * 5, dtype="category")
+    assert list(seen(codes)["z"][:2]) == ["a", "A"]
+    with pytest.raises(dratio.InputError, match="differ only in spelling: 'A' and 'a'"):
+        learned(codes, column("A"))
     assert seen(column("A+", "A-", "A"))["z"].nunique() == 3
 
 
@@ -134,9 +134,3 @@ def test_our_own_escape_of_a_formula_is_read_back(cli):
 def test_a_minus_beside_a_plus_is_a_level():
     steps = ["--", "-", "0", "+", "++"]
     assert list(seen(pd.DataFrame({"x": steps}))["x"]) == steps
-
-
-def test_a_word_for_no_in_a_column_of_ages_is_warned_of():
-    encoding = learned(pd.DataFrame({"age": [20, 30], "ok": [True, False]}))[0].encoding
-    with pytest.warns(DratioWarning, match="'age' held numbers in the fit, and now has 'n'"):
-        predicted(encoding, pd.DataFrame({"age": ["N"], "ok": ["N"]}))

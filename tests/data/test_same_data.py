@@ -70,10 +70,10 @@ TAKERS = {
 
 
 @pytest.mark.parametrize("take", TAKERS.values(), ids=TAKERS)
-def test_labels_in_another_order_are_matched_with_a_warning(take):
-    with pytest.warns(dratio.DratioWarning, match="matched by label, and not by position"):
-        found = take(ARM)
-    np.testing.assert_allclose(found, take(own(ARM)), rtol=1e-6)
+def test_a_fresh_index_beside_a_shuffled_table_is_asked_about(take):
+    with pytest.raises(dratio.InputError, match=r"^The index.*\.to_numpy\(\).*\.reindex\(table"):
+        take(ARM)
+    np.testing.assert_allclose(take(ARM.reindex(TABLE.index)), take(own(ARM)), rtol=1e-6)
 
 
 def coded(rows):

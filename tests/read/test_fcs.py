@@ -58,13 +58,17 @@ def test_panels_are_matched_by_marker(fcs):
     source, target = learned(fcs(), swapped)
     np.testing.assert_array_equal(as_frame(target), EVENTS[:, :2])
     other = fcs("other.fcs", markers=("CD4", "CD19"))
-    with pytest.warns(DratioWarning, match="Left out 'CD8'"):
-        learned(fcs(), other)
+    assert "Left out 'CD8'" in learned(fcs(), other)[0].encoding.notes[-1]
     with pytest.raises(InputError, match="no column 'CD8'"):
         predicted(source.encoding, other)
     with pytest.warns(DratioWarning, match="so 'FL.-A' is used"):
         bare = predicted(source.encoding, fcs("bare.fcs", markers=()))
     np.testing.assert_array_equal(bare, EVENTS[:, :2])
+
+
+def test_a_marker_can_be_an_outcome(fcs):
+    found = dratio.estimate(fcs(), None, "CD4")["estimate"]
+    assert list(found) == pytest.approx([EVENTS[:, 0].mean()])
 
 
 def test_spillover_is_undone_unless_that_is_turned_off(fcs):

@@ -34,8 +34,7 @@ def test_no_writers_bookkeeping_is_a_feature(tmp_path):
     assert dataset.encoding.names == ("x", "k") and "'person'" in dataset.encoding.notes[0]
     assert list(seen(dratio.read(tmp_path / "t.parquet", columns=["person"]))) == ["person"]
     pd.concat([FRAME, FRAME]).to_csv(tmp_path / "t.csv")
-    with pytest.warns(DratioWarning, match="Left out 'Unnamed: 0'"):
-        assert list(seen(tmp_path / "t.csv")) == ["x", "k"]
+    assert list(seen(tmp_path / "t.csv")) == ["x", "k"]
 
 
 @pytest.mark.parametrize(
@@ -218,10 +217,9 @@ def test_partition_columns_keep_their_types(cli, is_delta):
         pq.write_to_dataset(table, "t", partition_cols=list(parts))
     assert cli("weights", "t", "t", *QUICK, "--columns", "x", "-o", "w.parquet")[0] == 0
     assert pq.read_table("w.parquet").drop_columns("weight").sort_by("x").equals(table)
-    with pytest.warns(DratioWarning, match="one number: '007' and '7'"):
+    with pytest.raises(InputError, match="both '007' and '7'"):
         seen("t")
-    with pytest.warns(DratioWarning, match="different levels"):
-        assert set(seen(dratio.read("t", categorical=["zip"]))["zip"]) == {"007", "7"}
+    assert set(seen(dratio.read("t", categorical=["zip"]))["zip"]) == {"007", "7"}
 
 
 def test_a_page_whose_checksum_is_wrong_is_an_error(tmp_path):

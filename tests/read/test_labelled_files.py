@@ -9,7 +9,6 @@ import pyreadstat
 import pytest
 
 import dratio
-from dratio import DratioWarning
 from tests.data.decoded import as_frame, csv, days, learned, predicted, seen
 
 SEX = {1: "Male", 2: "Female"}
@@ -63,8 +62,15 @@ def test_labels_that_are_other_codes(saved):
         for dataset in (*learned(path, other), *learned(other, path)):
             assert list(as_frame(dataset)["children"]) == names
         np.testing.assert_allclose(model.predict(other), [0.4, 0.8, 1.2, 1.6], rtol=1e-5)
-    with pytest.warns(DratioWarning, match="could be codes or labels.* 1 stands for '0'"):
-        assert model.predict({"children": 1}) == pytest.approx([0.4], rel=1e-5)
+    with pytest.raises(dratio.InputError, match=r"could be codes or labels.* 1 stands for '0'"):
+        model.predict({"children": 1})
+    for options, ratio in (
+        ({"numeric": ["children"]}, 0.4),
+        ({"recode": {"children": {1: 1}}}, 0.8),
+    ):
+        assert model.predict(dratio.read([{"children": 1}], **options)) == pytest.approx(
+            [ratio], rel=1e-5
+        )
 
 
 def test_statas_floats_are_float32(tmp_path):
@@ -125,10 +131,14 @@ def test_a_labelled_code_can_be_named_missing(saved, missing):
         assert predicted(dataset.encoding, pd.DataFrame({"sex": [cell]}))["sex"].isna().all()
 
 
-def test_codes_with_other_words_are_matched_by_code_with_a_warning(saved):
-    paths = [saved(w, {"q": [1, 2]}, {"q": {1: "Yes", 2: w}}) for w in ("No", "Never")]
-    with pytest.warns(DratioWarning, match="2 = No or Never"):
-        assert list(as_frame(learned(*paths)[1])["q"]) == ["Yes", "No"]
+def test_codes_with_other_words_are_asked_about(saved):
+    first, second = (saved(w, {"q": [1, 2]}, {"q": {1: "Yes", 2: w}}) for w in ("No", "Never"))
+    with pytest.raises(dratio.InputError, match="2 = No or Never"):
+        learned(first, second)
+    same, other = (dratio.read(second, recode={"q": {"Never": w}}) for w in ("No", "Never"))
+    assert list(as_frame(learned(first, same)[1])["q"]) == ["Yes", "No"]
+    with pytest.warns(dratio.OverlapWarning, match="'Never'"):
+        assert list(as_frame(learned(first, other)[1])["q"]) == ["Yes", "Never"]
 
 
 @pytest.mark.parametrize("shown", ["TIME8", "TIME11.2", "DTIME11", "MTIME8"])

@@ -8,7 +8,7 @@ import pyreadstat
 import pytest
 
 import dratio
-from dratio import DratioWarning, InputError
+from dratio import InputError
 from dratio._read.files import statistical
 from tests.data.decoded import seen
 from tests.data.people import people
@@ -86,8 +86,7 @@ def test_a_number_with_a_few_labels_stays_a_number(tmp_path):
     path = str(tmp_path / "t.sav")
     labels = {"age": {99: "refused"}}
     pyreadstat.write_sav(pd.DataFrame({"age": [20, 30, 99]}), path, variable_value_labels=labels)
-    with pytest.warns(DratioWarning, match="99 = refused.*--missing"):
-        assert list(seen(path)["age"]) == [20, 30, 99]
+    assert list(seen(dratio.read(path, numeric=["age"]))["age"]) == [20, 30, 99]
     for missing in (99, "refused"):
         ages = seen(dratio.read(path, missing=missing))["age"]
         np.testing.assert_equal(ages.values, [20, 30, np.nan])

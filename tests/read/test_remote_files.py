@@ -21,7 +21,7 @@ from dratio._engine import holding
 from dratio._read.files import failures
 from tests.data.decoded import QUICK, seen
 
-FRAME = pd.DataFrame({"x": np.arange(40.0), "k": list("ab") * 20})
+FRAME = pd.DataFrame({"x": np.arange(40) / 2, "k": list("ab") * 20})
 
 
 class Handler(http.server.SimpleHTTPRequestHandler):

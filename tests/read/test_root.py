@@ -7,7 +7,7 @@ import pytest
 import uproot
 
 import dratio
-from dratio import DratioWarning, InputError
+from dratio import InputError
 from tests.data.decoded import QUICK, seen
 
 EVENTS = {"pt": np.linspace(1, 9, 5000, dtype="f4"), "n": np.arange(5000) % 3}
@@ -19,8 +19,7 @@ def test_branches_are_columns_and_ragged_ones_are_left_out(tmp_path, make):
     with uproot.recreate(tmp_path / "t.root") as file:
         getattr(file, make)("events", EVENTS | {"jets": jets})
     assert len(dratio.read(tmp_path / "t.root").blocks) == 2
-    with pytest.warns(DratioWarning, match="Left out 'jets'"):
-        frame = seen(tmp_path / "t.root")
+    frame = seen(tmp_path / "t.root")
     np.testing.assert_array_equal(frame[list(EVENTS)], pd.DataFrame(EVENTS))
 
 

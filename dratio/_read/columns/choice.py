@@ -17,13 +17,12 @@ def channel_of(sample: Sample, name: str) -> str | None:
     return channel if (channel := sample.about(name).channel) != name else None
 
 
-def position(found: Finder, name: str, channel: str | None) -> int | None:
+def position(found: Finder, name: str, channel: str | None) -> int:
     """A marker is matched to a bare channel, and never to another marker in the same channel."""
-    place = found.get(name)
-    if place is None and channel in found.names:
-        place = found.names.index(channel)
-        warn(f"{found.title[0].upper()}{found.title[1:]} has no {name!r}, so {channel!r} is used.")
-    return place
+    if found.has(name) or channel not in found.names:
+        return found.require(name)
+    warn(f"{found.title[0].upper()}{found.title[1:]} has no {name!r}, so {channel!r} is used.")
+    return found.names.index(channel)
 
 
 def _candidates(samples: Sequence[Sample], finders: Sequence[Finder]) -> list[str]:
@@ -31,17 +30,18 @@ def _candidates(samples: Sequence[Sample], finders: Sequence[Finder]) -> list[st
     if first.only is not None:
         return [own.names[i] for i in dict.fromkeys(map(own.require, first.only))]
     for name in first.without:
-        if all(found.get(name) is None for found in finders):
+        if not any(found.has(name) for found in finders):
             own.require(name)
     excluded = [*first.without, *(s.weight_column for s in samples if s.weight_column is not None)]
     skipped = set(map(key, excluded))
-    skipped |= {key(own.names[i]) for i in map(own.get, excluded) if i is not None}
-    names = [name for name in own.names if key(name) not in skipped]
+    aliases = [name for name in excluded if key(name) not in map(key, own.names)]
+    skipped |= {key(own.names[i]) for i in map(own.get, aliases) if i is not None}
+    names = [name for name in dict.fromkeys(own.names) if key(name) not in skipped]
     is_kept = {n: not (first.about(n).is_bookkeeping or _BOOKKEEPING.fullmatch(n)) for n in names}
     if bookkeeping := [name for name in names if not is_kept[name]]:
         note(
             f"Left out {listed(bookkeeping)}: a row index, a clock or the like is no feature. "
-            "To use it, name it in --columns."
+            "To use it, name it in `columns` (--columns)."
         )
     return [name for name in names if is_kept[name]]
 
@@ -53,15 +53,15 @@ def shared(samples: Sequence[Sample]) -> tuple[dict[str, list[int]], list[str]]:
     places, lacking = {}, []
     for name in wanted:
         channel = channel_of(first, name)
-        found = [position(each, name, channel) for each in finders]
-        if None in found and first.only is not None:
-            finders[found.index(None)].require(name)
-        if None in found:
-            lacking.append(name)
+        without = next((f for f in finders if not f.has(name) and channel not in f.names), None)
+        if without is None:
+            places[name] = [position(each, name, channel) for each in finders]
+        elif first.only is not None:
+            without.require(name)
         else:
-            places[name] = [place for place in found if place is not None]
+            lacking.append(name)
     if not places:
-        odd = next((f for f in finders[1:] if all(f.get(n) is None for n in wanted)), finders[-1])
+        odd = next((f for f in finders[1:] if not any(map(f.has, wanted))), finders[-1])
         has = [
             f"{each.title} has {listed(each.names)}" for each in dict.fromkeys([finders[0], odd])
         ]
@@ -72,7 +72,7 @@ def shared(samples: Sequence[Sample]) -> tuple[dict[str, list[int]], list[str]]:
     if lacking:
         them = "it" if len(lacking) == 1 else "them"
         why = f"only {first.title} has" if len(samples) == 2 else "not every sample has"
-        warn(f"Left out {listed(lacking)}: {why} {them}.")
+        note(f"Left out {listed(lacking)}: {why} {them}.")
     return places, lacking
 
 

@@ -18,6 +18,7 @@ import pandas as pd
 from dratio._core.records import Array
 from dratio._read import text
 from dratio._read.cells import missing_codes, rounded
+from dratio._read.columns import questions
 from dratio._read.columns.parser import ColumnType
 from dratio._read.value_labels import clashing
 
@@ -40,6 +41,15 @@ def _number(missing: frozenset[float], cell: Any) -> float:
     if pd.isna(cell):
         return math.nan
     raise ValueError
+
+
+def _undoubted(
+    doubts: Sequence[tuple[float, float]], missing: frozenset[float], cell: Any
+) -> float:
+    value = _number(missing, cell)
+    if any(low <= value <= high for low, high in doubts):
+        raise ValueError
+    return value
 
 
 def _date(missing: frozenset[float], cell: Any) -> float:
@@ -70,11 +80,14 @@ def _value_of(column: ColumnType) -> Callable[[Any], Any]:
     if column.kind == "category":
         codes = {level: code for code, level in enumerate(column.levels)}
         codes |= {code: codes[level] for code, level in column.value_labels if level in codes}
-        for code in clashing(dict(column.value_labels)):
+        recoded = (old for old, new in column.recode if old != new)
+        for code in (*clashing(dict(column.value_labels)), *recoded):
             codes.pop(code, None)
         return partial(_level, codes)
     missing = missing_codes(column.missing, column.kind) if column.missing else np.zeros(0)
     in_both_precisions = frozenset([*missing.tolist(), *missing.astype(np.float32).tolist()])
+    if column.kind == "number" and (doubts := questions.doubted_numbers(column)):
+        return partial(_undoubted, doubts, in_both_precisions)
     return partial(_number if column.kind == "number" else _date, in_both_precisions)
 
 

@@ -3,6 +3,7 @@
 If the table proves to be small, all its cells are kept, and it is never read again.
 """
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, reduce
@@ -10,11 +11,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
+from dratio._core.errors import InputError
 from dratio._core.records import Array, Block, record
-from dratio._engine import holding, sampler
+from dratio._engine import checkpoint, holding, sampler
 from dratio._engine.blocks import Blocks
-from dratio._engine.reduction import Reduction, given, unchanged
+from dratio._engine.reduction import Reduction, given, join, unchanged
 from dratio._engine.run import run
 from dratio._engine.sampler import Draw
 from dratio._read.cells import Cells, Text, cells_of, values_of
@@ -28,12 +31,15 @@ from dratio._read.columns.profile import (
     examine,
 )
 from dratio._read.design_weights import WeightSums, require_one_a_row, usable
-from dratio._read.metadata import Origin, locate
+from dratio._read.metadata import Declared, Origin, locate
 from dratio._read.sample import Sample
 from dratio._read.text import FORMATS, NUMERAL, stray_letter
 
 _UNEVENNESS = 16
 """With unknown sizes, a chunk is kept whole up to this many times its share of the held cells."""
+_SERIAL_HEAD_ROWS, _SERIAL_ROWS = 256, 2**16
+"""The rows of a chunk that may rule out a serial number, and those that are checked for one."""
+_ROWS_OF_OTHER_COLUMNS = 2000
 
 
 @dataclass(frozen=True)
@@ -99,22 +105,37 @@ class Found:
     """How many cells are kept if they are all the rows, and otherwise None."""
 
 
-def _is_serial(cells: Cells, profile: Profile, cuts: tuple[int, ...]) -> bool:
-    if "dot" not in profile.fits("number"):
-        return not profile.present
-    values = values_of(cells, "number", "dot", ()).astype(float)
-    if not (values[:1000] == np.round(values[:1000])).all():
-        return False
-    return all(
-        pd.Index(part).is_unique for part in np.split(values, np.cumsum(cuts[:-1], dtype=int))
-    )
+def _starts_as_serial(cells: Cells, rows: int) -> bool:
+    """A quick look at the first rows, which is enough to rule out most columns."""
+    rows = min(rows, _SERIAL_HEAD_ROWS)
+    if isinstance(cells, Text):
+        head = cells.parsed["dot"][cells.codes[:rows][cells.codes[:rows] >= 0]]
+    else:
+        head = cells.values[:rows]
+    head = head[np.isfinite(head)]
+    return bool((head == np.rint(head)).all()) and len(np.unique(head)) >= 0.9 * len(head)
+
+
+def _with_repeats(profile: Profile, cells: Cells, cuts: tuple[int, ...]) -> Profile:
+    """The profile with what shows a serial number. `cuts` are the rows of the chunk's files."""
+    if not profile.present:
+        return profile
+    if "dot" not in profile.fits("number") or not _starts_as_serial(cells, cuts[0]):
+        return replace(profile, repeats=np.inf)
+    repeats, expected = 0.0, 0.0
+    for part in np.split(values_of(cells, "number", "dot", ()), np.cumsum(cuts[:-1], dtype=int)):
+        if len(part := part[:_SERIAL_ROWS][np.isfinite(part[:_SERIAL_ROWS])]):
+            width = float(part.max()) - float(part.min()) + 1
+            repeats += len(part) - len(pd.unique(part)) if (part % 1 == 0).all() else np.inf
+            expected += len(part) + width * np.expm1(-len(part) / width)
+    return replace(profile, repeats=repeats, expected_repeats=expected)
 
 
 def _weight_column(
     request: _Request, block: Block, file: str
 ) -> tuple[Array, tuple[tuple[str, str], ...]]:
     wanted, first = request.columns[-1], (request.weight_formats or {}).get(file, "dot")
-    cells = cells_of(block.rows, len(request.columns) - 1)
+    cells = wanted.cells(block.rows, len(request.columns) - 1, as_text=False)
     profile, _, cells = examine(cells, wanted, block.index, None)
     fits = profile.fits("number")
     if not fits:
@@ -136,10 +157,11 @@ def _on_block(request: _Request, block: Block) -> Found:
     sizes = None if weights is None else np.abs(weights)
     profiles, levels, columns = [], [], []
     for position, wanted in enumerate(request.columns):
-        cells = cells_of(block.rows, position, wanted.as_text)
+        cells = wanted.cells(block.rows, position, wanted.as_text)
         profile, counted, cells = examine(cells, wanted, block.index, sizes)
-        is_serial = wanted.may_be_serial and _is_serial(cells, profile, origin.rows)
-        profiles.append(replace(profile, is_serial=is_serial))
+        profiles.append(
+            _with_repeats(profile, cells, origin.rows) if wanted.may_be_serial else profile
+        )
         levels.append(counted)
         columns.append(cells)
     given_weights = None if block.weights is None else np.asarray(block.weights)
@@ -217,6 +239,14 @@ def _run(sample: Sample, blocks: Blocks, plan: Plan, draw: Draw | None) -> Found
     )
 
 
+def _decimal_marks(_: None, block: Block) -> list[str]:
+    head, shown = block.rows[:_ROWS_OF_OTHER_COLUMNS], []
+    for position in range(head.shape[1] if isinstance(head, pd.DataFrame | pa.Table) else 0):
+        profile = examine(cells_of(head, position), Wanted(kinds=("number",)), 0, None)[0]
+        shown += fits if len(fits := profile.fits("number")) == 1 else []
+    return shown
+
+
 class ProfiledTable:
     """A table after its first pass, which making one runs.
 
@@ -231,17 +261,23 @@ class ProfiledTable:
         self.found = found or Found({}, {}, (Levels({}, {}),) * len(plan.columns))
         self.sizes = [self.found.sizes.get(i, 0) for i in range(len(blocks))]
         self.blocks = replace(blocks, sizes=self.sizes)
+        by_column = zip(*self.found.files.values(), strict=True)
+        wholes = [reduce(Profile.__add__, profiles) for profiles in by_column]
+        self._wholes = wholes or [NOTHING] * len(plan.columns)
         self.dialects = {origin.files[0]: origin.dialect for origin in sample.storage.origins}
 
     def name(self, column: int) -> str:
         return (self.sample.names or ())[self.plan.positions[column]]
+
+    def declared(self, column: int) -> Declared:
+        return self.sample.about(self.name(column))
 
     def by_file(self, column: int) -> dict[str, Profile]:
         return {file: profiles[column] for file, profiles in self.found.files.items()}
 
     def whole(self, column: int) -> Profile:
         """The column's profile over all the files."""
-        return reduce(Profile.__add__, self.by_file(column).values(), NOTHING)
+        return self._wholes[column]
 
     @cached_property
     def shown(self) -> dict[str, set[str]]:
@@ -250,6 +286,17 @@ class ProfiledTable:
             file: {fits[0] for p in profiles for k in FORMATS if len(fits := p.fits(k)) == 1}
             for file, profiles in self.found.files.items()
         }
+
+    @cached_property
+    def shown_by_unused(self) -> set[str]:
+        """The decimal marks that the table's first rows show in any column, used or not."""
+        whole = self.sample.cut_from or self.sample
+        if whole.width > len(self.plan.positions):
+            chunks = replace(whole.blocks.chunks, nodes=whole.blocks.chunks.nodes[:1])
+            marks = Reduction("profile", given(None), _decimal_marks, join, unchanged)
+            with checkpoint.suspended(), contextlib.suppress(InputError):
+                return set(run(Blocks(whole.side, chunks), marks, light=True) or ())
+        return set()
 
     def levels(self, column: int) -> Levels | None:
         return self.found.levels[column]
@@ -286,4 +333,4 @@ class ProfiledTable:
             profile.readings.get((kind, formats[file]), Reading())
             for file, profile in self.by_file(column).items()
         ]
-        return reduce(Reading.__add__, readings, Reading())
+        return reduce(Reading.__add__, readings) if readings else Reading()

@@ -1,14 +1,21 @@
 """Each file's decimal mark and order of dates, where 1.250 or 03/04 could be read in two ways."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 from dratio._core.errors import InputError
+from dratio._read.columns import advice
 from dratio._read.columns.first_pass import ProfiledTable
 from dratio._read.columns.parser import ColumnType
 from dratio._read.columns.profile import Profile
 from dratio._read.text import FORMATS
 
-_OPTIONS = {"number": "--decimal . or --decimal ,", "date": "--dates dmy or --dates mdy"}
+_OPTIONS = {
+    "number": f"{advice.option('decimal', '.')} for a decimal point, and "
+    f"{advice.option('decimal', ',')} for a decimal comma",
+    "date": f"{advice.option('dates', 'dmy')} if the day is first, and "
+    f"{advice.option('dates', 'mdy')} if the month is",
+}
 
 
 def _shown(profiles: Iterable[Profile], kind: str) -> set[str]:
@@ -34,11 +41,10 @@ def _usual(value: str, kind: str, dialect: str) -> str | None:
 
 
 def _ambiguous(table: ProfiledTable, column: int, file: str, kind: str, why: str) -> InputError:
-    mend = f"Say which with {_OPTIONS[kind]}." if file else f"Convert it to a {kind} type first."
     return InputError(
         f"Column {table.name(column)!r} of {file or table.sample.title} is ambiguous: "
         f"{table.found.files[file][column].ambiguous[0]!r} can be read as a {kind} in two ways"
-        f"{why}. {mend}"
+        f"{why}. Use {_OPTIONS[kind]}."
     )
 
 
@@ -54,8 +60,38 @@ class _Evidence:
             self.anywhere.setdefault(dialect, set()).update(_in_file(table, file, kind))
 
 
+def _largest(profile: Profile, format: str) -> float:
+    return max(profile.readings["number", format].sizes.values(), default=0.0)
+
+
+def _is_borne_out(
+    tables: Sequence[ProfiledTable], table: ProfiledTable, column: int, file: str
+) -> bool:
+    """Whether the usual reading of a number such as 1.250 agrees with all else that is known."""
+    profile, dialect = table.found.files[file][column], table.dialects.get(file, "")
+    # A program that pads 1.25 to 1.250 would not write 980 bare, but one for thousands would.
+    looks_grouped = profile.has_short_numbers and "." in profile.ambiguous[0]
+    others = [
+        _largest(other, format)
+        for each in tables
+        for other in each.by_file(column).values()
+        if other.present and (format := _plain(other, "number"))
+    ]
+    if (size := max(others, default=0.0)) and not looks_grouped:
+        usual, other = (_largest(profile, format) or size for format in FORMATS["number"])
+        return abs(math.log(usual / size)) <= abs(math.log(other / size))
+    if shown := table.shown_by_unused:
+        return shown == {"dot"} or ("dot" in shown and dialect == "," and not looks_grouped)
+    return dialect == "," and not looks_grouped
+
+
 def _in_fit(
-    table: ProfiledTable, column: int, kind: str, file: str, seen: Sequence[_Evidence]
+    tables: Sequence[ProfiledTable],
+    table: ProfiledTable,
+    column: int,
+    kind: str,
+    file: str,
+    seen: Sequence[_Evidence],
 ) -> str:
     """The format of an ambiguous column. `seen` has each table's evidence, and its own first."""
     profiles, dialect = table.found.files[file], table.dialects.get(file, "")
@@ -72,7 +108,8 @@ def _in_fit(
     # Other files can cast doubt on the usual reading, but cannot settle another.
     doubts = near.union(*seen[0].in_column.values()) if not dialect else set(near)
     doubts = doubts.union(*(other.in_column.get(dialect, ()) for other in seen[1:]))
-    if None in usual or len(usual | doubts) > 1:
+    is_settled = None not in usual and len(usual | doubts) == 1
+    if not is_settled or (kind == "number" and not _is_borne_out(tables, table, column, file)):
         raise _ambiguous(table, column, file, kind, ", and the other values do not settle it")
     return str(usual.pop())
 
@@ -94,7 +131,7 @@ def for_fit(tables: Sequence[ProfiledTable], column: int, kind: str) -> list[dic
             if format is None:
                 seen = seen or [_Evidence(each, column, kind) for each in tables]
                 own_first = [seen[number], *seen[:number], *seen[number + 1 :]]
-                format = _in_fit(table, column, kind, file, own_first)
+                format = _in_fit(tables, table, column, kind, file, own_first)
             formats[-1][file] = format
     return formats
 
@@ -125,6 +162,14 @@ def is_firm(tables: Sequence[ProfiledTable], column: int, kind: str) -> bool:
     return any(_stated(table, kind) for table in tables) or any("," in value for value in values)
 
 
+def _is_out_of_scale(profile: Profile, column: ColumnType) -> bool:
+    """Whether the fit's numbers are of the size that the less usual reading would give."""
+    if not column.signs or len(profile.fits("number")) < 2:
+        return False
+    usual, other = (_largest(profile, format) for format in FORMATS["number"])
+    return other <= column.magnitude if usual < other else usual > 30 * column.magnitude
+
+
 def _for_new_file(
     profile: Profile, column: ColumnType, dialect: str, stated: set[str], foreign: set[str]
 ) -> set[str]:
@@ -138,6 +183,8 @@ def _for_new_file(
     has_commas = all("," in value for value in profile.ambiguous)
     if column.format == "dot" and not column.is_firm and dialect == ";" and has_commas:
         return shown - {"dot"}  # Semicolons usually come with decimal commas.
+    if column.kind == "number" and column.format is None and _is_out_of_scale(profile, column):
+        return set()
     alone = [column.format or _usual(value, column.kind, dialect) for value in profile.ambiguous]
     return shown.union(filter(None, alone))
 

@@ -9,16 +9,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dratio._core.errors import OverlapWarning, note, warn
+from dratio._core.errors import InputError, OverlapWarning, note, warn
 from dratio._core.layout import UNSEEN
 from dratio._core.records import Array
 from dratio._read import text
 from dratio._read.cells import without_codes
-from dratio._read.columns.profile import MAX_LEVELS, Levels
+from dratio._read.columns import advice
+from dratio._read.columns.profile import MAX_LEVELS, Levels, Wanted
+from dratio._read.metadata import Declared
 from dratio._read.names import listed
 
 _WHOLE_NUMBER = re.compile(r"0*(\d+?)(\.0+)?")
 _MINUSES = "-", "--", "\u2013"  # Beside a plus, they are steps of a scale.
+_REGIONS = {"EU", "EMEA", "APAC", "LATAM", "US", "GB", "ZA"}
+"""Beside these, NA may be North America or Namibia."""
 _SHORT_CODE = 3
 _RARE = 0.05
 
@@ -57,25 +61,30 @@ def codes_of(labels: pa.Array, levels: Sequence[str], missing: tuple[str, ...]) 
     return codes
 
 
-def _without_missing(
-    name: str, tables: Sequence[Levels], declared: Sequence[bool], missing: tuple[str, ...]
-) -> set[str]:
+def _require_na_settled(name: str, tables: Sequence[Levels], others: set[str]) -> None:
+    """NA may be one of some codes in capitals, if they are places or if gaps are left blank."""
+    are_codes = bool(others) and all(re.fullmatch("[A-Z]{2,5}", label) for label in others)
+    has_blanks = any("NA" in table.counts and "" in table.counts for table in tables)
+    if are_codes and (has_blanks or others & _REGIONS):
+        raise InputError(
+            f"Column {name!r} has 'NA' among codes such as {listed(sorted(others)[:3])}. If it is "
+            f"a code too, use {advice.recode(name, {'NA': 'NA'})}. "
+            f"{advice.if_no_answer(name, ['NA'])}"
+        )
+
+
+def _without_missing(name: str, tables: Sequence[Levels], wanted: Sequence[Wanted]) -> set[str]:
     labels = sorted(set().union(*(table.counts for table in tables)))
-    codes = _are_codes(pa.array(labels, pa.string()), missing)
+    codes = _are_codes(pa.array(labels, pa.string()), wanted[0].missing)
     kept = {label for label, is_code in zip(labels, codes, strict=True) if not is_code}
     words = {label for label in kept if label.lower() in text.MISSING_MARKERS}
     meant = words.intersection(_MINUSES) if "+" in kept or "++" in kept else set()
-    for table, is_declared in zip(tables, declared, strict=True):
-        own = words.intersection(table.counts)
-        if is_declared:
-            meant |= own
-        elif own == {"NA"} and "" in table.counts and not any(declared):
-            meant |= own
-            warn(
-                f"Column {name!r} has both empty cells and 'NA', so 'NA' is read as a level. "
-                "To confirm that, make the column categorical. Otherwise use --missing NA."
-            )
-    if meant and any(declared):
+    meant |= words.intersection(wanted[0].stated.values())
+    for table, own in zip(tables, wanted, strict=True):
+        meant |= words.intersection(table.counts) if own.is_category else set()
+    if "NA" in words - meant:
+        _require_na_settled(name, tables, kept - words)
+    if meant and any(own.is_category for own in wanted):
         note(
             f"In {name!r}, {listed(sorted(meant))} is read as a level, and not as a missing value."
         )
@@ -84,19 +93,27 @@ def _without_missing(
     return kept - (words - meant)
 
 
-def _are_distinct(spellings: Sequence[str], tables: Sequence[Levels], is_declared: bool) -> bool:
-    """Whether a table uses two spellings on purpose: as declared levels, or as codes like a, A."""
+def _is_code(spelling: str) -> bool:
+    return len(plain := folded(spelling)) <= _SHORT_CODE or plain.isdigit()
+
+
+def _may_be_distinct(spellings: Sequence[str], tables: Sequence[Levels], is_declared: bool) -> bool:
+    """Whether a table may use two spellings on purpose: as declared levels, or as codes a and A."""
     if len({spelling.removesuffix(".0") for spelling in spellings}) == 1:
         return False
-    is_number = folded(spellings[0]).isdigit()
     for table in tables:
         counts = sorted(table.counts.get(spelling, 0) for spelling in spellings)
         if counts[-2] and is_declared:
             return True
-        is_code = is_number or len(folded(spellings[0])) <= _SHORT_CODE
-        if is_code and counts[-2] > max(1, _RARE * counts[-1]):
+        if _is_code(spellings[0]) and counts[-2] > max(1, _RARE * counts[-1]):
             return True
     return False
+
+
+def _are_known_codes(spellings: Sequence[str], tables: Sequence[Levels]) -> bool:
+    """Whether they are short, and each table has all of them or none."""
+    found = ({spelling in table.counts for spelling in spellings} for table in tables)
+    return _is_code(spellings[0]) and all(len(each) == 1 for each in found)
 
 
 def _groups(groups: Iterable[Sequence[str]]) -> str:
@@ -105,45 +122,43 @@ def _groups(groups: Iterable[Sequence[str]]) -> str:
 
 
 def choose(
-    name: str, tables: Sequence[Levels], declared: Sequence[bool], missing: tuple[str, ...]
+    name: str, tables: Sequence[Levels], wanted: Sequence[Wanted], declared: Sequence[Declared]
 ) -> tuple[str, ...]:
     """The levels that the tables share. Of several spellings, the source's commonest is kept."""
     spellings = defaultdict(list)
-    for label in sorted(_without_missing(name, tables, declared, missing)):
+    for label in sorted(_without_missing(name, tables, wanted)):
         spellings[folded(label)].append(label)
-    levels, merged, apart = [], [], []
+    is_declared = any(own.is_category for own in wanted)
+    is_stated = any(about.stated_kind == "category" for about in declared)
+    confirmed = {old for old, new in wanted[0].stated.items() if old == new}
+    levels: list[str] = []
+    merged, apart, unclear = (list[list[str]]() for _ in range(3))
     for group in spellings.values():
         group.sort(key=lambda label: [-table.counts.get(label, 0) for table in tables])
-        if len(group) > 1 and _are_distinct(group, tables, any(declared)):
-            apart.append(group)
+        if len(group) == 1:
             levels += group
-            continue
-        levels.append(group[0])
-        if len(group) > 1:
+        elif confirmed.intersection(group) or _may_be_distinct(group, tables, is_declared):
+            is_known = is_stated or (is_declared and _are_known_codes(group, tables))
+            (apart if is_known or confirmed.intersection(group) else unclear).append(group)
+            levels += group
+        else:
             merged.append(group)
+            levels.append(group[0])
+    if unclear:
+        same = {other: group[0] for group in unclear for other in group[1:]}
+        raise InputError(
+            f"Column {name!r} has levels that differ only in spelling: {_groups(unclear)}. If they "
+            f"are the same, use {advice.recode(name, same)}. If they are different, use "
+            f"{advice.for_column('categorical', name)}."
+        )
     if merged:
         are_numbers = all(folded(group[0]).isdigit() for group in merged)
         (note if are_numbers else warn)(
             f"In {name!r}, these are read as one level: {_groups(merged)}."
         )
     if apart:
-        warn(
-            f"In {name!r}, these are read as different levels: {_groups(apart)}. "
-            "If they are the same, spell them alike."
-        )
+        note(f"In {name!r}, these are read as different levels: {_groups(apart)}.")
     return tuple(sorted(levels))
-
-
-def warn_of_padded(name: str, found: Levels) -> None:
-    """Codes that differ only in their leading zeros are one value as numbers."""
-    codes = defaultdict(list)
-    for label in sorted(filter(str.isdigit, found.counts)):
-        codes[folded(label)].append(label)
-    if merged := [group for group in codes.values() if len(group) > 1]:
-        warn(
-            f"In {name!r}, these are read as one number: {_groups(merged)}. "
-            "If they are different codes, make the column categorical."
-        )
 
 
 def coded(found: Levels, levels: Sequence[str], missing: tuple[str, ...]) -> dict[str, float]:

@@ -5,7 +5,7 @@ A typed column is an array with NaN for a missing value. It holds numbers, dates
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,10 @@ import numpy as np
 from dratio._core.errors import InputError
 from dratio._core.records import Array, Block, record
 from dratio._read import text
-from dratio._read.cells import Cells, Text, cells_of, rounded, values_of
+from dratio._read.cells import Cells, Text, rounded, values_of
 from dratio._read.columns import levels
-from dratio._read.metadata import Origin
+from dratio._read.columns.profile import Wanted
+from dratio._read.metadata import Origin, Ranges
 
 
 @record
@@ -42,6 +43,18 @@ class ColumnType:
     """The codes that a labelled file has for this column, each with its name."""
     bits: int = 64
     """The precision of the coarsest floats in the fit, to which all its values are rounded."""
+    recode: tuple[tuple[str, str], ...] = ()
+    """What the user said that some values and labels stand for."""
+    is_numeric: bool = False
+    """The user said to read its numbers as they are written, without their units."""
+    signs: tuple[str, ...] = ()
+    """The signs that its numbers were written with, such as "%". The empty one is for none."""
+    magnitude: float = 0.0
+    """A power of ten that no number in the fit exceeded."""
+    no_answers: Ranges = ()
+    """Codes that a file of the fit declares missing, or labels as if they were."""
+    years: tuple[int, ...] = ()
+    """The first and last year of its dates, by which a year of two digits gets its century."""
 
 
 @record
@@ -62,10 +75,13 @@ class ColumnParser:
     place: int
     """The column's position among those that are read."""
     type: ColumnType
-    formats: Mapping[str, str]
+    wanted: Wanted
+    formats: Mapping[str, str] = field(default_factory=dict)
     """The decimal mark or the order of dates, by file."""
-    names: Mapping[str, str]
-    """The level that each of this table's codes stands for."""
+    years: Mapping[int, int] = field(default_factory=dict)
+    """The full year of each one of two digits, if any is not the one that parsing gives."""
+    is_percent: bool = False
+    """Its numbers are percentages without their sign."""
 
     def __call__(self, cells: Cells, file: str) -> Array:
         column = self.type
@@ -74,14 +90,16 @@ class ColumnParser:
                 raise InputError(
                     f"Column {column.name!r} must hold categories, but it holds lists."
                 )
-            labels = text.named(cells.labels, self.names)
+            labels = text.named(cells.labels, self.wanted.names)
             return cells.spread(levels.codes_of(labels, column.levels, column.missing))
         if column.kind == "vector":
             values = cells.codes if isinstance(cells, Text) else cells.values
             if values.ndim == 1:  # Every vector of this chunk is missing.
                 values = np.full((len(values), column.length), np.nan)
         else:
-            values = values_of(cells, column.kind, self.formats.get(file, "dot"), column.missing)
+            format = self.formats.get(file, "dot")
+            values = values_of(cells, column.kind, format, column.missing, self.years)
+            values = values / 100 if self.is_percent else values
         return rounded(values, column.bits)
 
 
@@ -106,7 +124,9 @@ class ChunkParser:
         if not block.size:
             return self.empty(block.index)
         cells = {
-            parser.place: cells_of(block.rows, parser.place, parser.type.kind == "category")
+            parser.place: parser.wanted.cells(
+                block.rows, parser.place, parser.type.kind == "category"
+            )
             for parser in filter(None, [*self.columns, self.weights])
         }
         return self.of_cells(cells, block)

@@ -1,7 +1,9 @@
 """What a column holds, found chunk by chunk and added up, so that no chunk decides it alone."""
 
+import math
 from collections import Counter
 from dataclasses import field, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,12 +11,23 @@ import pyarrow.compute as pc
 
 from dratio._core.records import Array, record
 from dratio._read import text
-from dratio._read.cells import LARGEST, Cells, Text, Typed, without_codes
+from dratio._read.cells import (
+    LARGEST,
+    Cells,
+    Text,
+    Typed,
+    as_number,
+    cells_of,
+    recoded,
+    without_codes,
+    without_units,
+)
 from dratio._read.metadata import bits_of
 
 MAX_LEVELS = 20_000
 _NUMBERS_WORTH_COUNTING = 200
 _HEAD = 64
+_MOST_EXAMPLES = 32
 
 
 @record
@@ -29,10 +42,28 @@ class Wanted:
     may_be_serial: bool = False
     names: dict[str, str] = field(default_factory=dict)
     """The level that each code stands for, if a file has labels for them."""
+    stated: dict[str, str] = field(default_factory=dict)
+    """What the user says that some values and labels stand for, even if that is themselves."""
+    recode: dict[str, str] = field(default_factory=dict)
+    """The cells that change by that. A label has been turned into this table's code for it."""
+    is_numeric: bool = False
+    """The user says that it holds numbers, so any units around them are dropped."""
+    watched: tuple[tuple[float, float], ...] = ()
+    """Ranges of numbers that may be codes, because a file labels them or declares them missing."""
 
     @property
     def is_category(self) -> bool:
         return not self.kinds
+
+    def cells(self, chunk: Any, position: int, as_text: bool) -> Cells:
+        """The column's cells in a chunk, changed as the user asked."""
+        if not self.recode and not self.is_numeric:
+            return cells_of(chunk, position, as_text)
+        numbers = ((as_number(old), as_number(new)) for old, new in self.recode.items())
+        names_numbers = any(math.isnan(new) and not math.isnan(old) for old, new in numbers)
+        cells = cells_of(chunk, position, as_text or names_numbers)
+        cells = recoded(cells, self.recode) if self.recode else cells
+        return without_units(cells) if self.is_numeric and not self.is_category else cells
 
 
 @record
@@ -46,6 +77,15 @@ class Reading:
     total: Array | float = 0.0
     misfit: tuple[int, int, str] | None = None
     """The chunk, row and text of the first value that does not fit."""
+    low: float = math.inf
+    high: float = -math.inf
+    """The range of the values, without those that are watched or have a year of two digits."""
+    watched: tuple[float, ...] = ()
+    """The watched numbers that it has."""
+    sizes: dict[str, float] = field(default_factory=dict)
+    """The largest number that is written with each sign. The empty sign is for a bare number."""
+    short_years: dict[int, int] = field(default_factory=dict)
+    """How many dates have each year of two digits, by the full year that it was first read as."""
 
     def __add__(self, other: "Reading") -> "Reading":
         return Reading(
@@ -53,6 +93,14 @@ class Reading:
             count=self.count + other.count,
             total=self.total + other.total,
             misfit=self.misfit or other.misfit,
+            low=min(self.low, other.low),
+            high=max(self.high, other.high),
+            watched=tuple(sorted({*self.watched, *other.watched})),
+            sizes=self.sizes | {s: max(v, self.sizes.get(s, 0)) for s, v in other.sizes.items()},
+            short_years={
+                year: self.short_years.get(year, 0) + other.short_years.get(year, 0)
+                for year in self.short_years | other.short_years
+            },
         )
 
 
@@ -69,18 +117,31 @@ class Profile:
     """A few values that both formats read, and differently."""
     example: str = ""
     is_nested: bool = False
-    units: tuple[str, ...] = ()
-    """The signs that its numbers are written with. Beside percentages, "" stands for none."""
-    words: tuple[str, ...] = ()
-    """The words for true and false among its numbers, and `text.NUMERAL` if any has digits."""
+    has_short_numbers: bool = False
+    """Beside an ambiguous 1.250 it has a number such as 980, which has no mark at all."""
+    truths: tuple[str, ...] = ()
+    """The words for true and false among its numbers, as they are written."""
+    has_numerals: bool = False
+    nones: tuple[str, ...] = ()
+    """The words such as "none" that it has, as they are written."""
+    misfits: tuple[str, ...] = ()
+    """Some of the distinct values that are neither numbers nor dates."""
     errors: int = 0
     """The cells that show a spreadsheet's error."""
     bits: int = 64
     """The precision of its floats."""
-    is_serial: bool = True
-    """It holds whole numbers, none repeated within a chunk or a file."""
+    repeats: float = 0
+    """How many of its whole numbers repeat one of their chunk and file. If any number is not
+    whole, or they plainly repeat, it is infinite."""
+    expected_repeats: float = 0.0
+    """How many would repeat if they were drawn at random from their range."""
     is_uncounted: bool = False
     """Its levels are unknown only because it seemed to hold numbers or dates."""
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        """Its words for true and false in lower case, and `text.NUMERAL` if it has digits too."""
+        return (*sorted(set(map(str.lower, self.truths))), *[text.NUMERAL] * self.has_numerals)
 
     def fits(self, kind: str) -> list[str]:
         """The formats of this kind that read every value."""
@@ -97,11 +158,15 @@ class Profile:
             ambiguous=_one_of_each_mark([*self.ambiguous, *other.ambiguous]),
             example=self.example or other.example,
             is_nested=self.is_nested or other.is_nested,
-            units=tuple(sorted({*self.units, *other.units})),
-            words=tuple(sorted({*self.words, *other.words})),
+            has_short_numbers=self.has_short_numbers or other.has_short_numbers,
+            truths=tuple(sorted({*self.truths, *other.truths})),
+            has_numerals=self.has_numerals or other.has_numerals,
+            nones=tuple(sorted({*self.nones, *other.nones})),
+            misfits=tuple(dict.fromkeys(self.misfits + other.misfits))[:_MOST_EXAMPLES],
             errors=self.errors + other.errors,
             bits=min(self.bits, other.bits),
-            is_serial=self.is_serial and other.is_serial,
+            repeats=self.repeats + other.repeats,
+            expected_repeats=self.expected_repeats + other.expected_repeats,
             is_uncounted=self.is_uncounted or other.is_uncounted,
         )
 
@@ -142,8 +207,39 @@ def _levels(cells: Text, counts: Array, weights: Array | None, wanted: Wanted) -
     )
 
 
-def _typed(cells: Typed, missing: tuple[str, ...]) -> Profile:
-    values = without_codes(cells.values, missing, cells.kind)
+def _range(values: Array) -> tuple[float, float]:
+    low = float(np.fmin.reduce(values)) if len(values) else math.nan
+    return (math.inf, -math.inf) if math.isnan(low) else (low, float(np.fmax.reduce(values)))
+
+
+def _of_numbers(values: Array, wanted: Wanted, signs: dict[str, Array]) -> dict[str, Any]:
+    """The fields of a `Reading` that describe the sizes of some numbers."""
+    groups = {"": values}
+    if signs:
+        groups = {sign: values[mask] for sign, mask in signs.items()}
+        groups[""] = values[~np.logical_or.reduce(list(signs.values()))]
+    ranges = {sign: _range(own) for sign, own in groups.items()}
+    sizes = {sign: max(-low, high) for sign, (low, high) in ranges.items() if low <= high}
+    watched = np.zeros(0)
+    if wanted.watched:
+        masks = [(low <= values) & (values <= high) for low, high in wanted.watched]
+        is_watched = np.logical_or.reduce(masks)
+        watched, values = np.unique(values[is_watched])[:_HEAD], values[~is_watched]
+    low, high = _range(values) if signs or wanted.watched else ranges[""]
+    return {"low": low, "high": high, "sizes": sizes, "watched": tuple(watched.tolist())}
+
+
+def _of_dates(values: Array, counts: Array, is_short: Array) -> dict[str, Any]:
+    """The fields of a `Reading` that describe the years of some dates."""
+    low, high = _range(values[~is_short])
+    short = is_short & ~np.isnan(values)
+    years = values[short].astype("datetime64[s]").astype("datetime64[Y]").astype(int) + 1970
+    tally = np.bincount(years, counts[short])
+    return {"low": low, "high": high, "short_years": {int(y): int(tally[y]) for y in set(years)}}
+
+
+def _typed(cells: Typed, wanted: Wanted) -> Profile:
+    values = without_codes(cells.values, wanted.missing, cells.kind)
     present = len(values)
     count: Array | int = present
     with np.errstate(all="ignore"):
@@ -154,7 +250,9 @@ def _typed(cells: Typed, missing: tuple[str, ...]) -> Profile:
             count = given.sum(axis=0) if values.ndim == 2 else present
             total = np.where(given, values, 0).sum(axis=0, dtype=float)
     # An infinite value is refused later, by a check that can say where it is.
-    reading = Reading(present, count, np.nan_to_num(total).clip(-(LARGEST**2), LARGEST**2))
+    total = np.fmin(np.fmax(total, -(LARGEST**2)), LARGEST**2)
+    sizes = _of_numbers(values, wanted, {}) if cells.kind in text.FORMATS else {}
+    reading = Reading(present, count, total, **sizes)
     if not present:
         return Profile(len(values), 0, {})
     if cells.kind == "nested":
@@ -189,41 +287,62 @@ def _parsed(labels: pa.Array, kind: str) -> dict[str, Array]:
     return parsed
 
 
+def _nones(cells: Text, counts: Array, given: Array) -> tuple[str, ...]:
+    absent = np.flatnonzero(~given & (counts > 0))
+    words = cells.labels.take(absent).to_pylist() if len(absent) else ()
+    return tuple(word for word in words if word.lower() in text.NONE_WORDS)
+
+
 def _text(cells: Text, counts: Array, wanted: Wanted, chunk: int) -> tuple[Profile, Text]:
-    missing = wanted.missing
-    labels = cells.given(missing)
+    labels = cells.given(wanted.missing)
     if not counts.all():  # A dictionary can hold values that no row has.
         labels = pc.if_else(counts > 0, labels, None)
     given = np.asarray(labels.is_valid())
+    found: dict[str, Any] = {"nones": _nones(cells, counts, given)}
     if not given.any():
-        return Profile(len(cells.codes), 0, {}), cells
-    readings, ambiguous = {}, []
+        return Profile(len(cells.codes), 0, {}, **found), cells
+    readings, ambiguous, unread = {}, [], given
     parsed: dict[str, Array] = {}
     for kind in wanted.kinds:
-        found = _parsed(labels, kind)
-        for format, values in found.items():
+        if not (by_format := _parsed(labels, kind)):
+            continue
+        signs = text.signs(labels) if kind == "number" else {}
+        is_short = text.have_short_years(labels) if kind == "date" else given
+        for format, values in by_format.items():
             fitting, misfit = ~np.isnan(values), None
             if (bad := given & ~fitting).any():
                 row = int(np.append(bad, False)[cells.codes].argmax())
                 misfit = chunk, row, labels[int(cells.codes[row])].as_py()[:60]
-            values = without_codes(values, missing, kind).clip(-LARGEST, LARGEST)
+            unread = min(unread, bad, key=np.count_nonzero)
+            values = without_codes(values, wanted.missing, kind).clip(-LARGEST, LARGEST)
             kept = ~np.isnan(values)
             readings[kind, format] = Reading(
                 fitting=int(counts[fitting].sum()),
                 count=int(counts[kept].sum()),
                 total=float(values[kept] @ counts[kept]),
                 misfit=misfit,
+                **(
+                    _of_numbers(values, wanted, signs)
+                    if kind == "number"
+                    else _of_dates(values, counts, is_short)
+                ),
             )
-        if found:
-            ambiguous += text.ambiguous(labels, kind)[:1000].to_pylist()
-        parsed |= found
-        if any(reading.misfit is None for reading in readings.values()):
+        ambiguous += text.ambiguous(labels, kind)[:1000].to_pylist()
+        parsed |= by_format
+        if kind == "number":
+            is_word = signs.get(text.YES_OR_NO, ~given) & given
+            found["truths"] = tuple(labels.filter(is_word).to_pylist()) if is_word.any() else ()
+            found["has_numerals"] = not pc.all(pc.ascii_is_alpha(labels)).as_py()
+            if ambiguous and len(by_format) > 1:
+                found["has_short_numbers"] = text.any_match(labels, r"^\D*[1-9]\d\d?\D*$")
+        if not unread.any():
             break
+    if unread.any():
+        examples = labels.take(np.flatnonzero(unread)[:_MOST_EXAMPLES]).to_pylist()
+        found["misfits"] = tuple(example[:60] for example in examples)
     example = labels[int(given.argmax())].as_py()[:60]
-    present = int(counts[given].sum())
-    profile = Profile(len(cells.codes), present, readings, _one_of_each_mark(ambiguous), example)
-    if any(kind == "number" for kind, _ in readings):
-        profile = replace(profile, units=text.units(labels), words=text.truth_words(labels))
+    present, marks = int(counts[given].sum()), _one_of_each_mark(ambiguous)
+    profile = Profile(len(cells.codes), present, readings, marks, example, **found)
     return profile, replace(cells, parsed=parsed)
 
 
@@ -233,7 +352,7 @@ def examine(
     """The profile, the levels unless there are too many, and the cells with what was parsed."""
     if isinstance(cells, Typed):
         bits = bits_of(cells.values.dtype)
-        return replace(_typed(cells, wanted.missing), bits=bits, is_uncounted=True), None, cells
+        return replace(_typed(cells, wanted), bits=bits, is_uncounted=True), None, cells
     counts = cells.totals()
     profile = Profile(len(cells.codes), int(counts[:-1].sum()), {})
     if not wanted.is_category:

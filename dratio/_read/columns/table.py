@@ -4,24 +4,27 @@
 under those types. Each takes one pass over a table, and parses later passes as it has settled.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import cast
 
-from dratio._core.errors import InputError, note, warn
+from dratio._core.errors import InputError, note
 from dratio._core.records import Block
 from dratio._engine import sampler
 from dratio._engine.blocks import Blocks
 from dratio._read import design_weights, value_labels
-from dratio._read.columns import choice, formats, kinds, levels
+from dratio._read.cells import as_number
+from dratio._read.columns import advice, centuries, choice, formats, kinds, levels, questions
 from dratio._read.columns.first_pass import KeptCells, Plan, ProfiledTable
 from dratio._read.columns.kinds import Settled
 from dratio._read.columns.parser import ChunkParser, ColumnParser, ColumnType
 from dratio._read.columns.profile import Wanted
+from dratio._read.metadata import Declared
 from dratio._read.names import listed
 from dratio._read.sample import Sample, finder
-from dratio._read.text import FORMATS
+from dratio._read.text import FORMATS, PERCENT
 from dratio._read.value_labels import Labels
 
 
@@ -76,6 +79,10 @@ def _as_codes_or_labels(sample: Sample, position: int, wanted: Wanted) -> Wanted
     if not clashes or not wanted.as_text or sample.about(name).value_labels:
         return wanted
     as_labels = replace(wanted, names={})
+    if sample.about(name).stated_kind == "number":
+        return wanted
+    if any(wanted.stated.get(clash) == clash for clash in clashes):
+        return as_labels
     found = ProfiledTable(sample, Plan([position], [as_labels])).levels(0)
     values = set(map(levels.folded, found.counts if found else ()))
     codes, labels = (
@@ -83,10 +90,11 @@ def _as_codes_or_labels(sample: Sample, position: int, wanted: Wanted) -> Wanted
     )
     are_codes, are_labels = bool(values & (codes - labels)), bool(values & (labels - codes))
     if are_codes == are_labels and (unclear := [c for c in clashes if levels.folded(c) in values]):
-        warn(
-            f"In {name!r} of {sample.title}, {listed(unclear)} could be codes or labels, and are "
-            f"read as codes: {unclear[0]} stands for {wanted.names[unclear[0]]!r}. "
-            "If they are labels, give the codes in their place."
+        raise InputError(
+            f"In {name!r} of {sample.title}, {listed(unclear)} could be codes or labels. If they "
+            f"are codes, so that {unclear[0]} stands for {wanted.names[unclear[0]]!r}, use "
+            f"{advice.for_column('numeric', name)}. If they are labels, use "
+            f"{advice.recode(name, {unclear[0]: unclear[0]})}."
         )
     return as_labels if are_labels and not are_codes else wanted
 
@@ -97,10 +105,11 @@ def _profiled(sample: Sample, plan: Plan) -> ProfiledTable:
     if sample.storage.uncompensated is not None:
         note("Compensated the events by the spillover matrix of their file.")
     if sample.weight_column is not None:
+        position = finder(sample).require(sample.weight_column)
+        (weights,) = _wanted([sample], [position])
+        weights = replace(weights, as_text=False, kinds=("number",))
         plan = replace(
-            plan,
-            positions=[*plan.positions, finder(sample).require(sample.weight_column)],
-            columns=[*plan.columns, Wanted(sample.missing, kinds=("number",))],
+            plan, positions=[*plan.positions, position], columns=[*plan.columns, weights]
         )
     table = ProfiledTable(sample, plan)
     for place in range(len(plan.columns)):
@@ -109,25 +118,20 @@ def _profiled(sample: Sample, plan: Plan) -> ProfiledTable:
                 f"Column {table.name(place)!r} of {sample.title} has {errors:,} cell(s) with a "
                 "spreadsheet's error, such as #REF!. They are missing values."
             )
-    weights = _weights(table)
-    if weights and any(weights.formats[f] != used for f, used in table.found.weight_formats):
-        return ProfiledTable(sample, replace(plan, weight_formats=weights.formats))
+    parser = _weights(table)
+    if parser and any(parser.formats[f] != used for f, used in table.found.weight_formats):
+        return ProfiledTable(sample, replace(plan, weight_formats=parser.formats))
     return table
-
-
-def _require_kind(table: ProfiledTable, place: int, name: str, kind: str) -> None:
-    if not table.reads_as(place, kind):
-        where = table.misfit(place, kind)[1]
-        raise InputError(f"Column {name!r} must hold {kind}s, but {where}. Correct that value.")
 
 
 def _weights(table: ProfiledTable) -> ColumnParser | None:
     name, place = table.sample.weight_column, len(table.plan.columns) - 1
     if name is None:
         return None
-    _require_kind(table, place, name, "number")
-    column = ColumnType(name, "number", missing=table.sample.missing)
-    return ColumnParser(place, column, formats.for_fit([table], place, "number")[0], {})
+    kinds.require_kind(table, place, name, "number")
+    wanted, (chosen,) = table.plan.columns[place], formats.for_fit([table], place, "number")
+    questions.about_numbers(name, [table], place, [table.reading(place, "number", chosen)])
+    return ColumnParser(place, ColumnType(name, "number", missing=wanted.missing), wanted, chosen)
 
 
 def _needs_levels(tables: Sequence[ProfiledTable], place: int) -> bool:
@@ -137,27 +141,61 @@ def _needs_levels(tables: Sequence[ProfiledTable], place: int) -> bool:
     return all(t.whole(place).is_uncounted or t.levels(place) is not None for t in tables)
 
 
-def _wanted(samples: Sequence[Sample], name: str, positions: Sequence[int]) -> list[Wanted]:
-    """How to read one column of each sample. A file's labels also name the codes of the others."""
-    pairs = zip(samples, positions, strict=True)
-    declared = [sample.about((sample.names or ())[position]) for sample, position in pairs]
-    missing = tuple(dict.fromkeys(code for sample in samples for code in sample.missing))
-    known: dict[str, str] = {}
-    names = []
+def _meanings(name: str, declared: Sequence[Declared]) -> dict[str, str]:
+    """What the user says of a column's values, in any of the samples."""
+    meanings: dict[str, str] = {}
+    for old, new in (pair for about in declared for pair in about.recode.items()):
+        if meanings.setdefault(old, new) != new:
+            raise InputError(
+                f"In {name!r}, the samples recode {old!r} differently. What is said of one holds "
+                "for all, so change their values in the data."
+            )
+    return meanings
+
+
+def _wanted(
+    samples: Sequence[Sample], positions: Sequence[int], fitted: ColumnType | None = None
+) -> list[Wanted]:
+    """How to read one column of each sample.
+
+    What the user or a file says of it in one sample holds for the others, and for new rows.
+    """
+    names = [(sample.names or ())[at] for sample, at in zip(samples, positions, strict=True)]
+    declared = [sample.about(name) for sample, name in zip(samples, names, strict=True)]
+    fitted = fitted or ColumnType(names[0], "number")
+    meanings = dict(fitted.recode) | _meanings(names[0], declared)
+    stated = {old: new for old, new in meanings.items() if new}
+    given = (code for sample in samples for code in sample.missing)
+    missing = tuple(dict.fromkeys([*fitted.missing, *given, *sorted(meanings.keys() - stated)]))
+    known, levels_of_codes = dict(fitted.value_labels), []
     for about in declared:
-        missing = value_labels.with_both_names(missing, about.value_labels)
-        names.append(value_labels.level_names(name, known, about.value_labels))
-        known |= {code: level for code, level in names[-1].items() if code not in known}
+        missing = value_labels.with_both_names(missing, about.value_labels or known)
+        levels_of_codes.append(value_labels.level_names(known, about.value_labels, stated))
+        known = levels_of_codes[-1] | known
+    ranges = [*fitted.no_answers, *(each for about in declared for each in about.missing_ranges)]
+    ranges += [(code, code) for about in declared for code in about.value_labels]
+    is_numeric = fitted.is_numeric or any(about.stated_kind == "number" for about in declared)
+    as_text = any(about.is_category for about in declared)
     return [
         Wanted(
             missing,
-            as_text=any(each.is_category for each in declared),
+            as_text=as_text,
             kinds=() if about.is_category else tuple(FORMATS),
-            may_be_serial=kinds.ID_NAME.search(name.strip()) is not None,
             names=known | own,
+            stated=stated,
+            recode=_changed_cells(stated, about.value_labels or known),
+            is_numeric=is_numeric and not as_text,
+            watched=tuple((as_number(low), as_number(high)) for low, high in dict.fromkeys(ranges)),
         )
-        for about, own in zip(declared, names, strict=True)
+        for about, own in zip(declared, levels_of_codes, strict=True)
     ]
+
+
+def _changed_cells(stated: dict[str, str], labels: Labels) -> dict[str, str]:
+    """The cells that the user's words change. A label that is given a number finds its code."""
+    changed = {old: new for old, new in stated.items() if old != new}
+    numbers = {old: new for old, new in changed.items() if not math.isnan(as_number(new))}
+    return {code: numbers[label] for code, label in labels.items() if label in numbers} | changed
 
 
 def _first_passes(
@@ -166,7 +204,9 @@ def _first_passes(
     sample_size: Callable[[int | None], int],
     seed: int,
 ) -> list[ProfiledTable]:
-    wanted = [_wanted(samples, name, positions) for name, positions in places.items()]
+    wanted = [_wanted(samples, positions) for positions in places.values()]
+    if samples[0].only is None:  # A column that the user names or calls a number is no identifier.
+        wanted = [[replace(w, may_be_serial=not w.is_numeric) for w in each] for each in wanted]
     tables: list[ProfiledTable] = []
     for number, sample in enumerate(samples):
         columns = [
@@ -191,26 +231,26 @@ def _first_passes(
     return tables
 
 
-def _report_left_out(reasons: dict[str, str], first: Sample, is_any_left: bool) -> None:
+def _report_left_out(reasons: dict[str, str], is_any_left: bool) -> None:
     parts = "; ".join(f"{name!r}, which looks like {reason}" for name, reason in reasons.items())
-    advice = "rename it or give it a categorical type"
-    if first.files:
-        advice = "name it in --columns"
-    message = f"Left out {parts}. To use one, {advice}."
+    message = f"Left out {parts}. To use one, name it in `columns` of dratio.read (--columns)."
     if not is_any_left:
         raise InputError(f"No column is left to use. {message}")
     if reasons:
-        warn(message)
+        note(message)
 
 
 def _settled(name: str, tables: Sequence[ProfiledTable], place: int) -> Settled:
-    first = tables[0].sample
+    first, wanted = tables[0].sample, tables[0].plan.columns[place]
     settled = kinds.decide(name, tables, place, is_asked=first.only is not None)
     described = replace(
         settled.type,
         channel=choice.channel_of(first, name),
         compensate=first.options.compensate,
-        value_labels=tuple(tables[0].plan.columns[place].names.items()),
+        missing=wanted.missing,
+        value_labels=tuple(wanted.names.items()),
+        recode=tuple(wanted.stated.items()),
+        is_numeric=wanted.is_numeric,
         bits=min(table.whole(place).bits for table in tables),
     )
     return replace(settled, type=described, formats=settled.formats or [{}] * len(tables))
@@ -232,41 +272,61 @@ def read_together(
             columns[place] = _settled(name, tables, place)
         except kinds.LeftOut as reason:
             reasons[name] = str(reason)
-    _report_left_out(reasons, samples[0], bool(columns))
+    _report_left_out(reasons, bool(columns))
     left_out = dict.fromkeys(lacking, "the target lacks it")
     # An identifier is expected to be left out.
-    left_out |= {n: f"it looks like {why}" for n, why in reasons.items() if why != "an identifier"}
+    left_out |= {n: f"it looks like {why}" for n, why in reasons.items() if why != kinds.IDENTIFIER}
     typed = []
     for number, table in enumerate(tables):
         parsers = [
-            ColumnParser(place, own.type, own.formats[number], table.plan.columns[place].names)
+            ColumnParser(place, own.type, table.plan.columns[place], own.formats[number], own.years)
             for place, own in columns.items()
         ]
         typed.append(TypedTable(table, parsers))
     return TypedTables(typed, list(columns.values()), left_out)
 
 
-def _checked_formats(
-    table: ProfiledTable, place: int, column: ColumnType, foreign: dict[str, set[str]]
-) -> dict[str, str]:
-    """Check a column of new rows against its type, and give its format in each file."""
-    if column.kind == "vector":
-        profile = table.whole(place)
-        if profile.present and profile.fits("vector") != [str(column.length)]:
-            raise InputError(
-                f"Column {column.name!r} must hold lists of {column.length} numbers, "
-                f"but {table.sample.title} has others. Correct those values."
-            )
-    elif column.kind != "category":
-        _require_kind(table, place, column.name, column.kind)
-        return formats.for_new_rows(table, place, column, foreign)
-    else:
-        found = table.levels(place)
-        codes = {} if found is None else levels.coded(found, column.levels, column.missing)
-        levels.warn_of_respelled(column.name, codes, column.levels)
-        new = [label for label, code in codes.items() if code == levels.UNSEEN]
-        levels.warn_of_new(column.name, found, new, table.sample.side)
-    return {}
+def _check_new_vectors(table: ProfiledTable, place: int, column: ColumnType) -> None:
+    profile = table.whole(place)
+    if profile.present and profile.fits("vector") != [str(column.length)]:
+        raise InputError(
+            f"Column {column.name!r} must hold lists of {column.length} numbers, "
+            f"but {table.sample.title} has others. Correct those values."
+        )
+
+
+def _check_new_levels(table: ProfiledTable, place: int, column: ColumnType) -> None:
+    questions.about_coded_levels(column.name, [table], place, column.no_answers)
+    questions.about_labels(column.name, [table], place, fitted=column)
+    found = table.levels(place)
+    codes = {} if found is None else levels.coded(found, column.levels, column.missing)
+    levels.warn_of_respelled(column.name, codes, column.levels)
+    new = [label for label, code in codes.items() if code == levels.UNSEEN]
+    levels.warn_of_new(column.name, found, new, table.sample.side)
+
+
+def _new_parser(
+    table: ProfiledTable, place: int, fitted: ColumnType, foreign: dict[str, set[str]]
+) -> ColumnParser:
+    """Check a column of new rows against the fit's type, and settle how its files are written."""
+    wanted, name, kind = table.plan.columns[place], fitted.name, fitted.kind
+    column = fitted if wanted.missing == fitted.missing else replace(fitted, missing=wanted.missing)
+    if kind not in FORMATS:
+        (_check_new_vectors if kind == "vector" else _check_new_levels)(table, place, column)
+        return ColumnParser(place, column, wanted)
+    kinds.require_kind(table, place, name, kind)
+    chosen = formats.for_new_rows(table, place, column, foreign)
+    readings = [table.reading(place, kind, chosen)]
+    if kind == "number":
+        questions.about_numbers(name, [table], place, readings, column)
+        is_percent = wanted.is_numeric and PERCENT in column.signs
+        return ColumnParser(place, column, wanted, chosen, is_percent=is_percent)
+    # An older model has no record of its years, and reads two digits as 1970 to 2069.
+    known = centuries.stated([table]) or column.years
+    years = centuries.full_years(name, [table], readings, known) if known else {}
+    return ColumnParser(
+        place, column, wanted, chosen, years and centuries.to_change(readings, years)
+    )
 
 
 def as_in_fit(columns: Sequence[ColumnType], sample: Sample) -> Sample:
@@ -278,34 +338,25 @@ def as_in_fit(columns: Sequence[ColumnType], sample: Sample) -> Sample:
     return replace(sample, blocks=blocks, select=raw.select, storage=raw.storage)
 
 
-def _wanted_again(column: ColumnType, own: Labels) -> Wanted:
+def _wanted_again(column: ColumnType, sample: Sample, position: int) -> Wanted:
+    (wanted,) = _wanted([sample], [position], column)
     if column.kind != "category":
-        return Wanted(column.missing, kinds=("date" if column.kind == "date" else "number",))
-    names, known = (
-        value_labels.level_names(column.name, dict(column.value_labels), own),
-        {*column.levels},
-    )
+        kind = "date" if column.kind == "date" else "number"
+        is_numeric = wanted.is_numeric and kind == "number"
+        return replace(wanted, as_text=False, kinds=(kind,), is_numeric=is_numeric)
+    names, known = dict(wanted.names), set(column.levels)
     # A level may be a code itself, or in an older model, a label that several codes share.
-    for code, label in own.items():
+    for code, label in sample.about((sample.names or ())[position]).value_labels.items():
         names[code] = next(filter(known.__contains__, (names[code], label, code)), names[code])
-    return Wanted(column.missing, as_text=True, kinds=(), names=names)
+    return replace(wanted, as_text=True, kinds=(), names=names)
 
 
 def read_as(columns: Sequence[ColumnType], sample: Sample) -> TypedTable:
     """New rows, under the types of a fit. A level that the fit did not meet has the code UNSEEN."""
-    found, positions, types, wanted = finder(sample), [], [], []
-    for column in columns:
-        position = choice.position(found, column.name, column.channel)
-        positions.append(found.require(column.name) if position is None else position)
-        labels = sample.about(found.names[positions[-1]]).value_labels
-        missing = (*column.missing, *sample.missing)
-        missing = value_labels.with_both_names(missing, labels or dict(column.value_labels))
-        types.append(replace(column, missing=missing))
-        wanted.append(_wanted_again(types[-1], labels))
+    found = finder(sample)
+    positions = [choice.position(found, column.name, column.channel) for column in columns]
+    wanted = [_wanted_again(c, sample, at) for c, at in zip(columns, positions, strict=True)]
     table = _profiled(sample, Plan(positions, wanted))
-    foreign = formats.against_model(table, types)
-    parsers = [
-        ColumnParser(place, column, _checked_formats(table, place, column, foreign), read.names)
-        for place, (column, read) in enumerate(zip(types, table.plan.columns, strict=False))
-    ]
+    foreign = formats.against_model(table, columns)
+    parsers = [_new_parser(table, place, column, foreign) for place, column in enumerate(columns)]
     return TypedTable(table, parsers)

@@ -1,5 +1,7 @@
 """How a model's columns are read and encoded."""
 
+from typing import Any
+
 from dratio._core.layout import Layout
 from dratio._data.columns import Column
 from dratio._data.encoding import Encoding
@@ -7,6 +9,7 @@ from dratio._read.text import FORMATS
 from dratio._write.model_format.kinds import Kind
 
 _READING = "spelling", "is_firm", "missing", "vector", "channel", "compensate", "value_labels"
+_MEANING = "recode", "is_numeric", "signs", "magnitude", "no_answers", "years"
 _BITS = 16, 32, 64
 _RENAMED = {"gaps": "has_missing", "spelling": "format"}
 
@@ -17,6 +20,11 @@ def _agrees(encoding: Encoding) -> bool:
     return encoding.width == len(encoding.features()) > 0 and is_named and encoding.bits in _BITS
 
 
+def _column(**fields: Any) -> Column:
+    """Before format 4, a column's mean is all that shows the size of its numbers."""
+    return Column(**{"magnitude": abs(fields.get("fill", 0.0)), **fields})
+
+
 def _is_known(column: Column) -> bool:
     if column.kind == "category":
         return 0 < len(column.levels) == len(set(column.levels))
@@ -24,6 +32,8 @@ def _is_known(column: Column) -> bool:
         column.format in (None, *FORMATS[column.kind])
         and not column.levels
         and column.bits in _BITS
+        and len(column.years) in (0, 2)
+        and list(column.years) == sorted(column.years)
     )
 
 
@@ -37,9 +47,10 @@ KINDS = (
     Kind(
         "column",
         Column,
-        ("name", "kind", "levels", "fill", "gaps", *_READING, "bits"),
+        ("name", "kind", "levels", "fill", "gaps", *_READING, "bits", *_MEANING),
+        build=_column,
         renamed=_RENAMED,
-        rules="fill",
+        rules="fill; magnitude >= 0",
         holds=_is_known,
     ),
     Kind(
