@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from inspect import signature
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
@@ -34,13 +33,16 @@ from dratio._infer.conformal import Thresholds, warn_of_infinite
 from dratio._infer.weighted_mean import WeightedMean, weighted_mean
 from dratio._learn.calibration.constraints import Constraints
 from dratio._learn.calibration.fit import Calibrated
+from dratio._learn.conditional import conditioned
 from dratio._learn.fit import Settings, fit
 from dratio._learn.learner import Learner, RatioFit
+from dratio._learn.variations import side_by_side, variations
 from dratio._read.names import listed
 from dratio._read.sample import aligned
 from dratio._read.xarrays import labelled
-from dratio._write import destinations, writers
 from dratio._write.model_format.states import NO_FUNCTION, Conclusions, Predictor, RatioState
+from dratio._write.pages import inline
+from dratio._write.pages.inline import Report
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -51,6 +53,7 @@ _RAKING_SETTINGS = (
     "match_means",
     "max_weight",
     "min_ess",
+    "n_variations",
     "random_state",
     "weight_bounds",
 )
@@ -128,6 +131,22 @@ class RatioEstimator(Stored[RatioState]):
         """
         predictor = predictor_of(self)
         return Rowwise(predictor.encoding, function_of(predictor), "ratio", predictor.reach)(X)
+
+    def predict_variations(self, X: Any) -> Any:
+        """The ratio at new rows under each refit to resampled rows, in a column for each.
+
+        Compute any weighted figure with each column. The standard deviation of the results is the
+        error that the limited rows of the fit put into that figure. It needs `n_variations`.
+        """
+        predictor = predictor_of(self)
+        if not predictor.variations:
+            raise InputError(
+                "This model has no variations. Fit DensityRatio(n_variations=20), or with "
+                "--n-variations 20."
+            )
+        names = tuple(f"variation_{k + 1}" for k in range(len(predictor.variations)))
+        function = partial(side_by_side, predictor.variations)
+        return Rowwise(predictor.encoding, function, "variation", predictor.reach, names)(X)
 
     def to_xarray(self) -> xr.DataArray:
         """The weights under the source's own labels, with the settings as attributes."""
@@ -260,14 +279,17 @@ class RatioEstimator(Stored[RatioState]):
             raise InputError('Columns can be chosen only for the plot of kind "columns".')
         return plots.KINDS[kind](checks)
 
-    def report(self, path: str | os.PathLike[str]) -> None:
-        """Write the verdict, the shifts, the segments and each variable as one HTML file."""
+    def report(self, path: str | os.PathLike[str] | None = None) -> Report:
+        """The verdict, the shifts, the segments and each variable, as one HTML page.
+
+        It is written to `path` if there is one. A notebook shows the result inline.
+        """
         from dratio._write.pages import weights  # Importing matplotlib is slow.
 
-        destinations.check(Path(path), "report")
+        inline.check(path)
         settings = resolved_settings(self)
         page = weights.render(checks_of(self), settings, self.notes_, "Weighting report", {})
-        writers.write_page(Path(path), page)
+        return inline.deliver(page, path)
 
 
 def _on_first_columns(function: Callable[[Matrix], Array], count: int, rows: Matrix) -> Array:
@@ -283,13 +305,26 @@ def inputs_of(source: Any, target: Any, **others: Any) -> Inputs:
 
 def settings_of(estimator: RatioEstimator) -> Settings:
     """Check an estimator's settings. No data is read."""
+    options.count("n_variations", count := getattr(estimator, "n_variations", 0), low=0)
     return Settings(
         method=type(estimator).__name__,
         learner=estimator._learner(),
         constraints=estimator._constraints(),
         seed=options.seed(estimator.random_state),
         checks_few_rows=getattr(estimator, "penalty", "") is None,
+        given=options.columns("given", getattr(estimator, "given", None)),
+        n_variations=int(count),
     )
+
+
+def settings_of_part(estimator: RatioEstimator) -> Settings:
+    """The settings of an estimator that is a member of an ensemble, or a learner of a stack."""
+    if (settings := settings_of(estimator)).given or settings.n_variations:
+        raise InputError(
+            "`given` and n_variations cannot be set inside another estimator. Set them on an "
+            "outer DensityRatio, which takes other estimators as its learners."
+        )
+    return settings
 
 
 def warn_of_idle_settings(estimator: RatioEstimator) -> None:
@@ -312,13 +347,21 @@ def fit_to(
     """Weight a problem, check the weights, and keep both on the estimator."""
     if problem.target is None:
         warn_of_idle_settings(estimator)
-    progress.begin("learning", passes=1)
+    progress.begin("learning", passes=1 + bool(settings.given) + bool(settings.n_variations))
+    stated, problem = problem, conditioned(problem, settings.given)
     weights = fit(problem, settings)
+    refits = variations(stated, settings)
     progress.begin("checking")
     checks, learned = check(problem, weights, settings), weights.learned
     index = pd.RangeIndex(len(weights.values)) if index is None else index
     state = RatioState(
-        checks.encoding, learned.fit, checks.evidence, index, checks.seed, problem.weight_column
+        checks.encoding,
+        learned.fit,
+        checks.evidence,
+        index,
+        checks.seed,
+        problem.weight_column,
+        refits,
     )
     results = {"weights": weights.values, "ratio": learned.ratio, "diagnostics": checks.diagnostics}
     estimator._store(state, {**results, **learned.attributes, "notes": ()})

@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any
 
 from dratio._api import options
-from dratio._api.base import RatioEstimator, settings_of
+from dratio._api.base import RatioEstimator, settings_of_part
 from dratio._core.errors import InputError
 from dratio._learn.calibration.constraints import Constraints
 from dratio._learn.calibration.learner import calibrating
@@ -16,7 +16,7 @@ from dratio._learn.user_estimator import UserEstimator, takes_target
 
 def _own_model(learner: Any) -> Any:
     if isinstance(learner, RatioEstimator):
-        return settings_of(learner).learner
+        return settings_of_part(learner).learner
     if hasattr(learner, "fit") and not isinstance(learner, type):
         if hasattr(learner, "predict_proba") or hasattr(learner, "decision_function"):
             return learner
@@ -78,6 +78,10 @@ class DensityRatio(RatioEstimator):
         The most random rows of each sample to learn from. "auto" takes every row, up to ten
         times the other sample's. Where one sample has at most 50,000 rows, or `learners` lacks
         "trees", it takes 300,000, and no more of the target than 8,000 or three times the source.
+    given : list of columns, optional
+        Give the ratio of the other columns given these, which then keep the source's distribution.
+    n_variations : int
+        How many refits to resampled rows to keep, for `predict_variations`.
     random_state : int
 
     Attributes
@@ -107,6 +111,8 @@ class DensityRatio(RatioEstimator):
         min_ess: float | None = None,
         max_weight: float | None = 1000.0,
         max_rows: int | str = "auto",
+        given: Any = None,
+        n_variations: int = 0,
         random_state: Any = 0,
     ) -> None:
         self.learners = learners
@@ -116,6 +122,8 @@ class DensityRatio(RatioEstimator):
         self.min_ess = min_ess
         self.max_weight = max_weight
         self.max_rows = max_rows
+        self.given = given
+        self.n_variations = n_variations
         self.random_state = random_state
 
     def _constraints(self) -> Constraints:

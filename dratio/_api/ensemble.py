@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from dratio._api import options
-from dratio._api.base import RatioEstimator, settings_of
+from dratio._api.base import RatioEstimator, settings_of, settings_of_part
 from dratio._core.errors import InputError
 from dratio._learn.calibration.constraints import Constraints
 from dratio._learn.user_estimator import UserEstimator, takes_target
@@ -21,7 +21,7 @@ def _part(estimator: Any) -> Component:
         )
     name = type(estimator).__name__
     if isinstance(estimator, RatioEstimator):
-        settings = settings_of(estimator)
+        settings = settings_of_part(estimator)
         return Component(name, settings.learner, settings.seed)
     if not takes_target(estimator):
         raise InputError(f"{name}.fit takes no X_target, so it estimates no ratio.")

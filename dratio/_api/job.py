@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from dratio._checks.diagnostics import rows_to_check
-from dratio._core.errors import collected_notes
+from dratio._core.errors import InputError, collected_notes
 from dratio._data.dataset import Dataset
 from dratio._data.inputs import Inputs
 from dratio._data.problem import Problem
@@ -76,6 +76,11 @@ class Job:
         encoded: Dataset | None = None,
     ) -> Problem:
         """Read the inputs of a fit with these settings, once the workers are known to suffice."""
+        if for_intervals and settings.given:
+            raise InputError(
+                "Weights with `given` do not stand for the target, so they give no estimates or "
+                "replicates of it. Leave `given` out, or pass the weights as sample_weight."
+            )
         self.claim(inputs.identity, options)
         need = need_of(settings, inputs.source, inputs.compared_with)
         self._contexts.enter_context(memory.expected(need))

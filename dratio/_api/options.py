@@ -113,6 +113,13 @@ def columns_or_flag(name: str, value: Any) -> bool | tuple[str | int, ...]:
     return tuple(value)
 
 
+def columns(name: str, value: Any) -> tuple[str | int, ...]:
+    """One column or several, by name or position. None is no column."""
+    if isinstance(value, bool) or np.ndim(value) > 1:
+        raise InputError(f"{name}={value!r} must be a list of columns.")
+    return () if value is None else tuple(np.atleast_1d(np.asarray(value, object)))
+
+
 def weight_bounds(value: Any) -> tuple[float, float] | None:
     """(low, high) about a mean weight of 1. None leaves a side open."""
     if value is None:

@@ -45,6 +45,17 @@ class Rowwise:
     name: str
     reach: Reach | None = None
     """If it is given, rows beyond it are counted in a warning."""
+    columns: tuple[str, ...] = ()
+    """If the function gives several values for each row, their names."""
+
+    def _labelled(self, values: Array, index: pd.Index) -> pd.Series | pd.DataFrame:
+        if self.columns:
+            return pd.DataFrame(values, index, list(self.columns))
+        return pd.Series(values, index, name=self.name)
+
+    def _none(self) -> Array:
+        """The result for no rows."""
+        return np.zeros((0, len(self.columns)) if self.columns else 0)
 
     def _evaluate(self, rows: Matrix) -> Array:
         """The values, and beside each the first column in which its row is far from the source."""
@@ -53,8 +64,8 @@ class Rowwise:
 
     def _checked(self, evaluated: Array) -> Array:
         if self.reach:
-            self.reach.warn_of(evaluated[:, 1])
-        return evaluated[:, 0].copy()
+            self.reach.warn_of(evaluated[:, -1])
+        return evaluated[:, slice(-1) if self.columns else 0].copy()
 
     def _computed(self, data: Any) -> Array:
         if (few := encoder.few_rows(self.encoding, data)) is not None:
@@ -64,11 +75,11 @@ class Rowwise:
         sample = opened(data, "input", None, self.encoding.feature_dim)
         rows = encoder.apply(self.encoding, sample)
         evaluated = rows.scan_once(per_row(self.name, self._evaluate), light=True)
-        return np.zeros(0) if evaluated is None else self._checked(evaluated)
+        return self._none() if evaluated is None else self._checked(evaluated)
 
-    def _on_partition(self, frame: pd.DataFrame) -> pd.Series:
+    def _on_partition(self, frame: pd.DataFrame) -> pd.Series | pd.DataFrame:
         with inside_task():
-            return pd.Series(self._computed(frame), frame.index, name=self.name)
+            return self._labelled(self._computed(frame), frame.index)
 
     def _on_chunk(
         self, rows: Any, convert: Any, names: Any, block_id: tuple[int, ...] = (0,)
@@ -84,10 +95,19 @@ class Rowwise:
         if not self.encoding.columns:
             convert = encoder.apply(self.encoding, sample).known.blocks.convert
         array = array[:, None] if array.ndim == 1 else array.rechunk({1: -1})
-        meta = np.empty(0)
-        return array.map_blocks(
-            self._on_chunk, convert=convert, names=sample.names, drop_axis=1, meta=meta, dtype=float
+        shape = (
+            {"chunks": (array.chunks[0], len(self.columns))} if self.columns else {"drop_axis": 1}
         )
+        return array.map_blocks(
+            self._on_chunk, convert=convert, names=sample.names, meta=self._none(), **shape
+        )
+
+    def _as_xarray(self, values: Any, coordinates: Any, dims: Any) -> Any:
+        import xarray as xr
+
+        if self.columns:
+            coordinates, dims = {**coordinates, self.name: list(self.columns)}, (*dims, self.name)
+        return xr.DataArray(values, coordinates, dims, None if self.columns else self.name)
 
     def _on_xarray(self, data: Any) -> Any:
         import xarray as xr
@@ -96,11 +116,11 @@ class Rowwise:
             found = self(xarrays.dataset_frame(data, "input"))
             template = next(iter(data.data_vars.values()))
             values = found.to_dask_array(lengths=True) if hasattr(found, "dask") else found.values
-            return xr.DataArray(values, template.coords, template.dims, self.name)
+            return self._as_xarray(values, template.coords, template.dims)
         data = xarrays.rows_first(data, self.encoding.feature_dim)
         values = self._lazy(data, data.data) if data.chunks else self._computed(data)
         coordinates = {k: v for k, v in data.coords.items() if set(v.dims) <= {data.dims[0]}}
-        return xr.DataArray(values, coordinates, data.dims[:1], self.name)
+        return self._as_xarray(values, coordinates, data.dims[:1])
 
     def __call__(self, data: Any) -> Any:
         if is_instance(data, "xarray", "Dataset") or is_instance(data, "xarray", "DataArray"):
@@ -108,8 +128,9 @@ class Rowwise:
         if is_instance(data, "dask.array", "Array"):
             return self._lazy(data, data)
         if hasattr(data, "map_partitions"):
-            return data.map_partitions(self._on_partition, meta=(self.name, float))
+            meta = dict.fromkeys(self.columns, float) or (self.name, float)
+            return data.map_partitions(self._on_partition, meta=meta)
         values = self._computed(data := _as_rows(self.encoding, data))
         if isinstance(data, pd.DataFrame | pd.Series):
-            return pd.Series(values, data.index, name=self.name)
+            return self._labelled(values, data.index)
         return values

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import get_scorer
 from sklearn.utils import get_tags
+from sklearn.utils.metadata_routing import MetadataRequest
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
@@ -184,16 +185,27 @@ class _WeightedScorer:
     scorer: Any
     weighter: Any
 
-    def __call__(self, estimator: Any, X: Any, y: Any) -> float:
+    def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+        design = 1.0 if sample_weight is None else np.asarray(sample_weight, float)
         with config_context(enable_metadata_routing=False):
-            return self.scorer(estimator, X, y, sample_weight=_ratio(self.weighter, X))
+            return self.scorer(estimator, X, y, sample_weight=design * _ratio(self.weighter, X))
+
+    def _accept_sample_weight(self) -> bool:
+        """A search with several metrics asks this of each scorer."""
+        return True
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        request = MetadataRequest(owner=type(self).__name__)
+        request.score.add_request(param="sample_weight", alias=True)
+        return request
 
 
-def weighted_scorer(scoring: Any, weighter: Any) -> _WeightedScorer:
+def weighted_scorer(scoring: Any, weighter: Any) -> Any:
     """A scorer for `GridSearchCV` that weights validation rows by a fitted estimator's ratio.
 
-    `scoring` is a scikit-learn scorer or its name. One `weighter` serves every candidate, so that
-    their scores can be compared.
+    `scoring` is a scikit-learn scorer or its name. A list of names, or a dict of scorers, gives a
+    dict of weighted scorers. One `weighter` serves every candidate, so that their scores can be
+    compared. Any `sample_weight` that the search is given multiplies the ratio.
     """
     check_is_fitted(weighter)
     if getattr(weighter, "penalty_", "") is None:
@@ -206,4 +218,9 @@ def weighted_scorer(scoring: Any, weighter: Any) -> _WeightedScorer:
             "A scorer cannot know the design weights of a fold's rows. "
             "Fit this weighter without sample_weight."
         )
-    return _WeightedScorer(get_scorer(scoring), without_rows(weighter))
+    kept = without_rows(weighter)
+    if isinstance(scoring, list | tuple | set):
+        scoring = {name: name for name in scoring}
+    if isinstance(scoring, dict):
+        return {name: _WeightedScorer(get_scorer(each), kept) for name, each in scoring.items()}
+    return _WeightedScorer(get_scorer(scoring), kept)

@@ -20,8 +20,8 @@ from dratio._core.arrays import dense
 from dratio._core.errors import InputError, OverlapWarning, warn
 from dratio._core.layout import Layout
 from dratio._core.records import Array, Block, Matrix
-from dratio._data.dataset import SAMPLE_ROWS, Dataset
 from dratio._data import encoder
+from dratio._data.dataset import SAMPLE_ROWS, Dataset
 from dratio._data.inputs import identity_of
 from dratio._data.targets import counts
 from dratio._data.targets.condensed import Condensed

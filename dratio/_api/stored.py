@@ -1,5 +1,6 @@
 """Keeping a fit on an estimator, saving it, and loading it again."""
 
+import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -56,6 +57,19 @@ class Stored(BaseEstimator, Generic[State]):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+    def _repr_html_inner(self) -> str:
+        """What a notebook shows: the settings, and under those a fitted model's verdict."""
+        diagram, summary = str(self._html_repr()), getattr(self, "summary", None)
+        if summary is None or "_state" not in vars(self):
+            return diagram
+        with contextlib.suppress(RowsNotSaved):  # A file of format 3 may have no verdict.
+            return f"{diagram}{summary()._repr_html_()}"
+        return diagram
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        html = {"text/html": self._repr_html_()} if hasattr(self, "_repr_html_") else {}
+        return {"text/plain": repr(self), **html}
 
     def _attributes(self) -> list[str]:
         return [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]

@@ -21,9 +21,9 @@ from dratio._core.arrays import dense
 from dratio._core.errors import InputError, warn
 from dratio._core.hashing import row_numbers
 from dratio._core.records import Array, Block
+from dratio._data import encoder
 from dratio._data.dataset import Dataset, held
 from dratio._data.inputs import Inputs
-from dratio._data import encoder
 from dratio._data.problem import Problem
 from dratio._data.targets import margin_terms
 from dratio._engine import checkpoint

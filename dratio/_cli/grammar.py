@@ -16,7 +16,7 @@ UNRELIABLE = 8
 PARAMETERS = {"seed": "random_state", "members": "n_members", "components": "n_components"}
 """The estimators' names for some flags."""
 DATA = "a file, folder, quoted glob or URL"
-TABLE_OUT = ".csv, .tsv, .parquet, .xlsx, .sav, .dta, .npy, .zarr or .nc"
+TABLE_OUT = ".csv, .tsv, .parquet, .xlsx, .sav, .dta, .root, .npy, .zarr or .nc"
 _RUNNING = {
     "--json": "print the result as JSON",
     "--workers N": "start a local cluster of N processes",

@@ -16,7 +16,7 @@ from dratio._api.stored import remember_inputs
 from dratio._cli.context import Context
 from dratio._cli.grammar import FAILED_GROUPS
 from dratio._core import registry
-from dratio._core.errors import InputError, warn
+from dratio._core.errors import InputError, held_warnings, warn
 from dratio._data.roles import Roles
 from dratio._data.targets.group_margins import GroupMargins
 from dratio._engine import progress
@@ -50,6 +50,8 @@ def _check_flags(args: Namespace) -> None:
         raise InputError("--cluster and --strata shape the replicates. Add --replicates 200.")
     if args.replicates is not None and (args.replicates < 2 or args.by):
         raise InputError("--replicates takes 2 or more, and no --by. Run each group on its own.")
+    if args.n_variations and (args.by or args.replicates):
+        raise InputError("--n-variations cannot go with --by or --replicates. Leave one out.")
     if args.total is not None and not 0 < args.total < np.inf:
         raise InputError(f"--total is {args.total:g}. Give the population's size, above 0.")
 
@@ -97,6 +99,14 @@ def _figures(model: Any) -> dict[str, Any]:
     return result
 
 
+def _variations(model: Any, source: Sample) -> pd.DataFrame:
+    """Each refit's ratio times the design weights."""
+    with held_warnings():  # No row of the fit's own source is far from it.
+        ratios = model.predict_variations(source)
+    found = pd.DataFrame(ratios * (model.weights_ / model.ratio_)[:, None])
+    return (found / found.mean()).rename(columns=lambda k: f"variation_{k + 1}")
+
+
 def estimator(context: Context) -> Any:
     args, settings = context.args, context.settings()
     if args.learners:
@@ -105,6 +115,9 @@ def estimator(context: Context) -> Any:
         settings["weight_bounds"] = _bounds(args.weight_bounds)
     if args.match_means is not None:
         settings["match_means"] = True
+    for name in ("given", "n_variations"):
+        if getattr(args, name, None) is not None:
+            settings[name] = getattr(args, name)
     if args.paper and args.method == "auto":
         args.method = "kmm"
     kinds = {name: registry.resolve(place) for name, place in registry.METHODS.items()}
@@ -114,7 +127,7 @@ def estimator(context: Context) -> Any:
             m for m, each in kinds.items() if name in each().get_params() or hasattr(each, name)
         ]
         if args.method not in owners:
-            flag = name.removeprefix("n_").replace("_", "-")
+            flag = name.replace("n_members", "members").replace("_", "-")
             level = " For an interval's level, use --level." * (flag == "alpha" and "level" in args)
             raise InputError(
                 f"--{flag} does not apply to --method {args.method}. Leave it out, or add "
@@ -135,9 +148,8 @@ class Weights:
         for side in ("source", "target", "margins"):
             if (path := getattr(args, side)) is not None:
                 context.locate(side, path)
-        self.output = context.destination(
-            args.output, writers.TABLE_FORMATS if args.replicates else _FORMATS
-        )
+        more = args.replicates or args.n_variations or 0
+        self.output = context.destination(args.output, writers.TABLE_FORMATS if more else _FORMATS)
         self.report = context.destination(args.report, endings=(".html", ".htm", ""))
         self.saved = context.destination(args.model)
         if (args.no_rows or args.keep_rows) and not args.model:
@@ -151,11 +163,13 @@ class Weights:
                 "use it: KMM with no penalty, as with --paper, has no ratio at new rows."
             )
         self.source = context.read("source", args.source)
-        context.check_rows(self.output, self.source, "weight", args.replicates or 0)
+        context.check_rows(self.output, self.source, "weight", more)
         self.target = self._target()
         self.population = self._population()
         if args.match_means:
             self.model.set_params(match_means=list(column_names(args.match_means, self.source)))
+        if args.given:
+            self.model.set_params(given=list(column_names(args.given, self.source)))
         if args.by:
             by = list(column_names(args.by, self.source))
             Roles().weighted_by(self.source, by)
@@ -197,12 +211,12 @@ class Weights:
         return margins
 
     def _fit(self) -> pd.DataFrame:
-        """Gives the replicates, if any were asked for."""
+        """Fit the model, and give the replicates or the variations if any were asked for."""
         args, source, target = self.context.args, self.source, self.population
         weights = {"sample_weight": args.source_weight, "target_weight": args.target_weight}
         if not args.replicates:
             self.model.fit(source, X_target=target, **weights)
-            return pd.DataFrame()
+            return _variations(self.model, source) if args.n_variations else pd.DataFrame()
         design = {"cluster": args.clusters, "strata": args.strata, **weights}
         return fit_and_replicate(self.model, source, target, args.replicates, **design).iloc[:, 1:]
 

@@ -32,6 +32,9 @@ class Settings:
     seed: int = 0
     checks_few_rows: bool = False
     """The checks take only the usual small sample, so that they cost no read of their own."""
+    given: tuple[str | int, ...] = ()
+    """The columns that keep the source's distribution. The ratio is that of the others."""
+    n_variations: int = 0
 
 
 @record

@@ -23,6 +23,7 @@ _MODEL_ENDING = ".dratio"
 _SIGNED = {
     "excel": signatures.is_own_workbook,
     "netcdf": signatures.is_own_netcdf,
+    "root": signatures.is_own_tree,
     "zarr": signatures.is_own_zarr,
 }
 _PENDING: contextvars.ContextVar[tuple[Collection[Path], contextlib.ExitStack] | None] = (

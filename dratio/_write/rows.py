@@ -93,6 +93,11 @@ class Rows:
         if sample.sparse:
             yield pa.table({"row": np.arange(sample.blocks.rows or 0)})
             return
+        if self._kind == "root" and not self.ids:  # A friend tree repeats none of the branches.
+            blocks = sample.counted().blocks
+            for first, size in zip(blocks.offsets(), blocks.sizes or (), strict=True):
+                yield pa.table({"entry": np.arange(first, first + size)})
+            return
         start, labels = 0, pa.table({}) if self.ids else self._labels(with_index=True)
         for table in readers.tables(sample, self.ids or None):
             for place, name in enumerate(labels.column_names):

@@ -19,9 +19,10 @@ if TYPE_CHECKING:
     import xarray as xr
 
 NAME = "dratio"
-"""The name of the workbook's property, or of the store's attribute, that holds the signature."""
+"""The name of the workbook's property, the store's attribute or the tree that is signed."""
 UNSIGNED = "(unsigned)"
 """The value that a workbook's property has until `signed_workbook` sets it."""
+TREE_TITLE = "Written by dratio"
 _PROPERTIES = "docProps/custom.xml"
 
 
@@ -63,6 +64,12 @@ def is_own_zarr(path: Path) -> bool:
     attributes = json.loads((path / "zarr.json").read_bytes())["attributes"]
     found = sorted(set(os.listdir(path)) - {"zarr.json", ".DS_Store"})
     return list(attributes) == [NAME] and json.loads(attributes[NAME]) == found
+
+
+def is_own_tree(path: Path) -> bool:
+    uproot = optional("uproot", "root")
+    with path.open("rb") as stream, uproot.open(stream) as file:
+        return file.keys() == [f"{NAME};1"] and getattr(file[NAME], "title", "") == TREE_TITLE
 
 
 def is_page(path: Path) -> bool:

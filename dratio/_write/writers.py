@@ -13,19 +13,20 @@ from dratio._core.atomic import errors_naming
 from dratio._core.errors import InputError
 from dratio._read.files.formats import compression_of, format_of, optional
 from dratio._read.sample import Sample
-from dratio._write import delimited, destinations, parquet, workbook
+from dratio._write import delimited, destinations, parquet, root, workbook
 from dratio._write.labelled import file as labelled
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 LABELLED_FORMATS = ("spss", "stata")
-TABLE_FORMATS = ("csv", "tsv", "parquet", "excel", *LABELLED_FORMATS)
+TABLE_FORMATS = ("csv", "tsv", "parquet", "excel", "root", *LABELLED_FORMATS)
 ARRAY_FORMATS = ("npy", "zarr", "netcdf")
 _ENDINGS = {"netcdf": "nc", "excel": "xlsx", "spss": "sav", "stata": "dta"}
 _LIBRARIES = {
     "netcdf": ("h5netcdf", "netcdf"),
     "excel": ("xlsxwriter", "excel"),
+    "root": ("uproot", "root"),
     "spss": ("pyreadstat", "stats"),
     "stata": ("pyreadstat", "stats"),
 }
@@ -34,10 +35,16 @@ _WRITERS = {
     "tsv": delimited.write,
     "parquet": parquet.write,
     "excel": workbook.write,
+    "root": root.write,
     "spss": labelled.write,
     "stata": labelled.write,
 }
-_CHECKS = {"excel": workbook.check, "spss": labelled.check, "stata": labelled.check}
+_CHECKS = {
+    "excel": workbook.check,
+    "root": root.check,
+    "spss": labelled.check,
+    "stata": labelled.check,
+}
 """Text and Parquet can hold any rows, so they need no check."""
 
 

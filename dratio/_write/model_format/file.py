@@ -84,8 +84,9 @@ def _tried(model: Model) -> Model:
         state.density(dense(layout.expand(layout.fills[None])))
     elif getattr(state, "fit", None) is not None:
         owner = state.fit if isinstance(state.fit, OnMoreColumns) else state
-        if not 0 <= owner.fit(owner.encoding.layout().fills[None]).item() < math.inf:
-            raise ValueError("its ratio is not a positive number")
+        for function in (owner.fit, *state.variations):
+            if not 0 <= function(owner.encoding.layout().fills[None]).item() < math.inf:
+                raise ValueError("its ratio is not a positive number")
     return model
 
 

@@ -54,6 +54,8 @@ class Predictor:
     reach: Reach | None
     conclusions: Conclusions | None = None
     """Files of format 3 have none."""
+    variations: tuple[RatioFit, ...] = ()
+    """The refits to resampled rows."""
 
 
 @record
@@ -64,13 +66,14 @@ class RatioState:
     index: pd.Index
     seed: int
     weight_column: str | None = None
+    variations: tuple[RatioFit, ...] = ()
 
     @cached_property
     def predictor(self) -> Predictor:
         if isinstance(self.fit, OnMoreColumns):
-            return Predictor(self.fit.encoding, self.fit.fit, None)
+            return Predictor(self.fit.encoding, self.fit.fit, None, None, self.variations)
         reach = Reach.of(self.evidence.source.kept().rows, self.encoding)
-        return Predictor(self.encoding, self.fit, reach)
+        return Predictor(self.encoding, self.fit, reach, None, self.variations)
 
 
 @record

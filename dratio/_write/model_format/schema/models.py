@@ -75,14 +75,14 @@ KINDS = (
     Kind(
         "ratio-state",
         RatioState,
-        ("encoding", "fit", "evidence", "index", "seed", "weight_column"),
+        ("encoding", "fit", "evidence", "index", "seed", "weight_column", "variations"),
         rules="seed >= 0",
         holds=lambda state: len(state.index) == len(state.evidence.weights),
     ),
     Kind(
         "predictor",
         Predictor,
-        ("encoding", "fit", "reach", "conclusions"),
+        ("encoding", "fit", "reach", "conclusions", "variations"),
         holds=lambda own: not own.reach or len(own.reach.low) == own.encoding.layout().columns,
     ),
     Kind(
