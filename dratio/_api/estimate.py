@@ -127,6 +127,9 @@ def estimate(
     missing: Literal["weight", "drop"] | None = None,
     labelled: Any = None,
     population: float | None = None,
+    fpc: Any = None,
+    target_cluster: Any = None,
+    target_strata: Any = None,
     random_state: Any = 0,
 ) -> pd.DataFrame:
     """The target's mean of each outcome, or the shares of its levels, with intervals.
@@ -160,12 +163,15 @@ def estimate(
         A path for an HTML report that holds the table.
     weighter
         One of dratio's estimators, fitted to the source or not. The answers then come from exactly
-        its weights, and the intervals cover what imbalance they leave.
+        its weights, and the intervals cover what imbalance they leave. With a `Grouped`, each
+        group's interval and verdict are those of its own weighting.
     statistic
         "mean", "total", "median", a quantile such as 0.9, or a function `f(table, weights)` of the
         rows of a group, which gives one number. Its interval comes from replicate weights.
     versus
         A group of `by`. The table gives each other group less that one, with a `p_value`.
+        A level of one of several columns is compared within the levels of the others. Where two
+        columns have that level, say which is meant: `{"wave": 1}`.
     missing
         Where an outcome is missing, "weight" makes the other rows stand for the whole target.
         "drop" answers for those who were asked, under the weights of the whole sample. The
@@ -177,6 +183,13 @@ def estimate(
     population : float, optional
         The population's size, for a total. By default it is the target's, if that states one, or
         else the sum of the design weights.
+    fpc
+        For the finite-population correction: a column with the number of clusters, or else of
+        rows, in the population of each row's stratum. It may hold the sampling fractions instead.
+        Without `sample_weight`, the design weights follow from it.
+    target_cluster, target_strata
+        The design of a target that is a survey. If the source's clusters are some of the target's,
+        as in an adjustment for non-response, the two samples' errors in each are added.
     random_state : int
         The seed of the outcome model, and of the weights unless a `weighter` has its own.
 
@@ -219,6 +232,9 @@ def estimate(
             by=by,
             cluster=cluster,
             strata=strata,
+            fpc=fpc,
+            target_cluster=target_cluster,
+            target_strata=target_strata,
         )
         _check(inputs, weighter, statistic)
         roles, sample = inputs.roles, inputs.source

@@ -36,9 +36,9 @@ from dratio._core.errors import InputError, note, warn
 from dratio._core.records import Array, Matrix
 from dratio._data import group_problems, regrouping
 from dratio._data.columns import MISSING, Column
-from dratio._data.group_problems import Absent, GroupProblems
+from dratio._data.group_problems import GroupedSamples
 from dratio._data.inputs import Inputs
-from dratio._data.regrouping import Label, Regrouped
+from dratio._data.regrouping import Label
 from dratio._data.targets.condensed import Condensing
 from dratio._engine import checkpoint
 from dratio._learn.learner import RatioFit
@@ -100,6 +100,13 @@ def _announce(names: Sequence[str], fits: Sequence[GroupFit], may_merge: bool) -
 
 def _nothing_stands_for(groups: Sequence[str]) -> str:
     return f"The source has no rows of {listed(groups)}, so nothing stands for those groups."
+
+
+def verdict_on_absent(state: GroupedState) -> str:
+    """What follows for the whole sample from the groups that only the target has."""
+    if not state.absent:
+        return "no shift"
+    return "unreliable" if state.absent_share >= WARNING_SHARE else "caution"
 
 
 def places_in(by: Sequence[Column], keys: Array, rows: Matrix) -> Array:
@@ -215,14 +222,8 @@ class Grouped(Stored[GroupedState]):
         self.notes_ = tuple(work.notes)
         return self
 
-    def _keep(
-        self,
-        problems: GroupProblems,
-        regrouped: Regrouped,
-        absent: Absent,
-        fits: list[GroupFit],
-        index: pd.Index | None,
-    ) -> None:
+    def _keep(self, samples: GroupedSamples, fits: list[GroupFit], index: pd.Index | None) -> None:
+        problems, regrouped, absent = samples.problems, samples.regrouped, samples.absent
         count, sizes = len(regrouped.group_of_row), regrouped.sizes[0]
         index = pd.RangeIndex(count) if index is None else index
         models = [unpacked(fit.model) for fit in fits]
@@ -284,7 +285,7 @@ class Grouped(Stored[GroupedState]):
 
     def _disclosure(self) -> Disclosure:
         """A level that is rare in any group is named in none."""
-        with_rows = (own for own in self._state.models if hasattr(own, "weights_"))
+        with_rows = (own for own in self._state.models if own and hasattr(own, "weights_"))
         return Disclosure(tuple({x for own in with_rows for x in checks_of(own).disclosure.rare}))
 
     def _without_rows(self) -> Self:
@@ -341,12 +342,10 @@ class Grouped(Stored[GroupedState]):
             f"Effective sample sizes run from {table['ess'].min():,.0f} to "
             f"{table['ess'].max():,.0f}.",
         )
-        verdict = worst("caution" if word == FAILED else word for word in tally)
+        verdicts = ("caution" if word == FAILED else word for word in tally)
         if state.absent:
             concerns.insert(0, _nothing_stands_for(state.absent))
-            is_large = state.absent_share >= WARNING_SHARE
-            verdict = worst([verdict, "unreliable" if is_large else "caution"])
-        return Summary(verdict, tuple(concerns), facts)
+        return Summary(worst([*verdicts, verdict_on_absent(state)]), tuple(concerns), facts)
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write the table of groups, and each one's verdict, as one HTML file."""
@@ -365,7 +364,12 @@ class Grouped(Stored[GroupedState]):
         writers.write_page(Path(path), markup.page("Weighting report, by group", tally, sections))
 
 
-def fit_groups(model: Grouped, inputs: Inputs) -> None:
+def template_of(model: Grouped) -> RatioEstimator:
+    """The estimator that each group gets a clone of."""
+    return model._template()
+
+
+def fit_groups(model: Grouped, inputs: Inputs) -> GroupedSamples:
     """Fit each group of these inputs, and keep the fits on the model."""
     estimator = model._template()
     settings, source = settings_of(estimator), inputs.source
@@ -376,10 +380,12 @@ def fit_groups(model: Grouped, inputs: Inputs) -> None:
         (inputs.target or source).blocks.unchanged(),
     ):
         work.claim(inputs.identity, options_of(model))
-        problems, regrouped, absent = group_problems.read(inputs, settings.seed, model.merge_levels)
-        if absent.names:
-            note(_nothing_stands_for(absent.names))
-        fits = GroupJob(estimator, settings, problems, bool(checkpoint.active())).fit_all(regrouped)
-    _announce(list(map(_name, problems.labels)), fits, model.merge_levels)
-    model._keep(problems, regrouped, absent, fits, source.index and source.index())
+        samples = group_problems.read(inputs, settings.seed, model.merge_levels)
+        if samples.absent.names:
+            note(_nothing_stands_for(samples.absent.names))
+        groups = GroupJob(estimator, settings, samples.problems, bool(checkpoint.active()))
+        fits = groups.fit_all(samples.regrouped)
+    _announce(list(map(_name, samples.problems.labels)), fits, model.merge_levels)
+    model._keep(samples, fits, source.index and source.index())
     remember_inputs(model, source, inputs.target)
+    return samples

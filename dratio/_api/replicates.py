@@ -6,26 +6,35 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from dratio._api import options
+from dratio._api import options, weighters
 from dratio._api.base import RatioEstimator, fit_to, inputs_of, settings_of
 from dratio._api.density_ratio import DensityRatio
+from dratio._api.grouped import Grouped, template_of
 from dratio._api.job import job
-from dratio._api.stored import options_of, state_of
+from dratio._api.stored import options_of
 from dratio._core.errors import InputError
+from dratio._core.records import Array
+from dratio._data import design_columns, roles
+from dratio._data.inputs import Inputs
 from dratio._engine import progress
 from dratio._engine.reduction import unchanged
 from dratio._infer.replicates import Replicates
+from dratio._read.sample import Sample
 
 
 def replicate_weights(
     source: Any,
-    target: Any,
+    target: Any = None,
     weighter: Any = None,
     n_replicates: int = 200,
     sample_weight: Any = None,
     target_weight: Any = None,
     cluster: Any = None,
     strata: Any = None,
+    *,
+    fpc: Any = None,
+    target_cluster: Any = None,
+    target_strata: Any = None,
 ) -> pd.DataFrame:
     """The weights, and bootstrap replicates of them that follow the sampling design.
 
@@ -38,16 +47,19 @@ def replicate_weights(
     Parameters
     ----------
     source, target, sample_weight, target_weight
-        As in `DensityRatio.fit`.
+        As in `DensityRatio.fit`. With no target, the design weights themselves are replicated.
     weighter : one of dratio's estimators, by default `DensityRatio()`
-        A copy of it is fitted. Its `random_state` also draws the replicates.
+        A copy of it is fitted. Its `random_state` also draws the replicates. The groups of a
+        `Grouped` are each weighted again on their own.
     n_replicates : int
-    cluster, strata : a column's name, or a value for each row
+    cluster, strata, fpc, target_cluster, target_strata
+        The two samples' designs, as in `estimate`.
 
     Returns
     -------
     DataFrame
-        On the source's index: weight, weight_1, weight_2 and so on, all with the same sum.
+        On the source's index: weight, weight_1, weight_2 and so on. With a target they all have
+        the same sum. Without one they keep the scale of the design weights.
 
     Examples
     --------
@@ -57,30 +69,60 @@ def replicate_weights(
     >>> table[poll["sex"] == "f"].sum().round().to_dict()
     {'weight': 50.0, 'weight_1': 50.0, 'weight_2': 50.0, 'weight_3': 50.0}
     """
-    if weighter is not None and not isinstance(weighter, RatioEstimator):
+    if weighter is not None and not isinstance(weighter, RatioEstimator | Grouped):
         raise InputError(
-            f"weighter={weighter!r} cannot be replicated. Pass an estimator such as DensityRatio() "
-            "or KMM(). For groups, call replicate_weights on each."
+            f"weighter={weighter!r} cannot be replicated. Pass an estimator such as "
+            "DensityRatio(), KMM() or Grouped()."
         )
-    model = DensityRatio() if weighter is None else clone(weighter)
-    weights = {"sample_weight": sample_weight, "target_weight": target_weight}
-    design = {"cluster": cluster, "strata": strata, **weights}
-    return fit_and_replicate(model, source, target, n_replicates, **design)
+    design = {"sample_weight": sample_weight, "target_weight": target_weight, "fpc": fpc}
+    design |= {"cluster": cluster, "target_cluster": target_cluster}
+    design |= {"strata": strata, "target_strata": target_strata}
+    if target is not None:
+        model = DensityRatio() if weighter is None else clone(weighter)
+        return fit_and_replicate(model, source, target, n_replicates, **design)
+    if weighter is not None:
+        raise InputError(
+            "Each replicate is weighted again, so a weighter needs its target. Give the target, or "
+            "leave the weighter out to replicate the design weights alone."
+        )
+    return replicate_design(source, n_replicates, 0, **design)
+
+
+def _table(weights: Array, replicates: Replicates, count: int, source: Sample) -> pd.DataFrame:
+    progress.begin("replicating")
+    columns = np.array([weights, *replicates.each(unchanged, count)])
+    columns[:, np.isnan(weights)] = np.nan  # These rows' group could not be weighted.
+    names = ["weight", *(f"weight_{number + 1}" for number in range(count))]
+    return pd.DataFrame(columns.T, source.index and source.index(), names, copy=False)
+
+
+def replicate_design(source: Any, count: int, seed: int, **design: Any) -> pd.DataFrame:
+    """`replicate_weights` with no target."""
+    options.count("n_replicates", count, low=2)
+    with job(reading=1, replicating=4) as work:
+        inputs = design_columns.completed(Inputs.of(source, None, **design))
+        work.claim(inputs.identity, {"replicates": count, "random_state": seed})
+        drawn = design_columns.of_source(inputs)
+        weights = roles.design_weights(inputs.source, inputs.sample_weight)
+        weights = np.ones(len(drawn.units)) if weights is None else weights
+        return _table(weights, Replicates(weights, drawn, seed), count, inputs.source)
 
 
 def fit_and_replicate(
-    model: RatioEstimator, source: Any, target: Any, count: int, **design: Any
+    model: RatioEstimator | Grouped, source: Any, target: Any, count: int, **design: Any
 ) -> pd.DataFrame:
     """`replicate_weights`, which leaves this very model fitted."""
     options.count("n_replicates", count, low=2)
-    settings = settings_of(model)
+    settings = settings_of(template_of(model) if isinstance(model, Grouped) else model)
     with job(reading=1, learning=8, checking=1, replicating=10) as work:
-        inputs, given = inputs_of(source, target, **design), options_of(model)
-        problem = work.problem(inputs, settings, given | {"replicates": count}, for_intervals=True)
-        fit_to(model, problem, settings, inputs.source.index and inputs.source.index())
-        progress.begin("replicating")
-        replicates = Replicates.of(model.ratio_, settings.constraints, problem)
-        columns = np.array([model.weights_, *replicates.each(unchanged, count)])
+        inputs = design_columns.completed(inputs_of(source, target, **design))
+        given = options_of(model) | {"replicates": count}
+        if isinstance(model, Grouped):
+            problem = weighters.of_groups(work, inputs, model, given).problem
+        else:
+            problem = work.problem(inputs, settings, given, for_intervals=True)
+            fit_to(model, problem, settings, inputs.source.index and inputs.source.index())
+        replicates = Replicates.of(np.nan_to_num(model.weights_), settings.constraints, problem)
+        table = _table(model.weights_, replicates, count, inputs.source)
     model.notes_ = tuple(work.notes)
-    names = ["weight", *(f"weight_{number + 1}" for number in range(count))]
-    return pd.DataFrame(columns.T, state_of(model).index, names, copy=False)
+    return table

@@ -2,36 +2,27 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
-import pandas as pd
 from sklearn.base import clone
 
-from dratio._api import base, conclusions
+from dratio._api import base, conclusions, group_parts
 from dratio._api.base import RatioEstimator, settings_of
 from dratio._api.density_ratio import DensityRatio
-from dratio._api.grouped import Grouped, fit_groups, places_in
+from dratio._api.grouped import Grouped, fit_groups, template_of, verdict_on_absent
 from dratio._api.job import Job
 from dratio._api.stored import RowsNotSaved, encoding_of, options_of, state_of
-from dratio._checks.overlap import WARNING_SHARE
-from dratio._checks.verdict import Concern, Doubt
 from dratio._core.arrays import dense
-from dratio._core.errors import InputError, warn
+from dratio._core.errors import InputError
 from dratio._core.hashing import row_numbers
-from dratio._core.records import Array, Block
-from dratio._data import encoder
-from dratio._data.dataset import Dataset, held
+from dratio._core.records import Array
+from dratio._data import design_columns, encoder, group_problems
+from dratio._data.dataset import Dataset
 from dratio._data.inputs import Inputs
-from dratio._data.problem import Problem
-from dratio._data.targets import margin_terms
 from dratio._engine import checkpoint
-from dratio._infer.weighted_mean import with_kept_target
 from dratio._infer.weighting import Weighting, Weightings
-from dratio._learn.calibration.fit import Calibrated
 from dratio._read.sample import Sample, with_weights
-from dratio._write.model_format.states import GroupedState
 
 _COMPARED_ROWS = 200
 
@@ -57,11 +48,6 @@ def _require_fitted_to(
         )
 
 
-def _members(source: Dataset, state: GroupedState) -> dict[int, Array]:
-    places = pd.Series(source.apply(partial(places_in, state.by, state.keys), "groups"))
-    return dict(places.groupby(places).indices)
-
-
 def _as_read_by(model: RatioEstimator | Grouped, sample: Sample) -> tuple[Dataset, Array]:
     """The source as a fitted model reads it, with its design weights; and the model's weights."""
     if (fitted := len(model.weights_)) != (rows := sample.counted().blocks.rows):
@@ -80,7 +66,7 @@ def _as_read_by(model: RatioEstimator | Grouped, sample: Sample) -> tuple[Datase
         groups = state_of(model)
         source = encoder.apply(groups.encoding, sample)
         source.hold_if_small()
-        members, design = _members(source, groups), source.design_weights()
+        members, design = group_parts.members(source, groups), source.design_weights()
         for place, own in enumerate(groups.models):
             if own is not None:
                 at = members.get(place, np.arange(0))
@@ -115,55 +101,71 @@ def _as_predicted_by(model: RatioEstimator | Grouped, sample: Sample) -> tuple[D
     if isinstance(model, RatioEstimator):
         return source, _weights_again(model, source, sample.title)
     state, whole = state_of(model), source.collect()
-    weights, members = np.full(whole.size, np.nan), _members(source, state)
+    weights, members = np.full(whole.size, np.nan), group_parts.members(source, state)
     for place, own in enumerate(state.models):
         if own is not None:
-            encoding, rows = encoding_of(own), whole.take(at := members.get(place, np.arange(1)))
-            rows = Block(np.ascontiguousarray(rows.rows[:, : len(encoding.columns)]), rows.weights)
-            alone = held(rows, "source", encoding, encoding.layout(), kept.seed)
+            rows = whole.take(at := members.get(place, np.arange(1)))
+            alone = group_parts.alone(rows, encoding_of(own), kept.seed)
             scale = state.factors[place] * rows.mass / rows.size
             weights[at] = scale * _weights_again(own, alone, sample.title)
     return source, weights / np.nanmean(weights)
 
 
-def _given_by(model: RatioEstimator | Grouped, weights: Array) -> Weighting:
-    summary, has_rows = model.summary(), hasattr(model, "weights_")
-    checks = base.checks_of(model) if isinstance(model, RatioEstimator) and has_rows else None
-    found = Weighting(np.nan_to_num(weights), summary.verdict, summary.concerns, checks)
-    if not (missing := np.isnan(weights).sum()):
-        return found
-    warn(message := f"{missing:,} rows are in groups that have no weights, so they are left out.")
-    is_many = missing >= WARNING_SHARE * len(weights)
-    return found.doubted([Concern(Doubt.NO_OVERLAP if is_many else Doubt.IMBALANCE, message)])
+def _read_by(model: RatioEstimator | Grouped, sample: Sample) -> tuple[Dataset, Array]:
+    with checkpoint.suspended():
+        return (_as_read_by if hasattr(model, "weights_") else _as_predicted_by)(model, sample)
 
 
-def _with_kept_target(problem: Problem, model: RatioEstimator) -> Problem:
-    if (kept := base.conclusions_of(model)) is None:
-        state = state_of(model)
-        return with_kept_target(problem, state.evidence, base.raking_terms(state))
-    if kept.target.rows:
-        is_as_wide = len(kept.target.mean) == problem.source.layout.features
-        return replace(problem, target_moments=kept.target if is_as_wide else None)
-    terms = cast(Calibrated, base.predictor_of(model).fit).terms
-    return replace(problem, margins=margin_terms.restored(terms, kept.margins, problem.source))
+def _with_columns_of(model: RatioEstimator | Grouped, inputs: Inputs) -> Inputs:
+    if inputs.target and inputs.columns is None and hasattr(model, "feature_names_in_"):
+        return inputs.limited_to(list(model.feature_names_in_))
+    return inputs
 
 
 def _of_fitted(
-    work: Job, inputs: Inputs, model: RatioEstimator | Grouped, options: Mapping[str, object]
+    work: Job, inputs: Inputs, model: RatioEstimator, options: Mapping[str, object]
 ) -> Weightings:
-    settings = settings_of(model if isinstance(model, RatioEstimator) else DensityRatio())
-    if isinstance(model, Grouped):  # Its margins are each group's own.
-        inputs = replace(inputs, margins=None)
-    if inputs.target and inputs.columns is None and hasattr(model, "feature_names_in_"):
-        inputs = inputs.limited_to(list(model.feature_names_in_))
-    with checkpoint.suspended():
-        read = _as_read_by if hasattr(model, "weights_") else _as_predicted_by
-        source, weights = read(model, inputs.source)
+    settings, inputs = settings_of(model), _with_columns_of(model, inputs)
+    source, weights = _read_by(model, inputs.source)
     options = {**options, "the weights": weights}
     problem = work.problem(inputs, settings, options, for_intervals=True, encoded=source)
-    if isinstance(model, RatioEstimator) and not inputs.has_target:
-        problem = _with_kept_target(problem, model)
-    return Weightings(problem, settings, _given_by(model, weights), source)
+    if not inputs.has_target:
+        problem = group_parts.with_kept_target(problem, model)
+    summary = model.summary()
+    checks = base.checks_of(model) if hasattr(model, "weights_") else None
+    given = Weighting(weights, summary.verdict, summary.concerns, checks)
+    return Weightings(problem, settings, given, source)
+
+
+def of_groups(
+    work: Job, inputs: Inputs, model: Grouped, options: Mapping[str, object]
+) -> Weightings:
+    """The weights of groups that are weighted on their own. It fits the model if need be."""
+    settings, read = settings_of(template_of(model)), None
+    if not hasattr(model, "n_features_in_"):
+        read = fit_groups(model, inputs)
+    state, inputs = state_of(model), _with_columns_of(model, inputs)
+    roles = inputs.roles.weighted_by(inputs.source, [column.name for column in state.by])
+    inputs = replace(inputs, roles=roles)
+    source, weights = _read_by(model, inputs.source)
+    options = {
+        **options,
+        "the weights": weights,
+        "the margins": inputs.identity().get("the margins"),
+    }
+    whole = replace(inputs, margins=None)  # They are each group's own.
+    problem = work.problem(whole, settings, options, for_intervals=True, encoded=source)
+    with checkpoint.suspended():
+        if read is None and inputs.has_target:
+            read = group_problems.read(inputs, settings.seed, model.merge_levels)
+        problem = group_parts.with_parts(problem, model, inputs, read)
+    summary, own = model.summary(), tuple(each.summary().verdict for each in state.models if each)
+    given = Weighting(np.nan_to_num(weights), summary.verdict, summary.concerns)
+    given = replace(given, part_verdicts=own, of_whole=verdict_on_absent(state))
+    if missing := int(np.isnan(weights).sum()):
+        message = f"{missing:,} rows are in groups that have no weights, so they are left out."
+        given = given.lacking(missing, message)
+    return Weightings(problem, settings, given, source)
 
 
 def weightings(
@@ -179,12 +181,13 @@ def weightings(
     options = {**question, "the seed": seed, "the weighter": weighter and options_of(weighter)}
     if not hasattr(model, "n_features_in_") and weighter is not None and not inputs.has_target:
         raise InputError("The weighter is not fitted. Fit it, or give a target.")
-    if isinstance(model, Grouped) and not hasattr(model, "n_features_in_"):
-        fit_groups(model := clone(model), inputs)
-    if hasattr(model, "n_features_in_"):
+    is_fitted = hasattr(model, "n_features_in_")
+    inputs = design_columns.completed(inputs, implies_weights=not is_fitted)
+    if isinstance(model, Grouped):
+        found = of_groups(work, inputs, model if is_fitted else clone(model), options)
+    elif is_fitted:
         found = _of_fitted(work, inputs, model, options)
     else:
-        assert isinstance(model, RatioEstimator)
         settings = settings_of(model)
         if inputs.margins and inputs.target is None:
             base.warn_of_idle_settings(model)

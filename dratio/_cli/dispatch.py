@@ -24,6 +24,7 @@ from dratio._engine import progress
 _COMMANDS = {
     "demo": "dratio._cli.demo:Demo",
     "weights": "dratio._cli.weights:Weights",
+    "replicates": "dratio._cli.inference_commands:DesignReplicates",
     "predict": "dratio._cli.predict:Predict",
     "kde": "dratio._cli.density_commands:Kde",
     "compare": "dratio._cli.density_commands:Compare",
@@ -49,7 +50,10 @@ def _cluster(args: Namespace) -> ClusterSpec:
 
 
 def _run(args: Namespace, context: Context) -> tuple[str, dict[str, Any]]:
-    spec, command = _cluster(args), resolve(_COMMANDS[args.command])(context)
+    name = args.command
+    if name == "weights" and args.replicates and not (args.target or args.margins):
+        name = "replicates"
+    spec, command = _cluster(args), resolve(_COMMANDS[name])(context)
     if getattr(args, "dry_run", False):
         from dratio._cli import dry_run  # It imports distributed, which is slow.
 

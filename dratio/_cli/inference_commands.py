@@ -9,17 +9,37 @@ import pandas as pd
 import dratio
 from dratio._api import options
 from dratio._api.estimate import statistic_of
+from dratio._api.replicates import replicate_design
 from dratio._checks.verdict import worst
 from dratio._cli import weights
 from dratio._cli.context import Context
 from dratio._core.errors import InputError, note
 from dratio._data.roles import Roles
+from dratio._data.targets.group_margins import GroupMargins
 from dratio._infer import tables
 from dratio._infer.arms import POPULATIONS
 from dratio._read.files.read import column_names
 from dratio._read.names import listed
 from dratio._read.sample import Sample, finder
 from dratio._write import writers
+
+_NEED_A_TARGET = (
+    "by",
+    "given",
+    "keep_rows",
+    "learners",
+    "match_means",
+    "merge_levels",
+    "method",
+    "model",
+    "n_variations",
+    "paper",
+    "report",
+    "scale_to_target",
+    "target_counts",
+    "target_weight",
+    "weight_bounds",
+)
 
 
 def _flat(table: pd.DataFrame) -> pd.DataFrame:
@@ -41,11 +61,11 @@ class _Command:
         self.model = dratio.DensityRatio()
         options.number("--level", args.level, high=1)
 
-    def _ask(self, by: Any, treatment: str | None = None) -> None:
+    def _ask(self, by: Any, treatment: str | None = None, **design: Any) -> None:
         """Check the columns before any work."""
         args = self.context.args
         outcome = list(column_names(args.outcome, self.source))
-        self.question = dict(outcome=outcome, by=by, cluster=args.clusters, strata=args.strata)
+        self.question = dict(outcome=outcome, by=by, **design)
         self.roles = Roles.of(self.source, self.target, treatment=treatment, **self.question)
         self.question |= {"columns": self.source.only, "level": args.level}
         self.question["random_state"] = seed = self.context.settings().get("random_state", 0)
@@ -104,13 +124,17 @@ class _Command:
 class EstimateCommand(_Command):
     def __init__(self, context: Context) -> None:
         args = context.args
-        if not (args.target or args.margins or args.model or args.source_weight):
+        if not (args.target or args.margins or args.model or args.source_weight or args.fpc):
             raise InputError(
                 "There is no target. Name its file after the source's, or give --margins. For "
                 "weights that exist, give --model or --source-weight."
             )
         if args.target is None and (args.target_weight or args.target_counts):
             raise InputError("--target-weight and --target-counts need the target's file. Name it.")
+        if args.weight_by and (args.model or not (args.target or args.margins)):
+            raise InputError("--weight-by makes new weights. Give a target, and no --model.")
+        if args.merge_levels and not args.weight_by:
+            raise InputError("--merge-levels needs groups. Name them in --weight-by.")
         if args.by and args.banner:
             raise InputError("--by crosses columns, and --banner sets them side by side. Give one.")
         for side in ("source", "target", "margins", "labelled", "model"):
@@ -127,17 +151,25 @@ class EstimateCommand(_Command):
         self.target = args.target and context.read("target", args.target)
         self.labelled = args.labelled and context.read("labelled table", args.labelled)
         self.population: Any = self.target
+        weight_by = list(column_names(args.weight_by, self.source))
         if self.target and args.target_counts:
             finder(self.target).require(args.target_counts)
             self.population = dratio.Counts(self.target, args.target_counts)
         if args.margins:
             self.population = context.margins(self.population)
             if not args.model:
-                weights.warn_of_kept_margins(args, self.source, self.population.variables)
+                groups: dict[str, Any] = {name: {} for name in weight_by}
+                margins = GroupMargins(self.population, groups) if groups else self.population
+                weights.warn_of_kept_margins(args, self.source, margins.variables)
         self.weighter = self._weighter()
+        if weight_by:
+            Roles().weighted_by(self.source, weight_by)
+            estimator = self.weighter or weights.estimator(context)
+            self.weighter = dratio.Grouped(estimator, weight_by, merge_levels=args.merge_levels)
         self.model = self.weighter or self.model
         banner = [[], *([name] for name in column_names(args.banner, self.source))]
-        self._ask(banner if args.banner else list(column_names(args.by, self.source)))
+        by = banner if args.banner else list(column_names(args.by, self.source))
+        self._ask(by, **weights.design_of(args))
 
     def _weighter(self) -> Any:
         args = self.context.args
@@ -179,7 +211,12 @@ class EffectCommand(_Command):
         context.locate("data", args.data)
         super().__init__(context)
         self.source = context.read("data", args.data)
-        self._ask(list(column_names(args.by, self.source)), args.treatment)
+        self._ask(
+            list(column_names(args.by, self.source)),
+            args.treatment,
+            cluster=args.clusters,
+            strata=args.strata,
+        )
 
     def run(self) -> tuple[str, dict[str, Any]]:
         args = self.context.args
@@ -197,3 +234,36 @@ class EffectCommand(_Command):
         title += "" if args.scale == "difference" else f", as the {args.scale.replace('_', ' ')}"
         text, result = self._result(table, title)
         return text, result | {"estimand": args.estimand, "scale": args.scale}
+
+
+class DesignReplicates:
+    """`dratio weights --replicates` with no target: replicates of the design weights."""
+
+    model, target = None, None
+
+    def __init__(self, context: Context) -> None:
+        self.context, args = context, context.args
+        given = vars(args) | context.settings() | {"method": args.method != "auto"}
+        given["match_means"] = args.match_means is not None
+        for name in (*_NEED_A_TARGET, *context.settings().keys() - {"random_state"}):
+            if given.get(name):
+                raise InputError(
+                    f"--{name.replace('_', '-')} needs a target. Name its file, or give --margins."
+                )
+        options.count("--replicates", args.replicates, low=2)
+        options.number("--total", args.total, None)
+        context.locate("source", args.source)
+        self.output = context.destination(args.output, writers.TABLE_FORMATS)
+        self.source = context.read("source", args.source)
+        context.check_rows(self.output, self.source, "weight", args.replicates)
+
+    def run(self) -> tuple[str, dict[str, Any]]:
+        context, args = self.context, self.context.args
+        seed = options.seed(context.settings().get("random_state", 0))
+        design = weights.design_of(args) | {"sample_weight": args.source_weight}
+        table = replicate_design(self.source, args.replicates, seed, **design)
+        table *= 1 if args.total is None else args.total / table["weight"].sum()
+        columns = {str(name): column.to_numpy() for name, column in table.items()}
+        context.write_rows(self.output, self.source, columns.pop("weight"), "weight", {}, columns)
+        text = f"{args.replicates} replicates of the design weights of {len(table):,} rows."
+        return text, {"replicates": args.replicates, "n_source": len(table)}

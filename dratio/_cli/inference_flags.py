@@ -13,8 +13,12 @@ _OF_ESTIMATE = {
     "--banner NAME ...": "set the total and these columns' groups side by side",
     "--statistic WHAT": "mean (default), total, median, or a quantile such as 0.9",
     "--population X": "the population's size, for a total",
-    "--versus VALUE ...": "give each group of --by less this one",
+    "--versus VALUE ...": "give each group of --by less this one, such as 2023 or wave=1",
     "--labelled FILE": "random rows of the target that have the outcome",
+}
+_GROUPS = {
+    "--weight-by NAME ...": "weight each group, such as a wave or a state, on its own",
+    "--merge-levels": "merge a level that such a group lacks into the next",
 }
 _TARGET_COLUMNS = {
     "--target-weight NAME": "the target's design weights, or none if each row is one person",
@@ -54,6 +58,8 @@ def _add_estimate(commands: Commands) -> None:
     text = "use the weights that 'dratio weights' saved"
     parser.add_argument("--model", metavar="FILE", help=text)
     add_options(design.add_mutually_exclusive_group(), _TARGET_COLUMNS)
+    add_options(design, weights_flags.DESIGN)
+    add_options(parser.add_argument_group("groups"), _GROUPS)
     add_options(design, {"--margins FILE": "the target's: a table of variable, level and value"})
     reading.description = (
         "Give --missing the word drop to leave out rows with no outcome, as for a\n"

@@ -68,7 +68,7 @@ def _arguments(path: Path) -> Namespace:
     keys = {renamed.get(k, k): v for name in _TABLES[:3] for k, v in job.get(name, {}).items()}
     keys = _placed(keys, path.parent)
     positional = _POSITIONAL[command]
-    if ("margins" in keys or command == "estimate") and "target" not in keys:
+    if (keys.keys() & {"margins", "replicates"} or command == "estimate") and "target" not in keys:
         positional = positional[:1]
     for name in positional:
         if not isinstance(keys.get(name), str):

@@ -39,6 +39,12 @@ _FIGURES = (
 _MARGIN_COLUMNS = {"variable", "level", "value"}
 
 
+def design_of(args: Namespace) -> dict[str, Any]:
+    """The columns of both samples' designs, by their names in Python."""
+    others = "strata", "fpc", "target_cluster", "target_strata"
+    return {"cluster": args.clusters} | {name: getattr(args, name) for name in others}
+
+
 def _check_flags(args: Namespace) -> None:
     if args.target is None and args.margins is None:
         raise InputError("There is no target. Name its file after the source's, or give --margins.")
@@ -46,10 +52,10 @@ def _check_flags(args: Namespace) -> None:
         raise InputError("--target-weight and --target-counts need the target's file. Name it.")
     if (args.merge_levels or args.scale_to_target is not None) and not args.by:
         raise InputError("--merge-levels and --scale-to-target need groups. Name them in --by.")
-    if args.replicates is None and (args.clusters or args.strata):
-        raise InputError("--cluster and --strata shape the replicates. Add --replicates 200.")
-    if args.replicates is not None and (args.replicates < 2 or args.by):
-        raise InputError("--replicates takes 2 or more, and no --by. Run each group on its own.")
+    for name in (name for name, value in design_of(args).items() if value and not args.replicates):
+        raise InputError(f"--{name.replace('_', '-')} shapes the replicates. Add --replicates 200.")
+    if args.replicates is not None and args.replicates < 2:
+        raise InputError("--replicates takes 2 or more.")
     if args.n_variations and (args.by or args.replicates):
         raise InputError("--n-variations cannot go with --by or --replicates. Leave one out.")
     if args.total is not None and not 0 < args.total < np.inf:
@@ -217,7 +223,7 @@ class Weights:
         if not args.replicates:
             self.model.fit(source, X_target=target, **weights)
             return _variations(self.model, source) if args.n_variations else pd.DataFrame()
-        design = {"cluster": args.clusters, "strata": args.strata, **weights}
+        design = design_of(args) | weights
         return fit_and_replicate(self.model, source, target, args.replicates, **design).iloc[:, 1:]
 
     def run(self) -> tuple[str, dict[str, Any]]:

@@ -32,6 +32,11 @@ _OF_AUTO = {
     "--given NAME ...": "weight on the other columns given these, which keep their distribution",
     "--n-variations N": "also write the weights of N refits to resampled rows",
 }
+DESIGN = {
+    "--fpc NAME": "the column of each stratum's clusters, or rows, in the population",
+    "--target-cluster NAME": "the clusters of a target that is a survey",
+    "--target-strata NAME": "its strata",
+}
 _SETTINGS = {
     "min-ess": "the best balance that keeps this share of effective sample size",
     "balance-tol": "how many standard deviations a matched mean may be off; "
@@ -77,7 +82,7 @@ def add(commands: Commands) -> None:
     design = parser.add_argument_group("replicate weights")
     add_options(design, {"--replicates N": "also write N bootstrap replicates of the weight"})
     design.add_argument("--cluster", metavar="NAME", dest="clusters", help="the source's clusters")
-    add_options(design, {"--strata NAME": "the source's strata"})
+    add_options(design, {"--strata NAME": "the source's strata"} | DESIGN)
     add_options(parser.add_argument_group("a conditional ratio, and the fit's own error"), _OF_AUTO)
     add_method(parser)
     grammar.add_running(parser, long=True)

@@ -98,7 +98,18 @@ def _absent(regrouped: Regrouped, margins: GroupMargins | None) -> Absent:
     return Absent(tuple(map(" x ".join, found)), float(lacking.sum() / masses.sum()))
 
 
-def read(inputs: Inputs, seed: int, merges_levels: bool) -> tuple[GroupProblems, Regrouped, Absent]:
+@dataclass(frozen=True)
+class GroupedSamples:
+    """Both samples, regrouped."""
+
+    problems: GroupProblems
+    regrouped: Regrouped
+    absent: Absent
+    target: Dataset | None
+    """The rows or cells of the whole target."""
+
+
+def read(inputs: Inputs, seed: int, merges_levels: bool) -> GroupedSamples:
     """Read both samples, and regroup their rows by the roles' weighting groups."""
     source, target = inputs.source, inputs.target
     by = [each.name for each in inputs.roles.weight_by]
@@ -130,4 +141,4 @@ def read(inputs: Inputs, seed: int, merges_levels: bool) -> tuple[GroupProblems,
         seed=seed,
         weight_column=source.weight_column,
     )
-    return problems, regrouped, _absent(regrouped, margins)
+    return GroupedSamples(problems, regrouped, _absent(regrouped, margins), rows)

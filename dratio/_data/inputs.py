@@ -51,6 +51,21 @@ def _rows_of_target(
     return condensed.rows(), condensed.target
 
 
+def _require_a_survey(cells: Any, labelled: Any) -> None:
+    """Refuse a target that cannot have clusters or strata."""
+    what = "target_cluster and target_strata (--target-cluster, --target-strata)"
+    if cells is None or isinstance(cells, Condensing | Counts | Margins):
+        raise InputError(
+            f"{what} describe a target that is a survey's rows. Give those rows, or leave them "
+            "out: counts and margins have no clusters."
+        )
+    if labelled is not None:
+        raise InputError(
+            f"Labelled rows are taken to be independent, so they cannot go with {what}. Estimate "
+            "from the labelled rows alone, with their own `cluster` and `strata`."
+        )
+
+
 def identity_of(sample: Sample, weights: Any) -> dict[str, object]:
     """A sample's rows and design weights, as a checkpoint knows them."""
     name = f"the {sample.side} files" if sample.files else f"the {sample.side}"
@@ -103,6 +118,9 @@ class Inputs:
                 )
             labelled = opened(labelled, "labelled table", target_weight or None, dim)
         cells = target.rows if isinstance(target, Margins) else target
+        if any(roles.get(name) is not None for name in ("target_cluster", "target_strata")):
+            _require_a_survey(cells, labelled)
+            stands_for = unchanged  # Its rows are people, even if no two are alike.
         return cls(
             source=table,
             target=rows,

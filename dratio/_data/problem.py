@@ -9,9 +9,9 @@ import numpy as np
 
 from dratio._core.errors import InputError, held_warnings, note
 from dratio._core.records import Array, Block
-from dratio._data import encoder, population, regrouping, roles, variables, views
+from dratio._data import design_columns, encoder, population, regrouping, roles, views
 from dratio._data.dataset import Dataset, held
-from dratio._data.design import Design
+from dratio._data.design import Design, TargetDesign
 from dratio._data.encoding import Encoding
 from dratio._data.inputs import Inputs
 from dratio._data.moments import Moments
@@ -33,6 +33,30 @@ NO_DESIGN = Design(np.zeros(0, int), np.zeros(0, int))
 
 
 @dataclass(frozen=True)
+class Part:
+    """A group of the source, such as a wave or a state, that was weighted on its own."""
+
+    rows: Array
+    """The numbers of its rows in the source."""
+    problem: "Problem"
+    target_rows: Array | None = None
+    """The same in the target, if that is a survey and has the columns of the groups."""
+
+
+@dataclass(frozen=True)
+class Parts:
+    """The groups that were weighted on their own, without those that could not be."""
+
+    each: tuple[Part, ...]
+    are_scaled: bool
+    """Each has its share of the target, and not of the source's design weights."""
+    have_one_target: bool
+    """Each was weighted to the same rows, so they share those rows' sampling error."""
+    storage: object = None
+    """The groups' rows are kept on the workers or on disk for as long as this lasts."""
+
+
+@dataclass(frozen=True)
 class Problem:
     """A source, what is known of its target, and the roles of the columns."""
 
@@ -49,6 +73,10 @@ class Problem:
     roles: Roles = field(default_factory=Roles)
     design: Design = NO_DESIGN
     """The source's clusters and strata, if intervals are wanted."""
+    target_design: TargetDesign | None = None
+    """The target's, if it has any."""
+    parts: Parts | None = None
+    """If groups were weighted on their own, each has its own target, and the whole has none."""
     seed: int = 0
     """The seed of the outcome models. The weights follow the datasets' own."""
     population: float | None = None
@@ -89,11 +117,15 @@ class Problem:
             tuple(each.read() for each in by if each.place != "target") for by in given.groupings
         )
         treatment = given.treatment.read() if given.treatment else None
-        design = _design(inputs) if for_intervals else None
-        with_clusters = design is None or _can_weight_on_clusters(inputs, design, treatment)
+        design = design_columns.of_source(inputs) if for_intervals else None
+        target_design = design and design_columns.of_target(inputs, design)
+        with_clusters = design is None or (
+            _is_a_subsample(design, target_design)
+            and _can_weight_on_clusters(inputs, design, treatment)
+        )
         target = margins = None
         has_covariates = bool(inputs.has_target or inputs.columns or treatment or encoded)
-        if encoded is not None and not inputs.has_target:
+        if encoded is not None and (given.weight_by or not inputs.has_target):
             source = encoded
         elif has_covariates:
             table = _without_own_weights(inputs.covariates(names, with_clusters), inputs)
@@ -108,6 +140,7 @@ class Problem:
             margins=margins,
             has_covariates=has_covariates,
             roles=given,
+            target_design=target_design,
             seed=seed,
             outcomes=outcomes,
             groupings=groupings,
@@ -210,11 +243,12 @@ def _require_no_unnamed_weights(inputs: Inputs, rows: Sample, target: Dataset) -
     if inputs.target_weight is False or not rows.table:
         return
     source, roles = inputs.source, inputs.roles
-    named = (*rows.without, *source.without, *roles.names("group", place="target"))
+    with_role = roles.names("group", "target's cluster", "target's stratum", place="target")
+    named = (*rows.without, *source.without, *with_role)
     shared = (name for name in source.names or () if key(name) != key(source.weight_column or ""))
     known = set(map(key, (*shared, *named, *rows.bookkeeping)))
     spare = [name for name in rows.names or () if key(name) not in known]
-    are_cells = bool(spare) and counts.are_all_cells(target)
+    are_cells = bool(spare) and not roles.has_target_design and counts.are_all_cells(target)
     for name in spare:
         is_named = counts.is_named_as_weights(name) or name == source.weight_column
         if not (is_named or are_cells) or not (column := _numbers_in(rows, name)):
@@ -278,10 +312,15 @@ def _with_target_groups(problem: Problem, inputs: Inputs) -> Problem:
     return replace(problem, target_groups=groups, grouped_target=inputs.stands_for(wide))
 
 
-def _design(inputs: Inputs) -> Design:
-    given = inputs.roles.cluster, inputs.roles.strata
-    labels = (each and variables.labels(each.sample, each.name) for each in given)
-    return Design.of(inputs.source.counted().blocks.rows or 0, *labels)
+def _is_a_subsample(design: Design, target: TargetDesign | None) -> bool:
+    """Whether the source could be some of the target's rows, going by their clusters."""
+    if target is None or not target.design.clustered:
+        return True
+    if target.same_units is None:
+        return False
+    return bool(
+        (np.bincount(design.units) <= np.bincount(target.design.units)[target.same_units]).all()
+    )
 
 
 def _can_weight_on_clusters(inputs: Inputs, design: Design, treatment: Variable | None) -> bool:
@@ -308,6 +347,8 @@ def _can_weight_on_clusters(inputs: Inputs, design: Design, treatment: Variable 
 
 def _unweighted(inputs: Inputs, covariates: Sequence[str]) -> tuple[str, ...]:
     used = set(map(key, covariates))
+    if inputs.roles.weight_by:
+        return ()
     if inputs.target is None:
         named = [inputs.columns] if isinstance(inputs.columns, str) else inputs.columns
         lacking = (name for name in named or () if key(str(name)) not in used)
@@ -317,6 +358,7 @@ def _unweighted(inputs: Inputs, covariates: Sequence[str]) -> tuple[str, ...]:
         "too. To weight on it, name it in `columns`."
         for name in inputs.roles.names("cluster")
         if key(name) not in used and finder(inputs.target).get(name) is not None
+        if not inputs.roles.target_cluster
     )
 
 

@@ -15,7 +15,17 @@ from dratio._read.names import key
 from dratio._read.sample import Sample, aligned, finder, open_sample
 
 Role: TypeAlias = Literal[
-    "outcome", "group", "treatment", "weight", "cluster", "stratum", "weighting group", "window"
+    "outcome",
+    "group",
+    "treatment",
+    "weight",
+    "cluster",
+    "stratum",
+    "fpc",
+    "target's cluster",
+    "target's stratum",
+    "weighting group",
+    "window",
 ]
 
 
@@ -89,6 +99,11 @@ def _one(table: Sample, given: Any, role: Role) -> Assigned | None:
     return found[0] if found else None
 
 
+def _of_target(target: Sample | None, given: Any, role: Role) -> Assigned | None:
+    found = target and _one(target, given, role)
+    return found and (replace(found, place="target") if found.place == "source" else found)
+
+
 def design_weights(table: Sample, given: Any) -> Array | None:
     """The design weights on their own scale, for a table that has no covariates to encode."""
     if (column := _one(table, given, "weight")) is None:
@@ -113,6 +128,10 @@ class Roles:
     treatment: Assigned | None = None
     cluster: Assigned | None = None
     strata: Assigned | None = None
+    fpc: Assigned | None = None
+    """The number of clusters, or else of rows, in the population of each row's stratum."""
+    target_cluster: Assigned | None = None
+    target_strata: Assigned | None = None
     weight_by: tuple[Assigned, ...] = ()
     """Each group of these columns is weighted on its own."""
     window: Assigned | None = None
@@ -129,6 +148,9 @@ class Roles:
         treatment: Any = None,
         cluster: Any = None,
         strata: Any = None,
+        fpc: Any = None,
+        target_cluster: Any = None,
+        target_strata: Any = None,
         window: str | None = None,
     ) -> "Roles":
         is_banner = isinstance(by, list) and any(isinstance(each, list) for each in by)
@@ -140,6 +162,9 @@ class Roles:
             treatment=_one(table, treatment, "treatment"),
             cluster=_one(table, cluster, "cluster"),
             strata=_one(table, strata, "stratum"),
+            fpc=_one(table, fpc, "fpc"),
+            target_cluster=_of_target(target, target_cluster, "target's cluster"),
+            target_strata=_of_target(target, target_strata, "target's stratum"),
         )
         if window is not None and target is not None:
             name = finder(target).names[finder(target).require(window)]
@@ -164,9 +189,14 @@ class Roles:
         return replace(self, weight_by=tuple(groups))
 
     @property
+    def has_target_design(self) -> bool:
+        return bool(self.target_cluster or self.target_strata)
+
+    @property
     def _assigned(self) -> list[Assigned]:
         groups = (each for grouping in self.groupings for each in grouping)
-        single = self.treatment, self.cluster, self.strata, self.window
+        design = self.cluster, self.strata, self.fpc, self.target_cluster, self.target_strata
+        single = self.treatment, *design, self.window
         return [*self.outcomes, *groups, *self.weight_by, *filter(None, single)]
 
     def names(self, *roles: Role, place: str = "source") -> set[str]:
@@ -199,7 +229,8 @@ class Roles:
 
         Outcomes, the treatment, windows and weighting groups never are covariates. Groups, strata
         and clusters are if the other sample has them too, and groups then whatever `columns` says.
-        A column that `columns` or a margin names is used, even if it marks the clusters.
+        The target's clusters were sampled, so they are none. A column that `columns` or a margin
+        names is used, even if it marks the clusters.
         """
         barred = self.names("outcome", "treatment")
         constant = self.names("weighting group") | self.names("window", place="target")
@@ -212,6 +243,8 @@ class Roles:
             if other and finder(other).get(name) is not None
             if key(name) not in map(key, table.without)
         }
+        sampled = set(map(key, self.names("target's cluster", place="target")))
+        optional |= self.names("fpc") | {name for name in table.names or () if key(name) in sampled}
         spare = {name for name in optional - shared if key(name) not in map(key, margins)}
         unused, needed = (
             sorted(barred | constant | spare),

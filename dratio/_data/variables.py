@@ -56,7 +56,9 @@ class Variable:
             return self.column.levels[int(value)]
         if self.column.kind == "date":
             return pd.Timestamp(value, unit="s")
-        if cell is not None and cell.strip().isalpha():
+        if name := dict(self.column.value_labels).get(text.label(value)):
+            return name
+        if isinstance(cell, str) and cell.strip().isalpha():
             return cell.strip()
         return int(value) if value.is_integer() else value
 

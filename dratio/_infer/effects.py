@@ -82,21 +82,34 @@ def _arm_mean(
     return question.described(found, values, shares).corrected()
 
 
-def _e_value(treated: Estimate, untreated: Estimate) -> float:
-    """The weakest confounding, as a risk ratio with both, that could explain the estimate away."""
+def _e_value(treated: Estimate, untreated: Estimate, codes: Array) -> float:
+    """The weakest confounding, as a risk ratio with both, that could explain the estimate away.
+
+    `codes` are the two values of an outcome that has no others. The higher marks the event.
+    """
     low, high = np.sort([treated.value, untreated.value])
     variance = np.mean([arm.simple_variance * (arm.rows - 1) for arm in (treated, untreated)])
     with np.errstate(all="ignore"):
-        ratio = high / low
-        if treated.kind != "share":
+        if treated.kind == "share" or len(codes):
+            none = codes[0] if len(codes) else 0.0
+            ratio = np.divide(high - none, max(low - none, 0.0))
+        else:
             ratio = np.exp(_RISK_PER_DEVIATION * (high - low) / np.sqrt(variance))
         return float(ratio + np.sqrt(ratio * (ratio - 1)))
 
 
-def _answer(treated: Estimate, untreated: Estimate, level: float, scale: Scale) -> Answer:
+def _two_values(values: Array) -> Array:
+    """The lowest and the highest value if there are no others, or else nothing."""
+    ends = np.array([np.nanmin(values), np.nanmax(values)])
+    return ends[:0] if ((values > ends[0]) & (values < ends[1])).any() else ends
+
+
+def _answer(
+    treated: Estimate, untreated: Estimate, level: float, scale: Scale, codes: Array
+) -> Answer:
     found = intervals.contrast(treated, untreated, treated.correlation(untreated), level, scale)
     figures = found.figures | {"mean_treated": treated.value, "mean_untreated": untreated.value}
-    figures |= {"p_value": figures.pop("p_value"), "e_value": _e_value(treated, untreated)}
+    figures |= {"p_value": figures.pop("p_value"), "e_value": _e_value(treated, untreated, codes)}
     return replace(found, figures=figures)
 
 
@@ -160,6 +173,7 @@ def section(
     # An arm that is the whole population needs no model: its predictions would cancel.
     modelled = [k for k in (0, 1) if ((study.arms[k] & outcome.known) != study.members).any()]
     answers, tests = {}, {}
+    codes = np.zeros(0) if outcome.is_share else _two_values(outcome.values)
     for column, label in enumerate(outcome.labels):
         values, effects = outcome.column(column), []
         concerns = (*outcomes.concerns(outcome), *leaks[column])
@@ -171,7 +185,9 @@ def section(
                 _arm_mean(k, questions[k], column, group, study, predictions.get(k, values))
                 for k in (0, 1)
             )
-            answers[column, group] = _answer(treated.doubted(*concerns), untreated, level, scale)
+            answers[column, group] = _answer(
+                treated.doubted(*concerns), untreated, level, scale, codes
+            )
             effects.append(_as_difference(treated, untreated, scale, design.clustered))
         tests[f"{outcome.name}, {label}".removesuffix(", ")] = _heterogeneity(effects)
     name = "doubly robust, with overlap weights" if study.estimand == "ATO" else "doubly robust"

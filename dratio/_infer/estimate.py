@@ -1,5 +1,6 @@
 """An estimate from start to end: the groups, the weights, the estimator and the intervals."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -7,6 +8,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from dratio._checks.verdict import Concern, Doubt, worst
 from dratio._core.arrays import column_of
 from dratio._core.errors import InputError, note
 from dratio._data.problem import Problem
@@ -22,9 +24,12 @@ from dratio._infer.question import Question, Statistic
 from dratio._infer.replicates import Replicates
 from dratio._infer.tables import Section
 from dratio._infer.weighting import Weighting, Weightings
+from dratio._read.names import key, listed
 
 _DROP_ADVICE = 'If the question was put to some rows only, say missing="drop" (--missing drop).'
 _NO_COVARIATES = "Those rows are left out. To weight the others for them, name the `columns`."
+_NO_REFERENCE = "The source has no rows like these in the group that `versus` names."
+_WAVE = re.compile(r"((survey|fieldwork|interview) )?(wave|round|sweep|period|quarter|month)( id)?")
 
 
 @dataclass(frozen=True)
@@ -119,26 +124,21 @@ def _weighting(outcome: Outcome, weightings: Weightings, asked: Asked) -> Weight
 
 
 def _replicates(weightings: Weightings, weighting: Weighting) -> Replicates:
-    """Only the weights of one fit, with its target at hand, can be made again."""
-    problem, design = weightings.problem, weightings.design_weights
-    if weighting.checks is None or not problem.has_target:
+    """Only the weights of a fit whose target is at hand can be made again."""
+    problem, weights = weightings.problem, weighting.weights
+    if problem.parts is None and (weighting.checks is None or not problem.has_target):
         if problem.has_covariates:
             note("The replicates were not weighted again, so the interval may be too wide.")
-        return Replicates(weighting.weights, problem.design, problem.seed)
-    if not (is_used := weighting.weights != 0).all():
-        problem = replace(problem, source=problem.source.reweighted(design * is_used))
-        design = problem.source.design_weights()
-    ratio = weighting.weights / np.where(design, design, 1)
-    ratio *= len(ratio) / weighting.weights.sum() if not is_used.all() else 1
-    return Replicates.of(ratio, weightings.settings.constraints, problem)
+        return Replicates(weights, problem.design, problem.seed)
+    return Replicates.of(weights, weightings.settings.constraints, problem, weights != 0)
 
 
 def _answers(question: Question, estimates: Estimates, level: float) -> dict[Cell, Answer]:
-    """Each estimate's interval, or that of its difference from the reference group's."""
+    """Each estimate's interval, or that of its difference from its reference group's."""
     found, correlations, reference = {}, {}, Estimate()
-    concerns = outcomes.concerns(question.outcome)
+    concerns, references = outcomes.concerns(question.outcome), question.references
     for cell, estimate in estimates:
-        if cell[1] == question.reference:
+        if references is not None and references[cell[1]] in (cell[1], -1):
             reference = estimate
         correlations[cell] = estimate.correlation(reference)
         found[cell] = replace(estimate, errors=np.zeros(0)).doubted(*concerns)
@@ -146,49 +146,96 @@ def _answers(question: Question, estimates: Estimates, level: float) -> dict[Cel
         sums = np.bincount([group for _, group in found], [e.value for e in found.values()])
         found = {at: replace(e, value=e.value / (sums[at[1]] or 1)) for at, e in found.items()}
 
-    def answer(cell: Cell) -> Answer:
-        rows, versus = question.inside(cell[1]), question.reference
-        if versus is None:
-            return replace(found[cell].answer(level), rows=question.count(rows))
-        own = contrast(found[cell], found[cell[0], versus], correlations[cell], level)
-        return replace(own, rows=question.count(rows | question.inside(versus)))
+    def answer(column: int, group: int) -> Answer:
+        rows, own = question.inside(group), found[column, group]
+        if references is None:
+            return replace(own.answer(level), rows=question.count(rows))
+        other = found.get((column, references[group]), Estimate.lacking(_NO_REFERENCE))
+        difference = contrast(own, other, correlations[column, group], level)
+        return replace(difference, rows=question.count(rows | question.inside(references[group])))
 
-    return {cell: answer(cell) for cell in found if cell[1] != question.reference}
+    return {at: answer(*at) for at in found if references is None or references[at[1]] != at[1]}
+
+
+def _verdicts(question: Question, weighting: Weighting, problem: Problem) -> dict[int, str]:
+    """The verdict on the weights of each group, and of any that it is compared with."""
+    groups, references = question.groups, question.references
+    if problem.parts is None:
+        return dict.fromkeys(question.order, weighting.verdict)
+    own = {k: weighting.verdict_on(groups.of_row == k, problem.parts) for k in question.order}
+    if references is None:
+        return own
+    return {k: worst([verdict, own.get(references[k], verdict)]) for k, verdict in own.items()}
+
+
+def _pooled_waves(problem: Problem, groups: Groups) -> list[Concern]:
+    """Waves that are weighted together each keep some of their own imbalance."""
+    weighted_on = set(map(key, problem.covariates))
+    return [
+        Concern(
+            Doubt.UNCHECKED,
+            f"The groups of {name!r} were weighted together, so no single one need match the "
+            f"target. If each should, use --weight-by {name}, or weighter=dratio.Grouped(by="
+            f"{name!r}).",
+        )
+        for name in (each.name for each in groups.variables)
+        if problem.has_target and _WAVE.fullmatch(key(name)) and key(name) not in weighted_on
+    ]
 
 
 def _section(weightings: Weightings, asked: Asked, outcome: Outcome, groups: Groups) -> Section:
     problem, used = weightings.problem, []
     estimator = _chosen(problem, asked, groups)
     if estimator not in (estimators.prediction_powered, estimators.model_based):
-        used = [_weighting(outcome, weightings, asked)]
+        used = [_weighting(outcome, weightings, asked).doubted(_pooled_waves(problem, groups))]
     elif asked.drops_missing and not outcome.known.all():
         raise InputError(
             'missing="drop" cannot go with labelled rows, or with a group that only the target '
             "has. Keep just the rows that were asked, in both samples."
         )
     weights = used[0].weights if used else weightings.design_weights * outcome.known
-    reference = None if asked.versus is None else groups.find(asked.versus)
-    question = Question(outcome, weights, groups, asked.statistic, reference)
+    waves = problem.roles.names("weighting group")
+    references = None if asked.versus is None else groups.references(asked.versus, waves)
+    population = problem.population if asked.statistic.is_total else None
+    question = Question(outcome, weights, groups, asked.statistic, references, population)
+    if not asked.drops_missing:
+        problem = replace(problem, design=problem.design.answered_by(outcome.known))
     if estimator is estimators.bootstrap:
         outcome = replace(outcome, levels={})
-        question = replace(question, outcome=outcome, replicates=_replicates(weightings, used[0]))
+        replicates = replace(_replicates(weightings, used[0]), design=problem.design)
+        question = replace(question, outcome=outcome, replicates=replicates)
     found = estimator(problem, question)
+    verdicts = _verdicts(question, used[0], problem) if used else {}
     if estimator is estimators.prediction_powered:
         question = estimators.put_to_labelled_rows(problem, question)
     answers = _answers(question, found, asked.level)
-    return Section(outcome, groups, answers, used, estimators.NAMES[estimator])
+    return Section(outcome, groups, answers, used, estimators.NAMES[estimator], verdicts)
 
 
-def sections(weightings: Weightings, asked: Asked) -> list[Section]:
-    """The answers for each of the problem's outcomes, in each of its groupings."""
-    problem = weightings.problem
-    if asked.statistic.is_total and problem.population is None:
+def _require_sizes(problem: Problem) -> None:
+    """A total needs the size of the population, and of each group that was weighted on its own."""
+    if problem.population is None:
         raise InputError(
             "A total needs the size of the population, and neither the target nor the design "
             "weights state one: shares, percentages and rescaled weights do not, and neither does "
             "a target that is smaller than the sample implies. Give it as population= "
             "(--population)."
         )
+    shown = problem.roles.names("weighting group") & problem.roles.names("group")
+    is_stated = problem.parts is None or problem.parts.are_scaled
+    if shown and not is_stated and problem.population != problem.source.moments().mass:
+        raise InputError(
+            f"Each group of {listed(sorted(shown))} was weighted on its own, and the target does "
+            "not say whether it stands for the whole population, as a wave does, or for a part, "
+            "as a state does. Give the margins that column too, with each group's totals."
+        )
+
+
+def sections(weightings: Weightings, asked: Asked) -> list[Section]:
+    """The answers for each of the problem's outcomes, in each of its groupings."""
+    problem = weightings.problem
+    if asked.statistic.is_total:
+        _require_sizes(problem)
     wanted = [as_outcome(each, bool(asked.statistic.quantile)) for each in problem.outcomes]
     for outcome in wanted:
         _check(outcome, weightings, asked)

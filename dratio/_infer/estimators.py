@@ -54,7 +54,7 @@ def _size(problem: Problem) -> float:
 
 def _in_source_groups(problem: Problem, question: Question) -> Estimates:
     """The target does not say who is in a group, so each cell has a model of its own."""
-    overall, statistic = question.overall, question.statistic
+    overall, statistic, design = question.overall, question.statistic, problem.design
 
     def linearised(column: int, group: int) -> Array:
         """Its weighted mean over all rows has the error of the group's statistic."""
@@ -77,14 +77,10 @@ def _in_source_groups(problem: Problem, question: Question) -> Estimates:
             values, over = linearised(*cell), overall
             correction -= overall @ values
         errors = influence(overall, model.residuals, np.maximum(model.leverage, shares))
-        mean = Estimate.of(over @ values, errors, problem.design, shares)
-        scale = np.sqrt(model.variances[0] / (model.sampled @ model.sampled or 1.0))
-        mean = replace(
-            question.described(mean, values, over),
-            correction=correction,
-            effective_rows=effective_size(over),
-            errors=np.append(mean.errors, scale * model.sampled),
-        ).plus_target(model.variances[0], model.target_rows[0])
+        mean = Estimate.of(over @ values, errors, design, shares)
+        mean = question.described(mean, values, over)
+        mean = replace(mean, correction=correction, effective_rows=design.effective_size(over))
+        mean = model.with_target_error(mean, question.population)
         yield cell, statistic.of_mean(mean, outcome, shares, _size(problem))
 
 

@@ -1,6 +1,6 @@
 """Groups of rows that agree in some columns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,11 +11,15 @@ from dratio._core.errors import InputError
 from dratio._core.records import Array
 from dratio._data.variables import MOST_GROUPS, Variable
 from dratio._read import text
-from dratio._read.names import listed
+from dratio._read.names import key, listed
 
 _LAST = np.finfo(float).max
 _MOST_BEYOND = 0.05
 _BEYOND = "of the group has a level that the source lacks, or lies far outside the source."
+
+
+def _written(label: object) -> str:
+    return text.label(label).strip().removesuffix(" 00:00:00")
 
 
 def distinct_rows(values: Array) -> tuple[Array, Array]:
@@ -84,18 +88,60 @@ class Groups:
             if group not in self.hidden
         }
 
-    def find(self, label: object) -> int:
-        """The group that `versus` names."""
-
-        def written(parts: Sequence[object]) -> str:
-            return ", ".join(text.label(p).strip().removesuffix(" 00:00:00") for p in parts)
-
-        names = {written(parts): group for group, parts in self.labels().items()}
-        wanted = written(label if isinstance(label, list | tuple) else [label])
-        codes = {code: level for v in self.variables[:1] for level, code in v.codes.items()}
+    def _levels_named(self, label: object, column: int) -> list[float]:
+        """The values of one column that `versus` may mean: by label, or else by code."""
+        variable, wanted = self.variables[column], _written(label)
+        values = np.unique(self.keys[:, column]).tolist()
+        names = {_written(variable.label(value)): value for value in values}
+        codes = {code: level for level, code in variable.codes.items()}
         wanted = wanted if wanted in names else str(codes.get(wanted, wanted))
-        alike = [group for name, group in names.items() if name.lower() == wanted.lower()]
-        if not alike or len(names) < 2:
-            has = f"which has {listed(list(names))}" if self.variables else "which is not given"
+        alike = [value for name, value in names.items() if name.lower() == wanted.lower()]
+        return [names[wanted]] if wanted in names else alike[:1]
+
+    def _levels_of(self, versus: object, preferred: Collection[str]) -> dict[int, float]:
+        """The level that `versus` gives each of some columns, by the column's position."""
+        names, count = [key(each.name) for each in self.variables], len(self.variables)
+        parts = list(versus) if isinstance(versus, list | tuple) else [versus]
+        if len(parts) == 1 and str(parts[0]).count(", ") == count - 1 > 0:
+            parts = list(str(parts[0]).split(", "))
+        pairs = [str(part).partition("=") for part in parts]
+        if isinstance(versus, Mapping):
+            stated = {key(str(name)): level for name, level in versus.items()}
+        elif all(mark and key(name) in names for name, mark, _ in pairs):
+            stated = {key(name): level for name, _, level in pairs}
+        elif len(parts) == count:
+            stated = dict(zip(names, parts, strict=True))
+        else:
+            fitting = [names[k] for k in range(count) if self._levels_named(parts[0], k)]
+            fitting = [name for name in fitting if name in map(key, preferred)] or fitting
+            if len(fitting) > 1:
+                shown = [self.variables[names.index(name)].name for name in fitting]
+                raise InputError(
+                    f"versus={parts[0]!r} is a level of each of {listed(shown)}. Say which, as in "
+                    f"versus={{{shown[0]!r}: {parts[0]!r}}} (--versus {shown[0]}={parts[0]})."
+                )
+            stated = dict.fromkeys(fitting if len(parts) == 1 else (), parts[0])
+        if not stated.keys() <= set(names):
+            return {}
+        found = {names.index(n): self._levels_named(v, names.index(n)) for n, v in stated.items()}
+        return {k: own[0] for k, own in found.items()} if all(found.values()) else {}
+
+    def references(self, versus: object, preferred: Collection[str] = ()) -> Array:
+        """For each group, the one with the levels that `versus` names and its own other levels.
+
+        It is -1 where there is no such group. A level that several columns have is taken for that
+        of a `preferred` one.
+        """
+        levels, keys = self._levels_of(versus, preferred), self.keys.copy()
+        keys[:, list(levels)] = list(levels.values())
+        numbers = {
+            row.tobytes(): group for group, row in enumerate(np.nan_to_num(self.keys, nan=_LAST))
+        }
+        found = np.array([numbers.get(row.tobytes(), -1) for row in np.nan_to_num(keys, nan=_LAST)])
+        if not ((found >= 0) & (found != np.arange(len(found)))).any():
+            names = [", ".join(map(_written, parts)) for parts in self.labels().values()]
+            has = f"which has {listed(names)}" if self.variables else "which is not given"
+            parts = versus if isinstance(versus, list | tuple) else [versus]
+            wanted = ", ".join(map(_written, parts))
             raise InputError(f"versus={wanted!r} must be one of several groups of `by`, {has}.")
-        return names.get(wanted, alike[0])
+        return found

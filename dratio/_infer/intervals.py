@@ -11,7 +11,7 @@ from dratio._checks import verdict
 from dratio._checks.verdict import Concern, Doubt
 from dratio._core.arrays import effective_size
 from dratio._core.records import Array
-from dratio._data.design import Design
+from dratio._data.design import Design, TargetDesign
 
 Scale: TypeAlias = Literal["difference", "ratio", "odds_ratio"]
 Limits: TypeAlias = tuple[float, float, float]
@@ -68,15 +68,17 @@ class Estimate:
     def of(cls, value: Any, influence: Array, design: Design, shares: Array) -> "Estimate":
         """`shares` are the weights of the rows that carry it."""
         errors, totals = design.errors(influence), design.totals(shares)
-        degrees, size = design.degrees_of_freedom(shares), effective_size(shares)
+        degrees, size = design.degrees_of_freedom(shares), design.effective_size(shares)
         found = cls(float(value), float(errors @ errors), degrees, errors, effective_rows=size)
+        if size == np.inf:  # The rows are their whole population.
+            return found
         if np.count_nonzero(totals) == 1:
             unit = "one cluster" if design.clustered else "one row"
             return found.without_interval(f"The rows are just {unit}")
-        few = f"The weighted rows are worth only {size:.0f} equal ones."
-        concerns = verdict.of_effective_size(size, few)
+        size = effective_size(shares)
+        concerns = verdict.of_effective_size(size, f"The effective sample size is only {size:.0f}.")
         if not concerns and design.clustered and effective_size(totals) < _FEW_CLUSTERS:
-            few = "The rows are worth fewer than 10 equal clusters, so the interval is rough."
+            few = "The effective number of clusters is under 10, so the interval is rough."
             concerns = [Concern(Doubt.FEW_ROWS, few)]
         return found.doubted(*concerns)
 
@@ -91,19 +93,42 @@ class Estimate:
         concern = Concern(Doubt.NO_INTERVAL, f"{why}, so there is no standard error.")
         return replace(self, variance=np.nan).doubted(concern)
 
-    def plus_target(self, variance: float, rows: float) -> "Estimate":
-        """With the sampling error of a target of so many effective rows, by Satterthwaite's rule.
+    def _plus(self, variance: float, degrees: float) -> "Estimate":
+        """With another, independent error. The degrees of freedom follow Satterthwaite's rule.
 
-        Its gain is bounded, because a variance from few units is often far too small by chance.
+        Their gain is bounded, because a variance from few units is often far too small by chance.
         """
-        if rows < 1.5:
-            return self.without_interval("The target's rows are worth just one")
-        variance *= 1 + 1 / (rows - 1)
-        total, degrees = self.variance + variance, self.degrees_of_freedom
+        total, joint = self.variance + variance, self.degrees_of_freedom
         if total > 0:
             shares = max(self.variance / total, 0.5), variance / total
-            degrees = 1 / (shares[0] ** 2 / degrees + shares[1] ** 2 / (rows - 1))
-        return replace(self, variance=total, degrees_of_freedom=degrees)
+            joint = 1 / (shares[0] ** 2 / joint + shares[1] ** 2 / degrees)
+        return replace(self, variance=total, degrees_of_freedom=joint)
+
+    def plus_target(self, variance: float, rows: float) -> "Estimate":
+        """With the sampling error of a target of so many effective, independent rows."""
+        if rows < 1.5:
+            return self.without_interval("The target's effective sample size is just one")
+        return self._plus(variance * (1 + 1 / (rows - 1)), rows - 1)
+
+    def plus_survey(self, influence: Array, shares: Array, target: TargetDesign) -> "Estimate":
+        """With the sampling error of a target that has a design. The arrays run over its rows."""
+        design, errors = target.design, target.design.errors(influence)
+        degrees = design.degrees_of_freedom(shares)
+        found = self._plus(float(errors @ errors), degrees)
+        if target.same_units is None:
+            found = replace(found, errors=np.append(self.errors, errors))
+        else:
+            both = errors + np.bincount(target.same_units, self.errors, len(errors))
+            degrees = min(found.degrees_of_freedom, max(degrees, self.degrees_of_freedom))
+            variance = np.nan if np.isnan(self.variance) else both @ both
+            found = replace(found, variance=variance, degrees_of_freedom=degrees, errors=both)
+        if np.count_nonzero(totals := design.totals(shares)) == 1:
+            unit = "one cluster" if design.clustered else "one row"
+            return found.without_interval(f"The target's rows are just {unit}")
+        if design.clustered and effective_size(totals) < _FEW_CLUSTERS:
+            few = "The target's effective number of clusters is under 10, so the interval is rough."
+            return found.doubted(Concern(Doubt.FEW_ROWS, few))
+        return found
 
     def corrected(self) -> "Estimate":
         value = self.value + self.correction

@@ -5,7 +5,7 @@ the residuals are then subject to the source's sampling error.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 
@@ -16,10 +16,12 @@ from dratio._core.layout import Layout
 from dratio._core.records import Array, Matrix
 from dratio._data import views
 from dratio._data.dataset import Dataset
-from dratio._data.design import Design
+from dratio._data.design import Design, TargetDesign
 from dratio._data.moments import Moments
-from dratio._data.problem import Problem
+from dratio._data.problem import Parts, Problem
+from dratio._data.targets.margin_terms import Matched
 from dratio._infer import target_means
+from dratio._infer.intervals import Estimate
 from dratio._infer.regression import Regression
 from dratio._learn.stack import regression
 from dratio._learn.stack.regression import MODELS, CrossFit
@@ -31,6 +33,30 @@ _MOST_MODELS = 120
 _MOST_FEATURES = 300
 _BATCH_CELLS = 2**22
 """Models share a pass over the target while their residuals fit in so many numbers."""
+
+
+@dataclass(frozen=True)
+class Surveyed:
+    """A model's prediction at each row of a target that has a design."""
+
+    values: Array
+    places: Array
+    """The place of each row's group among the target's."""
+    target: TargetDesign
+
+    def added_to(self, mean: Estimate, place: int, population: float | None) -> Estimate:
+        """The estimate with the target's sampling error. A total gives its population's size.
+
+        The group's size is then estimated too, and so is a population that is the weights' sum.
+        """
+        weights = self.target.weights
+        shares = weights * (self.places == place)
+        shares /= shares.sum()
+        influence = shares * (self.values - shares @ self.values)
+        if population is not None:
+            whole = 0 if np.isclose(population, weights.sum()) else weights / weights.sum()
+            influence += (mean.value + mean.correction) * (shares - whole)
+        return mean.plus_survey(influence, shares, self.target)
 
 
 @dataclass(frozen=True)
@@ -46,6 +72,21 @@ class Fitted:
     """The effective number of the target's rows behind each mean."""
     sampled: Array = field(default_factory=lambda: np.zeros(0))
     """The centred predictions at a few random rows of the target."""
+    surveyed: Surveyed | None = None
+    """If the target has a design, this gives its error, in place of the last three."""
+
+    @property
+    def target_errors(self) -> Array:
+        """For a target of one group. The inner product of two models' is their covariance."""
+        sampled = self.sampled if len(self.sampled) else np.ones(1)
+        return np.asarray(sampled * np.sqrt(self.variances[0] / (sampled @ sampled or 1.0)))
+
+    def with_target_error(self, mean: Estimate, population: float | None) -> Estimate:
+        """Add the sampling error of a target of one group. A total gives its population's size."""
+        if self.surveyed is not None:
+            return self.surveyed.added_to(mean, 0, population)
+        mean = replace(mean, errors=np.append(mean.errors, self.target_errors))
+        return mean.plus_target(self.variances[0], self.target_rows[0])
 
 
 def fit(
@@ -97,12 +138,19 @@ def _constant(values: Array, shares: Array) -> Fitted:
     return Fitted(values - shares @ values, shares, np.array([shares @ values]))
 
 
+def _batches(variables: Iterable[Array], rows: int) -> Iterator[list[Array]]:
+    variables = iter(variables)
+    while batch := list(islice(variables, max(_BATCH_CELLS // rows, 1))):
+        yield batch
+
+
 def _cross_fitted(
     problem: Problem, variables: Iterable[Array], count: int, shares: Array, groups: Sequence[int]
 ) -> Iterator[Fitted]:
-    source, variables = problem.source, iter(variables)
+    source, survey = problem.source, problem.target_design
     learners = MODELS if count <= _MOST_WITH_TREES else ["additive"]
-    while batch := list(islice(variables, max(_BATCH_CELLS // len(shares), 1))):
+    places = target_means.places_of_rows(problem, groups) if survey else np.zeros(0)
+    for batch in _batches(variables, len(shares)):
         functions = []
         for k, values in enumerate(batch):
             model = fit(source, values, shares, problem.design, problem.seed, None, learners)
@@ -112,7 +160,87 @@ def _cross_fitted(
         for k, residuals in enumerate(batch):
             residuals -= (mean := shares @ residuals)
             over_target = found.means[:, k] + mean, found.variances[:, k], found.effective_rows
-            yield Fitted(residuals, shares, *over_target, found.sampled[:, k])
+            rows = survey and Surveyed(target_means.at_rows(problem, functions[k]), places, survey)
+            yield Fitted(residuals, shares, *over_target, found.sampled[:, k], rows)
+
+
+def _on_margins(
+    problem: Problem, margins: Matched, variables: Iterable[Array], count: int, shares: Array
+) -> Iterator[Fitted]:
+    """A regression on the margins. What they leave was weighted to any survey beside them."""
+    regression = Regression(margins.features(), shares)
+    for values in variables:
+        mean, residuals = regression.fit(values, margins.goals)
+        surveyed = None
+        if problem.target_design is not None and problem.target is not None:
+            surveyed = next(_cross_fitted(problem, [residuals], count, shares, ())).surveyed
+        yield Fitted(residuals, regression.leverage, np.array([mean]), surveyed=surveyed)
+
+
+def _surveyed_in_parts(
+    target: TargetDesign, parts: Parts, fits: Sequence[Fitted | None], sizes: Array
+) -> Surveyed:
+    """Predictions whose mean over the whole target has the error of the parts' joint mean."""
+    values, weights = np.zeros(len(target.weights)), target.weights / target.weights.sum()
+    for part, own, size in zip(parts.each, fits, sizes, strict=True):
+        if own is not None and own.surveyed is not None:
+            rows = slice(None) if part.target_rows is None else part.target_rows
+            centered = own.surveyed.values - np.average(own.surveyed.values, weights=weights[rows])
+            level = own.means[0] if parts.are_scaled else 0.0
+            values[rows] += (centered + level) * size / weights[rows].sum()
+    return Surveyed(values, np.zeros(len(values), np.int16), target)
+
+
+def _joined(problem: Problem, parts: Parts, fits: Sequence[Fitted | None], shares: Array) -> Fitted:
+    """One model of all rows from each part's own. A part whose variable is all 0 has none."""
+    sizes = np.array([shares[part.rows].sum() for part in parts.each])
+    means = np.array([0.0 if own is None else own.means[0] for own in fits])
+    residuals, leverage, mean = np.zeros(len(shares)), np.zeros(len(shares)), sizes @ means
+    # Unless the target sets the parts' sizes, those vary from sample to sample too.
+    center = 0.0 if problem.population == problem.source.moments().mass else mean
+    for part, own, level in zip(parts.each, fits, means, strict=True):
+        residuals[part.rows] = 0.0 if parts.are_scaled else level - center
+        if own is not None:
+            residuals[part.rows] += own.residuals
+            leverage[part.rows] = own.leverage
+    found = Fitted(residuals, leverage, np.array([mean if parts.are_scaled else center]))
+    if (survey := problem.target_design) is not None:
+        return replace(found, surveyed=_surveyed_in_parts(survey, parts, fits, sizes))
+    errors = np.zeros((len(fits), target_means.SAMPLED_ROWS))
+    rows = np.array([np.inf if own is None else own.target_rows[0] for own in fits])
+    for k, own in enumerate(fits):
+        if own is not None:
+            errors[k, : len(own.target_errors)] = sizes[k] * own.target_errors
+    if parts.have_one_target or np.isinf(rows).all():
+        sampled, effective = errors.sum(axis=0), rows.min()
+    else:
+        counted = sizes * np.isfinite(rows)
+        effective = counted.sum() ** 2 / (counted**2 @ (1 / rows))
+        between = np.sqrt(sizes * counted.sum() / effective) * (means - mean) * parts.are_scaled
+        sampled = np.append(errors, between)
+    variances = np.array([sampled @ sampled])
+    return replace(found, variances=variances, target_rows=np.array([effective]), sampled=sampled)
+
+
+def _in_parts(
+    problem: Problem, parts: Parts, variables: Iterable[Array], count: int, shares: Array
+) -> Iterator[Fitted]:
+    """Each group that was weighted on its own has a model of its own."""
+    for batch in _batches(variables, len(shares)):
+        needed = [
+            [k for k, values in enumerate(batch) if values[part.rows].any()]
+            if shares[part.rows].sum() > 0
+            else []
+            for part in parts.each
+        ]
+        fitted, fits = count * sum(map(len, needed)) // len(batch), []
+        for part, own in zip(parts.each, needed, strict=True):
+            weights = shares[part.rows] / (shares[part.rows].sum() or 1.0)
+            alone = replace(part.problem, seed=problem.seed)
+            found = models(alone, (batch[k][part.rows] for k in own), fitted, weights)
+            fits.append(dict(zip(own, found, strict=False)))
+        for k in range(len(batch)):
+            yield _joined(problem, parts, [own.get(k) for own in fits], shares)
 
 
 def _features(layout: Layout, chosen: Array, rows: Matrix) -> Array:
@@ -146,14 +274,13 @@ def models(
     Margins allow a regression on them, and rows a cross-fitted stack. With only the population's
     size known the model is a constant, and with nothing known it is 0.
     """
-    if (margins := problem.margins) is not None:
-        regression = Regression(margins.features(), shares)
-        for values in variables:
-            mean, residuals = regression.fit(values, margins.goals)
-            yield Fitted(residuals, regression.leverage, np.array([mean]))
+    if problem.parts is not None:
+        yield from _in_parts(problem, problem.parts, variables, count, shares)
+    elif problem.margins is not None:
+        yield from _on_margins(problem, problem.margins, variables, count, shares)
     elif problem.target_moments is not None:
         yield from _on_means(problem.source, problem.target_moments, variables, shares)
-    elif problem.target is not None and (groups or count <= _MOST_MODELS):
+    elif problem.target is not None and (groups or problem.target_design or count <= _MOST_MODELS):
         yield from _cross_fitted(problem, variables, count, shares, groups)
     elif problem.target is not None or problem.population != problem.source.moments().mass:
         yield from (_constant(values, shares) for values in variables)

@@ -37,10 +37,20 @@ class Statistic:
     """The user's own statistic. It takes the mask of a group's rows, and all rows' weights."""
 
     def variable(self, values: Array, shares: Array) -> Array:
-        """For a quantile it is whether each row is at or below it, as in Woodruff's interval."""
-        if self.quantile is None or not shares.any():
+        """For a quantile it is whether each row is below a cut, as in Woodruff's interval.
+
+        The cut is on whichever side of the quantile's own value has nearer the share that is
+        wanted, which matters where many rows have that value. The variable is scaled to the
+        variance that a cut at exactly that share would have.
+        """
+        if (wanted := self.quantile) is None or not shares.any():
             return values
-        return 1.0 * (values <= _quantile_function(values, shares)(self.quantile))
+        quantile = _quantile_function(values, shares)(wanted)
+        cuts = [(shares @ cut, cut) for cut in (values <= quantile, values < quantile)]
+        if not (inner := [each for each in cuts if 1e-9 < each[0] < 1 - 1e-9]):
+            return np.zeros(len(values))
+        share, is_below = min(inner, key=lambda each: abs(each[0] - wanted))
+        return np.asarray(is_below * np.sqrt(wanted * (1 - wanted) / (share * (1 - share))))
 
     def of_mean(self, mean: Estimate, values: Array, shares: Array, size: float) -> Estimate:
         """From the estimate of the variable's mean, over a population of this size."""
@@ -64,8 +74,10 @@ class Question:
     """A weight for each source row. If rows without an outcome have one, they are left out."""
     groups: Groups
     statistic: Statistic = MEAN
-    reference: int | None = None
-    """The group that the others are compared with. It comes first in `order`."""
+    references: Array | None = None
+    """The group that each is compared with, or -1 if there is none. A reference has itself."""
+    population: float | None = None
+    """The population's size, if the statistic is a total."""
     replicates: Replicates | None = None
     """Replicates of the weights, for a statistic that is a function."""
 
@@ -75,7 +87,11 @@ class Question:
 
     @property
     def order(self) -> list[int]:
-        return sorted(range(len(self.groups.keys)), key=lambda group: group != self.reference)
+        """The groups, with each reference followed by those that are compared with it."""
+        groups = np.arange(len(self.groups.keys))
+        if self.references is not None:
+            groups = np.lexsort((groups != self.references, self.references))
+        return list(groups.tolist())
 
     @property
     def is_for_some(self) -> bool:
@@ -116,6 +132,8 @@ class Question:
     def in_target(self, group: int, mean: Estimate, model: Fitted) -> Estimate:
         """Add the sampling error of the target's rows in a group, and of their number."""
         place = self.groups.places[group]
+        if model.surveyed is not None:
+            return model.surveyed.added_to(mean, place, self.population)
         variance, rows = model.variances[place], model.target_rows[place]
         if self.statistic.is_total:
             variance += mean.value**2 * (1 - self.groups.target_shares[place]) / rows

@@ -5,6 +5,8 @@ is calibrated to the user's constraints and, softly, to every column's levels, b
 are set where the fitted weights put them, and moved by two errors: a draw of the target's sampling
 error, and plus or minus the imbalance that the fitted weights left. So a weighter that balances
 less than the calibration does is not credited with the calibration's precision.
+
+Groups that were weighted on their own are weighted again on their own, from one draw of the design.
 """
 
 from collections.abc import Callable
@@ -13,13 +15,14 @@ from functools import partial
 from typing import TypeVar
 
 import numpy as np
+from numpy.random import Generator
 
 from dratio._core.arrays import column_of, effective_size, spans
 from dratio._core.errors import SolverError, note, warn
 from dratio._core.records import Array, Block, record
 from dratio._data.dataset import Dataset, bounded
-from dratio._data.design import Design
-from dratio._data.problem import Problem
+from dratio._data.design import Design, TargetDesign
+from dratio._data.problem import Part, Problem
 from dratio._data.targets import margin_terms
 from dratio._data.targets.terms import Terms
 from dratio._engine.reduction import given, join
@@ -48,14 +51,32 @@ _MANY_UNMET = 0.1
 """Beyond this share of replicates, missing a constraint changes a standard error noticeably."""
 
 
-def bootstrap_copies(design: Design, rng: np.random.Generator) -> Array:
-    """Draw n - 1 of each stratum's n units, and scale each row's count by n / (n - 1)."""
+def _unit_copies(design: Design, rng: Generator) -> Array:
+    """Draw n - 1 of each stratum's n units, and scale each one's count by n / (n - 1).
+
+    A unit that is alone in its stratum is dropped or doubled.
+    """
     sizes = np.bincount(design.strata)
     starts, draws = np.cumsum(sizes) - sizes, sizes - 1
     places = np.repeat(starts, draws) + rng.integers(np.repeat(sizes, draws))
     drawn = np.argsort(design.strata, kind="stable")[places]
-    copies = np.bincount(drawn, minlength=sizes.sum()) * (sizes / draws)[design.strata]
-    return np.asarray(copies[design.units])
+    copies = np.bincount(drawn, minlength=sizes.sum()) * (sizes / draws.clip(1))[design.strata]
+    if (is_lonely := (sizes == 1)[design.strata]).any():
+        copies[is_lonely] = 2 * rng.integers(2, size=np.count_nonzero(is_lonely))
+    return np.asarray(copies)
+
+
+def bootstrap_copies(design: Design, rng: Generator) -> Array:
+    """How often a replicate holds each row. The finite-population correction moves that to 1."""
+    copies = _unit_copies(design, rng)
+    if design.fractions is not None:
+        copies = 1 + np.sqrt(design.corrections)[design.strata] * (copies - 1)
+    copies = copies[design.units]
+    if (second := design.second_stage) is not None:
+        # The first stage's copies multiply the second's variance by their own mean square.
+        mean_square = (1 + design.corrections)[design.strata][design.units]
+        copies *= 1 + (bootstrap_copies(second, rng) - 1) / np.sqrt(mean_square)
+    return np.asarray(copies)
 
 
 def _column_terms(source: Dataset, target: Dataset, clusters: str | None) -> Terms:
@@ -104,40 +125,53 @@ class _TargetError:
 
     features: TermFeatures
     shares: Array
-    """The normalised weights of a sample of the target's rows."""
+    """The normalised weights of a sample of the target's rows, or of all rows of a survey."""
     scale: float
     """The whole target's standard errors over the sample's."""
     imbalance: Array
 
-    def draw(self, rng: np.random.Generator) -> Array:
-        """By the Bayesian bootstrap, which leaves no level empty."""
-        shares = self.shares * rng.exponential(size=len(self.shares))
-        error = self.features.sums(shares / shares.sum() - self.shares)[:-1]
+    @classmethod
+    def of(cls, terms: Terms, target: Dataset, is_survey: bool, imbalance: Array) -> "_TargetError":
+        if is_survey:
+            features = TermFeatures(*margin_terms.read(terms, target), terms.starts)
+            return cls(features, target.design_weights() / target.count_rows(), 1.0, imbalance)
+        sample = target.sample(bounded(_TARGET_ROWS, target.layout))
+        scale = float(np.sqrt(effective_size(sample.shares()) / target.effective_size()))
+        return cls(TermFeatures.of(terms, sample.rows), sample.shares(), scale, imbalance)
+
+    def draw(self, rng: Generator, copies: Array | None) -> Array:
+        """From a survey's own copies, or by the Bayesian bootstrap, which leaves no level empty."""
+        shares = self.shares * (
+            rng.exponential(size=len(self.shares)) if copies is None else copies
+        )
+        shares = shares / shares.sum() if shares.any() else self.shares
+        error = self.features.sums(shares - self.shares)[:-1]
         return np.asarray(self.scale * error + rng.choice([-1, 1]) * self.imbalance)
 
 
 @record
-class Replicates:
-    """Replicate i depends on the seed and on i alone. It need not be calibrated."""
+class _Reweighting:
+    """How a replicate of the source, or of one group of it, is weighted again."""
 
-    weights: Array
-    """The weights of the whole sample."""
-    design: Design
-    seed: int = 0
-    calibration: Calibration | None = None
+    calibration: Calibration
     start: Array | None = None
     target_error: _TargetError | None = None
 
     @classmethod
-    def of(cls, ratio: Array, constraints: Constraints, problem: Problem) -> "Replicates":
-        """Replicates of a ratio that was fitted to this problem under these constraints."""
-        source, target, design = problem.source, problem.target, problem.design
-        weights = ratio * source.design_weights()
+    def of(
+        cls, weights: Array, constraints: Constraints, problem: Problem, used: Array | None
+    ) -> "_Reweighting":
+        """For weights that were fitted to this problem, or to the rows in the mask `used`."""
+        source, target = problem.source, problem.target
+        if used is not None and not used.all():
+            source = source.reweighted(source.design_weights() * used)
+            problem, weights = replace(problem, source=source), weights / weights.mean()
         calibration = Calibration.of(constraints, source, target, problem.margins)
         if target is None:
             calibration, solution = calibration.solved()
-            return cls(weights, design, problem.seed, calibration, solution.x)
-        mean = weights.mean()  # Not every method makes it 1.
+            return cls(calibration, solution.x)
+        design, mean = source.design_weights(), weights.mean()  # Not every method makes it 1.
+        ratio = weights / np.where(design, design, 1)
         calibration = replace(calibration, log_base=log_base(ratio / mean)).under(
             cap=constraints.cap / mean
         )
@@ -146,25 +180,21 @@ class Replicates:
         soft, imbalance = _of_columns(problem, target, weights / weights.sum())
         zeros = replace(calibration.means, values=0 * calibration.means.values)
         imbalance = together(replace(soft, values=imbalance), zeros).values
-        means = together(soft, calibration.means)
-        sample = target.sample(bounded(_TARGET_ROWS, target.layout))
-        error = _TargetError(
-            features=TermFeatures.of(means.terms_of_rows(), sample.rows),
-            shares=sample.shares(),
-            scale=float(np.sqrt(effective_size(sample.shares()) / target.effective_size())),
-            imbalance=imbalance[~means.is_margin],
+        means, is_survey = together(soft, calibration.means), problem.target_design is not None
+        error = _TargetError.of(
+            means.terms_of_rows(), target, is_survey, imbalance[~means.is_margin]
         )
-        return cls(weights, design, problem.seed, replace(calibration, means=means), None, error)
+        return cls(replace(calibration, means=means), None, error)
 
-    def _replicate(self, number: int) -> tuple[Array, bool]:
-        """Its weights, and whether it had to miss a constraint. Bounds hold for each copy."""
-        rng = np.random.default_rng([self.seed, number])
-        copies, calibration = bootstrap_copies(self.design, rng), self.calibration
-        if calibration is None:
-            return self.weights * copies, False
-        values = calibration.means.values.copy()
+    def shares(
+        self, copies: Array, target_copies: Array | None, rng: Generator
+    ) -> tuple[Array, bool]:
+        """Weights that sum to 1, and whether they miss a constraint. Bounds hold for each copy."""
+        calibration, values = self.calibration, self.calibration.means.values.copy()
+        if not calibration.design @ copies > 0:
+            return np.zeros(len(copies)), True
         if self.target_error is not None:
-            values[~calibration.means.is_margin] += self.target_error.draw(rng)
+            values[~calibration.means.is_margin] += self.target_error.draw(rng, target_copies)
         design = calibration.design / np.average(calibration.design, weights=copies)
         means = replace(calibration.means, values=values)
         calibration = replace(calibration, means=means, design=design, copies=copies)
@@ -173,10 +203,108 @@ class Replicates:
             calibration, solution = calibration.loosened()
         if not solution.converged:
             raise SolverError(
-                f"Replicate {number + 1} has no weights within the bounds that have a mean of 1. "
-                "Widen weight_bounds, or raise max_weight."
+                "A replicate has no weights within the bounds that have a mean of 1. Widen "
+                "weight_bounds, or raise max_weight."
             )
-        return self.weights.sum() * calibration.shares * calibration.ratio(solution), is_unmet
+        return calibration.shares * calibration.ratio(solution), is_unmet
+
+
+@record
+class _Part:
+    """A group that is weighted again on its own."""
+
+    rows: Array
+    target_rows: Array | None
+    reweighting: _Reweighting | None
+    """It is None if the group's target was not kept."""
+    target_size: float
+    """The effective number of the target's rows in it. It is infinite for margins."""
+
+
+@record
+class Replicates:
+    """Replicate i depends on the seed and on i alone. It need not be weighted again."""
+
+    weights: Array
+    """The weights of the whole sample."""
+    design: Design
+    seed: int = 0
+    reweighting: _Reweighting | None = None
+    target_design: TargetDesign | None = None
+    parts: tuple[_Part, ...] = ()
+    are_scaled: bool = False
+    have_one_target: bool = False
+
+    @classmethod
+    def of(
+        cls, weights: Array, constraints: Constraints, problem: Problem, used: Array | None = None
+    ) -> "Replicates":
+        """Replicates of weights that were fitted to this problem under these constraints.
+
+        If the fit was of some rows only, `used` is their mask.
+        """
+        found = cls(weights, problem.design, problem.seed, None, problem.target_design)
+        if (parts := problem.parts) is None:
+            return replace(found, reweighting=_Reweighting.of(weights, constraints, problem, used))
+
+        def again(part: Part) -> _Part:
+            own, target, way = weights[part.rows], part.problem.target, None
+            if part.problem.has_target:
+                mask = None if used is None else used[part.rows]
+                way = _Reweighting.of(own / own.mean(), constraints, part.problem, mask)
+            is_sampled = target is not None and part.problem.margins is None
+            size = target.effective_size() if target is not None and is_sampled else np.inf
+            return _Part(part.rows, part.target_rows, way, size)
+
+        each = tuple(again(part) for part in parts.each if weights[part.rows].any())
+        return replace(
+            found, parts=each, are_scaled=parts.are_scaled, have_one_target=parts.have_one_target
+        )
+
+    def _copies(self, rng: Generator) -> tuple[Array, Array | None]:
+        """The copies of the source's rows, and of the target's if that has a design."""
+        if (target := self.target_design) is None:
+            return bootstrap_copies(self.design, rng), None
+        drawn = _unit_copies(target.design, rng)
+        if target.same_units is None:
+            return bootstrap_copies(self.design, rng), drawn[target.design.units]
+        return drawn[target.same_units][self.design.units], drawn[target.design.units]
+
+    def _growth(self, part: _Part, copies: Array, theirs: Array | None, rng: Generator) -> float:
+        """The factor by which a group's size changes, in the sample that sets the groups' sizes."""
+        if not self.are_scaled:
+            design = part.reweighting.calibration.design if part.reweighting else None
+            return float(np.average(copies[part.rows], weights=design))
+        if np.isinf(part.target_size):
+            return 1.0
+        if self.target_design is None or theirs is None:
+            return float(rng.gamma(part.target_size) / part.target_size)
+        return float(np.average(theirs, weights=self.target_design.weights[part.target_rows]))
+
+    def _in_parts(self, copies: Array, drawn: Array | None, rng: Generator) -> tuple[Array, bool]:
+        weights, is_unmet, seed = np.zeros(len(copies)), False, rng.integers(2**63)
+        for part in self.parts:
+            own = self.weights[part.rows] * copies[part.rows]
+            shares = own / (own.sum() or 1.0)
+            theirs = drawn if drawn is None or part.target_rows is None else drawn[part.target_rows]
+            if part.reweighting is not None:
+                draws = np.random.default_rng(seed) if self.have_one_target else rng
+                shares, is_off = part.reweighting.shares(copies[part.rows], theirs, draws)
+                is_unmet |= is_off
+            size = self.weights[part.rows].sum() * self._growth(part, copies, theirs, rng)
+            weights[part.rows] = size * shares
+        return weights * self.weights.sum() / weights.sum(), is_unmet
+
+    def _replicate(self, number: int) -> tuple[Array, bool]:
+        """Its weights, and whether it had to miss a constraint."""
+        rng = np.random.default_rng([self.seed, number])
+        copies, target_copies = self._copies(rng)
+        if self.parts:
+            return self._in_parts(copies, target_copies, rng)
+        if self.reweighting is None:
+            return self.weights * copies, False
+        shares, is_unmet = self.reweighting.shares(copies, target_copies, rng)
+        return self.weights.sum() * shares, is_unmet
 
     def each(self, function: Callable[[Array], Value], count: int) -> list[Value]:
         """A function of each replicate's weights. It runs in tasks, and may be checkpointed."""

@@ -1,7 +1,7 @@
 """The table of answers, with its verdicts and concerns, and its layout as a banner."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 
 import numpy as np
@@ -31,6 +31,8 @@ class Section:
     weightings: Sequence[Weighting]
     """One for each arm of an effect, and none where a model alone carries the answers."""
     estimator: str
+    verdicts: Mapping[int, str] = field(default_factory=dict)
+    """The verdict on each group's own weights. By default it is the worst of `weightings`."""
 
 
 class _AnyFrame(type):
@@ -87,7 +89,10 @@ def table(
                 if answer := section.answers.get((column, group)):
                     labels.append((outcome.name, *[level][:has_levels], *parts))
                     answers.append(answer)
-                    own = {"n": answer.rows, "verdict": decide(answer.concerns, start)}
+                    own = {
+                        "n": answer.rows,
+                        "verdict": decide(answer.concerns, section.verdicts.get(group, start)),
+                    }
                     withheld = _OF_THE_INTERVAL if own["verdict"] == "unreliable" else ()
                     figures = {k: np.nan if k in withheld else v for k, v in answer.figures.items()}
                     rows.append(figures | own)
@@ -160,5 +165,7 @@ def title(statistic: object, versus: object) -> str:
     """What the table of an `estimate` holds."""
     what = f"Quantiles at {statistic}" if isinstance(statistic, float) else "Estimates"
     what = {"total": "Totals", "median": "Medians"}.get(str(statistic), what)
+    if isinstance(versus, Mapping):
+        versus = [f"{name}={level}" for name, level in versus.items()]
     versus = ", ".join(map(str, versus)) if isinstance(versus, list | tuple) else versus
     return what if versus is None else f"{what} less those of {versus!r}"

@@ -1,6 +1,7 @@
 """The mean of some functions of a row in each of the target's groups, in one pass."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeAlias, cast
 
 import numpy as np
@@ -13,6 +14,7 @@ from dratio._data.problem import Problem
 from dratio._engine.reduction import Reduction, given, unchanged
 from dratio._infer.groups import distinct_rows
 
+SAMPLED_ROWS = 1000
 _RUN_ROWS = 2**14
 Sums: TypeAlias = tuple[Array, Array]
 """The groups' keys, and a row of sums for each."""
@@ -69,7 +71,7 @@ def scan(problem: Problem, functions: Functions, by: Sequence[int]) -> TargetMea
     target, columns = cast(Dataset, problem.grouped_target), problem.source.layout.columns
     if target.is_condensed:  # Its few centres match smooth functions, and not trees.
         target = held(target.sample(), target.side, target.encoding, target.layout, target.seed)
-    sampled = _values(functions, columns, target.sample().head(1000).rows)
+    sampled = _values(functions, columns, target.sample().head(SAMPLED_ROWS).rows)
     center = sampled.mean(axis=0)
     shared = functions, columns, list(by), target.cells is not None, center
     keys, sums = target.scan(Reduction("predictions", given(shared), _on_block, _merge, unchanged))
@@ -80,3 +82,23 @@ def scan(problem: Problem, functions: Functions, by: Sequence[int]) -> TargetMea
     shares, sizes = mass[:, 0] / mass.sum(), (mass**2 / squares)[:, 0]
     variances = spread / mass**2
     return TargetMeans(keys[occupied], shares, sizes, means + center, variances, sampled - center)
+
+
+def at_rows(problem: Problem, function: Callable[[Matrix], Array]) -> Array:
+    """A function of each of the target's rows, for a variance that follows its design."""
+    target, columns = cast(Dataset, problem.grouped_target), problem.source.layout.columns
+    return target.apply(partial(_values, [function], columns), "predictions")[:, 0]
+
+
+def _keys(positions: list[int], rows: Matrix) -> Array:
+    return dense(rows[:, positions])
+
+
+def places_of_rows(problem: Problem, by: Sequence[int]) -> Array:
+    """The place of each target row's group in the arrays of `scan`, or -1 if it has no weight."""
+    target = cast(Dataset, problem.grouped_target)
+    if not by:
+        return np.zeros(target.count_rows(), np.int16)
+    places = distinct_rows(target.apply(partial(_keys, list(by)), "groups"))[1]
+    occupied = np.bincount(places, target.design_weights()) > 0
+    return np.where(occupied, np.cumsum(occupied) - 1, -1)[places]

@@ -7,11 +7,13 @@ import numpy as np
 
 from dratio._checks.checks import Checks
 from dratio._checks.diagnostics import check
+from dratio._checks.overlap import WARNING_SHARE
 from dratio._checks.summary import summarise
 from dratio._checks.verdict import Concern, Doubt, decide, worst
+from dratio._core.errors import InputError, warn
 from dratio._core.records import Array
 from dratio._data.dataset import Dataset
-from dratio._data.problem import Problem
+from dratio._data.problem import Parts, Problem
 from dratio._learn.fit import Settings, fit
 
 _UNCHECKED = Concern(
@@ -28,6 +30,10 @@ class Weighting:
     concerns: tuple[str, ...] = ()
     checks: Checks | None = None
     """The checks of the one fit that gave the weights, if there was one."""
+    part_verdicts: tuple[str, ...] = ()
+    """The verdict on each of the problem's parts, if groups were weighted on their own."""
+    of_whole: str = "no shift"
+    """The verdict on those parts as the whole target, which falls if a group has no weights."""
 
     @classmethod
     def fitted(cls, problem: Problem, settings: Settings, rows: Array | None = None) -> "Weighting":
@@ -43,7 +49,26 @@ class Weighting:
     def doubted(self, concerns: Iterable[Concern]) -> "Weighting":
         concerns = list(concerns)
         messages = dict.fromkeys([*self.concerns, *(concern.message for concern in concerns)])
-        return replace(self, verdict=decide(concerns, self.verdict), concerns=tuple(messages))
+        own = tuple(decide(concerns, each) for each in self.part_verdicts)
+        found = replace(self, verdict=decide(concerns, self.verdict), part_verdicts=own)
+        return replace(found, concerns=tuple(messages))
+
+    def verdict_on(self, rows: Array, parts: Parts | None) -> str:
+        """The verdict on the weights of the rows in this mask."""
+        if parts is None:
+            return self.verdict
+        pairs = zip(parts.each, self.part_verdicts, strict=True)
+        own = [verdict for part, verdict in pairs if rows[part.rows].any()]
+        is_one_part = len(own) == 1 and not rows.all()
+        return worst(own if is_one_part else [*own, self.of_whole])
+
+    def lacking(self, rows: int, message: str) -> "Weighting":
+        """With a warning that so many rows are in groups that have no weights."""
+        warn(message)
+        is_many = rows >= WARNING_SHARE * len(self.weights)
+        concern = Concern(Doubt.NO_OVERLAP if is_many else Doubt.IMBALANCE, message)
+        of_whole = decide([concern], self.of_whole)
+        return replace(self.doubted([concern]), part_verdicts=self.part_verdicts, of_whole=of_whole)
 
 
 class Weightings:
@@ -80,12 +105,44 @@ class Weightings:
             return self.problem.covariates
         return list(dict.fromkeys(self._covariates.encoding.column_origins()))
 
+    def _fitted_in_parts(self, rows: Array, given: Weighting, parts: Parts) -> Weighting:
+        """Each group's rows with an outcome stand for that group, and keep its share."""
+        weights, verdicts, concerns = np.zeros(len(rows)), [], list(given.concerns)
+        errors: list[InputError] = []
+        for part, verdict in zip(parts.each, given.part_verdicts, strict=True):
+            before, own = given.weights[part.rows], rows[part.rows]
+            alone = Weightings(part.problem, self.settings, Weighting(before, verdict))
+            try:
+                if np.count_nonzero(own) < 2:
+                    raise InputError("A group that was weighted on its own has under two of them.")
+                found = alone.of(own)
+            except InputError as error:
+                errors.append(error)
+                found = Weighting(0 * before, verdict)
+            weights[part.rows] = found.weights * before.sum() / (found.weights.sum() or 1.0)
+            verdicts.append(found.verdict)
+            concerns += found.concerns
+        if len(errors) == len(parts.each):
+            raise errors[0]
+        verdict, said = worst([given.verdict, *verdicts]), tuple(dict.fromkeys(concerns))
+        found = Weighting(weights, verdict, said, None, tuple(verdicts), given.of_whole)
+        if not errors:
+            return found
+        lost = round(len(rows) * (1 - weights.sum() / given.weights.sum()))
+        return found.lacking(
+            lost,
+            f"In {len(errors)} of {len(parts.each)} groups, the rows with an outcome cannot be "
+            f"weighted to stand for the others, so those groups are left out. {errors[0]}",
+        )
+
     def _fitted(self, rows: Array | None) -> Weighting:
         problem, given = self.problem, self._given
         if rows is None:
             return Weighting.fitted(problem, self.settings)
         if given is None:
             return Weighting.fitted(problem.among(rows), self.settings, rows)
+        if problem.parts is not None:
+            return self._fitted_in_parts(rows, given, problem.parts)
         if not problem.has_covariates:
             return replace(given, weights=given.weights * rows)
         # The given weights make the whole source stand for the target, so it serves as the target.

@@ -50,6 +50,7 @@ class Margins:
         self.repeats = self.frame is not None and margin_rows.repeats_by_group(self.frame)
         self.tables: list[margin_tables.Table] = []
         self.notes: list[str] = []
+        self.total: float | None = None
         if self.repeats:
             return  # `GroupMargins` reads the frame, group by group.
         tables = []
@@ -76,7 +77,8 @@ class Margins:
         if self.repeats:
             raise InputError(
                 "The table of margins gives a level more than once. If it has a column for groups, "
-                "name that column in dratio.Grouped (--by). Otherwise keep each level once."
+                "name that column in dratio.Grouped (--by of 'dratio weights', --weight-by of "
+                "'dratio estimate'). Otherwise keep each level once."
             )
         names = [*(name for table in self.tables for name in table.variables), *self.means]
         return tuple({key(name): name for name in names}.values())
