@@ -267,7 +267,7 @@ class Grouped(Stored[GroupedState]):
         factors = np.where(done, shares * source[done].sum() / source, 1.0)
         return factors, shares * sizes[done].sum() / sizes
 
-    def _store(self, state: GroupedState, attributes: Any) -> Self:
+    def _store(self, state: Any, attributes: Any) -> Self:
         """A model file holds the groups' own files, and the table without its labels."""
         labels = regrouping.labels_of(state.by, state.keys)
         self._places = {tuple(map(key, label)): group for group, label in enumerate(labels)}

@@ -70,7 +70,7 @@ class Design:
         if fpc is not None:
             ends = pd.Series(fpc).groupby(stratum).agg(["max", "min"]).to_numpy().T
             titles = ["the sample"] if names is None else [f"the stratum {n!r}" for n in names]
-            _require_populations(sizes, *ends, titles)
+            _require_populations(sizes, ends[0], ends[1], titles)
             fractions = np.minimum(sizes / ends[0], 1) if ends[0].max() > 1 else ends[0]
         lonely = (sizes == 1) & (True if fractions is None else fractions < 1)
         unit = "row" if clusters is None else "cluster"

@@ -35,7 +35,7 @@ def _populations(column: Assigned) -> Array:
 
 def of_source(inputs: Inputs) -> Design:
     given, table = inputs.roles, inputs.source
-    fpc = given.fpc and _populations(given.fpc)
+    fpc = _populations(given.fpc) if given.fpc else None
     design = Design.of(_rows(table), _labels(given.cluster), _labels(given.strata), fpc)
     if fpc is None or not design.clustered:
         return design

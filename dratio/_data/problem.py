@@ -118,7 +118,7 @@ class Problem:
         )
         treatment = given.treatment.read() if given.treatment else None
         design = design_columns.of_source(inputs) if for_intervals else None
-        target_design = design and design_columns.of_target(inputs, design)
+        target_design = design_columns.of_target(inputs, design) if design else None
         with_clusters = design is None or (
             _is_a_subsample(design, target_design)
             and _can_weight_on_clusters(inputs, design, treatment)

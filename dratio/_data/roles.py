@@ -100,7 +100,7 @@ def _one(table: Sample, given: Any, role: Role) -> Assigned | None:
 
 
 def _of_target(target: Sample | None, given: Any, role: Role) -> Assigned | None:
-    found = target and _one(target, given, role)
+    found = _one(target, given, role) if target else None
     return found and (replace(found, place="target") if found.place == "source" else found)
 
 

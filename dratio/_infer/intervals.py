@@ -120,7 +120,7 @@ class Estimate:
         else:
             both = errors + np.bincount(target.same_units, self.errors, len(errors))
             degrees = min(found.degrees_of_freedom, max(degrees, self.degrees_of_freedom))
-            variance = np.nan if np.isnan(self.variance) else both @ both
+            variance = np.nan if np.isnan(self.variance) else float(both @ both)
             found = replace(found, variance=variance, degrees_of_freedom=degrees, errors=both)
         if np.count_nonzero(totals := design.totals(shares)) == 1:
             unit = "one cluster" if design.clustered else "one row"

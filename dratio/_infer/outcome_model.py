@@ -160,7 +160,9 @@ def _cross_fitted(
         for k, residuals in enumerate(batch):
             residuals -= (mean := shares @ residuals)
             over_target = found.means[:, k] + mean, found.variances[:, k], found.effective_rows
-            rows = survey and Surveyed(target_means.at_rows(problem, functions[k]), places, survey)
+            rows = None
+            if survey is not None:
+                rows = Surveyed(target_means.at_rows(problem, functions[k]), places, survey)
             yield Fitted(residuals, shares, *over_target, found.sampled[:, k], rows)
 
 

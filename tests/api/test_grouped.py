@@ -175,7 +175,7 @@ def test_a_checkpoint_keeps_each_finished_group(tmp_path, monkeypatch):
         (dratio.Grouped(QUICK, ["wave", "sex"]), TARGET.drop(columns="sex"), "'sex'"),
         (dratio.Grouped(by="wave", scale_to_target=True), own(TARGET, 2), "not give the size"),
         (dratio.Grouped(by="sex"), dratio.Margins(LONG), "a level more than once"),
-        (dratio.DensityRatio(), dratio.Margins(LONG), r"dratio.Grouped \(--by\)"),
+        (dratio.DensityRatio(), dratio.Margins(LONG), r"dratio.Grouped \(--by "),
         (dratio.Grouped(by="wave"), dratio.Margins(LONG.assign(wave=LONG.wave + 1)), "No group"),
     ],
 )

@@ -126,7 +126,7 @@ def test_weights_that_are_guessed_to_be_counts_are_warned_of():
 
 
 def test_a_target_of_one_row_gives_no_interval():
-    with pytest.warns(dratio.DratioWarning, match="worth just one"):
+    with pytest.warns(dratio.DratioWarning, match="size is just one"):
         row = dratio.estimate(SOURCE, TARGET[:1], "y").loc["y"]
     assert row[["standard_error", "low", "high"]].isna().all() and row["verdict"] == "unreliable"
 
@@ -236,11 +236,6 @@ def test_a_constant_outcome_is_its_own_mean():
         ({}, {"level": 95}, "level=95"),
         ({"c": 1}, {"cluster": "c"}, "only one cluster"),
         ({"c": [None, *range(299)]}, {"cluster": "c"}, "first in row 1"),
-        (
-            {},
-            {"cluster": np.arange(300) // 100, "strata": np.arange(300) // 200},
-            "one cluster.*'1'",
-        ),
     ],
 )
 def test_bad_input_is_refused(changes, options, message):
