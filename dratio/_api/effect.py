@@ -5,32 +5,77 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, cast, get_args
 
-import pandas as pd
-
 from dratio._api import options
+from dratio._api.answers import Answers
 from dratio._api.base import settings_of
 from dratio._api.density_ratio import DensityRatio
-from dratio._api.job import job
-from dratio._core.arrays import effective_size
-from dratio._core.errors import InputError
+from dratio._api.job import Job, job
+from dratio._core.errors import InputError, note
+from dratio._data import design_columns
 from dratio._data.inputs import Inputs
+from dratio._data.problem import Problem
 from dratio._data.variables import Variable, as_outcome
 from dratio._engine import progress
-from dratio._infer import arms, effects, tables
-from dratio._infer.arms import ARMS, POPULATIONS, Study
+from dratio._infer import arm_balance, arms, effects, tables
+from dratio._infer.arms import POPULATIONS, Study
 from dratio._infer.groups import Groups
 from dratio._infer.intervals import Scale
+from dratio._learn.fit import Settings
+from dratio._read.names import key, listed
 from dratio._write import destinations, writers
 
 _LEARNERS = ("trees", "additive")
 """Other learners would double the weights' cost, for detail that the outcome model mends anyway."""
 
 
+def _check(inputs: Inputs) -> None:
+    roles = inputs.roles
+    if roles.treatment is None or roles.is_banner:
+        raise InputError("An effect needs a treatment, and at most one flat list as `by`.")
+    roles.require_outcomes()
+    for name in roles.names("group", place="target"):
+        raise InputError(f"Only the target has {name!r}. Groups of an effect must be in the study.")
+    measured = roles.names("outcome", "treatment")
+    for name in inputs.margins.variables if inputs.margins else ():
+        if key(name) in map(key, measured):
+            raise InputError(
+                f"Column {name!r} is the treatment or an outcome. Take it out of the margins."
+            )
+
+
+def _study(
+    work: Job, inputs: Inputs, settings: Settings, estimand: str | None, treated: object
+) -> tuple[Study, Problem, object]:
+    """The study, its problem before any weighting to a target, and the value of the treated."""
+    estimand, inputs = estimand or "ATT", design_columns.completed(inputs)
+    question = {"the question": (estimand, treated), "random_state": settings.seed}
+    population = None
+    if inputs.has_target:
+        question["the study"] = inputs.without_target().identity()
+        population = work.problem(
+            inputs.on_shared_columns(), settings, question, for_intervals=True
+        )
+        problem = Problem.of(inputs.without_target(), settings.seed, for_intervals=True)
+    else:
+        problem = work.problem(inputs, settings, question, for_intervals=True)
+    untreated, is_treated, value = arms.arms_of(cast(Variable, problem.treatment), treated)
+    counts = problem.source.design_weights() != 0
+    study = Study(problem, settings, (untreated & counts, is_treated & counts), estimand)
+    if population is None:
+        return study, problem, value
+    if lacking := [name for name in problem.covariates if name not in population.covariates]:
+        note(
+            f"The arms are made alike in {listed(lacking)} too, but the target is not matched in "
+            "that. The answer assumes that the effect does not vary with it."
+        )
+    return study.carried_to(population), problem, value
+
+
 def effect(
     table: Any,
     treatment: Any,
     outcome: Any,
-    estimand: Literal["ATT", "ATE", "ATC", "ATO"] = "ATT",
+    estimand: Literal["ATT", "ATE", "ATC", "ATO"] | None = None,
     *,
     columns: Sequence[str] | None = None,
     treated: object = None,
@@ -41,8 +86,12 @@ def effect(
     report: str | os.PathLike[str] | None = None,
     by: Any = None,
     scale: Scale = "difference",
+    target: Any = None,
+    target_weight: Any = None,
+    target_cluster: Any = None,
+    target_strata: Any = None,
     random_state: Any = 0,
-) -> pd.DataFrame:
+) -> Answers:
     """The mean effect of a binary treatment.
 
     Each arm is weighted to one population by `DensityRatio`, and a cross-fitted model of the
@@ -59,7 +108,7 @@ def effect(
         As in `estimate`. For text, the effect is on the share of each level.
     estimand
         The population: the treated ("ATT"), everyone ("ATE"), the untreated ("ATC"), or those who
-        could be in either arm ("ATO", by overlap weights).
+        could be in either arm ("ATO", by overlap weights). The default is the ATT, or any `target`.
     columns
         The covariates. By default they are all the other columns.
     treated
@@ -70,13 +119,19 @@ def effect(
         Columns whose groups each get an effect. They are covariates too.
     scale
         The "difference" of the arms' means, their "ratio", or for shares the "odds_ratio".
+    target
+        Another population in which the effect is wanted: its rows, `Counts` or `Margins`. It needs
+        the covariates with which the effect varies, and may lack the others.
+    target_weight, target_cluster, target_strata
+        The design of a target that is a survey, as in `estimate`.
 
     Returns
     -------
     A data frame as from `estimate`, with mean_treated, mean_untreated, p_value and e_value too.
     Its verdict is the worse of the two arms', and an `OverlapWarning` names the columns in which
     one arm lacks the other's rows. With `by`, `attrs["heterogeneity"]` has each outcome's p-value
-    for the test that all groups have one effect.
+    for the test that all groups have one effect. Its `balance_` is Table 1, with each covariate in
+    each arm before and after weighting, and `love_plot()` draws that.
 
     Examples
     --------
@@ -88,17 +143,22 @@ def effect(
     >>> round(dratio.effect(study, "trained", "pay").loc["pay", "estimate"])
     3
     """
-    options.choice("estimand", estimand, *POPULATIONS)
+    options.choice("estimand", estimand, *POPULATIONS, None)
     options.choice("scale", scale, *get_args(Scale))
     options.number("level", level, high=1)
+    if target is not None and estimand not in (None, "ATE"):
+        raise InputError(
+            f"The estimand {estimand!r} and the target each name a population. Leave one out."
+        )
     if report is not None:
         destinations.check(Path(report), "report")
     settings = settings_of(DensityRatio(learners=_LEARNERS, random_state=random_state))
     with job(reading=1, estimating=9) as work:
         inputs = Inputs.of(
             table,
-            None,
+            target,
             sample_weight=sample_weight,
+            target_weight=target_weight,
             columns=columns,
             sides=("data", "target"),
             outcome=outcome,
@@ -106,38 +166,31 @@ def effect(
             treatment=treatment,
             cluster=cluster,
             strata=strata,
+            target_cluster=target_cluster,
+            target_strata=target_strata,
         )
-        sample, roles = inputs.source, inputs.roles
-        if roles.treatment is None or roles.is_banner:
-            raise InputError("An effect needs a treatment, and at most one flat list as `by`.")
-        roles.require_outcomes()
-        question = {"the question": (estimand, treated), "random_state": settings.seed}
-        problem = work.problem(inputs, settings, question, for_intervals=True)
-        untreated, is_treated, value = arms.arms_of(cast(Variable, problem.treatment), treated)
+        _check(inputs)
+        study, problem, value = _study(work, inputs, settings, estimand, treated)
         outcomes = list(map(as_outcome, problem.outcomes))
-        groups = Groups.of(problem.groupings[0], len(is_treated))
-        counts = problem.source.design_weights() != 0
-        study = Study(problem, settings, (untreated & counts, is_treated & counts), estimand)
+        groups = Groups.of(problem.groupings[0], problem.source.count_rows())
         progress.begin("estimating", passes=6 * len(outcomes))
         found = [effects.section(study, y, groups, level, scale) for y in outcomes]
-        sections, weightings = [section for section, _ in found], found[0][0].weightings
-        balance = None if report is None else study.balance(weightings)
-        result = tables.table(sections, problem, sample.index and sample.index(), work.notes)
-    if groups.variables:
-        is_usable = (result["verdict"] != "unreliable").any()
-        tests = (each for _, own in found for each in own.items())
-        result.attrs["heterogeneity"] = {name: p if is_usable else None for name, p in tests}
-    if report is not None:
-        from dratio._write.pages import answers as pages  # Importing matplotlib is slow.
+        sections, index = [section for section, _ in found], inputs.source.index
+        flat = tables.table(sections, problem, work.notes)
+        result = Answers.of(flat, tables.weights_of(sections, index and index()))
+        weights = [each.weights for each in sections[0].weightings]
+        result.balance_ = arm_balance.table_one(problem.source, study.arms, weights)
+        if study.transport is not None:
+            result.balance_ = arm_balance.with_target(result.balance_, study.transport.problem)
+            result.attrs["target_covariates"] = study.transport.problem.covariates
+        if groups.variables:
+            is_usable = (result["verdict"] != "unreliable").any()
+            tests = (each for _, own in found for each in own.items())
+            result.attrs["heterogeneity"] = {name: p if is_usable else None for name, p in tests}
+        if report is not None:
+            from dratio._write.pages import study as pages  # Importing matplotlib is slow.
 
-        name, heading = roles.treatment.name, f"Effect on {POPULATIONS[estimand]}"
-        facts = {"Treatment": f"{name} is {value}"}
-        facts["Estimand"] = f"{estimand}, as the {scale.replace('_', ' ')}"
-        for arm, own in zip(ARMS, (each.weights for each in weightings), strict=True):
-            facts[arm.capitalize()] = f"{(own != 0).sum():,} rows, worth {effective_size(own):,.0f}"
-        disclosure = pages.disclosure_of(problem)
-        body = pages.sections(result, f"{heading}, at {100 * level:g}%", disclosure)
-        body["Balance"] = pages.balance(balance, disclosure)
-        page = pages.page(f"The effect of {name}", sample, result, body, facts, disclosure)
-        writers.write_page(Path(report), page)
+            described = pages.Described(inputs.source, value, scale, level)
+            page = pages.page(result, result.balance_, study, problem, weights, described)
+            writers.write_page(Path(report), page)
     return result

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from dratio._api import options, weighters
+from dratio._api.answers import Answers, banner_of
 from dratio._api.base import RatioEstimator
 from dratio._api.density_ratio import DensityRatio
 from dratio._api.job import job
@@ -18,8 +19,8 @@ from dratio._core.arrays import effective_size
 from dratio._core.errors import InputError
 from dratio._core.records import Array
 from dratio._data.inputs import Inputs
-from dratio._data.variables import as_outcome
 from dratio._infer import tables
+from dratio._infer.banner import Banner
 from dratio._infer.estimate import Asked, sections
 from dratio._infer.question import MEAN, Statistic
 from dratio._infer.weighting import Weightings
@@ -86,12 +87,12 @@ def _check(inputs: Inputs, weighter: Any, statistic: Any) -> None:
             raise InputError(f"{what} give means, shares and totals. Ask for one of those.")
 
 
-def _page(table: pd.DataFrame, inputs: Inputs, found: Weightings, weighter: Any, title: str) -> str:
+def _page(table: Answers, inputs: Inputs, found: Weightings, weighter: Any, title: str) -> str:
     """Its header describes the weights of the whole sample, whatever the outcomes lack."""
     from dratio._write.pages import answers, weights  # Importing matplotlib is slow.
 
     disclosure = answers.disclosure_of(found.problem)
-    body, facts = answers.sections(table, title, disclosure), {}
+    body, facts = answers.sections(table, title, disclosure, banner_of(table)), {}
     if table.weights_:
         whole = found.of()
         if whole.checks is not None:
@@ -130,8 +131,9 @@ def estimate(
     fpc: Any = None,
     target_cluster: Any = None,
     target_strata: Any = None,
+    hide_missing: bool = False,
     random_state: Any = 0,
-) -> pd.DataFrame:
+) -> Answers:
     """The target's mean of each outcome, or the shares of its levels, with intervals.
 
     With rows or `Counts`, the estimate is doubly robust: a cross-fitted model of the outcome is
@@ -190,6 +192,8 @@ def estimate(
     target_cluster, target_strata
         The design of a target that is a survey. If the source's clusters are some of the target's,
         as in an adjustment for non-response, the two samples' errors in each are added.
+    hide_missing
+        Leave out the groups of `by` whose value is missing. Their rows still count in the total.
     random_state : int
         The seed of the outcome model, and of the weights unless a `weighter` has its own.
 
@@ -199,7 +203,11 @@ def estimate(
     the outcome, then the level if any outcome is text, then the groups. `attrs` holds the name of
     the "estimator", and "concerns", "notes", "covariates", "design_effects", "population" and
     "missing", the number of rows that lack each outcome. Its attribute `weights_` has the weights
-    behind each outcome, and for a banner `banner_` has the questions by the groups, in percent.
+    behind each outcome.
+
+    A banner has three more columns: `effective_n`, each group's `letter`, and in `higher_than` the
+    letters of the groups that are significantly lower. Its `banner_` has the questions by the
+    groups, in percent, and `write_banner("banner.xlsx")` writes the formatted workbook.
 
     Examples
     --------
@@ -215,6 +223,7 @@ def estimate(
     options.number("level", level, high=1)
     options.choice("missing", missing, "weight", "drop", None)
     options.number("population", population, None)
+    options.choice("hide_missing", hide_missing, True, False)
     wanted = MEAN if callable(statistic) else statistic_of(statistic)
     seed = options.seed(random_state)
     if report is not None:
@@ -241,17 +250,18 @@ def estimate(
         if callable(statistic):
             wanted = replace(wanted, function=_OnTable.of(statistic, source, sample))
         drops_missing = missing == "drop" or (missing is None and roles.is_banner)
-        asked = Asked(wanted, level, versus, drops_missing, weighter is not None)
+        if hide_missing and not any(roles.groupings):
+            raise InputError("hide_missing (--hide-missing) needs groups. Give `by` or a banner.")
+        asked = Asked(wanted, level, versus, drops_missing, weighter is not None, hide_missing)
         question = {"the question": (wanted.quantile, wanted.is_total, drops_missing, versus)}
         weightings = weighters.weightings(work, inputs, weighter, seed, question)
         found, problem = sections(weightings, asked), weightings.problem
-        table = tables.table(found, problem, sample.index and sample.index(), work.notes)
-        table.attrs["covariates"] = weightings.covariates
+        flat, banner = tables.table(found, problem, work.notes), None
+        flat.attrs["covariates"] = weightings.covariates
         if roles.is_banner:
-            shares = {
-                y.name for y in problem.outcomes if statistic == "mean" and as_outcome(y).is_share
-            }
-            table.banner_ = tables.banner(table, roles.titles(), shares)
+            outcomes = list({each.outcome.name: each.outcome for each in found}.values())
+            banner = Banner.of(flat, outcomes, roles.titles(), level, tables.measure(statistic))
+        table = Answers.of(flat, tables.weights_of(found, sample.index and sample.index()), banner)
         if report is not None:
             title = f"{tables.title(statistic, versus)}, at {100 * level:g}%"
             writers.write_page(Path(report), _page(table, inputs, weightings, weighter, title))

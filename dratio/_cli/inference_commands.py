@@ -8,6 +8,7 @@ import pandas as pd
 
 import dratio
 from dratio._api import options
+from dratio._api.answers import Answers, banner_of
 from dratio._api.estimate import statistic_of
 from dratio._api.replicates import replicate_design
 from dratio._checks.verdict import worst
@@ -55,6 +56,8 @@ class _Command:
 
     def __init__(self, context: Context) -> None:
         self.context, args = context, context.args
+        if args.target is None and (args.target_weight or args.target_counts):
+            raise InputError("--target-weight and --target-counts need the target's file. Name it.")
         self.output = context.destination(args.output, writers.TABLE_FORMATS)
         self.weights = context.destination(args.write_weights, writers.TABLE_FORMATS)
         self.report = context.destination(args.report, endings=(".html", ".htm", ""))
@@ -75,6 +78,16 @@ class _Command:
         if self.weights:
             self.context.check_rows(self.weights, self.source, "weight")
 
+    def _read_target(self) -> Any:
+        """The target as Python takes it: rows, counts, margins or None."""
+        context, args = self.context, self.context.args
+        population: Any = args.target and context.read("target", args.target)
+        self.target = population
+        if self.target and args.target_counts:
+            finder(self.target).require(args.target_counts)
+            population = dratio.Counts(self.target, args.target_counts)
+        return context.margins(population) if args.margins else population
+
     def _arguments(self) -> dict[str, Any]:
         return self.question | {"report": self.report}
 
@@ -90,17 +103,18 @@ class _Command:
             )
         self.context.write_rows(self.weights, self.source, first.to_numpy(), "weight", {}, more)
 
-    def _result(self, table: pd.DataFrame, title: str) -> tuple[str, dict[str, Any]]:
+    def _result(self, table: Answers, title: str) -> tuple[str, dict[str, Any]]:
         flat, level = _flat(table), self.context.args.level
-        written, heading = flat, f"{title}, with {100 * level:g}% intervals:"
-        text = flat.to_string(index=False, float_format=tables.number_text, na_rep="-")
-        if self.roles.is_banner:
-            wide, heading, text = table.banner_, f"{title}:", ""
-            for name, own in tables.by_question(wide).items():
-                text += f"\n{name}\n{own.to_string()}\n"
-            written = wide.set_axis(list(map(": ".join, wide.columns)), axis=1).reset_index()
-        if self.output:
-            writers.write_table(self.output, written)
+        heading, banner = f"{title}, with {100 * level:g}% intervals:", banner_of(table)
+        if banner is None:
+            shown = {"float_format": tables.number_text, "formatters": {"p_value": tables.p_text}}
+            text = flat.to_string(index=False, na_rep="-", **shown)
+        else:
+            heading, text = f"{title}:", f"\n{banner.as_text()}"
+        if self.output and banner:
+            table.write_banner(self.output)
+        elif self.output:
+            writers.write_table(self.output, flat)
         if self.weights:
             self._write_weights(table)
         covariates = listed(table.attrs["covariates"], 20)
@@ -117,7 +131,8 @@ class _Command:
         is_given = table.notna() & ~table.isin([-np.inf, np.inf])
         figures = table.astype(object).where(is_given, None).to_dict("records")
         rows = [label | own for label, own in zip(labels, figures, strict=True)]
-        result = {"table": rows, "verdict": worst(table["verdict"]), "level": level}
+        verdict = banner.verdict if banner else worst(table["verdict"])
+        result = {"table": rows, "verdict": verdict, "level": level}
         return "\n".join(lines), result | table.attrs
 
 
@@ -129,8 +144,6 @@ class EstimateCommand(_Command):
                 "There is no target. Name its file after the source's, or give --margins. For "
                 "weights that exist, give --model or --source-weight."
             )
-        if args.target is None and (args.target_weight or args.target_counts):
-            raise InputError("--target-weight and --target-counts need the target's file. Name it.")
         if args.weight_by and (args.model or not (args.target or args.margins)):
             raise InputError("--weight-by makes new weights. Give a target, and no --model.")
         if args.merge_levels and not args.weight_by:
@@ -148,19 +161,13 @@ class EstimateCommand(_Command):
         self.statistic = float(args.statistic) if is_number else args.statistic
         statistic_of(self.statistic)
         self.source = context.read("source", args.source)
-        self.target = args.target and context.read("target", args.target)
+        self.population = self._read_target()
         self.labelled = args.labelled and context.read("labelled table", args.labelled)
-        self.population: Any = self.target
         weight_by = list(column_names(args.weight_by, self.source))
-        if self.target and args.target_counts:
-            finder(self.target).require(args.target_counts)
-            self.population = dratio.Counts(self.target, args.target_counts)
-        if args.margins:
-            self.population = context.margins(self.population)
-            if not args.model:
-                groups: dict[str, Any] = {name: {} for name in weight_by}
-                margins = GroupMargins(self.population, groups) if groups else self.population
-                weights.warn_of_kept_margins(args, self.source, margins.variables)
+        if args.margins and not args.model:
+            groups: dict[str, Any] = {name: {} for name in weight_by}
+            margins = GroupMargins(self.population, groups) if groups else self.population
+            weights.warn_of_kept_margins(args, self.source, margins.variables)
         self.weighter = self._weighter()
         if weight_by:
             Roles().weighted_by(self.source, weight_by)
@@ -199,6 +206,7 @@ class EstimateCommand(_Command):
             missing=self.missing,
             labelled=self.labelled,
             population=args.population,
+            hide_missing=args.hide_missing,
             **self._arguments(),
         )
         title = tables.title(self.statistic, args.versus)
@@ -208,14 +216,19 @@ class EstimateCommand(_Command):
 class EffectCommand(_Command):
     def __init__(self, context: Context) -> None:
         args = context.args
-        context.locate("data", args.data)
+        for side in ("data", "target", "margins"):
+            if (path := getattr(args, side)) is not None:
+                context.locate(side, path)
         super().__init__(context)
         self.source = context.read("data", args.data)
+        self.population = self._read_target()
         self._ask(
             list(column_names(args.by, self.source)),
             args.treatment,
             cluster=args.clusters,
             strata=args.strata,
+            target_cluster=args.target_cluster,
+            target_strata=args.target_strata,
         )
 
     def run(self) -> tuple[str, dict[str, Any]]:
@@ -228,12 +241,16 @@ class EffectCommand(_Command):
             treated=args.treated,
             sample_weight=args.weight,
             scale=args.scale,
+            target=self.population,
+            target_weight=args.target_weight,
             **self._arguments(),
         )
-        title = f"The effect of {args.treatment!r} on {POPULATIONS[args.estimand]}"
+        estimand = (args.estimand or "ATT") if self.population is None else "ATE"
+        whom = POPULATIONS[estimand] if self.population is None else "the target"
+        title = f"The effect of {args.treatment!r} on {whom}"
         title += "" if args.scale == "difference" else f", as the {args.scale.replace('_', ' ')}"
         text, result = self._result(table, title)
-        return text, result | {"estimand": args.estimand, "scale": args.scale}
+        return text, result | {"estimand": estimand, "scale": args.scale}
 
 
 class DesignReplicates:

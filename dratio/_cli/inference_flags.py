@@ -11,6 +11,7 @@ _FILES = {
 }
 _OF_ESTIMATE = {
     "--banner NAME ...": "set the total and these columns' groups side by side",
+    "--hide-missing": "leave out the groups whose value is missing",
     "--statistic WHAT": "mean (default), total, median, or a quantile such as 0.9",
     "--population X": "the population's size, for a total",
     "--versus VALUE ...": "give each group of --by less this one, such as 2023 or wave=1",
@@ -20,6 +21,7 @@ _GROUPS = {
     "--weight-by NAME ...": "weight each group, such as a wave or a state, on its own",
     "--merge-levels": "merge a level that such a group lacks into the next",
 }
+_MARGINS = {"--margins FILE": "the target's margins: a table of variable, level and value"}
 _TARGET_COLUMNS = {
     "--target-weight NAME": "the target's design weights, or none if each row is one person",
     "--target-counts NAME": "the target's rows are cells, with these counts",
@@ -60,7 +62,7 @@ def _add_estimate(commands: Commands) -> None:
     add_options(design.add_mutually_exclusive_group(), _TARGET_COLUMNS)
     add_options(design, weights_flags.DESIGN)
     add_options(parser.add_argument_group("groups"), _GROUPS)
-    add_options(design, {"--margins FILE": "the target's: a table of variable, level and value"})
+    add_options(design, _MARGINS)
     reading.description = (
         "Give --missing the word drop to leave out rows with no outcome, as for a\n"
         "question that only some were asked."
@@ -82,9 +84,13 @@ def _add_effect(commands: Commands) -> None:
     add_options(question, {"--treated VALUE": "the one that marks the treated (default: 1 or yes)"})
     text = "the effect on the treated (default), everyone, the untreated, or the overlap"
     estimands, scales = ["ATT", "ATE", "ATC", "ATO"], ["difference", "ratio", "odds_ratio"]
-    question.add_argument("--estimand", type=str.upper, choices=estimands, default="ATT", help=text)
+    question.add_argument("--estimand", type=str.upper, choices=estimands, help=text)
     text = "how the arms' means are compared"
     question.add_argument("--scale", choices=scales, default="difference", help=text)
+    target = parser.add_argument_group("the effect in another population")
+    add_options(target, {"--target FILE": "its rows or cells"} | _MARGINS)
+    add_options(target.add_mutually_exclusive_group(), _TARGET_COLUMNS)
+    add_options(target, weights_flags.TARGET_DESIGN)
     grammar.add_settings(parser, {})
     grammar.add_running(parser, long=True)
 

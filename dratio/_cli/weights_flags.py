@@ -32,10 +32,13 @@ _OF_AUTO = {
     "--given NAME ...": "weight on the other columns given these, which keep their distribution",
     "--n-variations N": "also write the weights of N refits to resampled rows",
 }
-DESIGN = {
-    "--fpc NAME": "the column of each stratum's clusters, or rows, in the population",
+TARGET_DESIGN = {
     "--target-cluster NAME": "the clusters of a target that is a survey",
     "--target-strata NAME": "its strata",
+}
+DESIGN = {
+    "--fpc NAME": "the column of each stratum's clusters, or rows, in the population",
+    **TARGET_DESIGN,
 }
 _SETTINGS = {
     "min-ess": "the best balance that keeps this share of effective sample size",

@@ -16,7 +16,7 @@ from dratio._data.targets.counts import Counts
 from dratio._data.targets.margins import Margins
 from dratio._engine.reduction import unchanged
 from dratio._read.files.read import opened
-from dratio._read.sample import Sample
+from dratio._read.sample import Sample, finder
 from dratio._read.xarrays import feature_dimension
 
 
@@ -142,7 +142,7 @@ class Inputs:
     @property
     def compared_with(self) -> Sample | None:
         """The sample that must have a column too, if it is to be a covariate."""
-        return self.source if self.roles.treatment else self.target
+        return self.source if self.roles.treatment and not self.has_target else self.target
 
     def covariates(self, margins: Sequence[str] = (), with_clusters: bool = True) -> Sample:
         """The source, set to give only its covariates."""
@@ -151,6 +151,26 @@ class Inputs:
 
     def limited_to(self, columns: Sequence[str]) -> "Inputs":
         return replace(self, source=replace(self.source, only=tuple(columns)))
+
+    def without_target(self) -> "Inputs":
+        """A study on its own, in which the arms are compared with each other."""
+        roles = replace(self.roles, target_cluster=None, target_strata=None)
+        return replace(self, target=None, margins=None, target_weight=None, roles=roles)
+
+    def on_shared_columns(self) -> "Inputs":
+        """A study beside a target. Of the covariates that are named, that may lack some."""
+        if (named := self.columns or self.source.only) is None:
+            return self
+        shared = [
+            name
+            for name in ([named] if isinstance(named, str) else map(str, named))
+            if self.target is not None and finder(self.target).get(name) is not None
+        ]
+        if not shared and self.margins is None:
+            raise InputError(
+                "The target has none of the covariates. Add some to it, or to `columns`."
+            )
+        return replace(self, columns=shared or None, source=replace(self.source, only=None))
 
     def identity(self) -> dict[str, object]:
         """What a checkpoint must agree with."""

@@ -332,7 +332,7 @@ def _can_weight_on_clusters(inputs: Inputs, design: Design, treatment: Variable 
         return False
     if len(design.units) < _FEWEST_ROWS_A_CLUSTER * len(design.strata):
         return False
-    if treatment is not None:
+    if treatment is not None and not inputs.has_target:
         is_first = treatment.values == treatment.distinct()[:1]
         shares = design.totals(1.0 * is_first) / design.totals(np.ones(len(is_first)))
         return bool(np.isin(shares, (0, 1))[design.units].mean() <= _MOST_IN_ONE_ARM)

@@ -1,15 +1,15 @@
 """Reading the columns that are no covariates: outcomes, groups, clusters and treatments."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from dratio._core.errors import InputError
+from dratio._core.errors import InputError, note
 from dratio._core.records import Array
-from dratio._data import encoder
+from dratio._data import encoder, select_all
 from dratio._data.columns import MISSING, Column, declared_order
 from dratio._engine import checkpoint
 from dratio._read import text, value_labels
@@ -20,6 +20,7 @@ from dratio._read.sample import Sample, finder
 
 MOST_SHARES = 100
 MOST_GROUPS = 2000
+_ROWS_TO_SEE_LISTS = 10_000
 _WORDS = {"yes", "no", "y", "n"}
 
 
@@ -83,7 +84,9 @@ class Outcome:
     encoded: Column
     values: Array
     levels: dict[float, object]
-    """For text, the label of each value."""
+    """For text, the label of each value. For a select-all question, those of its options."""
+    combinations: tuple[tuple[float, ...], ...] = ()
+    """For each option of a select-all question, the values that include it."""
 
     @property
     def name(self) -> str:
@@ -98,12 +101,24 @@ class Outcome:
         return bool(self.levels) or bool(np.isin(self.values[self.known], (0, 1)).all())
 
     @property
+    def has_one_level_a_row(self) -> bool:
+        """Whether its shares sum to 1."""
+        return bool(self.levels) and not self.combinations
+
+    @property
+    def codes(self) -> list[float]:
+        """The values that count towards some level."""
+        return [value for own in self.combinations for value in own] or list(self.levels)
+
+    @property
     def labels(self) -> list[object]:
         """One for each of its columns."""
         return list(self.levels.values()) or [""]
 
     def column(self, number: int) -> Array:
         """The numbers, or whether each row has this level. A missing value is 0."""
+        if self.combinations:
+            return np.isin(self.values, self.combinations[number]).astype(float)
         if self.levels:
             return (self.values == list(self.levels)[number]).astype(float)
         return self.values if self.known.all() else np.where(self.known, self.values, 0.0)
@@ -143,6 +158,9 @@ def variable(sample: Sample, name: str) -> Variable:
     found = np.array([text.label(value).strip().lower() for value in stored.dropna()[:1]])
     if not len(found) or (found[0] in {"", *text.MISSING_MARKERS} and stored.nunique() == 1):
         raise InputError(f"Column {stored.name!r} of {sample.title} is missing in every row.")
+    if select_all.has_lists_of_codes(stored[:_ROWS_TO_SEE_LISTS]):
+        about = replace(column.about(str(stored.name)), is_category=True)
+        column = replace(column, declared={str(stored.name): about})
     with checkpoint.suspended():
         try:
             (encoded,) = encoder.learn([column])
@@ -171,6 +189,20 @@ def _require_a_scale(found: Variable, present: set[str]) -> None:
         )
 
 
+def _options(found: Variable, values: Array) -> dict[str, tuple[float, ...]]:
+    """For a select-all question, the values that include each option. Otherwise it is empty."""
+    if found.column.value_labels or found.sample.about(found.name).stated_kind == "category":
+        return {}
+    options = select_all.options({v: found.column.levels[int(v)] for v in values.tolist()})
+    if not 0 < len(options) <= MOST_SHARES:
+        return {}
+    note(
+        f"{found.name!r} is read as a select-all question, so each option has its share. To keep "
+        f"its answers whole, use {advice.for_column('categorical', found.name)}."
+    )
+    return options
+
+
 def as_outcome(found: Variable, by_codes: bool = False) -> Outcome:
     """`by_codes` takes a labelled scale by its codes."""
     if found.column.kind == "date":
@@ -185,6 +217,9 @@ def as_outcome(found: Variable, by_codes: bool = False) -> Outcome:
         if codes[values].notna().all():
             _require_a_scale(found, {text.label(code) for code in codes[values]})
             return Outcome(found.column, codes.reindex(found.values).to_numpy(float), {})
+    if is_text and (options := _options(found, values)):
+        levels: dict[float, object] = dict(enumerate(options))
+        return Outcome(found.column, found.values, levels, tuple(options.values()))
     if len(values) <= 2 and not is_text:
         is_text = all(str(found.label(value)).lower() in _WORDS for value in values)
     if is_text and len(values) > MOST_SHARES:

@@ -2,13 +2,11 @@
 
 import re
 import warnings
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import cast
 
 import numpy as np
-import pandas as pd
 
 from dratio._checks.verdict import Concern, Doubt, worst
 from dratio._core.errors import InputError, OverlapWarning, warn
@@ -18,7 +16,8 @@ from dratio._data.design import Design
 from dratio._data.problem import Problem
 from dratio._data.variables import Variable
 from dratio._data.views import subset
-from dratio._infer.weighting import Weighting
+from dratio._infer import arm_balance
+from dratio._infer.weighting import Weighting, Weightings
 from dratio._learn.fit import Settings
 from dratio._learn.learner import Learned, Learner, RatioFit
 from dratio._read import text
@@ -116,6 +115,14 @@ class PartOfTarget(Learner[None]):
 
 
 @dataclass(frozen=True)
+class Transport:
+    """The weighting of a study's rows to another population, on the covariates that both have."""
+
+    problem: Problem
+    weighting: Weighting
+
+
+@dataclass(frozen=True)
 class Study:
     """A problem with a treatment, and the population on which its effect is wanted."""
 
@@ -124,7 +131,23 @@ class Study:
     arms: tuple[Array, Array]
     """The masks of the untreated and the treated, without rows whose design weight is 0."""
     estimand: str
+    transport: Transport | None = None
+    """If the effect is wanted in another population, its weights are the rows' design weights."""
     _weightings: dict[bytes, list[Weighting]] = field(default_factory=dict)
+
+    def carried_to(self, population: Problem) -> "Study":
+        """The same study, with its effect wanted in the target of this problem.
+
+        The arms are then weighted to the weighted study, so they are made alike in all their
+        covariates, and not just in those that the target has.
+        """
+        population = replace(population, design=self.design)
+        found = Weightings(population, self.settings).of(self.arms[0] | self.arms[1])
+        prefix = "With the study as the source:"
+        found = replace(found, concerns=tuple(f"{prefix} {line}" for line in found.concerns))
+        problem = replace(self.problem, source=self.table.reweighted(found.weights))
+        arms = self.arms[0] & (found.weights != 0), self.arms[1] & (found.weights != 0)
+        return Study(problem, self.settings, arms, "ATE", Transport(population, found))
 
     @property
     def table(self) -> Dataset:
@@ -134,16 +157,26 @@ class Study:
     def design(self) -> Design:
         return self.problem.design
 
+    @property
+    def whom(self) -> str:
+        """The population, in words."""
+        return POPULATIONS[self.estimand] if self.transport is None else "the target"
+
+    @cached_property
+    def propensity(self) -> Array:
+        """Each row's chance of being treated, from the density ratio of the two arms."""
+        source, target = map(subset, [self.table] * 2, self.arms, ("source", "target"))
+        ratio = cast(RatioFit, self.settings.learner.learn(source, target).fit)
+        sizes = [self.table.design_weights() @ arm for arm in self.arms]
+        odds = self.table.apply(ratio) * sizes[1] / sizes[0]
+        return cast(Array, odds / (1 + odds))
+
     @cached_property
     def _tilt(self) -> Array:
         """For the ATO, each row's chance of being in the other arm: its overlap weight."""
         if self.estimand != "ATO":
             return np.ones(1)
-        source, target = map(subset, [self.table] * 2, self.arms, ("source", "target"))
-        ratio = cast(RatioFit, self.settings.learner.learn(source, target).fit)
-        sizes = [self.table.design_weights() @ arm for arm in self.arms]
-        odds = self.table.apply(ratio) * sizes[1] / sizes[0]
-        return np.where(self.arms[1], 1, odds) / (1 + odds)
+        return np.where(self.arms[1], 1 - self.propensity, self.propensity)
 
     @cached_property
     def members(self) -> Array:
@@ -172,6 +205,7 @@ class Study:
             warnings.simplefilter("always")
             found = Weighting.fitted(Problem(*sides), replace(self.settings, learner=learner), own)
         whom = ARMS[arm] if self.estimand == "ATO" else POPULATIONS[self.estimand]
+        whom = whom if self.transport is None else "the weighted study"
         prefix = f"With {ARMS[arm]} as the source and {whom} as the target:"
         for each in caught:
             if issubclass(each.category, OverlapWarning):
@@ -191,22 +225,15 @@ class Study:
             weights = own.weights * self._tilt
             found.append(replace(own, weights=weights * (rows & known).sum() / weights.sum()))
         if self.estimand == "ATO":  # It needs no overlap, and its balance is between the arms.
-            is_off = self.balance(found).abs() > _BALANCED
+            table = arm_balance.table_one(self.table, self.arms, [own.weights for own in found])
+            is_off = arm_balance.differences(table).abs() > _BALANCED
             start = worst([found[1].verdict, "good" if is_off["before"].any() else "no shift"])
             left = list(is_off.index[is_off["after"]])
             said = f"The weighted arms differ by over 0.1 standard deviations in {listed(left)}."
             concerns = [Concern(Doubt.IMBALANCE, said)] if left else []
             found[1] = replace(found[1], verdict=start).doubted(concerns)
+        if self.transport is not None:
+            whole = self.transport.weighting
+            verdict, lines = worst([found[1].verdict, whole.verdict]), found[1].concerns
+            found[1] = replace(found[1], verdict=verdict, concerns=lines + whole.concerns)
         return found
-
-    def balance(self, weightings: Sequence[Weighting]) -> pd.DataFrame:
-        """Each feature's standardised mean difference: the treated less the untreated."""
-        design = self.table.design_weights()
-        before = [self.table.reweighted(design * rows).moments() for rows in self.arms]
-        after = [self.table.reweighted(each.weights).moments() for each in weightings]
-        deviation = np.sqrt((before[0].variance + before[1].variance) / 2)
-        apart = np.abs(before[1].mean - before[0].mean) / 1e3
-        deviation = np.maximum(deviation, np.maximum(apart, 1e-9 * np.abs(before[0].mean)) + 1e-300)
-        sides = {"before": before, "after": after}
-        differences = {name: (b.mean - a.mean) / deviation for name, (a, b) in sides.items()}
-        return pd.DataFrame(differences, self.table.encoding.features())

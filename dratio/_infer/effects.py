@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import stats
 
-from dratio._checks.verdict import Concern, Doubt
+from dratio._checks.verdict import Concern, Doubt, worst
 from dratio._core.arrays import dense
 from dratio._core.errors import InputError
 from dratio._core.hashing import row_numbers
@@ -67,19 +67,29 @@ def _leaks(study: Study, outcome: Outcome, values: Array) -> list[Concern]:
 def _arm_mean(
     arm: int, question: Question, column: int, group: int, study: Study, predicted: Array
 ) -> Estimate:
-    """The population's mean prediction, corrected by the arm's weighted residuals."""
+    """The population's mean prediction, corrected by the arm's weighted residuals.
+
+    In another population, that mean is itself estimated as any outcome's would be.
+    """
     shares, values = question.shares(group), question.outcome.column(column)
-    population = study.population * (question.groups.of_row == group)
-    if not shares.any() or population.sum() <= 0:
+    inside = question.groups.of_row == group
+    if not shares.any() or (size := study.population @ inside) <= 0:
         return Estimate.lacking("The group lacks rows with a known outcome in one of the arms.")
-    population /= population.sum()
-    residuals, mean = values - predicted, population @ predicted
-    errors = population * (predicted - mean)
+    residuals, mean = values - predicted, study.population @ (inside * predicted) / size
+    overall = study.population / (total := study.population.sum())
+    spread, model = inside * (predicted - mean) * total / size, None
+    if study.transport is None:
+        errors = overall * spread
+    else:
+        count = 2 * len(question.outcome.labels) * len(question.groups.keys)
+        model = next(outcome_model.models(study.transport.problem, [spread], count, overall))
+        errors = influence(overall, model.residuals, model.leverage)
+        mean += model.means[0] + overall @ model.residuals
     errors += influence(shares, residuals - shares @ residuals, shares)
     found = Estimate.of(mean + shares @ residuals, errors, study.design, shares)
     about = [replace(c, message=f"Among {ARMS[arm]}, {c.message.lower()}") for c in found.concerns]
-    found = replace(found, concerns=tuple(about))
-    return question.described(found, values, shares).corrected()
+    found = question.described(replace(found, concerns=tuple(about)), values, shares)
+    return (found if model is None else model.with_target_error(found, None)).corrected()
 
 
 def _e_value(treated: Estimate, untreated: Estimate, codes: Array) -> float:
@@ -115,12 +125,15 @@ def _answer(
 
 @np.errstate(all="ignore")
 def _as_difference(treated: Estimate, untreated: Estimate, scale: Scale, tied: bool) -> Estimate:
-    """The effect, or a ratio's log, with the variance that its interval implies."""
+    """The effect, or a ratio's log, with the variance that its interval implies.
+
+    `tied` says that clusters or a target tie one group's error to another's.
+    """
     correlation = treated.correlation(untreated)
     limits = intervals.contrast_limits(treated.limits(2), untreated.limits(2), correlation, scale)
     low, value, high = (np.array if scale == "difference" else np.log)(limits)
     errors = np.zeros(0)
-    if tied and np.isfinite(high - low):  # Only clusters tie one group's error to another's.
+    if tied and np.isfinite(high - low):
         errors = slope(treated.value, scale) * treated.errors
         errors -= slope(untreated.value, scale) * untreated.errors
     degrees = max(treated.degrees_of_freedom, untreated.degrees_of_freedom)
@@ -172,7 +185,7 @@ def section(
     questions = [Question(outcome, each, groups) for each in weights]
     # An arm that is the whole population needs no model: its predictions would cancel.
     modelled = [k for k in (0, 1) if ((study.arms[k] & outcome.known) != study.members).any()]
-    answers, tests = {}, {}
+    answers, tests, is_tied = {}, {}, design.clustered or study.transport is not None
     codes = np.zeros(0) if outcome.is_share else _two_values(outcome.values)
     for column, label in enumerate(outcome.labels):
         values, effects = outcome.column(column), []
@@ -188,7 +201,9 @@ def section(
             answers[column, group] = _answer(
                 treated.doubted(*concerns), untreated, level, scale, codes
             )
-            effects.append(_as_difference(treated, untreated, scale, design.clustered))
+            effects.append(_as_difference(treated, untreated, scale, is_tied))
         tests[f"{outcome.name}, {label}".removesuffix(", ")] = _heterogeneity(effects)
     name = "doubly robust, with overlap weights" if study.estimand == "ATO" else "doubly robust"
-    return Section(outcome, groups, answers, weightings, name), tests
+    verdict = worst(["good", *(each.verdict for each in weightings)])  # A shift is no news here.
+    verdicts = dict.fromkeys(range(len(groups.keys)), verdict)
+    return Section(outcome, groups, answers, weightings, name, verdicts), tests

@@ -1,34 +1,38 @@
 """An estimate from start to end: the groups, the weights, the estimator and the intervals."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import combinations, groupby
 
 import numpy as np
 import pandas as pd
 
-from dratio._checks.verdict import Concern, Doubt, worst
+from dratio._checks.verdict import FEW_ROWS, Concern, Doubt, worst
 from dratio._core.arrays import column_of
 from dratio._core.errors import InputError, note
+from dratio._data import answer_options
 from dratio._data.problem import Problem
 from dratio._data.roles import Assigned
 from dratio._data.support import Unsupported
 from dratio._data.variables import Outcome, Variable, as_outcome
 from dratio._engine import progress
 from dratio._infer import estimators, outcomes, target_means
-from dratio._infer.estimators import Cell, Estimates, Estimator
+from dratio._infer.estimators import Estimates, Estimator
 from dratio._infer.groups import Groups
-from dratio._infer.intervals import Answer, Estimate, contrast
+from dratio._infer.intervals import Answer, Estimate, contrast, sign_of_difference
 from dratio._infer.question import Question, Statistic
 from dratio._infer.replicates import Replicates
-from dratio._infer.tables import Section
+from dratio._infer.tables import Cell, Section
 from dratio._infer.weighting import Weighting, Weightings
 from dratio._read.names import key, listed
 
 _DROP_ADVICE = 'If the question was put to some rows only, say missing="drop" (--missing drop).'
 _NO_COVARIATES = "Those rows are left out. To weight the others for them, name the `columns`."
 _NO_REFERENCE = "The source has no rows like these in the group that `versus` names."
+_MOST_COMPARED = 60
+"""The most groups of one variable that a banner tests against each other."""
 _WAVE = re.compile(r"((survey|fieldwork|interview) )?(wave|round|sweep|period|quarter|month)( id)?")
 
 
@@ -42,6 +46,8 @@ class Asked:
     drops_missing: bool
     has_weighter: bool
     """The answers must be exactly those of the weights, with no correction by a model."""
+    hides_missing: bool = False
+    """Groups whose value is missing are not shown."""
 
 
 def _chosen(problem: Problem, asked: Asked, groups: Groups) -> Estimator:
@@ -133,23 +139,44 @@ def _replicates(weightings: Weightings, weighting: Weighting) -> Replicates:
     return Replicates.of(weights, weightings.settings.constraints, problem, weights != 0)
 
 
-def _answers(question: Question, estimates: Estimates, level: float) -> dict[Cell, Answer]:
+def _compared(estimates: Mapping[int, Estimate], level: float) -> dict[int, tuple[int, ...]]:
+    """For each of some groups, those of the others that are significantly lower."""
+    lower: dict[int, tuple[int, ...]] = dict.fromkeys(estimates, ())
+    for a, b in combinations(estimates, 2):
+        if sign := sign_of_difference(estimates[a], estimates[b], level):
+            lower[a if sign > 0 else b] += (b if sign > 0 else a,)
+    return lower
+
+
+def _answers(
+    question: Question, estimates: Estimates, level: float, is_banner: bool
+) -> dict[Cell, Answer]:
     """Each estimate's interval, or that of its difference from its reference group's."""
     found, correlations, reference = {}, {}, Estimate()
     concerns, references = outcomes.concerns(question.outcome), question.references
-    for cell, estimate in estimates:
-        if references is not None and references[cell[1]] in (cell[1], -1):
-            reference = estimate
-        correlations[cell] = estimate.correlation(reference)
-        found[cell] = replace(estimate, errors=np.zeros(0)).doubted(*concerns)
-    if question.outcome.levels and not question.statistic.is_total:  # Shares sum to 1.
+    sizes = {k: question.effective_size(k) for k in question.order} if is_banner else {}
+    tested = {k for k in sizes if sizes[k] >= FEW_ROWS and k not in question.groups.hidden}
+    tested = tested if len(tested) <= _MOST_COMPARED and references is None else set()
+    lower: dict[Cell, tuple[int, ...]] = {}
+    for column, cells in groupby(estimates, lambda each: each[0][0]):
+        compared: dict[int, Estimate] = {}  # Errors are large, so only one column's are held.
+        for cell, estimate in cells:
+            if references is not None and references[cell[1]] in (cell[1], -1):
+                reference = estimate
+            correlations[cell] = estimate.correlation(reference)
+            found[cell] = replace(estimate, errors=np.zeros(0)).doubted(*concerns)
+            compared |= {cell[1]: estimate} if cell[1] in tested else {}
+        lower |= {(column, group): own for group, own in _compared(compared, level).items()}
+    if question.outcome.has_one_level_a_row and not question.statistic.is_total:
         sums = np.bincount([group for _, group in found], [e.value for e in found.values()])
         found = {at: replace(e, value=e.value / (sums[at[1]] or 1)) for at, e in found.items()}
 
     def answer(column: int, group: int) -> Answer:
         rows, own = question.inside(group), found[column, group]
         if references is None:
-            return replace(own.answer(level), rows=question.count(rows))
+            size, exceeds = sizes.get(group, np.nan), lower.get((column, group), ())
+            counted = replace(own.answer(level), rows=question.count(rows))
+            return replace(counted, effective_rows=size, exceeds=exceeds)
         other = found.get((column, references[group]), Estimate.lacking(_NO_REFERENCE))
         difference = contrast(own, other, correlations[column, group], level)
         return replace(difference, rows=question.count(rows | question.inside(references[group])))
@@ -201,14 +228,14 @@ def _section(weightings: Weightings, asked: Asked, outcome: Outcome, groups: Gro
     if not asked.drops_missing:
         problem = replace(problem, design=problem.design.answered_by(outcome.known))
     if estimator is estimators.bootstrap:
-        outcome = replace(outcome, levels={})
+        outcome = replace(outcome, levels={}, combinations=())
         replicates = replace(_replicates(weightings, used[0]), design=problem.design)
         question = replace(question, outcome=outcome, replicates=replicates)
     found = estimator(problem, question)
     verdicts = _verdicts(question, used[0], problem) if used else {}
     if estimator is estimators.prediction_powered:
         question = estimators.put_to_labelled_rows(problem, question)
-    answers = _answers(question, found, asked.level)
+    answers = _answers(question, found, asked.level, problem.roles.is_banner)
     return Section(outcome, groups, answers, used, estimators.NAMES[estimator], verdicts)
 
 
@@ -237,9 +264,11 @@ def sections(weightings: Weightings, asked: Asked) -> list[Section]:
     if asked.statistic.is_total:
         _require_sizes(problem)
     wanted = [as_outcome(each, bool(asked.statistic.quantile)) for each in problem.outcomes]
+    if asked.statistic.function is None:
+        wanted = answer_options.completed(wanted, problem.outcomes)
     for outcome in wanted:
         _check(outcome, weightings, asked)
     progress.begin("estimating", passes=3 * len(wanted))
     grouped = map(partial(_groups, problem, asked), problem.roles.groupings, problem.groupings)
-    groupings = list(grouped)
+    groupings = [each.without_missing() if asked.hides_missing else each for each in grouped]
     return [_section(weightings, asked, each, groups) for each in wanted for groups in groupings]

@@ -25,10 +25,9 @@ from dratio._infer.intervals import Estimate, influence
 from dratio._infer.outcome_model import Fitted
 from dratio._infer.question import Question
 from dratio._infer.regression import Regression
+from dratio._infer.tables import Cell
 from dratio._read.sample import Sample
 
-Cell: TypeAlias = tuple[int, int]
-"""A column of the outcome, and a group."""
 Estimates: TypeAlias = Iterator[tuple[Cell, Estimate]]
 
 _NOT_IN_SOURCE = "The source has no such rows with a known outcome and a weight above zero."
@@ -182,7 +181,7 @@ def put_to_labelled_rows(problem: Problem, question: Question) -> Question:
     outcome, labelled = question.outcome, cast(Sample, problem.labelled)
     alone = Encoding(1, (outcome.name,), (outcome.encoded,))
     labels = replace(outcome, values=column_of(encoder.apply(alone, labelled).collect().rows, 0))
-    usable = np.isin(labels.values, list(labels.levels)) if labels.levels else labels.known
+    usable = np.isin(labels.values, labels.codes) if labels.levels else labels.known
     if not usable.all():
         raise InputError(
             f"In row {usable.argmin() + 1} of {labelled.title}, {outcome.name!r} is missing or "

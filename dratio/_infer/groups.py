@@ -69,6 +69,11 @@ class Groups:
         more = replace(self, keys=joined, of_row=places.astype(np.int16)[self.of_row])
         return more, places[len(self.keys) :]
 
+    def without_missing(self) -> "Groups":
+        """The groups that lack a value are hidden. Their rows still count in the weights."""
+        lacking = np.flatnonzero(np.isnan(self.keys).any(axis=1)).tolist()
+        return replace(self, hidden=self.hidden.union(lacking))
+
     def concerns(self, group: int) -> list[Concern]:
         if (beyond := self.beyond[self.places[group]]) <= _MOST_BEYOND:
             return []

@@ -41,6 +41,10 @@ class Answer:
     rows: int
     design_effect: float
     concerns: tuple[Concern, ...]
+    effective_rows: float = np.nan
+    """In a banner, Kish's effective size of the group's rows."""
+    exceeds: tuple[int, ...] = ()
+    """In a banner, the other groups whose answer is significantly lower."""
 
 
 @dataclass(frozen=True)
@@ -225,14 +229,27 @@ def slope(value: float, scale: Scale) -> float:
     return _over(1, {"difference": 1, "ratio": value, "odds_ratio": value * (1 - value)}[scale])
 
 
+def _joint_degrees(a: Estimate, b: Estimate) -> float:
+    """The two may rest on the same clusters, whose degrees of freedom then count only once."""
+    parts = np.array([a.variance, b.variance]) + 1e-300
+    own = np.array([a.degrees_of_freedom, b.degrees_of_freedom])
+    return float(np.minimum(1 / ((parts / parts.sum()) ** 2 @ (1 / own)), own.max()))
+
+
+def sign_of_difference(a: Estimate, b: Estimate, level: float) -> int:
+    """It is 1 if the interval of `a` less `b` lies above 0, -1 if below, and otherwise 0."""
+    critical = stdtrit(_joint_degrees(a, b), (1 + level) / 2)
+    ends = a.limits(critical), b.limits(critical)
+    low, _, high = contrast_limits(*ends, a.correlation(b), "difference")
+    rounding = 1e-9 * abs(ends[0][1])
+    return int(low > rounding) - int(high < -rounding)
+
+
 def contrast(
     a: Estimate, b: Estimate, correlation: float, level: float, scale: Scale = "difference"
 ) -> Answer:
     """`a` against `b`. The p-value is the level at which the interval just holds no difference."""
-    parts = np.array([a.variance, b.variance]) + 1e-300
-    own = np.array([a.degrees_of_freedom, b.degrees_of_freedom])
-    # The two may rest on the same clusters, whose degrees of freedom then count only once.
-    degrees = np.minimum(1 / ((parts / parts.sum()) ** 2 @ (1 / own)), own.max())
+    parts, degrees = np.array([a.variance, b.variance]), _joint_degrees(a, b)
 
     def limits(critical: float) -> Limits:
         return contrast_limits(a.limits(critical), b.limits(critical), correlation, scale)

@@ -111,6 +111,11 @@ class Question:
         weights = self.weights * self.inside(group)
         return np.asarray(weights / total if (total := weights.sum()) > 0 else 0 * weights)
 
+    def effective_size(self, group: int) -> float:
+        """Kish's, of a group's rows."""
+        squares = (shares := self.shares(group)) @ shares
+        return float(1 / squares) if squares > 0 else 0.0
+
     def variable(self, column: int) -> Array:
         """The variable that one model of all groups learns. Each group has its own quantile."""
         values, variable = self.outcome.column(column), self.statistic.variable

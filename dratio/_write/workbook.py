@@ -1,5 +1,6 @@
 """Writing Excel workbooks. One is built whole in memory, and signed as dratio's."""
 
+import contextlib
 import datetime
 import io
 import math
@@ -77,24 +78,33 @@ def check(path: Path, chunks: Iterable[pa.Table], sample: Sample | None) -> None
         pass
 
 
-def _write_text(sheet: Any, row: int, column: int, text: str, *style: Any) -> int:
+def write_text(sheet: Any, row: int, column: int, text: str, *style: Any) -> int:
     """Text is never a formula or a link. XlsxWriter would copy <r>...</r> as markup."""
     if text.startswith("<r>") and text.endswith("</r>"):
         return sheet.write_rich_string(row, column, text[0], text[1], text[2:])
     return sheet.write_string(row, column, text, *style)
 
 
-def write(path: Path, chunks: Iterable[pa.Table], sample: Sample | None) -> None:
+@contextlib.contextmanager
+def new_workbook(path: Path) -> Iterator[Any]:
+    """Yield an empty workbook of XlsxWriter's, and then sign it and write it."""
     unsigned = io.BytesIO()
     book = optional("xlsxwriter", "excel").Workbook(
         unsigned, {"in_memory": True, "use_zip64": True}
     )
     book.set_custom_property(signatures.NAME, signatures.UNSIGNED)
+    yield book
+    book.close()
+    path.write_bytes(signatures.signed_workbook(unsigned.getvalue()))
+
+
+def _add_sheet(book: Any, columns: Iterable[Column]) -> None:
+    """A sheet with a heading for each column, and the values as they are."""
     styles = {kind: book.add_format({"num_format": shown}) for kind, shown in _FORMATS.items()}
     sheet, bold = book.add_worksheet(), book.add_format({"bold": True})
     sheet.freeze_panes(1, 0)
-    sheet.add_write_handler(str, _write_text)
-    for place, column in enumerate(_columns(chunks, sample)):
+    sheet.add_write_handler(str, write_text)
+    for place, column in enumerate(columns):
         times = (value.time() for value in column.values if isinstance(value, datetime.datetime))
         are_days = all(time == datetime.time() for time in times)
         own = styles | ({datetime.datetime: styles[datetime.date]} if are_days else {})
@@ -103,5 +113,8 @@ def write(path: Path, chunks: Iterable[pa.Table], sample: Sample | None) -> None
             if value is not None:
                 sheet.write(row, place, value, own.get(type(value)))
     sheet.autofit()
-    book.close()
-    path.write_bytes(signatures.signed_workbook(unsigned.getvalue()))
+
+
+def write(path: Path, chunks: Iterable[pa.Table], sample: Sample | None) -> None:
+    with new_workbook(path) as book:
+        _add_sheet(book, _columns(chunks, sample))

@@ -126,8 +126,8 @@ def test_a_banner_is_in_percent_and_in_the_declared_order():
     expected = 100 * np.column_stack([shares @ SHARES, shares])
     assert banner.loc["size"].index.tolist()[:3] == ["small, %", "medium, %", "large, %"]
     np.testing.assert_allclose(banner.loc["size"][:3], expected, atol=0.051)
-    assert banner.iloc[-1].tolist() == [400, *source["region"].value_counts().sort_index()]
-    assert banner.iloc[-2, 1] == round(
+    assert banner.iloc[-2].tolist() == [400, *source["region"].value_counts().sort_index()]
+    assert banner.iloc[-3, 1] == round(
         100 * source["agrees"][source["region"] == "north"].mean(), 1
     )
 
@@ -189,7 +189,7 @@ def test_a_total_under_weights_with_a_mean_of_1_needs_the_population():
 def test_a_wide_banner_is_stacked_and_a_function_must_give_one_number(tmp_path):
     source = SOURCE.assign(a=SOURCE.index % 8, b=SOURCE.index % 7)
     found = dratio.estimate(source, MARGINS, "y", [[], "a", "b"], report=tmp_path / "report.html")
-    assert found.banner_.shape == (2, 16)
+    assert found.banner_.shape == (3, 16)
     assert (tmp_path / "report.html").read_text("utf-8").count("Base, unweighted") == 2
     with pytest.raises(dratio.InputError, match="one number"):
         dratio.estimate(SOURCE, MARGINS, "y", statistic=lambda _, weights: weights[:2])

@@ -84,12 +84,12 @@ def test_a_banner_keeps_a_files_labels(cli):
     pyreadstat.write_sav(
         poll, "poll.sav", column_labels={"q": "Do you <cycle>?"}, variable_value_labels=labels
     )
-    command = "estimate poll.sav --source-weight w --outcome q --banner sex -o banner.xlsx"
+    command = "estimate poll.sav --source-weight w --outcome q --banner sex -o banner.csv"
     code, out, _ = cli(*command.split(), "--report", "report.html")
     assert code == 0 and "Do you <cycle>?" in out and "Yes, often, %" in out and "25.0" in out
-    written = pd.read_excel("banner.xlsx", engine="openpyxl")
+    written = pd.read_csv("banner.csv")
     assert list(written)[2:] == ["Total: All", "sex: Woman", "sex: Man"]
-    assert written["sex: Man"].tolist() == [25, 75, 40]
+    assert written["sex: Man"].tolist() == [25, 75, 40, 40]
     assert "Do you &lt;cycle&gt;?" in Path("report.html").read_text("utf-8")
     medians = dratio.estimate("poll.sav", None, "q", statistic="median")
     assert medians["estimate"].tolist() == [2]

@@ -1,17 +1,19 @@
 """The HTML reports of estimates and effects."""
 
 from collections.abc import Mapping
-from itertools import compress
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from dratio._checks.disclosure import FEWEST_ROWS, Disclosure
+from dratio._core.records import Array
 from dratio._data.problem import Problem
 from dratio._infer import tables
+from dratio._infer.banner import Banner
 from dratio._read.names import listed
 from dratio._read.sample import Sample
-from dratio._write.pages import markup, plots
+from dratio._write.pages import markup
 from dratio._write.pages.markup import paragraph
 
 _MEANING = (
@@ -19,7 +21,8 @@ _MEANING = (
     "bias. A design effect is the estimate's variance over that from a simple random sample of as "
     "many rows."
 )
-_LOVE = "Treated mean less untreated mean, in standard deviations"
+_BANNER_COLUMNS = 14
+"""So many fit the page."""
 
 
 def disclosure_of(problem: Problem) -> Disclosure:
@@ -33,49 +36,43 @@ def disclosure_of(problem: Problem) -> Disclosure:
     return found
 
 
-def _disclosed(table: pd.DataFrame, disclosure: Disclosure) -> pd.DataFrame:
+def _is_hidden(table: pd.DataFrame, disclosure: Disclosure) -> tuple[Array, Disclosure]:
     """An answer for a group of under 5 rows, or for a level of so few, would tell of those rows."""
     is_hidden = table["n"].between(1, FEWEST_ROWS - 1).to_numpy()
     hidden = table.index[is_hidden].to_frame()
     shown = table.index[~is_hidden].to_frame()
     disclosure = disclosure.also(x for name in hidden for x in {*hidden[name]} - {*shown[name]})
     labels = table.index.to_frame().iloc[:, 1:].astype(str)
-    is_hidden = is_hidden | labels.isin(disclosure.rare).any(axis=1).to_numpy()
-    found = table[~is_hidden].copy()
-    found.attrs["design_effects"] = list(compress(table.attrs["design_effects"], ~is_hidden))
-    found.attrs["concerns"] = disclosure.lines(table.attrs["concerns"])
-    if table.banner_ is not None:
-        wide, bases = table.banner_, table.banner_.xs(tables.BASE, level="answer")
-        is_small = bases.reindex(wide.index, level="question").to_numpy() < FEWEST_ROWS
-        wide = wide.mask(is_small).dropna(axis=1, how="all")
-        answers = wide.index.get_level_values("answer").str.removesuffix(", %")
-        found.banner_ = wide[~answers.isin(disclosure.rare)]
-    return found
+    return is_hidden | labels.isin(disclosure.rare).any(axis=1).to_numpy(), disclosure
 
 
-def sections(table: pd.DataFrame, title: str, disclosure: Disclosure) -> dict[str, str]:
-    rows, table = len(table), _disclosed(table, disclosure)
+def _banner(banner: Banner) -> str:
+    parts = banner.parts(_BANNER_COLUMNS)
+    tables = (
+        markup.banner(own.title, own.as_text(banner.measure_of(own)), parts)
+        for own in banner.tables()
+    )
+    return "".join([*tables, *(paragraph(line, "aside") for line in banner.key())])
+
+
+def sections(
+    table: pd.DataFrame, title: str, disclosure: Disclosure, banner: Banner | None = None
+) -> dict[str, str]:
+    is_hidden, disclosure = _is_hidden(table, disclosure)
     effects = pd.Series(table.attrs["design_effects"], dtype=float).to_numpy()
+    shown = table.assign(design_effect=effects)[~is_hidden]
+    shown = shown.drop(columns=["effective_n", "letter", "higher_than"], errors="ignore")
+    if "p_value" in shown:
+        shown["p_value"] = shown["p_value"].map(tables.p_text)
     remarks = "".join(map(paragraph, tables.heterogeneity(table))) + paragraph(_MEANING, "aside")
-    if len(table) < rows:
-        few = (
-            f"{rows - len(table):,} answer(s) rest on under {FEWEST_ROWS} rows, and are not shown."
-        )
+    if hidden := is_hidden.sum():
+        few = f"{hidden:,} answer(s) rest on under {FEWEST_ROWS} rows, and are not shown."
         remarks = paragraph(few) + remarks
-    questions = tables.by_question(table.banner_) if table.banner_ is not None else {}
     return {
-        "Banner": "".join(map(markup.banner, questions, questions.values())),
-        title: markup.frame(table.assign(design_effect=effects), design_effect=2) + remarks,
-        "Concerns": "".join(map(paragraph, table.attrs["concerns"])),
+        "Banner": _banner(replace(banner, cells=banner.cells[~is_hidden])) if banner else "",
+        title: markup.frame(shown, design_effect=2) + remarks,
+        "Concerns": "".join(map(paragraph, disclosure.lines(table.attrs["concerns"]))),
     }
-
-
-def balance(differences: pd.DataFrame, disclosure: Disclosure) -> str:
-    differences = differences[~differences.index.isin(disclosure.features)]
-    shown = plots.largest(differences).rename_axis("covariate")
-    picture = markup.image(plots.love_plot(shown, _LOVE), "A love plot of the two arms")
-    text = paragraph(f"{_LOVE}, before and after weighting. The largest come first.")
-    return f'{text}<div class="pair">{markup.frame(shown, before=2, after=2)}{picture}</div>'
 
 
 def page(

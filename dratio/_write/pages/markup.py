@@ -13,8 +13,6 @@ from matplotlib.figure import Figure
 from dratio._checks.summary import Summary
 from dratio._read.sample import Sample
 
-_BANNER_COLUMNS = 14
-"""So many fit the page."""
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #222 }
 body { max-width: 67em; margin: 2em auto; padding: 0 1em }
@@ -31,6 +29,7 @@ td { white-space: nowrap; vertical-align: top }
 .banner th, .banner td { padding: .15em .4em }
 .banner tbody th { text-align: left; font-weight: normal; white-space: nowrap; border-color: #eee }
 .banner thead tr:first-child th { text-align: center; border-left: 8px solid white }
+.banner tbody th.level { padding-left: 1.6em }
 img { max-width: 100% }
 p { white-space: pre-line }
 .aside { color: #666; font-size: 13px; margin: .2em 0 }
@@ -89,13 +88,8 @@ def frame(data: pd.DataFrame, **decimals: int) -> str:
     return table(header, data.itertuples(index=False), text)
 
 
-def banner(title: str, data: pd.DataFrame) -> str:
-    """Its columns have two levels, of which the first spans the second. Wide ones are stacked."""
-    parts: list[list[int]] = [[]]
-    for own in data.columns.to_frame(False).groupby(0, sort=False).groups.values():
-        if len(parts[-1]) > 1 and len(parts[-1]) + len(own) > _BANNER_COLUMNS:
-            parts.append([])
-        parts[-1].extend(own)
+def banner(title: str, data: pd.DataFrame, parts: Iterable[Sequence[int]]) -> str:
+    """The first level of its columns spans the others. The runs of columns are stacked."""
     tables = (data.iloc[:, part].to_html(border=0) for part in parts)
     return f'<h3>{escape(title)}</h3><div class="wide banner">{"".join(tables)}</div>'
 

@@ -79,6 +79,20 @@ def love_plot(differences: pd.DataFrame, label: str) -> Figure:
     return figure
 
 
+def overlap(shares: Array) -> Figure:
+    """`shares` are by stage (before and after weighting), by arm, and by bin of the propensity."""
+    figure, panels = _axes(8.4, 3.4, columns=2)
+    edges, top = np.linspace(0, 1, shares.shape[2] + 1), 105 * shares.max()
+    for axes, own, stage in zip(panels, 100 * shares, ("Before", "After"), strict=True):
+        axes.stairs(own[1], edges, fill=True, color=_AFTER, label="Treated")
+        axes.stairs(-own[0], edges, fill=True, color=_BEFORE, label="Untreated")
+        axes.set(title=f"{stage} weighting", xlabel="Propensity", xlim=(0, 1), ylim=(-top, top))
+        axes.yaxis.set_major_formatter(lambda value, _: f"{abs(value):g}")
+    panels[0].set_ylabel("Share of the arm, %")
+    panels[0].legend(frameon=False)
+    return figure
+
+
 def _love(checks: Checks) -> Figure:
     sides = {side: checks.diagnostics[f"smd_{side}"].to_series() for side in ("before", "after")}
     return love_plot(pd.DataFrame(sides), "Source mean less target mean, in standard deviations")
