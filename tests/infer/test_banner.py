@@ -135,7 +135,7 @@ def test_columns_that_are_labelled_at_some_codes_take_any_role(poll):
     found = estimate("poll.sav", None, ["member", "trust"], [[], ["trust"], ["member"]])
     assert found["estimate"].iloc[0] == pytest.approx(poll["member"].mean())
     groups = found.banner_.columns.get_level_values(1).tolist()
-    assert groups == ["All", *"1234501"]
+    assert groups == ["All", "None", "2", "3", "4", "Complete", "0", "Ticked"]
     by = estimate("poll.sav", None, "member", "trust")["estimate"]
     np.testing.assert_allclose(by, poll.groupby("trust")["member"].mean())
     effect = dratio.effect("poll.sav", "member", "trust", columns=["sex"])

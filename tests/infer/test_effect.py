@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -70,7 +72,8 @@ def test_the_arms_means_the_weights_and_the_report(tmp_path):
         np.diff(m).item() / arms.var(ddof=0).mean() ** 0.5 for m in (arms.mean(), weighted)
     )
     page = (tmp_path / "report.html").read_text("utf-8")
-    assert f"x</td><td>{round(before, 2):g}</td><td>{round(after, 2):g}</td>" in page
+    differences = re.search(r"<th>x</th>(.*?)</tr>", page)[1].split("</td>")[2::3]
+    assert differences == [f"<td>{before:.2f}", f"<td>{after:.2f}"]
     assert before > 0.6 and abs(after) < 0.15 and "z is 1" in page and "love plot" in page
 
 
@@ -144,7 +147,7 @@ def test_poor_overlap_is_named():
         ({}, {"treated": "yes"}, "no value 'yes'"),
         ({}, {"columns": ["x", "z"]}, "'z' is the treatment"),
         ({}, {"outcome": "z"}, "both the treatment and an outcome"),
-        ({}, {"estimand": "LATE"}, "'ATC' or 'ATO'"),
+        ({}, {"estimand": "LATE"}, "'ATC', 'ATO'"),
     ],
 )
 def test_bad_input_is_refused(changes, options, message):
