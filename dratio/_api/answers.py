@@ -10,6 +10,7 @@ import pandas as pd
 from dratio._core.errors import InputError
 from dratio._infer import arm_balance
 from dratio._infer.banner import Banner
+from dratio._infer.tables import OutcomeWeights
 from dratio._read.files.formats import format_of
 from dratio._read.names import listed
 from dratio._write import banner_book, writers
@@ -31,7 +32,7 @@ class Answers(pd.DataFrame, metaclass=_AnyFrame):
     """
 
     _metadata = ["weights_", "banner_", "balance_", "_banner"]  # noqa: RUF012
-    weights_: dict[str, pd.Series] | None = None
+    weights_: OutcomeWeights | None = None
     """The weights behind each outcome."""
     banner_: pd.DataFrame | None = None
     """For a banner, the questions by the groups, with their bases."""
@@ -44,9 +45,7 @@ class Answers(pd.DataFrame, metaclass=_AnyFrame):
         return Answers
 
     @classmethod
-    def of(
-        cls, table: pd.DataFrame, weights: dict[str, pd.Series], banner: Banner | None = None
-    ) -> Self:
+    def of(cls, table: pd.DataFrame, weights: OutcomeWeights, banner: Banner | None = None) -> Self:
         found = cls(table)
         found.attrs, found.weights_, found._banner = table.attrs, weights, banner
         found.banner_ = None if banner is None else banner.frame()

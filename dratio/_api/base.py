@@ -17,7 +17,16 @@ from sklearn.utils.validation import check_is_fitted
 from dratio._api import conclusions, options
 from dratio._api.job import job
 from dratio._api.rowwise import Rowwise
-from dratio._api.stored import Stored, attributes_of, options_of, remember_inputs, resolved_settings
+from dratio._api.source_rows import labelled_weights, labels, settle, source_labels
+from dratio._api.stored import (
+    PerRow,
+    Stored,
+    attributes_of,
+    options_of,
+    per_row,
+    remember_inputs,
+    resolved_settings,
+)
 from dratio._checks.checks import Checks, ShiftTest
 from dratio._checks.diagnostics import check
 from dratio._checks.margins import kind_of_checks
@@ -38,8 +47,7 @@ from dratio._learn.fit import Settings, fit
 from dratio._learn.learner import Learner, RatioFit
 from dratio._learn.variations import side_by_side, variations
 from dratio._read.names import listed
-from dratio._read.sample import aligned
-from dratio._read.xarrays import labelled
+from dratio._read.sample import Sample, aligned
 from dratio._write.model_format.states import NO_FUNCTION, Conclusions, Predictor, RatioState
 from dratio._write.pages import inline
 from dratio._write.pages.inline import Report
@@ -66,8 +74,8 @@ class RatioEstimator(Stored[RatioState]):
     __metadata_request__fit = {"X_target": True, "target_weight": True}  # noqa: RUF012
 
     random_state: Any
-    weights_: Array
-    ratio_: Array
+    weights_ = PerRow()
+    ratio_ = PerRow()
     diagnostics_: xr.Dataset
 
     def _learner(self) -> Learner[Any]:
@@ -106,7 +114,7 @@ class RatioEstimator(Stored[RatioState]):
                 X, X_target, sample_weight=sample_weight, target_weight=target_weight
             )
             problem = work.problem(inputs, settings, options_of(self))
-            fit_to(self, problem, settings, inputs.source.index and inputs.source.index())
+            fit_to(self, problem, settings, inputs.source)
         remember_inputs(self, inputs.source, inputs.target, X_target)
         self.notes_ = tuple(work.notes)
         return self
@@ -115,7 +123,7 @@ class RatioEstimator(Stored[RatioState]):
         if isinstance(state := self._state, Predictor):
             return self
         checks, predictor = checks_of(self), state.predictor
-        kept = conclusions.of(state, checks, self.ratio_, self._constraints())
+        kept = conclusions.of(state, checks, per_row(self, "ratio_"), self._constraints())
         attributes = attributes_of(self, "weights_", "ratio_")
         attributes["diagnostics"] = conclusions.diagnostics_of(checks)
         attributes["notes"] = checks.disclosure.lines(self.notes_)
@@ -149,12 +157,14 @@ class RatioEstimator(Stored[RatioState]):
         return Rowwise(predictor.encoding, function, "variation", predictor.reach, names)(X)
 
     def to_xarray(self) -> xr.DataArray:
-        """The weights under the source's own labels, with the settings as attributes."""
-        index = self._fitted().index
-        return labelled(self.weights_, index, "weight", resolved_settings(self))
+        """The weights under the source's own labels, with the settings as attributes.
+
+        They are a Dask array if the source was a Dask collection, or files with very many rows.
+        """
+        return labelled_weights(self)
 
     def _for_each_source_row(self, values: Any, what: str) -> Array:
-        index = self._fitted().index
+        index = labels(self._fitted().index)
         if hasattr(values, "compute"):
             values = values.compute()
         values = aligned(values, index, what)
@@ -342,7 +352,7 @@ def warn_of_idle_settings(estimator: RatioEstimator) -> None:
 
 
 def fit_to(
-    estimator: RatioEstimator, problem: Problem, settings: Settings, index: pd.Index | None
+    estimator: RatioEstimator, problem: Problem, settings: Settings, source: Sample | None
 ) -> None:
     """Weight a problem, check the weights, and keep both on the estimator."""
     if problem.target is None:
@@ -353,7 +363,7 @@ def fit_to(
     refits = variations(stated, settings)
     progress.begin("checking")
     checks, learned = check(problem, weights, settings), weights.learned
-    index = pd.RangeIndex(len(weights.values)) if index is None else index
+    index = source_labels(source, weights.values)
     state = RatioState(
         checks.encoding,
         learned.fit,
@@ -365,6 +375,7 @@ def fit_to(
     )
     results = {"weights": weights.values, "ratio": learned.ratio, "diagnostics": checks.diagnostics}
     estimator._store(state, {**results, **learned.attributes, "notes": ()})
+    settle(estimator, source, problem.source.sizes)
 
 
 def relabel(estimator: RatioEstimator, index: pd.Index) -> None:

@@ -29,7 +29,7 @@ def _within_bounds(ratio: Array, design: Array, constraints: Constraints) -> Arr
     if constraints.weight_bounds is None:
         return ratio
     (low, high), sizes = constraints.weight_bounds, np.where(design, np.abs(design), 1.0)
-    return np.asarray(ratio.clip(low / sizes, np.minimum(high / sizes, constraints.cap)))
+    return np.clip(ratio, low / sizes, np.minimum(high / sizes, constraints.cap))
 
 
 def _gives_the_ratio(state: RatioState, ratio: Array, constraints: Constraints) -> bool:

@@ -172,12 +172,12 @@ def effect(
         _check(inputs)
         study, problem, value = _study(work, inputs, settings, estimand, treated)
         outcomes = list(map(as_outcome, problem.outcomes))
-        groups = Groups.of(problem.groupings[0], problem.source.count_rows())
+        groups = Groups.of(problem.groupings[0], problem.source.sizes)
         progress.begin("estimating", passes=6 * len(outcomes))
         found = [effects.section(study, y, groups, level, scale) for y in outcomes]
-        sections, index = [section for section, _ in found], inputs.source.index
+        sections = [section for section, _ in found]
         flat = tables.table(sections, problem, work.notes)
-        result = Answers.of(flat, tables.weights_of(sections, index and index()))
+        result = Answers.of(flat, tables.weights_of(sections, inputs.source))
         weights = [each.weights for each in sections[0].weightings]
         result.balance_ = arm_balance.table_one(problem.source, study.arms, weights)
         if study.transport is not None:

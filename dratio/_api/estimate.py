@@ -13,12 +13,14 @@ from dratio._api import options, weighters
 from dratio._api.answers import Answers, banner_of
 from dratio._api.base import RatioEstimator
 from dratio._api.density_ratio import DensityRatio
+from dratio._api.grouped import Grouped
 from dratio._api.job import job
 from dratio._api.stored import resolved_settings
 from dratio._core.arrays import effective_size
 from dratio._core.errors import InputError
 from dratio._core.records import Array
 from dratio._data.inputs import Inputs
+from dratio._engine.row_values import plain_up_to
 from dratio._infer import tables
 from dratio._infer.banner import Banner
 from dratio._infer.estimate import Asked, sections
@@ -228,7 +230,8 @@ def estimate(
     seed = options.seed(random_state)
     if report is not None:
         destinations.check(Path(report), "report")
-    with job(reading=1, estimating=9) as work:
+    needs_all_rows = callable(statistic) or isinstance(weighter, Grouped)
+    with job(reading=1, estimating=9) as work, plain_up_to(np.inf if needs_all_rows else None):
         inputs = Inputs.of(
             source,
             target,
@@ -261,7 +264,7 @@ def estimate(
         if roles.is_banner:
             outcomes = list({each.outcome.name: each.outcome for each in found}.values())
             banner = Banner.of(flat, outcomes, roles.titles(), level, tables.measure(statistic))
-        table = Answers.of(flat, tables.weights_of(found, sample.index and sample.index()), banner)
+        table = Answers.of(flat, tables.weights_of(found, sample), banner)
         if report is not None:
             title = f"{tables.title(statistic, versus)}, at {100 * level:g}%"
             writers.write_page(Path(report), _page(table, inputs, weightings, weighter, title))

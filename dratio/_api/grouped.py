@@ -5,9 +5,10 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -27,7 +28,16 @@ from dratio._api.density_ratio import DensityRatio
 from dratio._api.group_fits import FAILED, GroupFit, GroupJob, packed, unpacked
 from dratio._api.job import job
 from dratio._api.rowwise import Rowwise
-from dratio._api.stored import Stored, options_of, remember_inputs, resolved_settings, without_rows
+from dratio._api.source_rows import labelled_weights, settle, source_labels
+from dratio._api.stored import (
+    PerRow,
+    Stored,
+    has_rows,
+    options_of,
+    remember_inputs,
+    resolved_settings,
+    without_rows,
+)
 from dratio._checks.disclosure import FEWEST_ROWS, Disclosure
 from dratio._checks.overlap import WARNING_SHARE
 from dratio._checks.summary import Summary
@@ -41,10 +51,12 @@ from dratio._data.inputs import Inputs
 from dratio._data.regrouping import Label
 from dratio._data.targets.condensed import Condensing
 from dratio._engine import checkpoint
+from dratio._engine.indexing import looked_up
+from dratio._engine.row_values import Later, RowValues, gathered, is_lazy
 from dratio._learn.learner import RatioFit
 from dratio._read import text
 from dratio._read.names import key, listed
-from dratio._read.xarrays import labelled
+from dratio._read.sample import Sample
 from dratio._write import destinations, writers
 from dratio._write.model_format.states import GroupedState
 
@@ -131,6 +143,12 @@ class _ByGroup:
         return out
 
 
+def _with_rows(fit: GroupFit, index: pd.Index, groups: Array, group: int) -> RatioEstimator | None:
+    if model := fit.with_rows():
+        relabel(model, gathered(index)[np.flatnonzero(groups == group)])
+    return cast(RatioEstimator | None, model)
+
+
 class Grouped(Stored[GroupedState]):
     """Weights for each group of the source, to its own part of the target.
 
@@ -169,9 +187,12 @@ class Grouped(Stored[GroupedState]):
 
     __metadata_request__fit = {"X_target": True, "target_weight": True}  # noqa: RUF012
 
-    weights_: Array
-    ratio_: Array
+    weights_ = PerRow()
+    ratio_ = PerRow()
     groups_: pd.DataFrame
+    _left: tuple[Later, ...] = ()
+    """If the groups' rows were left on the workers, what fetches each model with its rows."""
+    _rare: tuple[str, ...] = ()
 
     def __init__(
         self,
@@ -222,19 +243,25 @@ class Grouped(Stored[GroupedState]):
         self.notes_ = tuple(work.notes)
         return self
 
-    def _keep(self, samples: GroupedSamples, fits: list[GroupFit], index: pd.Index | None) -> None:
+    def _keep(self, samples: GroupedSamples, fits: list[GroupFit], source: Sample) -> None:
         problems, regrouped, absent = samples.problems, samples.regrouped, samples.absent
-        count, sizes = len(regrouped.group_of_row), regrouped.sizes[0]
-        index = pd.RangeIndex(count) if index is None else index
-        models = [unpacked(fit.model) for fit in fits]
-        weights, ratio, ess = np.full(count, np.nan), np.full(count, np.nan), []
+        groups, sizes = regrouped.group_of_row, regrouped.sizes[0]
+        index = source_labels(source, groups)
+        fits = [replace(fit, model=unpacked(fit.model)) for fit in fits]
+        models = [fit.model for fit in fits]
         factors, scales = self._factors(problems.labels, fits, sizes)
-        members = np.split(np.argsort(regrouped.group_of_row, kind="stable"), sizes.cumsum()[:-1])
-        for model, rows, factor, scale in zip(models, members, factors, scales, strict=True):
-            ess.append(model.diagnostics_["ess"].item() if model else np.nan)
-            if model:
-                relabel(model, index[rows])
-                weights[rows], ratio[rows] = scale * model.weights_, factor * model.ratio_
+        if is_left := is_lazy(groups) and not source.blocks.in_memory:
+            both = regrouped.in_order_of_rows(list(map(GroupFit.values, fits, sizes)))
+            weights = both[:, 0] * looked_up(scales, groups)
+            ratio = both[:, 1] * looked_up(factors, groups)
+        else:
+            weights, ratio = np.full((2, len(groups)), np.nan)
+            members = np.split(np.argsort(gathered(groups), kind="stable"), sizes.cumsum()[:-1])
+            for model, rows, factor, scale in zip(models, members, factors, scales, strict=True):
+                if model:
+                    relabel(model, index[rows])
+                    weights[rows], ratio[rows] = scale * model.weights_, factor * model.ratio_
+        ess = [model.diagnostics_["ess"].item() if model else np.nan for model in models]
         table = pd.DataFrame(
             {
                 "rows": sizes,
@@ -249,6 +276,15 @@ class Grouped(Stored[GroupedState]):
         state = GroupedState(encoding, by, regrouped.keys, factors, tuple(models), index)
         state = replace(state, absent=absent.names, absent_share=absent.share)
         self._store(state, {"weights": weights, "ratio": ratio, "groups": table, "notes": ()})
+        settle(self, source, getattr(groups, "sizes", source.blocks.sizes or ()))
+        if is_left:
+            fetches = (partial(_with_rows, fit, index, groups, k) for k, fit in enumerate(fits))
+            self._left = tuple(map(Later, fetches))
+            self._rare = tuple(level for fit in fits for level in fit.rare)
+
+    def _fitted(self) -> GroupedState:
+        state = super()._fitted()
+        return replace(state, models=gathered(self._left)) if self._left else state
 
     def _factors(
         self, labels: Sequence[Label], fits: Sequence[GroupFit], sizes: Array
@@ -272,6 +308,7 @@ class Grouped(Stored[GroupedState]):
         labels = regrouping.labels_of(state.by, state.keys)
         self._places = {tuple(map(key, label)): group for group, label in enumerate(labels)}
         self._places |= {label: group for group, label in enumerate(labels)}
+        self._left, self._rare = (), ()
         self._table = attributes["groups"]
         table = self._table.set_axis(_index(labels, [column.name for column in state.by]))
         state = replace(state, models=tuple(map(unpacked, state.models)))
@@ -279,14 +316,15 @@ class Grouped(Stored[GroupedState]):
 
     def _as_stored(self) -> Self:
         stored = copy.copy(self)
-        models = tuple(model and packed(model) for model in self._state.models)
+        models = tuple(model and packed(model) for model in self._fitted().models)
         stored._state, stored.groups_ = replace(self._state, models=models), self._table
         return stored
 
     def _disclosure(self) -> Disclosure:
         """A level that is rare in any group is named in none."""
-        with_rows = (own for own in self._state.models if own and hasattr(own, "weights_"))
-        return Disclosure(tuple({x for own in with_rows for x in checks_of(own).disclosure.rare}))
+        with_rows = (own for own in self._state.models if own and has_rows(own))
+        rare = {x for own in with_rows for x in checks_of(own).disclosure.rare}
+        return Disclosure(tuple(rare.union(self._rare)))
 
     def _without_rows(self) -> Self:
         state, disclosure = self._state, self._disclosure()
@@ -299,7 +337,7 @@ class Grouped(Stored[GroupedState]):
 
     def __getitem__(self, group: Any) -> Any:
         """One group's fitted estimator. Its weights have a mean of 1."""
-        state = self._fitted()
+        state = super()._fitted()
         parts = group if isinstance(group, tuple) else (group,)
         label = tuple(MISSING if pd.isna(part) else text.label(part) for part in parts)
         codes = ({text.label(code): level for code, level in c.value_labels} for c in state.by)
@@ -309,28 +347,34 @@ class Grouped(Stored[GroupedState]):
             raise KeyError(f"There is no group {group!r}. groups_ lists them.")
         if state.models[place] is None:
             raise InputError(f"{group!r} could not be weighted. {self._table['cause'].iloc[place]}")
-        return state.models[place]
+        return gathered(self._left[place]) if self._left else state.models[place]
 
     __iter__ = None  # Python would iterate by __getitem__(0), (1), ...
 
     def predict(self, X: Any) -> Any:
         """The ratio at new rows, each from its own group's model. NaN where there is none."""
-        state, ratios = self._fitted(), []
+        state, ratios = super()._fitted(), []
         for model in state.models:
             found = model and predictor_of(model)
             ratios.append((len(found.encoding.columns), function_of(found)) if found else None)
-        values = Rowwise(state.encoding, _ByGroup(replace(state, models=()), ratios), "ratio")(X)
-        if isinstance(values, np.ndarray | pd.Series) and (count := np.isnan(values).sum()):
+        values = Rowwise(
+            state.encoding,
+            _ByGroup(replace(state, models=(), index=pd.RangeIndex(0)), ratios),
+            "ratio",
+        )(X)
+        if isinstance(values, np.ndarray | pd.Series | RowValues) and (
+            count := np.isnan(values).sum()
+        ):
             warn(f"{count:,} rows are in groups that have no model, so their ratio is missing.")
         return values
 
     def to_xarray(self) -> xr.DataArray:
         """The weights under the source's own labels, with the settings as attributes."""
-        return labelled(self.weights_, self._fitted().index, "weight", resolved_settings(self))
+        return labelled_weights(self)
 
     def summary(self) -> Summary:
         """The worst of the groups' verdicts, with the first concern of each doubtful group."""
-        state, table = self._fitted(), self.groups_
+        state, table = super()._fitted(), self.groups_
         tally = Counter(table["verdict"])
         doubtful = table[~table["verdict"].isin(["good", "no shift"])]
         doubtful = doubtful.sort_values("verdict", key=lambda v: v != FAILED, kind="stable")
@@ -383,9 +427,11 @@ def fit_groups(model: Grouped, inputs: Inputs) -> GroupedSamples:
         samples = group_problems.read(inputs, settings.seed, model.merge_levels)
         if samples.absent.names:
             note(_nothing_stands_for(samples.absent.names))
-        groups = GroupJob(estimator, settings, samples.problems, bool(checkpoint.active()))
+        packs, is_long = bool(checkpoint.active()), is_lazy(samples.regrouped.group_of_row)
+        leaves_rows = is_long and not (packs or source.blocks.in_memory)
+        groups = GroupJob(estimator, settings, samples.problems, packs, leaves_rows)
         fits = groups.fit_all(samples.regrouped)
     _announce(list(map(_name, samples.problems.labels)), fits, model.merge_levels)
-    model._keep(samples, fits, source.index and source.index())
+    model._keep(samples, fits, source)
     remember_inputs(model, source, inputs.target)
     return samples

@@ -1,5 +1,6 @@
 """Replicate weights, for an interval of any statistic in any tool."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,11 @@ from dratio._core.records import Array
 from dratio._data import design_columns, roles
 from dratio._data.inputs import Inputs
 from dratio._engine import progress
-from dratio._engine.reduction import unchanged
+from dratio._engine.row_values import gathered, plain_up_to
 from dratio._infer.replicates import Replicates
 from dratio._read.sample import Sample
+
+_MOST_REPLICATES = 10_000
 
 
 def replicate_weights(
@@ -79,50 +82,74 @@ def replicate_weights(
     design |= {"strata": strata, "target_strata": target_strata}
     if target is not None:
         model = DensityRatio() if weighter is None else clone(weighter)
-        return fit_and_replicate(model, source, target, n_replicates, **design)
+        return fit_and_replicate(model, source, target, n_replicates, **design).table()
     if weighter is not None:
         raise InputError(
             "Each replicate is weighted again, so a weighter needs its target. Give the target, or "
             "leave the weighter out to replicate the design weights alone."
         )
-    return replicate_design(source, n_replicates, 0, **design)
+    return replicate_design(source, n_replicates, 0, **design).table()
 
 
-def _table(weights: Array, replicates: Replicates, count: int, source: Sample) -> pd.DataFrame:
-    progress.begin("replicating")
-    columns = np.array([weights, *replicates.each(unchanged, count)])
-    columns[:, np.isnan(weights)] = np.nan  # These rows' group could not be weighted.
-    names = ["weight", *(f"weight_{number + 1}" for number in range(count))]
-    return pd.DataFrame(columns.T, source.index and source.index(), names, copy=False)
+@dataclass(frozen=True)
+class Replicated:
+    weights: Array
+    columns: Array
+    """A column for each replicate."""
+    source: Sample
+
+    @classmethod
+    def of(cls, weights: Array, replicates: Replicates, count: int, source: Sample) -> "Replicated":
+        progress.begin("replicating")
+        columns = replicates.columns(count)
+        if np.isnan(weights).any():  # These rows' group could not be weighted.
+            columns = columns + 0 * weights[:, None]
+        return cls(weights, columns, source)
+
+    def table(self) -> pd.DataFrame:
+        names = [f"weight_{number + 1}" for number in range(self.columns.shape[1])]
+        index = self.source.labels(is_long=False)
+        table = pd.DataFrame(gathered(self.columns), index, names, copy=False)
+        table.insert(0, "weight", self.weights)
+        return table
 
 
-def replicate_design(source: Any, count: int, seed: int, **design: Any) -> pd.DataFrame:
+def require_count(name: str, count: Any) -> None:
+    options.count(name, count, low=2)
+    if count > _MOST_REPLICATES:
+        raise InputError(
+            f"{name} is {count:,}, and the limit is {_MOST_REPLICATES:,}. With 200, a standard "
+            "error is already known to within 5%."
+        )
+
+
+def replicate_design(source: Any, count: int, seed: int, **design: Any) -> Replicated:
     """`replicate_weights` with no target."""
-    options.count("n_replicates", count, low=2)
-    with job(reading=1, replicating=4) as work:
+    require_count("n_replicates", count)
+    with job(reading=1, replicating=4) as work, plain_up_to(np.inf):
         inputs = design_columns.completed(Inputs.of(source, None, **design))
         work.claim(inputs.identity, {"replicates": count, "random_state": seed})
         drawn = design_columns.of_source(inputs)
         weights = roles.design_weights(inputs.source, inputs.sample_weight)
         weights = np.ones(len(drawn.units)) if weights is None else weights
-        return _table(weights, Replicates(weights, drawn, seed), count, inputs.source)
+        return Replicated.of(weights, Replicates(weights, drawn, seed), count, inputs.source)
 
 
 def fit_and_replicate(
     model: RatioEstimator | Grouped, source: Any, target: Any, count: int, **design: Any
-) -> pd.DataFrame:
+) -> Replicated:
     """`replicate_weights`, which leaves this very model fitted."""
-    options.count("n_replicates", count, low=2)
+    require_count("n_replicates", count)
     settings = settings_of(template_of(model) if isinstance(model, Grouped) else model)
-    with job(reading=1, learning=8, checking=1, replicating=10) as work:
+    with job(reading=1, learning=8, checking=1, replicating=10) as work, plain_up_to(np.inf):
         inputs = design_columns.completed(inputs_of(source, target, **design))
         given = options_of(model) | {"replicates": count}
         if isinstance(model, Grouped):
             problem = weighters.of_groups(work, inputs, model, given).problem
         else:
             problem = work.problem(inputs, settings, given, for_intervals=True)
-            fit_to(model, problem, settings, inputs.source.index and inputs.source.index())
+            fit_to(model, problem, settings, inputs.source)
         replicates = Replicates.of(np.nan_to_num(model.weights_), settings.constraints, problem)
-        table = _table(model.weights_, replicates, count, inputs.source)
+        table = Replicated.of(model.weights_, replicates, count, inputs.source)
     model.notes_ = tuple(work.notes)
     return table

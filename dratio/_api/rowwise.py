@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from dratio._data import encoder
 from dratio._data.encoding import Encoding
 from dratio._data.support import Reach
 from dratio._engine.reduction import per_row
+from dratio._engine.row_values import gathered
 from dratio._engine.threads import inside_task
 from dratio._read import sample as samples
 from dratio._read import xarrays
@@ -36,6 +37,13 @@ def _as_rows(encoding: Encoding, data: Any) -> Any:
         return [data]
     vectors = {column.vector for column in encoding.columns}.intersection(data)
     return [data] if any(all(map(np.isscalar, data[name])) for name in vectors) else data
+
+
+@dataclass(frozen=True)
+class Streamed:
+    """Files whose results are on their way to an output, and so may stay beside their chunks."""
+
+    sample: samples.Sample
 
 
 @dataclass(frozen=True)
@@ -73,9 +81,13 @@ class Rowwise:
                 self.reach.warn_of(self.reach.first_far_column(few))
             return np.asarray(self.function(few), float)
         sample = opened(data, "input", None, self.encoding.feature_dim)
-        rows = encoder.apply(self.encoding, sample)
-        evaluated = rows.scan_once(per_row(self.name, self._evaluate), light=True)
-        return self._none() if evaluated is None else self._checked(evaluated)
+        return cast(Array, gathered(self._streamed(sample)))
+
+    def _streamed(self, sample: samples.Sample) -> Array:
+        if not (rows := encoder.apply(self.encoding, sample)).is_long:
+            evaluated = rows.scan_once(per_row(self.name, self._evaluate), light=True)
+            return self._none() if evaluated is None else self._checked(evaluated)
+        return self._checked(rows.apply(self._evaluate, self.name))
 
     def _on_partition(self, frame: pd.DataFrame) -> pd.Series | pd.DataFrame:
         with inside_task():
@@ -123,6 +135,8 @@ class Rowwise:
         return self._as_xarray(values, coordinates, data.dims[:1])
 
     def __call__(self, data: Any) -> Any:
+        if isinstance(data, Streamed):
+            return self._streamed(data.sample)
         if is_instance(data, "xarray", "Dataset") or is_instance(data, "xarray", "DataArray"):
             return self._on_xarray(xarrays.decoded(data))
         if is_instance(data, "dask.array", "Array"):

@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from dratio._api import options
 from dratio._api.density_ratio import DensityRatio
-from dratio._api.stored import without_rows
+from dratio._api.stored import has_rows, without_rows
 from dratio._core.errors import InputError, warn
 from dratio._core.records import Array
 from dratio._learn.classifier import weight_argument
@@ -35,7 +35,7 @@ def _delegated(name: str) -> Any:
 
 def _is_fitted(weighter: Any) -> bool:
     """A model that was saved without its rows has notes, but no weights."""
-    return hasattr(weighter, "weights_") or hasattr(weighter, "notes_")
+    return has_rows(weighter) or hasattr(weighter, "notes_")
 
 
 def _has_missing(rows: Any) -> bool:

@@ -16,7 +16,9 @@ from sklearn.utils.validation import check_is_fitted
 from dratio._api import options
 from dratio._core import registry
 from dratio._core.errors import InputError
+from dratio._core.records import Array
 from dratio._data.encoding import Encoding
+from dratio._engine.row_values import gathered
 from dratio._read.sample import Sample
 from dratio._write.destinations import fingerprint
 from dratio._write.model_format.kinds import Described, Kind, Model
@@ -40,6 +42,37 @@ class RowsNotSaved(InputError, AttributeError):
         )
 
 
+class PerRow:
+    """An attribute with a value for each source row, which is a NumPy array to whoever reads it.
+
+    Of a long source, the values stay beside its chunks until then.
+    """
+
+    def __set_name__(self, _: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, model: object, _: type | None = None) -> Array:
+        if model is None or self.name not in vars(model):
+            raise AttributeError(self.name)
+        return cast(Array, gathered(vars(model)[self.name]))
+
+    def __set__(self, model: object, values: Array) -> None:
+        vars(model)[self.name] = values
+
+    def __delete__(self, model: object) -> None:
+        del vars(model)[self.name]
+
+
+def per_row(model: object, name: str = "weights_") -> Array:
+    """`weights_` or `ratio_`, left where it is."""
+    return cast(Array, vars(model)[name] if name in vars(model) else getattr(model, name))
+
+
+def has_rows(model: object) -> bool:
+    """Whether a model has been fitted, and has kept its weights."""
+    return "weights_" in vars(model) or hasattr(model, "weights_")
+
+
 class Stored(BaseEstimator, Generic[State]):
     _kinds: ClassVar[Sequence[Kind]] = ()
     """What this estimator's fits add to the model format."""
@@ -51,6 +84,8 @@ class Stored(BaseEstimator, Generic[State]):
     """The fingerprints of the files that it was fitted from, which no output may replace."""
     _file: str | None = None
     """The fingerprint of the file that it was loaded from."""
+    _chunks: tuple[int, ...] = ()
+    """The rows in each chunk of the source, if the weights are to be lazy as the source is."""
     notes_: tuple[str, ...]
 
     def __sklearn_tags__(self) -> Tags:
@@ -78,7 +113,7 @@ class Stored(BaseEstimator, Generic[State]):
         """Replace any earlier fit. Each attribute's name gains a trailing underscore."""
         for name in self._attributes():
             delattr(self, name)
-        self._cache, self._inputs, self._file = {}, (), None
+        self._cache, self._inputs, self._file, self._chunks = {}, (), None, ()
         self._state, encoding = cast(State, state), state.encoding
         self.n_features_in_ = len(encoding.names) if encoding.names else encoding.width
         if encoding.names:
@@ -121,7 +156,7 @@ class Stored(BaseEstimator, Generic[State]):
         options.choice("rows", rows, True, False)
         model = (self if rows else self._without_rows())._as_stored()
         kinds: list[Kind] = []
-        stored = Model(_describe(model, kinds), attributes_of(model), model._state)
+        stored = Model(_describe(model, kinds), attributes_of(model), gathered(model._state))
         file.save(Path(path), stored, kinds, rows, self._inputs)
 
 

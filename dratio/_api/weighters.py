@@ -12,7 +12,7 @@ from dratio._api.base import RatioEstimator, settings_of
 from dratio._api.density_ratio import DensityRatio
 from dratio._api.grouped import Grouped, fit_groups, template_of, verdict_on_absent
 from dratio._api.job import Job
-from dratio._api.stored import RowsNotSaved, encoding_of, options_of, state_of
+from dratio._api.stored import RowsNotSaved, encoding_of, has_rows, options_of, per_row, state_of
 from dratio._core.arrays import dense
 from dratio._core.errors import InputError
 from dratio._core.hashing import row_numbers
@@ -21,6 +21,8 @@ from dratio._data import design_columns, encoder, group_problems
 from dratio._data.dataset import Dataset
 from dratio._data.inputs import Inputs
 from dratio._engine import checkpoint
+from dratio._engine.indexing import cut_into
+from dratio._engine.row_values import full, gathered, numbers
 from dratio._infer.weighting import Weighting, Weightings
 from dratio._read.sample import Sample, with_weights
 
@@ -31,8 +33,9 @@ def _require_fitted_to(
     model: RatioEstimator, source: Dataset, rows: Array, design: Array | None, title: str
 ) -> None:
     """Its weights would be wrong for any other rows than these, or other design weights."""
-    theirs, mine = state_of(model).evidence.source.sample, source.sample()
-    if is_same := len(rows) == len(model.weights_):
+    theirs, weights = state_of(model).evidence.source.sample, per_row(model)
+    if is_same := len(rows) == len(weights):
+        mine = source.sample()
         _, a, b = np.intersect1d(rows[row_numbers(theirs)], row_numbers(mine), return_indices=True)
         kept, given = dense(theirs.rows[a[:_COMPARED_ROWS]]), dense(mine.rows[b[:_COMPARED_ROWS]])
         is_same = np.allclose(kept, given[:, : kept.shape[1]], equal_nan=True)
@@ -41,7 +44,7 @@ def _require_fitted_to(
             f"The weighter was fitted to other rows than those of {title}, or to them in "
             "another order. Pass the table that it was fitted to, or an unfitted weighter."
         )
-    if design is not None and not np.allclose(model.weights_, model.ratio_ * design):
+    if design is not None and not np.allclose(weights, per_row(model, "ratio_") * design):
         raise InputError(
             "The weighter was not fitted with these design weights. Fit it with them, or leave "
             "sample_weight (--source-weight) out."
@@ -50,7 +53,8 @@ def _require_fitted_to(
 
 def _as_read_by(model: RatioEstimator | Grouped, sample: Sample) -> tuple[Dataset, Array]:
     """The source as a fitted model reads it, with its design weights; and the model's weights."""
-    if (fitted := len(model.weights_)) != (rows := sample.counted().blocks.rows):
+    weights, ratio = per_row(model), per_row(model, "ratio_")
+    if (fitted := len(weights)) != (rows := sample.counted().blocks.rows):
         raise InputError(
             f"The weighter was fitted to {fitted:,} rows, and {sample.title} has {rows:,}. Pass "
             "the table that it was fitted to."
@@ -61,7 +65,7 @@ def _as_read_by(model: RatioEstimator | Grouped, sample: Sample) -> tuple[Datase
         source = encoder.apply(state.encoding, sample, state.seed, is_sparse)
         source.hold_if_small()
         design = source.design_weights() if source.weighted else None
-        _require_fitted_to(model, source, np.arange(fitted), design, sample.title)
+        _require_fitted_to(model, source, numbers(source.sizes), design, sample.title)
     else:
         groups = state_of(model)
         source = encoder.apply(groups.encoding, sample)
@@ -72,10 +76,13 @@ def _as_read_by(model: RatioEstimator | Grouped, sample: Sample) -> tuple[Datase
                 at = members.get(place, np.arange(0))
                 scaled = design[at] / design[at].mean() if source.weighted and len(at) else None
                 _require_fitted_to(own, source, at, scaled, sample.title)
+    weights, ratio = (cut_into(each, source.sizes) for each in (weights, ratio))
+    if not source.is_long:
+        weights, ratio = gathered([weights, ratio])
     if not source.weighted:
-        design = np.divide(model.weights_, model.ratio_, np.ones(fitted), where=model.ratio_ > 0)
-        source = source if np.allclose(design, design[0]) else source.reweighted(design)
-    return source, model.weights_
+        design = np.divide(weights, ratio, full(weights, 1.0), where=ratio > 0)
+        source = source if np.isclose(design.min(), design.max()) else source.reweighted(design)
+    return source, weights
 
 
 def _weights_again(model: RatioEstimator, source: Dataset, title: str) -> Array:
@@ -113,7 +120,7 @@ def _as_predicted_by(model: RatioEstimator | Grouped, sample: Sample) -> tuple[D
 
 def _read_by(model: RatioEstimator | Grouped, sample: Sample) -> tuple[Dataset, Array]:
     with checkpoint.suspended():
-        return (_as_read_by if hasattr(model, "weights_") else _as_predicted_by)(model, sample)
+        return (_as_read_by if has_rows(model) else _as_predicted_by)(model, sample)
 
 
 def _with_columns_of(model: RatioEstimator | Grouped, inputs: Inputs) -> Inputs:
@@ -132,7 +139,7 @@ def _of_fitted(
     if not inputs.has_target:
         problem = group_parts.with_kept_target(problem, model)
     summary = model.summary()
-    checks = base.checks_of(model) if hasattr(model, "weights_") else None
+    checks = base.checks_of(model) if has_rows(model) else None
     given = Weighting(weights, summary.verdict, summary.concerns, checks)
     return Weightings(problem, settings, given, source)
 

@@ -9,28 +9,35 @@ from dratio._checks.evidence import Evidence, wanted_rows
 from dratio._checks.margins import kind_of_checks
 from dratio._core.arrays import effective_size
 from dratio._core.errors import OverlapWarning, note, warn
+from dratio._core.records import Array
 from dratio._data.encoding import Encoding
 from dratio._data.problem import Problem
+from dratio._engine import summaries
+from dratio._engine.row_values import summed
 from dratio._learn.fit import Settings, Weights
 from dratio._read.names import listed
 
 _ROUNDING = 1e-8
 
 
+def _at_bounds(ratio: Array, cap: float) -> Array:
+    return np.array([np.sum(ratio <= _ROUNDING), np.sum(ratio >= cap * (1 - _ROUNDING))])
+
+
 def _dataset(evidence: Evidence, encoding: Encoding, fitted: Weights) -> xr.Dataset:
     """Margins alone give NaN for what needs rows."""
     found = kind_of_checks(evidence).balance(evidence, encoding)
     weights, learned, ratio = fitted.values, fitted.learned, fitted.learned.ratio
-    size, top = effective_size(weights), np.argpartition(-weights, min(10, len(weights) - 1))[:10]
-    top = top[np.lexsort([top, -weights[top]])]
+    size, (largest, top) = effective_size(weights), summaries.largest(weights, 10)
+    at_zero, at_cap = summed(_at_bounds, ratio, learned.cap) / len(ratio)
     variables = {
         "n_source": len(weights),
         "ess": size,
         "ess_share": size / len(weights),
         "design_effect": len(weights) / size,
-        "largest_weights": ("largest_row", weights[top]),
-        "share_at_zero": float((ratio <= _ROUNDING).mean()),
-        "share_at_cap": float((ratio >= learned.cap * (1 - _ROUNDING)).mean()),
+        "largest_weights": ("largest_row", largest),
+        "share_at_zero": at_zero,
+        "share_at_cap": at_cap,
         "largest_row": top,
         "n_target": evidence.target.moments.rows,
         "mmd_before": found.mmd[0],

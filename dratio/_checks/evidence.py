@@ -17,6 +17,7 @@ from dratio._data.dataset import SAMPLE_ROWS, Dataset
 from dratio._data.moments import Moments
 from dratio._data.problem import Problem
 from dratio._data.targets.margin_terms import Matched
+from dratio._engine.row_values import is_lazy
 from dratio._read.names import key
 
 MEAN = "(mean)"
@@ -122,7 +123,10 @@ class Evidence:
         mine, theirs = map(
             Side.named, (Side.of(source, rows), Side.of(target, rows)), problem.files
         )
-        return cls(mine, theirs, weights, weighted.mean, weighted.variance)
+        found = cls(mine, theirs, weights, weighted.mean, weighted.variance)
+        if is_lazy(weights):  # They remember these rows, so later checks need no cluster.
+            found.reweighted(mine.kept())
+        return found
 
     @classmethod
     def of_margins(cls, source: Side, weights: Array, table: pd.DataFrame) -> "Evidence":

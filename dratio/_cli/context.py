@@ -104,7 +104,7 @@ class Context:
         """
         if name is None:
             return None
-        path = Path(name)
+        path = writers.output_path(name, formats)
         if formats:
             writers.check_format(path, formats)
         if any(destinations.overlap(path, other) for other in self.destinations):
@@ -120,7 +120,9 @@ class Context:
                 f"{' or '.join(filter(None, endings))}."
             )
         whole = Path(os.path.abspath(path))
-        if format_of(name) and any(whole.is_relative_to(s) or whole.match(s) for s in self._specs):
+        if writers.kind_of(path) and any(
+            whole.is_relative_to(s) or whole.match(s) for s in self._specs
+        ):
             raise InputError(
                 f"{path} would be read as an input next time. Write it in another folder."
             )
@@ -184,6 +186,6 @@ class Context:
     ) -> None:
         """Write the sample's rows in order, or its `--id` columns alone, with one more column.
 
-        A table may get `more` columns after that.
+        A table may get `more` results after that, as in `Rows.write`.
         """
         self._rows(path, sample).write({name: values, **(more or {})}, attributes)

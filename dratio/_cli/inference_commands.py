@@ -10,7 +10,7 @@ import dratio
 from dratio._api import options
 from dratio._api.answers import Answers, banner_of
 from dratio._api.estimate import statistic_of
-from dratio._api.replicates import replicate_design
+from dratio._api.replicates import replicate_design, require_count
 from dratio._checks.verdict import worst
 from dratio._cli import weights
 from dratio._cli.context import Context
@@ -94,14 +94,14 @@ class _Command:
     def _write_weights(self, table: pd.DataFrame) -> None:
         if not table.weights_:
             raise InputError("A model carries these answers, so there are no weights to write.")
-        (name, first), *others = table.weights_.items()
+        (name, first), *others = (weights := table.weights_.per_row).items()
         more = {}
-        if not all(np.array_equal(first, own) for _, own in others):
-            more = {f"weight_for_{y}": own.to_numpy() for y, own in table.weights_.items()}
+        if any((first != own).any() for _, own in others):
+            more = {f"weight_for_{y}": own for y, own in weights.items()}
             note(
                 f"Each outcome has its own column of weights. Those of {name!r} are also 'weight'."
             )
-        self.context.write_rows(self.weights, self.source, first.to_numpy(), "weight", {}, more)
+        self.context.write_rows(self.weights, self.source, first, "weight", {}, more)
 
     def _result(self, table: Answers, title: str) -> tuple[str, dict[str, Any]]:
         flat, level = _flat(table), self.context.args.level
@@ -267,7 +267,7 @@ class DesignReplicates:
                 raise InputError(
                     f"--{name.replace('_', '-')} needs a target. Name its file, or give --margins."
                 )
-        options.count("--replicates", args.replicates, low=2)
+        require_count("--replicates", args.replicates)
         options.number("--total", args.total, None)
         context.locate("source", args.source)
         self.output = context.destination(args.output, writers.TABLE_FORMATS)
@@ -278,9 +278,12 @@ class DesignReplicates:
         context, args = self.context, self.context.args
         seed = options.seed(context.settings().get("random_state", 0))
         design = weights.design_of(args) | {"sample_weight": args.source_weight}
-        table = replicate_design(self.source, args.replicates, seed, **design)
-        table *= 1 if args.total is None else args.total / table["weight"].sum()
-        columns = {str(name): column.to_numpy() for name, column in table.items()}
-        context.write_rows(self.output, self.source, columns.pop("weight"), "weight", {}, columns)
-        text = f"{args.replicates} replicates of the design weights of {len(table):,} rows."
-        return text, {"replicates": args.replicates, "n_source": len(table)}
+        found = replicate_design(self.source, args.replicates, seed, **design)
+        factor, rows = (
+            1 if args.total is None else args.total / found.weights.sum(),
+            len(found.weights),
+        )
+        more = {"weight_": factor * found.columns}
+        context.write_rows(self.output, self.source, factor * found.weights, "weight", {}, more)
+        text = f"{args.replicates} replicates of the design weights of {rows:,} rows."
+        return text, {"replicates": args.replicates, "n_source": rows}

@@ -40,7 +40,7 @@ def _placed(table: dict[str, Any], folder: Path) -> dict[str, Any]:
     local = {
         k: v for k, v in table.items() if k in _PATHS and isinstance(v, str) and "://" not in v
     }
-    return table | {name: str(folder / os.path.expanduser(value)) for name, value in local.items()}
+    return table | {k: os.path.join(folder, os.path.expanduser(v)) for k, v in local.items()}
 
 
 def _flag(name: str, value: Any, switches: Collection[str]) -> list[str]:

@@ -62,7 +62,10 @@ class _Interrupts:
 
 def _message(error: BaseException) -> str:
     if isinstance(error, MemoryError):
-        return f"Out of memory ({error}). Use fewer columns or a lower --rank, or a larger machine."
+        return (
+            f"Out of memory ({error}). Add --dry-run to see what the job needs, and use a larger "
+            "machine or a cluster."
+        )
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         where = f" while writing {error.filename}" if error.filename else ""
         return (

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from dratio import SparseKDE, load
+from dratio._api.rowwise import Streamed
 from dratio._api.stored import encoding_of
 from dratio._cli.context import Context
 from dratio._core.errors import InputError, warn
@@ -34,15 +35,16 @@ class Predict:
     def run(self) -> tuple[str, dict[str, Any]]:
         self.context.say(f"Evaluating {self.context.args.data} ...")
         name = self.name
-        values = (self.model.predict if name == "ratio" else self.model.score_samples)(self.data)
+        data = Streamed(self.data)
+        values = (self.model.predict if name == "ratio" else self.model.score_samples)(data)
         if not len(values):
             raise InputError(f"There are no rows in {self.context.args.data}. Export it again.")
         if np.isnan(values).all():
             raise InputError(f"No row of {self.context.args.data} is in a group that has a model.")
-        columns = self.model.predict_variations(self.data).T if self.variations else ()
-        more = {f"variation_{k + 1}": column for k, column in enumerate(columns)}
+        more = {"variation_": self.model.predict_variations(data)} if self.variations else {}
         self.context.write_rows(self.output, self.data, values, name, {}, more)
-        low, mean, high = (float(f(values)) for f in (np.nanmin, np.nanmean, np.nanmax))
+        known = values[~np.isnan(values)]
+        low, mean, high = float(known.min()), float(known.mean()), float(known.max())
         text = (
             f"The {name.replace('_', ' ')} at {len(values):,} rows is {mean:.3g} on average, "
             f"from {low:.3g} to {high:.3g}."

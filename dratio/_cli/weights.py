@@ -11,12 +11,14 @@ import pandas as pd
 from dratio import Counts, Grouped, SparseKDE, load
 from dratio._api.base import settings_of
 from dratio._api.group_fits import FAILED
-from dratio._api.replicates import fit_and_replicate
-from dratio._api.stored import remember_inputs
+from dratio._api.replicates import fit_and_replicate, require_count
+from dratio._api.rowwise import Streamed
+from dratio._api.stored import per_row, remember_inputs, resolved_settings
 from dratio._cli.context import Context
 from dratio._cli.grammar import FAILED_GROUPS
 from dratio._core import registry
 from dratio._core.errors import InputError, held_warnings, warn
+from dratio._core.records import Array
 from dratio._data.roles import Roles
 from dratio._data.targets.group_margins import GroupMargins
 from dratio._engine import progress
@@ -54,8 +56,8 @@ def _check_flags(args: Namespace) -> None:
         raise InputError("--merge-levels and --scale-to-target need groups. Name them in --by.")
     for name in (name for name, value in design_of(args).items() if value and not args.replicates):
         raise InputError(f"--{name.replace('_', '-')} shapes the replicates. Add --replicates 200.")
-    if args.replicates is not None and args.replicates < 2:
-        raise InputError("--replicates takes 2 or more.")
+    if args.replicates is not None:
+        require_count("--replicates", args.replicates)
     if args.n_variations and (args.by or args.replicates):
         raise InputError("--n-variations cannot go with --by or --replicates. Leave one out.")
     if args.total is not None and not 0 < args.total < np.inf:
@@ -105,12 +107,12 @@ def _figures(model: Any) -> dict[str, Any]:
     return result
 
 
-def _variations(model: Any, source: Sample) -> pd.DataFrame:
+def _variations(model: Any, source: Sample) -> dict[str, Array]:
     """Each refit's ratio times the design weights."""
     with held_warnings():  # No row of the fit's own source is far from it.
-        ratios = model.predict_variations(source)
-    found = pd.DataFrame(ratios * (model.weights_ / model.ratio_)[:, None])
-    return (found / found.mean()).rename(columns=lambda k: f"variation_{k + 1}")
+        ratios = model.predict_variations(Streamed(source))
+    found = ratios * (per_row(model) / per_row(model, "ratio_"))[:, None]
+    return {"variation_": found / found.mean(axis=0)}
 
 
 def estimator(context: Context) -> Any:
@@ -216,27 +218,26 @@ class Weights:
         warn_of_kept_margins(args, self.source, variables)
         return margins
 
-    def _fit(self) -> pd.DataFrame:
+    def _fit(self) -> dict[str, Array]:
         """Fit the model, and give the replicates or the variations if any were asked for."""
         args, source, target = self.context.args, self.source, self.population
         weights = {"sample_weight": args.source_weight, "target_weight": args.target_weight}
         if not args.replicates:
             self.model.fit(source, X_target=target, **weights)
-            return _variations(self.model, source) if args.n_variations else pd.DataFrame()
+            return _variations(self.model, source) if args.n_variations else {}
         design = design_of(args) | weights
-        return fit_and_replicate(self.model, source, target, args.replicates, **design).iloc[:, 1:]
+        found = fit_and_replicate(self.model, source, target, args.replicates, **design)
+        return {"weight_": found.columns}
 
     def run(self) -> tuple[str, dict[str, Any]]:
         context, args, model = self.context, self.context.args, self.model
         context.say(f"Fitting {args.source} to {args.target or args.margins} ...")
-        replicates = self._fit()
+        more = self._fit()
         progress.begin("writing")
-        settings = model.to_xarray().attrs
-        weights = model.weights_
+        settings, weights = resolved_settings(model), per_row(model)
         if args.total is not None:
-            factor, settings["total"] = args.total / np.nansum(weights), args.total
-            weights, replicates = weights * factor, replicates * factor
-        more = {str(name): column.to_numpy() for name, column in replicates.items()}
+            factor, settings["total"] = args.total / np.nan_to_num(weights).sum(), args.total
+            weights, more = weights * factor, {name: own * factor for name, own in more.items()}
         context.write_rows(self.output, self.source, weights, "weight", settings, more)
         if self.saved:
             remember_inputs(model, *context.input_paths)

@@ -1,4 +1,7 @@
-"""Slurm jobs that end with no worker connected. dask-jobqueue would wait for them for ever."""
+"""Slurm jobs that end with no worker connected, or that sbatch refuses.
+
+dask-jobqueue would wait for them for ever.
+"""
 
 import asyncio
 import re
@@ -6,6 +9,8 @@ import subprocess
 from collections import Counter
 from pathlib import Path
 from typing import Any
+
+from dratio._core.errors import warn
 
 _POLL_SECONDS = 10
 """Often enough that Slurm still knows the job, and seldom enough for a shared controller."""
@@ -31,17 +36,40 @@ async def _end_of_log(job: str) -> str:
     return "\n  ".join([f"Its log {found and found[1]} ends:", *lines[-_LOG_LINES:]])
 
 
+def _submit_again(cluster: Any, name: str) -> None:
+    del cluster.workers[name]
+    cluster.scale(len(cluster.worker_spec))
+
+
+def _retry_refused(cluster: Any, refusals: Counter[str]) -> None:
+    """A busy controller or a limit on jobs passes, so sbatch is tried while any worker is left."""
+    for name, job in list(cluster.workers.items()):
+        if (cause := getattr(job, "refusal", None)) is None:
+            if refusals.pop(name, 0) > _MOST_REPLACEMENTS:
+                cluster.failure = None
+            continue
+        refusals[name] += 1
+        if refusals[name] == 1:
+            warn(f"sbatch could not submit a worker's job, and will be tried again: {cause}")
+        if refusals[name] > _MOST_REPLACEMENTS:
+            cluster.failure = (
+                f"sbatch failed {refusals[name]} times in turn: {cause}. "
+                "Check the [cluster] settings."
+            )
+        _submit_again(cluster, name)
+
+
 async def replace_dead_jobs(cluster: Any) -> None:
     """Runs beside the scheduler. `cluster.failure` tells the client why no worker will come."""
-    deaths: Counter[str] = Counter()
+    deaths, refusals = Counter[str](), Counter[str]()
     while True:
         await asyncio.sleep(_POLL_SECONDS)
+        _retry_refused(cluster, refusals)
         connected = {worker.name for worker in cluster.scheduler.workers.values()}
         for name in connected:
             deaths[name] = 0
-        waiting = {
-            job.job_id: name for name, job in cluster.workers.items() if name not in connected
-        }
+        jobs = {job.job_id: name for name, job in cluster.workers.items() if job.job_id}
+        waiting = {job: name for job, name in jobs.items() if name not in connected}
         if not waiting:
             continue
         ids = ",".join(waiting)
@@ -52,8 +80,7 @@ async def replace_dead_jobs(cluster: Any) -> None:
                 continue
             deaths[name] += 1
             if deaths[name] <= _MOST_REPLACEMENTS:
-                del cluster.workers[name]
-                cluster.scale(len(cluster.worker_spec))
+                _submit_again(cluster, name)
             elif deaths[name] == _MOST_REPLACEMENTS + 1:
                 cluster.failure = (
                     f"{deaths[name]} Slurm jobs in turn ended before their worker connected. The "

@@ -69,6 +69,13 @@ def _job_class() -> Any:
             quoted = [shlex.quote(word) for word in worker_extra_args + flags]
             super().__init__(*args, worker_extra_args=quoted, **options)
 
+        async def start(self) -> None:
+            """A job that could not be submitted is left to `replace_dead_jobs`, with the cause."""
+            try:
+                await super().start()
+            except (RuntimeError, ValueError, OSError) as error:
+                self.refusal = " ".join(str(error).rpartition("stderr:")[2].split())
+
     return Job
 
 

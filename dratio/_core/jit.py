@@ -1,5 +1,7 @@
 """Compiling inner loops with Numba."""
 
+import contextlib
+import hashlib
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, TypeVar, cast
@@ -10,6 +12,18 @@ F = TypeVar("F", bound=Callable[..., object])
 
 _OPTIONS: dict[str, Any] = {"nogil": True, "no_cfunc_wrapper": True, "no_rewrites": True}
 """No kernel is called from C or needs array expressions fused, and both take long to compile."""
+
+
+def _save(cache: Any, key: object, code: object) -> None:
+    """Keep compiled code under a name that comes from its signature.
+
+    Numba takes the first free number, so two processes can give one file to two signatures, and
+    every later run then loads the wrong code. Here a race costs only another compilation.
+    """
+    name = cache._data_name(int(hashlib.sha256(repr(key).encode()).hexdigest()[:15], 16))
+    with contextlib.suppress(OSError):  # The disk is full.
+        cache._save_data(name, code)
+        cache._save_index({**cache._load_index(), key: name})
 
 
 def jit(
@@ -24,8 +38,11 @@ def jit(
     def decorate(function: F) -> F:
         compiler = partial(njit, function, fastmath=fastmath, inline=inline, **_OPTIONS)
         try:
-            return cast(F, compiler(cache=True))
+            compiled: Any = compiler(cache=True)
         except RuntimeError:  # Neither the install nor the home folder can be written.
             return cast(F, compiler())
+        if files := getattr(getattr(compiled, "_cache", None), "_cache_file", None):
+            files.save = partial(_save, files)
+        return cast(F, compiled)
 
     return decorate

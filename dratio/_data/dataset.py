@@ -1,10 +1,11 @@
 """One sample's encoded rows, and what reads of them have found."""
 
 import copy
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self, TypeAlias, cast
+from typing import Any, Self, TypeAlias, cast
 
 import numpy as np
 
@@ -15,8 +16,9 @@ from dratio._core.records import Array, Block, Matrix
 from dratio._data import moments
 from dratio._data.encoding import Encoding
 from dratio._data.moments import Moments
-from dratio._engine import holding, sampler
-from dratio._engine.blocks import Blocks, Chunks
+from dratio._engine import holding, row_values, sampler
+from dratio._engine.blocks import Blocks, Zipped
+from dratio._engine.kept import Kept
 from dratio._engine.reduction import (
     AnyReduction,
     Part,
@@ -110,6 +112,22 @@ def _on_features(
     return on_block(shared, block.with_rows(layout.expand(block.rows)))
 
 
+def _side_by_side(steps: Sequence[Callable[[Block], object]], block: Block | None) -> list[object]:
+    return [None if block is None else step(block) for step in steps]
+
+
+def _of_rows(function: Callable[[Matrix], Array], _: None, block: Block) -> Array:
+    return function(block.rows)
+
+
+def _in_list(function: Callable[[Block], Array], block: Block) -> list[Array]:
+    return [function(block)]
+
+
+def _as_kept(_: object, part: Any) -> Any:
+    return part
+
+
 class Dataset:
     """A sample's encoded rows, in blocks.
 
@@ -155,7 +173,8 @@ class Dataset:
 
     @property
     def in_memory(self) -> bool:
-        return self.known.blocks.in_memory
+        """Whether the rows are at hand, here or on the workers, and need not be read again."""
+        return self.known.blocks.is_held or self.known.blocks.chunks.in_memory
 
     def _viewed(self, block: Block) -> Block:
         rows = self._stored_layout.expand(block.rows) if self._expands else block.rows
@@ -251,28 +270,85 @@ class Dataset:
         return self._viewed(cast(Block, self._read([collecting], light=True)[0]))
 
     def hold_if_small(self) -> None:
-        """Keep a table's encoded rows in this process, so that it is not parsed again."""
-        cells = self.count_rows() * self._stored_layout.columns
-        if self.encoding.columns and holding.can_hold(cells):
+        """Keep a table's encoded rows, so that it is not parsed again.
+
+        A cluster's workers keep them, and also any rows that would travel there for each pass.
+        """
+        rows, blocks = self.count_rows(), self.known.blocks
+        is_small = holding.can_hold(rows * self._stored_layout.columns)
+        is_small &= bool(self.encoding.columns)
+        if holding.is_for_workers(rows) and (is_small or blocks.in_memory):
+            self.known.blocks = holding.on_workers(blocks, self.weighted, is_small)
+        elif is_small:
             collecting = Reduction("collect", given(None), _itself, join, unchanged)
-            blocks = cast(list[Block], self._read([collecting], light=True)[0])
-            self.known.blocks = holding.held(self.side, blocks, self.weighted)
+            if found := run(blocks, collecting, light=True):
+                self.known.blocks = holding.in_pieces(found, self.side, self.weighted)
+
+    @property
+    def sizes(self) -> Sequence[int]:
+        """The rows in each chunk."""
+        self.count_rows()
+        return self.known.blocks.sizes or ()
+
+    @property
+    def is_long(self) -> bool:
+        """Whether a value for each row stays beside the chunks, as `RowValues`."""
+        return row_values.is_long(self.known_rows or 0)
+
+    def _kept(self, name: str, function: Callable[[Matrix], Array] | None) -> Array:
+        """A function's values. The same read keeps the design weights and takes the moments."""
+        known, steps = self.known, dict[str, Callable[[Block], object]]()
+        if function is not None:
+            viewed = self._on_view(
+                Reduction(name, given(None), partial(_of_rows, function), join, unchanged)
+            )
+            steps["values"] = partial(viewed.on_block, None)
+        if self.weighted and known.design_weights is None:
+            steps["weights"] = Block.row_weights
+        summing = moments.reduction(self._stored_layout, self.side)
+        if known.moments is None:
+            steps["moments"] = partial(summing.on_block, self._stored_layout)
+        kept = Kept(name, known.blocks, partial(_side_by_side, list(steps.values())))
+        parts = {key: Zipped(operator.itemgetter(k), [kept]) for k, key in enumerate(steps)}
+        if "moments" in parts:
+            known.moments = run(parts["moments"], replace(summing, on_block=_as_kept), light=True)
+        if "weights" in parts:
+            known.design_weights = row_values.of_chunks(parts["weights"], self.sizes, np.zeros(0))
+        if function is None:
+            return cast(Array, known.design_weights)
+        return row_values.of_chunks(
+            parts["values"], self.sizes, function(self.sample().rows[:2])[:0]
+        )
 
     def apply(self, function: Callable[[Matrix], Array], name: str = "ratio") -> Array:
         """A function of each row. The design weights are taken in the same read."""
+        if self.is_long:
+            return self._kept(name, function)
         if not self.weighted or self.known.design_weights is not None:
             return self.scan(per_row(name, function), light=True)
         values, weights = self.scan_together([per_row(name, function), _WEIGHTS], light=True)
         self.known.design_weights = cast(Array, weights)
         return cast(Array, values)
 
+    def apply_to_blocks(self, function: Callable[[Any], Array], name: str) -> Array:
+        """A float for each row, from a function of each stored block. Nothing else is read."""
+        sizes = self.sizes
+        if not self.is_long:
+            reduction = Reduction(name, given(function), _in_list, join, np.concatenate)
+            return cast(Array, run(self.known.blocks, reduction, light=True))
+        kept = Kept(name, self.known.blocks, partial(_side_by_side, [function]))
+        return row_values.of_chunks(Zipped(operator.itemgetter(0), [kept]), sizes, np.zeros(0))
+
     def design_weights(self) -> Array:
         """Scaled to a mean of 1."""
         if not self.weighted:
-            return np.ones(self.count_rows())
-        if self.known.design_weights is None:
+            return row_values.full(self.sizes, 1.0)
+        if self.known.design_weights is None and self.is_long:
+            self._kept("weights", None)
+        elif self.known.design_weights is None:
             self.known.design_weights = cast(Array, self._read([_WEIGHTS], light=True)[0])
-        return self.known.design_weights / self.known.design_weights.mean()
+        weights = cast(Array, self.known.design_weights)
+        return weights / weights.mean()
 
     def mapped(self, function: Callable[[Matrix], Matrix]) -> Self:
         """The same dataset with a function applied to its encoded rows."""
@@ -290,9 +366,7 @@ class Dataset:
 
     def reweighted(self, weights: Array, side: str | None = None) -> Self:
         """The same rows with these weights, one for each, in place of the design weights."""
-        self.count_rows()
-        blocks = self.known.blocks
-        chunks = Chunks.of_values(np.split(weights, blocks.offsets()[1:]))
+        chunks, blocks = row_values.chunks_of(weights, self.sizes), self.known.blocks
         other = copy.copy(self)
         other.side, other.weighted = side or self.side, True
         other.known = Known(

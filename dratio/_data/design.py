@@ -1,14 +1,19 @@
 """How the rows were sampled, and the variance of a total that follows from it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, cast
 
 import numpy as np
-import pandas as pd
 
 from dratio._core.errors import InputError, note, warn
 from dratio._core.records import Array, record
 from dratio._data.dataset import Dataset
 from dratio._data.units import copied_units
+from dratio._data.variables import Labels, factorized
+from dratio._engine.indexing import appended, cut_into, looked_up
+from dratio._engine.row_values import by_rows, full, is_lazy, kept, numbers, reduced
 from dratio._read.names import listed
 
 _ROUNDING = 0.01
@@ -26,6 +31,18 @@ def _require_populations(sizes: Array, stated: Array, lowest: Array, names: list
             f"`fpc` gives {stated[at]:g} for {names[at]}, of which the sample has {sizes[at]:,}. "
             f"{mend}"
         )
+
+
+def _ends(count: int, strata: Array, values: Array) -> Array:
+    """The largest value in each stratum, and the largest of the values' negatives."""
+    found = np.full((2, count), -np.inf)
+    np.maximum.at(found[0], strata, values)
+    np.maximum.at(found[1], strata, -values)
+    return found
+
+
+def _sizes(strata: Array) -> Array:
+    return np.bincount(strata) if strata.any() else np.array([len(strata)])
 
 
 @record
@@ -51,26 +68,30 @@ class Design:
     @classmethod
     def of(
         cls,
-        rows: int,
-        clusters: pd.Series | None,
-        strata: pd.Series | None,
+        rows: Array | Sequence[int],
+        clusters: Labels | None = None,
+        strata: Labels | None = None,
         fpc: Array | None = None,
     ) -> "Design":
-        """`fpc` has each row's population of units in its stratum, or the share that was drawn."""
-        stratum, names = (np.zeros(rows, "i1"), None) if strata is None else pd.factorize(strata)
-        units = np.arange(rows, dtype=np.min_scalar_type(-rows))
+        """`rows` is any array with a value for each row, or else the sizes of the chunks.
+
+        `fpc` has each row's population of units in its stratum, or the share that was drawn.
+        """
+        stratum = full(rows, np.int8(0)) if strata is None else strata.codes
+        names, units, of_unit = None if strata is None else strata.levels, numbers(rows), stratum
         if clusters is not None:
-            cluster, labels = pd.factorize(clusters)
-            units = pd.factorize(stratum.astype(int) * len(labels) + cluster)[0]
-            if units.max() >= len(labels):
+            count = len(clusters.levels)
+            units, pairs = clusters.codes, np.arange(count)
+            if strata is not None:
+                units, pairs = factorized(stratum.astype(int) * count + clusters.codes)
+            if len(pairs) > count:
                 note("Clusters of the same name in different strata are taken to be different.")
-        of_unit = np.zeros(int(units.max()) + 1, stratum.dtype)
-        of_unit[units] = stratum
-        sizes, fractions = np.bincount(of_unit), None
+            of_unit = pairs // count
+        sizes, fractions = _sizes(of_unit), None
         if fpc is not None:
-            ends = pd.Series(fpc).groupby(stratum).agg(["max", "min"]).to_numpy().T
+            ends: Any = reduced(partial(_ends, len(sizes)), cast(Any, np.maximum), stratum, fpc)
             titles = ["the sample"] if names is None else [f"the stratum {n!r}" for n in names]
-            _require_populations(sizes, ends[0], ends[1], titles)
+            _require_populations(sizes, ends[0], -ends[1], titles)
             fractions = np.minimum(sizes / ends[0], 1) if ends[0].max() > 1 else ends[0]
         lonely = (sizes == 1) & (True if fractions is None else fractions < 1)
         unit = "row" if clusters is None else "cluster"
@@ -84,27 +105,55 @@ class Design:
             )
         return cls(units, of_unit, clusters is not None, fractions=fractions)
 
+    @cached_property
+    def sizes(self) -> Array:
+        """The number of units in each stratum."""
+        return _sizes(self.strata)
+
+    def _of_units(self, of_strata: Array) -> Any:
+        return of_strata[0] if len(of_strata) == 1 else looked_up(of_strata, self.strata)
+
+    def _by_stratum(self, of_units: Array) -> Array:
+        if len(self.sizes) == 1:
+            return np.array([of_units.sum()])
+        return np.bincount(self.strata, of_units, len(self.sizes))
+
+    @property
+    def strata_of_rows(self) -> Array:
+        return looked_up(self.strata, self.units) if self.clustered else self.strata
+
+    def cut_into(self, sizes: Sequence[int]) -> "Design":
+        """With any `RowValues` in chunks of these sizes."""
+        if not is_lazy(self):
+            return self
+        if self.clustered:
+            return replace(self, units=cut_into(self.units, sizes))
+        strata = cut_into(self.strata, sizes) if len(self.sizes) > 1 else full(sizes, np.int8(0))
+        return replace(self, units=numbers(sizes), strata=strata)
+
     def with_copies(self, covariates: Dataset) -> "Design":
         """Unless the user has said what the units are, a row and its copies make one."""
         if self.clustered or self.fractions is not None:
             return self
         if (copies := copied_units(covariates)) is None:
             return self
-        _, firsts, units = np.unique(copies * (self.strata.max() + 1) + self.strata, True, True)
-        if np.bincount(self.strata[firsts]).min() < 2:
+        keys = copies * len(self.sizes) + self.strata
+        firsts = np.unique(keys)
+        units, strata = by_rows(partial(np.searchsorted, firsts), keys), firsts % len(self.sizes)
+        if np.bincount(strata).min() < 2:
             return self
         warn(
             f"The {len(units):,} rows are copies of {len(firsts):,}, going by their covariates, so "
             "each row and its copies count as one in the intervals. If they are independent, "
             "give a column of ids as `cluster` (--cluster)."
         )
-        return Design(units, self.strata[firsts], True)
+        return Design(kept(units), strata, True)
 
     def with_second_stage(self, weights: Array) -> "Design":
         """A design weight above its cluster's own shows that only some of its rows were drawn."""
         if self.fractions is None or not self.clustered:
             return self
-        rows = self.totals(np.ones(len(weights)))
+        rows = np.bincount(self.units)
         stood_for = self.fractions[self.strata] * self.totals(weights)
         is_whole = stood_for <= (1 + _ROUNDING) * rows
         return self if is_whole.all() else replace(self, within=rows / np.maximum(stood_for, rows))
@@ -113,14 +162,14 @@ class Design:
         """The design of the rows in this mask. Non-response leaves no stratum whole."""
         if self.fractions is None or known.all():
             return self
-        of_row = self.strata[self.units]
+        of_row = self.strata_of_rows
         rates = np.bincount(of_row, known) / np.bincount(of_row)
         return replace(self, fractions=self.fractions * rates)
 
     @property
     def corrections(self) -> Array:
         """The finite-population correction, by which each stratum's variance is multiplied."""
-        return np.ones(self.strata.max() + 1) if self.fractions is None else 1 - self.fractions
+        return np.ones(len(self.sizes)) if self.fractions is None else 1 - self.fractions
 
     @property
     def second_stage(self) -> "Design | None":
@@ -128,7 +177,7 @@ class Design:
         if self.fractions is None or self.within is None:
             return None
         added = self.fractions[self.strata] * (1 - self.within)
-        return Design(np.arange(len(self.units)), self.units, fractions=1 - added)
+        return Design(numbers(self.units), self.units, fractions=1 - added)
 
     def totals(self, values: Array) -> Array:
         return np.bincount(self.units, values, len(self.strata)) if self.clustered else values
@@ -139,17 +188,19 @@ class Design:
         The inner product of two such arrays estimates the covariance of the two sums. A unit that
         is alone in its stratum is measured from the mean of all units.
         """
-        totals, sizes = self.totals(influence), np.bincount(self.strata)
-        centers = np.where(sizes > 1, np.bincount(self.strata, totals) / sizes, totals.mean())
-        errors = totals - centers[self.strata]
-        errors *= np.sqrt(sizes / np.maximum(sizes - 1, 1))[self.strata]
+        totals, sizes = self.totals(influence), self.sizes
+        sums = self._by_stratum(totals)
+        errors = totals - self._of_units(
+            np.where(sizes > 1, sums / sizes, sums.sum() / sizes.sum())
+        )
+        errors *= self._of_units(np.sqrt(sizes / np.maximum(sizes - 1, 1)))
         if self.covariate is not None and 0 < (variance := errors @ errors) < influence @ influence:
             errors *= np.sqrt(influence @ influence / variance)
         if self.fractions is not None:
-            errors *= np.sqrt(self.corrections)[self.strata]
+            errors *= self._of_units(np.sqrt(self.corrections))
         if (second := self.second_stage) is not None:
-            errors = np.append(errors, second.errors(influence))
-        return np.asarray(errors)
+            errors = appended(errors, second.errors(influence))
+        return cast(Array, errors)
 
     @property
     def fold_units(self) -> Array | None:
@@ -161,19 +212,19 @@ class Design:
         parts = self.totals(shares**2)
         if self.fractions is None:
             return parts
-        drawn = self.fractions[self.strata] * (1 if self.within is None else self.within)
-        return np.asarray(parts * (1 - drawn))
+        drawn = self._of_units(self.fractions) * (1 if self.within is None else self.within)
+        return cast(Array, parts * (1 - drawn))
 
     def effective_size(self, shares: Array) -> float:
         """Kish's, with the correction. It is infinite for rows that were all taken for certain."""
-        noise = self._noise(shares).sum()
+        noise = shares @ shares if self.fractions is None else self._noise(shares).sum()
         return float(shares.sum() ** 2 / noise) if noise > 0 else np.inf
 
     def degrees_of_freedom(self, shares: Array) -> float:
         """For equally noisy rows with these weights. They are few if a few units carry them."""
         if not (parts := self._noise(shares)).any():
             return float(len(shares))
-        strata = np.count_nonzero(np.bincount(self.strata, parts))
+        strata = np.count_nonzero(self._by_stratum(parts))
         left = max(1 - strata / np.count_nonzero(parts), 0.5)
         return float(max(left * parts.sum() ** 2 / (parts @ parts), 1.0))
 

@@ -1,6 +1,7 @@
 """Reading each sample's design from its columns of clusters, strata and population counts."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,15 +13,17 @@ from dratio._data import roles, variables
 from dratio._data.design import Design, TargetDesign
 from dratio._data.inputs import Inputs
 from dratio._data.roles import Assigned
+from dratio._engine.indexing import looked_up
+from dratio._engine.row_values import full
 from dratio._read.sample import Sample, finder, with_weights
 
 
-def _labels(column: Assigned | None) -> pd.Series | None:
-    return column and variables.labels(column.sample, column.name)
+def _labels(column: Assigned | None) -> variables.Labels | None:
+    return None if column is None else variables.labels(column.sample, column.name)
 
 
-def _rows(sample: Sample) -> int:
-    return sample.counted().blocks.rows or 0
+def _rows(sample: Sample) -> Sequence[int]:
+    return sample.counted().blocks.sizes or ()
 
 
 def _populations(column: Assigned) -> Array:
@@ -44,9 +47,10 @@ def of_source(inputs: Inputs) -> Design:
 
 
 def _unit_names(design: Design, columns: list[Assigned | None]) -> pd.Index:
-    a_row = np.zeros(len(design.strata), int)
-    a_row[design.units] = np.arange(len(design.units))
-    return pd.MultiIndex.from_arrays([np.asarray(_labels(each))[a_row] for each in columns])
+    counts, read = np.bincount(design.units), filter(None, map(_labels, columns))
+    # All of a unit's rows have one code, which is therefore their mean.
+    names = [own.levels[(design.totals(own.codes) / counts).round().astype(int)] for own in read]
+    return pd.MultiIndex.from_arrays(names)
 
 
 def _same_units(inputs: Inputs, mine: Design, theirs: Design) -> Array | None:
@@ -74,7 +78,7 @@ def of_target(inputs: Inputs, source: Design) -> TargetDesign | None:
         raise InputError(f"In the target's design: {error}") from error
     stated = None if inputs.target_weight is False else inputs.target_weight
     weights = roles.design_weights(table, stated)
-    weights = np.ones(len(design.units)) if weights is None else weights
+    weights = full(design.units, 1.0) if weights is None else weights
     return TargetDesign(design, weights, _same_units(inputs, source, design))
 
 
@@ -84,7 +88,8 @@ def _in_source_too(table: Sample, column: Assigned | None) -> str | None:
         return None
     name = finder(table).names[finder(table).require(column.name)]
     with contextlib.suppress(InputError):
-        if variables.labels(table, name).isin(_labels(column)).all():
+        theirs = variables.labels(column.sample, column.name)
+        if set(variables.labels(table, name).levels) <= set(theirs.levels):
             return name
     return None
 
@@ -105,7 +110,7 @@ def _with_implied_weights(inputs: Inputs) -> Inputs:
     if not inputs.roles.fpc or inputs.sample_weight is not None:
         return inputs
     design = of_source(inputs)
-    weights = 1 / (1 - design.corrections)[design.strata][design.units]
+    weights = looked_up(1 / (1 - design.corrections), design.strata_of_rows)
     unit = "clusters" if design.clustered else "rows"
     note(
         f"No design weights were given, so a row's is the number of {unit} in its stratum's "

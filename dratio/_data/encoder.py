@@ -151,7 +151,7 @@ def _as_table(sample: Sample, names: Sequence[str], of: str, is_one_vector: bool
     if sample.table:
         return sample
     if is_one_vector:
-        select = partial(frames.columns_of, sample.blocks.chunks, as_vectors=True)
+        select = partial(frames.columns_of, sample.blocks.chunks.loaded(), as_vectors=True)
         return replace(sample, table=True, width=1, names=tuple(names), select=select)
     if sample.names is None:
         _require_width(sample, len(names), of)

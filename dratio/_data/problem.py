@@ -4,13 +4,15 @@ import contextlib
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
+from dratio._core.arrays import column_of
 from dratio._core.errors import InputError, held_warnings, note
-from dratio._core.records import Array, Block
+from dratio._core.records import Array
 from dratio._data import design_columns, encoder, population, regrouping, roles, views
-from dratio._data.dataset import Dataset, held
+from dratio._data.dataset import Dataset, Known
 from dratio._data.design import Design, TargetDesign
 from dratio._data.encoding import Encoding
 from dratio._data.inputs import Inputs
@@ -19,6 +21,9 @@ from dratio._data.roles import Roles
 from dratio._data.targets import counts, unknown
 from dratio._data.targets.margin_terms import Matched
 from dratio._data.variables import Variable
+from dratio._engine.blocks import Blocks
+from dratio._engine.row_values import chunks_of, full
+from dratio._engine.summaries import smallest_distinct
 from dratio._read.names import Finder, key, listed
 from dratio._read.sample import Sample, finder
 
@@ -142,9 +147,9 @@ class Problem:
             roles=given,
             target_design=target_design,
             seed=seed,
-            outcomes=outcomes,
-            groupings=groupings,
-            treatment=treatment,
+            outcomes=tuple(each.cut_into(source.sizes) for each in outcomes),
+            groupings=tuple(tuple(each.cut_into(source.sizes) for each in by) for by in groupings),
+            treatment=treatment and treatment.cut_into(source.sizes),
             labelled=inputs.labelled,
             weight_column=inputs.source.weight_column,
             names_covariates=inputs.columns is not None or inputs.source.only is not None,
@@ -227,10 +232,13 @@ def _without_own_weights(table: Sample, inputs: Inputs) -> Sample:
     for name in filter(_WRITTEN_WEIGHT.fullmatch, table.names or ()):
         is_shared = key(name) not in skipped and finder(other).get(name) is not None
         if is_shared and (column := _numbers_in(table, name)):
-            values = column.collect().rows[:, 0]
+            values = column.apply(partial(column_of, column=0), "column")
             values = values[~np.isnan(values)]
             counts = np.array([len(values), np.count_nonzero(values)])
-            if np.isclose(values.sum(), counts, 1e-5).any() and len(np.unique(values)) > 2:
+            if (
+                np.isclose(values.sum(), counts, 1e-5).any()
+                and len(smallest_distinct(values, 3)[0]) > 2
+            ):
                 note(
                     f"Left out {name!r}: it has a mean of 1, as the weights that dratio writes do."
                 )
@@ -297,9 +305,15 @@ def read_sides(
 
 
 def _weights_alone(inputs: Inputs, seed: int) -> Dataset:
-    rows, encoding = inputs.source.counted().blocks.rows or 0, Encoding(1)
-    block = Block(np.zeros((rows, 1)), roles.design_weights(inputs.source, inputs.sample_weight))
-    return held(block, "source", encoding, encoding.layout(), seed)
+    sizes = inputs.source.counted().blocks.sizes or ()
+    rows, weights = (
+        full(sizes, 0.0)[:, None],
+        roles.design_weights(inputs.source, inputs.sample_weight),
+    )
+    chunks = chunks_of(rows, sizes), None if weights is None else chunks_of(weights, sizes)
+    return Dataset(
+        Known(Blocks("source", chunks[0], sizes, chunks[1], is_held=True)), Encoding(1), seed
+    )
 
 
 def _with_target_groups(problem: Problem, inputs: Inputs) -> Problem:
@@ -333,9 +347,9 @@ def _can_weight_on_clusters(inputs: Inputs, design: Design, treatment: Variable 
     if len(design.units) < _FEWEST_ROWS_A_CLUSTER * len(design.strata):
         return False
     if treatment is not None and not inputs.has_target:
-        is_first = treatment.values == treatment.distinct()[:1]
-        shares = design.totals(1.0 * is_first) / design.totals(np.ones(len(is_first)))
-        return bool(np.isin(shares, (0, 1))[design.units].mean() <= _MOST_IN_ONE_ARM)
+        is_first = treatment.values == treatment.distinct()[0]
+        shares = design.totals(1.0 * is_first) / (rows := np.bincount(design.units))
+        return bool(np.average(np.isin(shares, (0, 1)), weights=rows) <= _MOST_IN_ONE_ARM)
     with held_warnings():
         try:
             mine, theirs = regrouping.label_columns([inputs.source, other], [cluster.name])
@@ -363,6 +377,7 @@ def _unweighted(inputs: Inputs, covariates: Sequence[str]) -> tuple[str, ...]:
 
 
 def _with_design(problem: Problem, inputs: Inputs, design: Design) -> Problem:
+    design = design.cut_into(problem.source.sizes)
     if problem.has_covariates:
         design = design.with_copies(problem.source)
     for name in inputs.roles.names("cluster").intersection(problem.covariates):

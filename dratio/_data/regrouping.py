@@ -4,26 +4,29 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate
 from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
-from dask.task_spec import Task
 
+from dratio._core.errors import InputError
 from dratio._core.records import Array, Block, record
 from dratio._data import encoder
 from dratio._data.columns import MISSING, Column
 from dratio._data.dataset import Dataset
 from dratio._data.encoding import Encoding
-from dratio._engine.blocks import Blocks, Chunks
+from dratio._engine.blocks import Blocks, Chained, Loadable, Zipped
 from dratio._engine.parts import Parts, shuffle, split_by
 from dratio._engine.reduction import Reduction, given, join, unchanged
+from dratio._engine.row_values import by_rows, chunks_of, kept, of_chunks
 from dratio._engine.run import run
 from dratio._read.sample import Sample, with_categories
 
 Label = tuple[str, ...]
 """A group's level of each column."""
 
+_MOST_GROUPS = 20_000
 _MOST_ROWS = 200_000
 _MOST_CELLS = 2**23
 """The limits on one task's fit, which takes several times the memory of its rows."""
@@ -79,9 +82,7 @@ def _joined(rows: Block | None, labels: Block) -> Array:
 
 def _beside(rows: Dataset, labels: Dataset) -> Blocks:
     blocks = rows.known.blocks
-    own, codes = blocks.loaded(), labels.known.blocks.loaded()
-    nodes = [Task(None, _joined, *pair) for pair in zip(own.nodes, codes.nodes, strict=True)]
-    chunks = Chunks(nodes, {**own.graph, **codes.graph})
+    chunks = Zipped(_joined, [blocks, labels.known.blocks])
     return Blocks(blocks.side, chunks, blocks.sizes, chunk_bytes=2 * blocks.chunk_bytes)
 
 
@@ -116,9 +117,29 @@ def _side_of(side: int, part: tuple[int, list[Array]]) -> Array:
     return part[1][side]
 
 
-def blocks_of(name: str, weighted: bool, chunks: Chunks, sizes: Sequence[int]) -> Blocks:
+def blocks_of(name: str, weighted: bool, chunks: Loadable, sizes: Sequence[int]) -> Blocks:
     """One side of a group, from its parts."""
     return Blocks(name, chunks, sizes, convert=partial(_separated, weighted))
+
+
+def _by_chunk(runs: Sequence[Array], starts: Sequence[int], block: Block) -> dict[int, Array]:
+    """Cut some values of one group into those of each of the source's chunks.
+
+    For each block, `runs` has the chunks that its group is in, and the group's rows up to each.
+    """
+    chunks, ends = runs[block.index]
+    pieces = np.split(block.rows, (ends[:-1] - starts[block.index]).clip(0))
+    return {chunk: own for chunk, own in zip(chunks.tolist(), pieces, strict=True) if len(own)}
+
+
+def _stacked(_: int, pieces: list[Array]) -> Array:
+    return np.vstack(pieces or [np.zeros((0, 2))])
+
+
+def _in_order(groups: Array, by_group: Array) -> Array:
+    found = np.empty_like(by_group)
+    found[np.argsort(groups, kind="stable")] = by_group
+    return found
 
 
 class Regrouped:
@@ -131,7 +152,13 @@ class Regrouped:
         self.encoding: Encoding = labels[0].encoding
         columns = self.encoding.columns
         row_keys = labels[0].apply(partial(group_numbers, columns), "groups")
-        self.keys, self.group_of_row = np.unique(row_keys, return_inverse=True)
+        self.keys = np.unique(row_keys)
+        if len(self.keys) > _MOST_GROUPS:
+            raise InputError(
+                f"The columns of `by` (--by) make {len(self.keys):,} groups, and the limit is "
+                f"{_MOST_GROUPS:,}. Use fewer columns, or merge their levels."
+            )
+        self.group_of_row = by_rows(partial(np.searchsorted, self.keys), row_keys)
         self.labels = labels_of(columns, self.keys)
         tallying = Reduction("groups", given(columns), _tally, join, unchanged)
         tallies = [run(own.known.blocks, tallying, light=True) or [] for own in labels]
@@ -143,6 +170,7 @@ class Regrouped:
             for _, keys, counts, _ in tally:
                 groups = places_of(keys, self.keys)
                 sizes[groups[groups >= 0]] += counts[groups >= 0]
+        self._tally, self._chunk_sizes = tallies[0], labels[0].sizes
         width = sides[0].layout.columns + 1
         self.most_rows = min(_MOST_ROWS, _MOST_CELLS // width)
         self.is_large = self.sizes.sum(axis=0) > self.most_rows
@@ -181,3 +209,20 @@ class Regrouped:
             blocks = blocks_of(rows.side, rows.weighted, chunks, list(sizes.values()))
             found.append(replace(blocks, chunk_bytes=self._part_bytes))
         return found
+
+    def in_order_of_rows(self, values: Sequence[tuple[Loadable, Sequence[int]]]) -> Array:
+        """Two values for each of the first side's rows, from each group's own chunks and sizes."""
+        found = defaultdict[int, list[tuple[int, int]]](list)
+        for chunk, keys, counts, _ in self._tally:
+            for group, count in zip(places_of(keys, self.keys), counts, strict=True):
+                found[group].append((chunk, count))
+        runs, starts = [], []
+        for group, (_, sizes) in enumerate(values):
+            chunks, counts = np.transpose(found[group])
+            runs += [np.array([chunks, counts.cumsum()])] * len(sizes)
+            starts += [0, *accumulate(sizes)][:-1]
+        blocks, sizes = Blocks("source", Chained([own for own, _ in values])), self._chunk_sizes
+        inputs = [(blocks, partial(_by_chunk, runs, starts))]
+        parts = shuffle("weights", inputs, len(sizes), _stacked, 16 * max(sizes))
+        both = [chunks_of(self.group_of_row, sizes), parts.chunks(range(len(sizes)), unchanged)]
+        return kept(of_chunks(Zipped(_in_order, both), sizes, np.zeros((0, 2))))

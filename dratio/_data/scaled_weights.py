@@ -6,14 +6,12 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
 
-from dask.task_spec import List
-
 from dratio._core.hashing import row_numbers
 from dratio._core.records import Array, Block
 from dratio._data.dataset import Dataset, Known
 from dratio._data.targets.counts import CountedRows
 from dratio._engine import holding
-from dratio._engine.blocks import Blocks, Chunks
+from dratio._engine.blocks import Blocks
 from dratio._engine.reduction import Reduction, given, join, unchanged
 
 Factors: TypeAlias = Callable[[Block], Array]
@@ -38,9 +36,7 @@ def _unpacked(convert: Callable[[Block], Block], factors: Factors, block: Block)
 
 def _streamed(blocks: Blocks, factors: Factors) -> Blocks:
     """Each chunk carries its own design weights, so that a fit can still replace them."""
-    weights = blocks.weights or Chunks.of_values([None] * len(blocks))
-    nodes = [List(*pair) for pair in zip(blocks.chunks.nodes, weights.nodes, strict=True)]
-    chunks = Chunks(nodes, {**blocks.chunks.graph, **weights.graph})
+    chunks = blocks.with_own_weights()
     convert = partial(_unpacked, blocks.convert, factors)
     return replace(blocks, chunks=chunks, weights=None, convert=convert)
 
@@ -51,7 +47,7 @@ def scaled(data: Dataset, factors: Factors) -> Dataset:
         return CountedRows(_scaled(factors, data.cells), data)
     data.count_rows()
     blocks, drawn = data.known.blocks, data.known.drawn
-    if data.in_memory:
+    if blocks.in_memory:
         scaling = Reduction("weights", given(factors), _scaled_in_list, join, unchanged)
         blocks = holding.held(data.side, data.scan_once(scaling, light=True) or [], weighted=True)
     else:

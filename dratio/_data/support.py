@@ -3,8 +3,6 @@
 Each column is looked at alone, so a new combination of usual values is not found here.
 """
 
-from collections import Counter
-
 import numpy as np
 from scipy import sparse
 
@@ -75,12 +73,13 @@ class Reach:
 
     def warn_of(self, far_columns: Array) -> None:
         """`far_columns` is what `first_far_column` gave."""
-        far = far_columns[far_columns >= 0].astype(int)
-        if not len(far):
+        counts = np.bincount(far_columns.astype(int) + 1)[1:]
+        if not counts.any():
             return
-        names = list(dict.fromkeys(self.names[k] for k, _ in Counter(far).most_common()))
+        commonest = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+        names = list(dict.fromkeys(self.names[k] for k in commonest))
         warn(
-            f"{len(far):,} of the {len(far_columns):,} rows lie far outside the source in "
+            f"{counts.sum():,} of the {len(far_columns):,} rows lie far outside the source in "
             f"{listed(names, 3)}, so their ratios rest on no data. Check their units, or leave "
             "them out.",
             OverlapWarning,

@@ -4,12 +4,15 @@ A unit is a row, a cluster, or a row with its copies. Equal rows are copies only
 explain them: in a table of a few categories, equal rows are independent draws.
 """
 
+from functools import partial
+
 import numpy as np
 
 from dratio._core.arrays import dense
 from dratio._core.hashing import assign, fingerprints, row_numbers, uniforms
 from dratio._core.records import Array, Block, Matrix
 from dratio._data.dataset import Dataset
+from dratio._engine.row_values import by_rows
 
 _RARE = 0.2
 """Repeats are copies if they happen under this share as often in the other sample, and if the
@@ -46,7 +49,8 @@ def copied_units(sample: Dataset) -> Array | None:
     repeated = np.flatnonzero(counts[groups] > 1)
     if len(repeated) <= _LEAST_REPEATS or _expected_matches(rows, repeated) >= _RARE:
         return None
-    return np.unique(sample.apply(fingerprints, "copies"), return_inverse=True)[1]
+    prints = sample.apply(fingerprints, "copies")
+    return by_rows(partial(np.searchsorted, np.unique(prints)), prints)
 
 
 def _are_copies(rows: Matrix, groups: Array, own: Array, other: Array) -> bool:

@@ -1,17 +1,22 @@
 """Reading the columns that are no covariates: outcomes, groups, clusters and treatments."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from dratio._core.errors import InputError, note
-from dratio._core.records import Array
+from dratio._core.records import Array, Block
 from dratio._data import encoder, select_all
 from dratio._data.columns import MISSING, Column, declared_order
-from dratio._engine import checkpoint
+from dratio._engine import checkpoint, indexing
+from dratio._engine.blocks import Zipped
+from dratio._engine.indexing import looked_up
+from dratio._engine.row_values import by_rows, is_lazy, is_long, kept, of_chunks, reduced
+from dratio._engine.summaries import evenly_spaced, smallest_distinct
 from dratio._read import text, value_labels
 from dratio._read.cells import as_number
 from dratio._read.columns import advice, whole
@@ -39,7 +44,9 @@ class Variable:
 
     @cached_property
     def _stored(self) -> dict[float, Any]:
-        return dict(zip(self.values[self.firsts.index].tolist(), self.firsts, strict=True))
+        return dict(
+            zip(self.values[self.firsts.index.to_numpy(int)].tolist(), self.firsts, strict=True)
+        )
 
     @cached_property
     def codes(self) -> dict[object, str]:
@@ -74,7 +81,14 @@ class Variable:
         return self._places[int(value)] if self.column.kind == "category" else value
 
     def distinct(self) -> Array:
+        """The known values in order. Of a long column of numbers, only the smallest are given."""
+        if is_lazy(self.values) and self.column.kind != "category":
+            found = smallest_distinct(self.values, MOST_GROUPS + 1)[0]
+            return found[~np.isnan(found)]
         return np.unique(self.values[~np.isnan(self.values)])
+
+    def cut_into(self, sizes: Sequence[int]) -> "Variable":
+        return replace(self, values=indexing.cut_into(self.values, sizes))
 
 
 @dataclass(frozen=True)
@@ -98,7 +112,7 @@ class Outcome:
 
     @cached_property
     def is_share(self) -> bool:
-        return bool(self.levels) or bool(np.isin(self.values[self.known], (0, 1)).all())
+        return bool(self.levels) or bool((np.isin(self.values, (0, 1)) | ~self.known).all())
 
     @property
     def has_one_level_a_row(self) -> bool:
@@ -125,42 +139,96 @@ class Outcome:
 
 
 def _column(sample: Sample, name: str) -> Sample:
-    return sample.only_column(finder(sample).require(name)).loaded()
+    """One column, with its chunks' sizes known. Unless it is long, it is in this process."""
+    column = sample.only_column(finder(sample).require(name))
+    lines = sum(sum(origin.rows) for origin in sample.storage.origins)
+    if len(column.blocks) > 1 and not (lines and not is_long(lines)):
+        column = column.counted()
+    return column if is_long(column.blocks.rows or 0) else column.loaded()
 
 
 def cells(sample: Sample, name: str) -> pd.Series:
-    """A column as it is stored."""
-    return whole.stored_cells(_column(sample, name))
+    """A whole column as it is stored."""
+    return whole.stored_cells(sample.only_column(finder(sample).require(name)).loaded())
 
 
-def labels(sample: Sample, name: str) -> pd.Series:
-    """A column whose values only tell rows apart, however many it has. It may have none missing."""
-    stored = cells(sample, name)
-    codes, values = pd.factorize(stored)
+def _as_objects(chunk: Any) -> Array:
+    return whole.cells_of(chunk).to_numpy(object)
+
+
+def _stored(column: Sample) -> Any:
+    """The cells of a column from `_column`: a series, or `RowValues`."""
+    if not is_long(column.blocks.rows or 0):
+        return whole.stored_cells(column)
+    chunks = Zipped(_as_objects, [column.blocks.chunks])
+    return of_chunks(chunks, column.blocks.sizes or (), np.zeros(0, object))
+
+
+def _distinct(values: Array) -> Array:
+    return np.asarray(pd.factorize(values)[1])
+
+
+def _merged_distinct(a: Array, b: Array) -> Array:
+    return _distinct(np.concatenate([a, b]))
+
+
+def _codes(distinct: Array, values: Array) -> Array:
+    codes, own = pd.factorize(values)
+    return np.append(pd.Index(distinct, distinct.dtype).get_indexer(own), -1)[codes]
+
+
+def factorized(values: Any) -> tuple[Array, Array]:
+    """As `pandas.factorize`: each row's code, and the distinct values in order of appearance."""
+    if not is_lazy(values):
+        return pd.factorize(values)
+    distinct = reduced(_distinct, _merged_distinct, values)
+    return kept(by_rows(partial(_codes, distinct), values), "labels"), distinct
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A column whose values only tell rows apart."""
+
+    name: str
+    codes: Array
+    levels: Array
+    """The text of each code, in order of appearance."""
+
+
+def labels(sample: Sample, name: str) -> Labels:
+    """It may have any number of values, and none missing."""
+    column = _column(sample, name)
+    (name,), (codes, values) = column.names or (), factorized(_stored(column))
     found = np.array([*(text.label(value).strip() for value in values), ""], object)
-    recode = sample.about(str(stored.name)).recode
+    recode = sample.about(name).recode
     found = np.array([recode.get(label, label) for label in found], object)
     is_marker = np.array([label.lower() in text.MISSING_MARKERS for label in found])
     # Among names, NA may be one. Among numbers it is missing.
     is_marker &= not np.isnan(list(map(as_number, found[~is_marker]))).any()
-    empty = (np.isin(found, ["", *sample.missing]) | is_marker)[codes]
+    empty = looked_up(np.isin(found, ["", *sample.missing]) | is_marker, codes)
     if empty.any():
         raise InputError(
-            f"Column {stored.name!r} is empty in {empty.sum():,} of the rows of {sample.title}, "
+            f"Column {name!r} is empty in {empty.sum():,} of the rows of {sample.title}, "
             f"first in row {empty.argmax() + 1}. Every row needs its cluster and its stratum."
         )
-    return pd.Series(found[codes], name=stored.name)
+    joined, levels = pd.factorize(found[:-1])
+    return Labels(name, looked_up(joined, codes), levels)
+
+
+def _is_blank(stored: pd.Series) -> bool:
+    found = [text.label(value).strip().lower() for value in stored.dropna()[:1]]
+    return not found or (found[0] in {"", *text.MISSING_MARKERS} and stored.nunique() == 1)
 
 
 def variable(sample: Sample, name: str) -> Variable:
     """A column read as a covariate would be, with the same formats and missing codes."""
-    stored = whole.stored_cells(column := _column(sample, name))
-    found = np.array([text.label(value).strip().lower() for value in stored.dropna()[:1]])
-    if not len(found) or (found[0] in {"", *text.MISSING_MARKERS} and stored.nunique() == 1):
-        raise InputError(f"Column {stored.name!r} of {sample.title} is missing in every row.")
-    if select_all.has_lists_of_codes(stored[:_ROWS_TO_SEE_LISTS]):
-        about = replace(column.about(str(stored.name)), is_category=True)
-        column = replace(column, declared={str(stored.name): about})
+    stored = _stored(column := _column(sample, name))
+    (name,) = column.names or ()
+    all_missing = InputError(f"Column {name!r} of {sample.title} is missing in every row.")
+    if not is_lazy(stored) and _is_blank(stored):
+        raise all_missing
+    if select_all.has_lists_of_codes(pd.Series(evenly_spaced(stored, _ROWS_TO_SEE_LISTS))):
+        column = replace(column, declared={name: replace(column.about(name), is_category=True)})
     with checkpoint.suspended():
         try:
             (encoded,) = encoder.learn([column])
@@ -170,11 +238,23 @@ def variable(sample: Sample, name: str) -> Variable:
             raise InputError(
                 f"{error} For that, these values must be a column of the table."
             ) from None
-        values = encoded.collect().rows[:, 0]
-    if len(encoded.encoding.columns) > 1:
-        raise InputError(f"Column {stored.name!r} holds lists. Give one value for each row.")
-    firsts = stored.iloc[np.unique(values, return_index=True)[1][:MOST_GROUPS]]
+        if len(encoded.encoding.columns) > 1:
+            raise InputError(f"Column {name!r} holds lists. Give one value for each row.")
+        values = encoded.apply_to_blocks(_first_column, "column")
+        found, rows = smallest_distinct(values, MOST_GROUPS + 1)
+        if is_lazy(stored) and np.isnan(found).all():
+            raise all_missing
+        rows = rows[:0] if len(rows) > MOST_GROUPS else rows
+        firsts = pd.Series(stored[rows], rows) if is_lazy(stored) else stored.iloc[rows]
     return Variable(encoded.encoding.columns[0], values, firsts, sample)
+
+
+def _first_column(block: Block) -> Array:
+    return np.asarray(block.rows[:, 0], float)
+
+
+def _recoded(codes: pd.Series, values: Array) -> Array:
+    return codes.reindex(values).to_numpy(float)
 
 
 def _require_a_scale(found: Variable, present: set[str]) -> None:
@@ -216,7 +296,7 @@ def as_outcome(found: Variable, by_codes: bool = False) -> Outcome:
         codes = pd.to_numeric(pd.Series(found.column.levels).map(found.codes), errors="coerce")
         if codes[values].notna().all():
             _require_a_scale(found, {text.label(code) for code in codes[values]})
-            return Outcome(found.column, codes.reindex(found.values).to_numpy(float), {})
+            return Outcome(found.column, by_rows(partial(_recoded, codes), found.values), {})
     if is_text and (options := _options(found, values)):
         levels: dict[float, object] = dict(enumerate(options))
         return Outcome(found.column, found.values, levels, tuple(options.values()))

@@ -1,18 +1,18 @@
-"""Some of a dataset's rows, or its rows with one more column. Neither is ever joined."""
+"""Some of a dataset's rows, or its rows with more values. They are never joined."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import field, replace
 from functools import partial
 
 import numpy as np
-from dask.task_spec import DataNode, List
 from scipy import sparse
 
-from dratio._core.records import Array, Block
+from dratio._core.records import Array, Block, record
 from dratio._data.columns import Column
 from dratio._data.dataset import Dataset, Known
 from dratio._data.encoding import Encoding
-from dratio._engine.blocks import Blocks, Chunks
+from dratio._engine.blocks import Blocks
+from dratio._engine.row_values import chunks_of, counts_in
 
 _EXTRA = Encoding(1, ("(arm)",), (Column("(arm)", "number"),))
 
@@ -27,15 +27,8 @@ def _changed(
 
 def _blocks(whole: Dataset, values: Array, change: Callable[[Block, Array], Block]) -> Blocks:
     """Each chunk carries its own design weights and `values`, so new weights can be laid on top."""
-    whole.count_rows()
-    blocks = whole.known.blocks
-    weights = blocks.weights or Chunks.of_values([None] * len(blocks))
-    pieces = Chunks.of_values(np.split(values, blocks.offsets()[1:]))
-    nodes = zip(blocks.chunks.nodes, weights.nodes, pieces.nodes, strict=True)
-    if blocks.chunks.in_memory and weights.in_memory:
-        chunks = Chunks([DataNode(None, tuple(node.value for node in own)) for own in nodes])
-    else:
-        chunks = Chunks([List(*own) for own in nodes], {**blocks.chunks.graph, **weights.graph})
+    pieces, blocks = chunks_of(values, whole.sizes), whole.known.blocks
+    chunks = blocks.with_own_weights(pieces)
     convert = partial(_changed, blocks.convert, change)
     return replace(blocks, chunks=chunks, weights=None, convert=convert)
 
@@ -50,7 +43,7 @@ def _dataset(whole: Dataset, blocks: Blocks, encoding: Encoding) -> Dataset:
 def subset(whole: Dataset, rows: Array, side: str) -> Dataset:
     """Some rows, numbered afresh. Each chunk drops the others as it is read."""
     blocks = _blocks(whole, rows, Block.take)
-    sizes = [int(piece.sum()) for piece in np.split(rows, blocks.offsets()[1:])]
+    sizes = counts_in(rows, whole.sizes)
     return _dataset(whole, replace(blocks, side=side, sizes=sizes), whole.encoding)
 
 
@@ -66,3 +59,18 @@ def with_column(whole: Dataset, values: Array) -> Dataset:
     own = whole.encoding
     encoding = own.beside(_EXTRA) if own.columns else Encoding(own.width + 1)
     return _dataset(whole, _blocks(whole, values, _appended), encoding)
+
+
+@record
+class WithValues(Block):
+    values: Array = field(kw_only=True)
+    """One value for each row, or one row of values."""
+
+
+def _beside(block: Block, values: Array) -> Block:
+    return WithValues(**vars(block), values=values)
+
+
+def with_values(whole: Dataset, values: Array) -> Dataset:
+    """The same rows, in blocks of the class `WithValues`."""
+    return _dataset(whole, _blocks(whole, values, _beside), whole.encoding)

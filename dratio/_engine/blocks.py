@@ -1,19 +1,38 @@
 """A sample as a list of chunks that are loaded only inside tasks."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from dask.task_spec import Alias, DataNode, Task, TaskRef
 
 from dratio._core.records import Array, Block, Matrix
-from dratio._engine.reduction import unchanged
+from dratio._engine.reduction import tupled, unchanged
 from dratio._engine.threads import inside_task
 
 _UNKNOWN_STRIDE = 2**40
+_MOST_SINGLE_CHUNKS = 1024
+
+
+def runs_of(chunks: int) -> list[range]:
+    """The chunks that each task takes in turn. Of many, the tasks grow with the square root."""
+    size = max(1, math.ceil(math.sqrt(chunks / _MOST_SINGLE_CHUNKS)))
+    return [range(chunks)[start : start + size] for start in range(0, chunks, size)]
+
+
+class Loadable(Protocol):
+    """Chunks, or something that can give them when a pass needs them."""
+
+    @property
+    def in_memory(self) -> bool: ...
+
+    def __len__(self) -> int: ...
+
+    def loaded(self) -> "Chunks": ...
 
 
 @dataclass(frozen=True)
@@ -51,6 +70,75 @@ class Chunks:
     def in_memory(self) -> bool:
         return all(isinstance(node, DataNode) for node in self.nodes)
 
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    def loaded(self) -> "Chunks":
+        return self
+
+
+@dataclass(frozen=True)
+class Zipped:
+    """A function of the matching chunks of several inputs. It is applied inside each task."""
+
+    function: Callable[..., object]
+    inputs: Sequence[Loadable]
+    chunk_bytes: int = 0
+    is_local: bool = False
+    """The inputs are in this process, though they are expressions that do not show it."""
+
+    @property
+    def in_memory(self) -> bool:
+        return self.is_local or all(each.in_memory for each in self.inputs)
+
+    @property
+    def runs(self) -> list[range]:
+        return runs_of(len(self))
+
+    def __len__(self) -> int:
+        return len(self.inputs[0])
+
+    def loaded(self) -> Chunks:
+        inputs = [each.loaded() for each in self.inputs]
+        matching = zip(*(each.nodes for each in inputs), strict=True)
+        graph = {key: task for each in inputs for key, task in each.graph.items()}
+        return Chunks([Task(None, self.function, *nodes) for nodes in matching], graph)
+
+
+@dataclass(frozen=True)
+class Chained:
+    """The chunks of several inputs, one input after another."""
+
+    inputs: Sequence[Loadable]
+
+    @property
+    def in_memory(self) -> bool:
+        return all(each.in_memory for each in self.inputs)
+
+    def __len__(self) -> int:
+        return sum(map(len, self.inputs))
+
+    def loaded(self) -> Chunks:
+        inputs = [each.loaded() for each in self.inputs]
+        graph = {key: task for each in inputs for key, task in each.graph.items()}
+        return Chunks([node for each in inputs for node in each.nodes], graph)
+
+
+@dataclass(frozen=True)
+class Chosen:
+    """Some chunks of an input."""
+
+    source: Loadable
+    indices: Sequence[int]
+    in_memory: bool = False
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def loaded(self) -> Chunks:
+        chunks = self.source.loaded()
+        return Chunks([chunks.nodes[k] for k in self.indices], chunks.graph)
+
 
 @inside_task()
 def _loaded(
@@ -65,14 +153,16 @@ class Blocks:
     """Chunks of rows with their design weights. `convert` checks each one inside its task."""
 
     side: str
-    chunks: Chunks
+    chunks: Loadable
     sizes: Sequence[int] | None = None
-    weights: Chunks | None = None
+    weights: Loadable | None = None
     convert: Callable[[Block], Block] = unchanged
     chunk_bytes: int = 0
     """The size of the largest chunk, or 0 if it is not known."""
     verify: Callable[[], None] | None = None
     """Raises an error if a file that the chunks are read from has changed."""
+    is_held: bool = False
+    """The rows are kept, here or on the workers, so that another pass over them is cheap."""
 
     @contextlib.contextmanager
     def unchanged(self) -> Iterator[None]:
@@ -91,7 +181,11 @@ class Blocks:
         return cls(side, Chunks.of_values([np.zeros(1)] * count))
 
     def __len__(self) -> int:
-        return len(self.chunks.nodes)
+        return len(self.chunks)
+
+    @property
+    def runs(self) -> list[range]:
+        return runs_of(len(self))
 
     @property
     def rows(self) -> int | None:
@@ -102,13 +196,17 @@ class Blocks:
 
     @property
     def in_memory(self) -> bool:
-        return self.chunks.in_memory
+        return self.chunks.in_memory and (self.weights is None or self.weights.in_memory)
+
+    def with_own_weights(self, *more: Loadable) -> Loadable:
+        """Chunks that are tuples of the rows, their design weights or None, and any more values."""
+        weights = Chunks.of_values([None] * len(self)) if self.weights is None else self.weights
+        return Zipped(tupled, [self.chunks, weights, *more])
 
     def loaded(self) -> Chunks:
         """An expression for each converted block, which gives None if the block has no rows."""
-        convert, weights = DataNode(None, self.convert), self.weights or Chunks([None] * len(self))
-        inputs = zip(
-            self.chunks.nodes, weights.nodes, range(len(self)), self.offsets(), strict=True
-        )
+        chunks, convert = self.chunks.loaded(), DataNode(None, self.convert)
+        weights = Chunks([None] * len(self)) if self.weights is None else self.weights.loaded()
+        inputs = zip(chunks.nodes, weights.nodes, range(len(self)), self.offsets(), strict=True)
         nodes = [Task(None, _loaded, convert, *arguments) for arguments in inputs]
-        return Chunks(nodes, {**self.chunks.graph, **weights.graph})
+        return Chunks(nodes, {**chunks.graph, **weights.graph})

@@ -1,35 +1,44 @@
-"""The one graph shape: a shared node, a task for each chunk, and a fixed merge tree."""
+"""The one graph shape: a shared node, a task for each run of chunks, and a fixed merge tree."""
 
 import functools
 import uuid
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
 from dask.optimization import cull
 from dask.task_spec import DataNode, Task, TaskRef
 
-from dratio._engine.blocks import Chunks
+from dratio._engine.blocks import Loadable, runs_of
 from dratio._engine.reduction import FAN_IN, AnyReduction
 from dratio._engine.threads import inside_task, single_blas
 
 Partials: TypeAlias = tuple[object, ...]
 """One part for each reduction of a read."""
 Node: TypeAlias = range
-"""A node of the merge tree, as the chunks that it stands for."""
+"""A node of the merge tree, as the runs of chunks that it stands for."""
 
 
-class Input(Protocol):
-    """What a graph has one task for each of: a sample's blocks, or parts that workers keep."""
+class Input(Loadable, Protocol):
+    """What a pass reads: a sample's blocks, values for each row, or parts that workers keep."""
 
     @property
     def chunk_bytes(self) -> int: ...
 
     @property
-    def in_memory(self) -> bool: ...
+    def runs(self) -> Sequence[range]:
+        """The chunks that each task takes in turn."""
 
-    def __len__(self) -> int: ...
 
-    def loaded(self) -> Chunks: ...
+def _in_turn(nodes: Sequence[Any], keys: Sequence[Any], *values: object) -> Iterator[object]:
+    inputs = dict(zip(keys, values, strict=True))
+    return (inputs[node.key] if isinstance(node, TaskRef) else node(inputs) for node in nodes)
+
+
+def one_by_one(nodes: Sequence[Any]) -> Task:
+    """An expression that yields these chunks in turn, so that a task holds only one at a time."""
+    needs = ([node.key] if isinstance(node, TaskRef) else node.dependencies for node in nodes)
+    keys = list(dict.fromkeys(key for own in needs for key in own))
+    return Task(None, _in_turn, DataNode(None, nodes), DataNode(None, keys), *map(TaskRef, keys))
 
 
 @single_blas()
@@ -54,6 +63,13 @@ def _fuse(merges: tuple[Any, ...], *parts: Partials) -> Partials:
     return tuple(fused)
 
 
+def _work_on_run(
+    on_blocks: tuple[Any, ...], merges: tuple[Any, ...], shared: Partials, blocks: Iterator[object]
+) -> Partials:
+    parts = map(functools.partial(_work, on_blocks, shared), blocks)
+    return functools.reduce(functools.partial(_fuse, merges), parts)
+
+
 def is_within(node: Node, other: Node) -> bool:
     return other.start <= node.start and node.stop <= other.stop
 
@@ -76,15 +92,15 @@ def nodes_from(top: Node, fan_in: int, done: Container[Node] = ()) -> list[Node]
 
 def task_count(chunks: int) -> int:
     """The shared node, the chunks' tasks and the merges."""
-    return 1 + len(nodes_from(range(chunks), FAN_IN))
+    return 1 + len(nodes_from(range(len(runs_of(chunks))), FAN_IN))
 
 
 class Graph:
     """The tasks of some reductions that read each block together."""
 
     def __init__(self, blocks: Input, passes: Sequence[AnyReduction]) -> None:
-        self.blocks, self.passes = blocks, passes
-        self.root, self.fan_in = range(len(blocks)), passes[0].fan_in
+        self.blocks, self.passes, self._runs = blocks, passes, blocks.runs
+        self.root, self.fan_in = range(len(self._runs)), passes[0].fan_in
         self._token = uuid.uuid4().hex
         self.shared_key = f"dratio_shared-{self._token}"
 
@@ -117,9 +133,11 @@ class Graph:
                 tasks[key] = DataNode(key, done[node])
                 continue
             inputs: tuple[Any, ...]
-            if len(node) == 1:
-                inputs = _work, steps, TaskRef(self.shared_key), chunks.nodes[node.start]
-            else:
+            if len(node) > 1:
                 inputs = _fuse, merges, *(TaskRef(self.key(c)) for c in children(node, self.fan_in))
+            elif len(own := [chunks.nodes[k] for k in self._runs[node.start]]) == 1:
+                inputs = _work, steps, TaskRef(self.shared_key), own[0]
+            else:
+                inputs = _work_on_run, steps, merges, TaskRef(self.shared_key), one_by_one(own)
             tasks[key], left[key] = Task(key, *inputs), node
         return cull(tasks, [self.key(self.root)])[0], left

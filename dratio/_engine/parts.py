@@ -1,29 +1,30 @@
 """Rows regrouped into parts, which stay on the workers over many rounds.
 
 `shuffle` only describes work. The first `reduce` that a checkpoint cannot answer does it.
-On a cluster a part is a future, which the scheduler makes again if its worker dies.
+Many parts share a holder, which is one task's result, so that the tasks of a round grow only with
+the square root of the rows.
 
 As in a reduction, functions are module-level, or partials of such, and change no argument. Pieces
 and parts are records or arrays, whose sizes Dask can see; what `reduce` returns is plain data.
 """
 
 import math
-import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cached_property, partial
+from itertools import accumulate, chain, groupby, pairwise
 from typing import Any, Generic, TypeAlias, TypeVar, cast
 
 import numpy as np
-from dask.optimization import cull
-from dask.task_spec import DataNode, Task, TaskRef
+from dask.task_spec import TaskRef
 
 from dratio._core.hashing import row_numbers
 from dratio._core.records import Array, Block
-from dratio._engine.blocks import Blocks, Chunks
+from dratio._engine.blocks import Blocks, Chosen, Chunks, Zipped
+from dratio._engine.kept import Stored, Tasks, listed
 from dratio._engine.memory import Need, expected
 from dratio._engine.reduction import Reduction, Result, Shared, given, join, unchanged
-from dratio._engine.run import run, scheduler
+from dratio._engine.run import run
 from dratio._engine.spill import Folder, Keeper, restored
 from dratio._engine.threads import inside_task
 
@@ -36,6 +37,8 @@ Bundle: TypeAlias = list[tuple[int, int, object]]
 
 _MOST_BRANCHES = 16
 """Of one step of a shuffle. More make more tasks, and fewer move each row more often."""
+_MOST_SINGLE_PARTS = 64
+_MOST_HOLDER_BYTES = 2**26
 
 
 def split_by(block: Block, labels: Array) -> dict[int, Block]:
@@ -48,109 +51,139 @@ def split_by(block: Block, labels: Array) -> dict[int, Block]:
 
 
 @inside_task()
-def _split(split: Split, number: int, keeper: Keeper, block: Block | None) -> Bundle:
-    pieces = {} if block is None else split(block)
-    kept = keeper.keep(list(pieces.values()))
-    return [(int(part), number, piece) for part, piece in zip(pieces, kept, strict=True)]
+def _split(split: Split, number: int, blocks: Iterable[Block | None]) -> Bundle:
+    pieces = (split(block).items() for block in blocks if block is not None)
+    return [(int(part), number, piece) for part, piece in chain.from_iterable(pieces)]
 
 
-def _pick(parts: range, *bundles: Bundle) -> Bundle:
-    return [entry for bundle in bundles for entry in bundle if entry[0] in parts]
+def _split_and_keep(split: Split, number: int, keeper: Keeper, block: Block | None) -> Bundle:
+    bundle = _split(split, number, [block])
+    kept = keeper.keep([piece for *_, piece in bundle])
+    return [(part, number, piece) for (part, *_), piece in zip(bundle, kept, strict=True)]
+
+
+def _pick(holders: range, count: int, *bundles: Bundle) -> Bundle:
+    """The pieces for some of `count` holders."""
+    return [entry for bundle in bundles for entry in bundle if entry[0] % count in holders]
+
+
+def _by_part(parts: Iterable[int], inputs: int, bundles: Iterable[Bundle]) -> dict[int, Any]:
+    """For each of these parts, a list of its pieces from each input."""
+    pieces: dict[int, list[list[object]]] = {part: [[] for _ in range(inputs)] for part in parts}
+    for part, number, piece in chain.from_iterable(bundles):
+        if part in pieces:
+            pieces[part][number].append(piece)
+    return pieces
 
 
 @inside_task()
-def _build(
-    build: Callable[..., object], index: int, inputs: int, keeper: Keeper, *bundles: Bundle
-) -> object:
-    pieces: list[list[object]] = [[] for _ in range(inputs)]
-    for _, number, piece in _pick(range(index, index + 1), *bundles):
-        pieces[number].append(restored(piece))
-    return keeper.keep([build(index, *pieces)])[0]
+def _build(build: Callable[..., object], parts: range, inputs: int, *bundles: Bundle) -> object:
+    return [build(part, *own) for part, own in _by_part(parts, inputs, bundles).items()]
+
+
+def _build_and_keep(build: Callable[..., object], keeper: Keeper, entry: Any) -> object:
+    part, pieces = entry
+    return keeper.keep([build(part, *(list(map(restored, own)) for own in pieces))])[0]
 
 
 def _listed(work: Callable[[Shared, State], Result], shared: Shared, part: State) -> list[Result]:
     return [work(shared, part)]
 
 
-class _Tasks:
-    """The graph of a shuffle."""
+def _routed(graph: Tasks, bundles: list[TaskRef], own: range, count: int) -> list[list[TaskRef]]:
+    """The bundles of each of some holders, out of `count`.
 
-    def __init__(self, name: str) -> None:
-        self.tasks: dict[Any, Any] = {}
-        self._name, self._token = name, uuid.uuid4().hex
-
-    def add(self, role: str, function: Callable[..., object], *arguments: object) -> TaskRef:
-        key = f"dratio_{self._name}_{role}-{self._token}", len(self.tasks)
-        self.tasks[key] = Task(key, function, *arguments)
-        return TaskRef(key)
-
-    def share(self, value: object) -> TaskRef:
-        """A task of its own, so that each worker gets the value once."""
-        return self.add("shared", unchanged, DataNode(None, value))
-
-    def gathered(self, bundles: list[TaskRef], parts: range, size: int) -> list[TaskRef]:
-        """Each run of `size` bundles as one."""
-        runs = [bundles[i : i + size] for i in range(0, len(bundles), size)]
-        return [self.add("join", _pick, parts, *run) if run[1:] else run[0] for run in runs]
-
-    def routed(self, bundles: list[TaskRef], parts: range) -> list[list[TaskRef]]:
-        """The bundles of each part. Each step cuts the parts into branches and joins as many
-        bundles, so none outgrows a part, and there is no task for each pair of block and part."""
-        if len(parts) == 1:
-            return [bundles]
-        bundles = self.gathered(bundles, parts, max(1, math.ceil(len(bundles) / len(parts))))
-        steps = math.ceil(math.log2(len(parts)) / math.log2(_MOST_BRANCHES))
-        width = math.ceil(len(parts) / math.ceil(len(parts) ** (1 / steps)))
-        routes = []
-        for branch in (parts[i : i + width] for i in range(0, len(parts), width)):
-            picked = [self.add("pick", _pick, branch, bundle) for bundle in bundles]
-            routes += self.routed(picked, branch)
-        return routes
+    Each step cuts the holders into branches and joins as many bundles. So no bundle outgrows a
+    holder, and there is no task for each pair of block and holder.
+    """
+    if len(own) == 1:
+        return [bundles]
+    size = max(1, math.ceil(len(bundles) / len(own)))
+    groups = [bundles[i : i + size] for i in range(0, len(bundles), size)]
+    bundles = [
+        graph.add("join", _pick, own, count, *each) if each[1:] else each[0] for each in groups
+    ]
+    steps = math.ceil(math.log2(len(own)) / math.log2(_MOST_BRANCHES))
+    width = math.ceil(len(own) / math.ceil(len(own) ** (1 / steps)))
+    routes = []
+    for branch in (own[i : i + width] for i in range(0, len(own), width)):
+        picked = [graph.add("pick", _pick, branch, count, bundle) for bundle in bundles]
+        routes += _routed(graph, picked, branch, count)
+    return routes
 
 
-def _made(
-    name: str, inputs: Sequence[tuple[Blocks, Split]], count: int, build: Callable[..., object]
-) -> tuple[Chunks, Folder | None]:
-    """Make the parts here, where a folder may hold them, or start a cluster on them."""
-    (get, client), graph, bundles = scheduler(stay_local=False), _Tasks(name), []
-    scratch, folder = (None, None) if client else (Folder(), Folder())
-    keeper = Keeper(scratch.path if scratch else None, sum(len(blocks) for blocks, _ in inputs))
-    for number, (blocks, split) in enumerate(inputs):
-        chunks, shared = blocks.loaded(), graph.share(split)
-        graph.tasks.update(chunks.graph)
-        bundles += [graph.add("split", _split, shared, number, keeper, c) for c in chunks.nodes]
-    builder, keeper = graph.share(build), Keeper(folder.path if folder else None, count)
-    routes = enumerate(graph.routed(bundles, range(count)))
-    parts = [graph.add("build", _build, builder, i, len(inputs), keeper, *own) for i, own in routes]
-    keys = [part.key for part in parts]
-    tasks = cull(graph.tasks, keys)[0]
-    if client is None:
-        return Chunks.of_values(get(tasks, keys)), folder
-    from dratio._engine import remote  # Importing distributed is slow.
+class _Shuffled(Stored):
+    """The parts are dealt out to the holders in turn, so that neighbours are worked on at once."""
 
-    return Chunks(parts, dict(zip(keys, remote.submit(client, tasks, keys), strict=True))), None
+    def __init__(
+        self,
+        name: str,
+        inputs: Sequence[tuple[Blocks, Split]],
+        count: int,
+        build: Callable[..., object],
+        part_bytes: int,
+    ) -> None:
+        each = math.ceil(math.sqrt(count / _MOST_SINGLE_PARTS))
+        each = max(1, min(each, _MOST_HOLDER_BYTES // max(part_bytes, 1)))
+        super().__init__(name, count, each * part_bytes)
+        self._inputs, self._build, self.stride = inputs, build, math.ceil(count / each)
+
+    @property
+    def holders(self) -> list[range]:
+        return [range(first, len(self), self.stride) for first in range(self.stride)]
+
+    def _add_tasks(self, graph: Tasks) -> list[TaskRef]:
+        bundles, inputs = [], len(self._inputs)
+        for number, (blocks, split) in enumerate(self._inputs):
+            bundles += graph.for_each_run("split", _split, blocks, graph.share(split), number)
+        routes = _routed(graph, bundles, range(self.stride), self.stride)
+        build, pairs = graph.share(self._build), zip(self.holders, routes, strict=True)
+        return [graph.add("build", _build, build, parts, inputs, *own) for parts, own in pairs]
+
+    def _in_folder(self, folder: Folder, is_local: bool) -> list[object]:
+        scratch, bundles = Folder(folder.path), []
+        chunks = sum(len(blocks) for blocks, _ in self._inputs)
+        keeper = Keeper(scratch.path, chunks if is_local else None)
+        for number, (blocks, split) in enumerate(self._inputs):
+            bundles += listed(self.name, blocks, partial(_split_and_keep, split, number, keeper))
+        pieces = _by_part(range(len(self)), len(self._inputs), bundles)
+        keeper = Keeper(folder.path, len(self) if is_local else None)
+        entries = Zipped(unchanged, [Chunks.of_values(list(pieces.items()))])
+        return listed(self.name, entries, partial(_build_and_keep, self._build, keeper))
 
 
 @dataclass(frozen=True)
 class Parts(Generic[State]):
     """They take memory or disk for as long as this object lasts."""
 
-    made: Callable[[], tuple[Chunks, Folder | None]]
+    stored: _Shuffled
     indices: Sequence[int]
-    chunk_bytes: int
     in_memory: bool = False
 
     def __len__(self) -> int:
         return len(self.indices)
 
-    def loaded(self) -> Chunks:
-        return self.chunks(self.indices, unchanged)
+    @property
+    def chunk_bytes(self) -> int:
+        return self.stored.chunk_bytes
 
-    def chunks(self, indices: Sequence[int], function: Callable[[State], Any]) -> Chunks:
-        """A function of each of these parts, as the chunks of a sample. It makes the parts now."""
-        kept = self.made()[0]
-        parts = (Task(None, restored, kept.nodes[i]) for i in indices)
-        return Chunks([Task(None, function, part) for part in parts], kept.graph)
+    @cached_property
+    def _order(self) -> list[int]:
+        """The places in `indices`, with those of one holder together."""
+        return sorted(range(len(self)), key=lambda k: self.indices[k] % self.stored.stride)
+
+    @property
+    def runs(self) -> list[range]:
+        holders = groupby(self.indices[k] % self.stored.stride for k in self._order)
+        ends = accumulate((len(list(own)) for _, own in holders), initial=0)
+        return [range(*pair) for pair in pairwise(ends)]
+
+    def loaded(self) -> Chunks:
+        return self.chunks([self.indices[k] for k in self._order], unchanged).loaded()
+
+    def chunks(self, indices: Sequence[int], function: Callable[[State], Any]) -> Zipped:
+        """A function of each of these parts, as the chunks of a sample."""
+        return Zipped(function, [Chosen(self.stored, indices)], self.chunk_bytes)
 
     def reduce(
         self,
@@ -161,7 +194,7 @@ class Parts(Generic[State]):
         only: Sequence[int] | None = None,
         memory: int = 0,
     ) -> Result:
-        """A task for each part, or for those in `only`, merged in order in a fixed tree.
+        """The work on each part, or on those in `only`, merged in a fixed order.
 
         None is the identity. `memory` is what a task needs beside its part.
         """
@@ -179,7 +212,9 @@ class Parts(Generic[State]):
         memory: int = 0,
     ) -> list[Result]:
         """One result for each part, or for those in `only`, in order."""
-        return self.reduce(name, shared, partial(_listed, work), join, only, memory) or []
+        chosen = self if only is None else replace(self, indices=only)
+        found = chosen.reduce(name, shared, partial(_listed, work), join, None, memory) or []
+        return [found[k] for k in np.argsort(chosen._order)]
 
 
 def shuffle(
@@ -194,4 +229,4 @@ def shuffle(
     `build(index, *pieces)` makes a part from a list for each input, in the order of its blocks.
     `part_bytes` is the size of the largest, for the check of the workers' memory.
     """
-    return Parts(cache(partial(_made, name, inputs, count, build)), range(count), part_bytes)
+    return Parts(_Shuffled(name, inputs, count, build, part_bytes), range(count))

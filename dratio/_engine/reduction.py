@@ -41,6 +41,10 @@ def unchanged(value: Part) -> Part:
     return value
 
 
+def tupled(*values: object) -> tuple[object, ...]:
+    return values
+
+
 def given(value: Shared) -> Callable[[], Shared]:
     """The `prepare` of a shared value that is ready as it is."""
     return partial(unchanged, value)

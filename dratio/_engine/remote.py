@@ -2,25 +2,31 @@
 
 import asyncio
 import concurrent.futures
+import contextlib
 import pkgutil
 import queue
 import time
+import uuid
 import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, cast
+from itertools import chain
+from typing import Any, TypeVar, cast
 
 import dask
+from dask.base import normalize_token
 from dask.utils import format_bytes, parse_timedelta
-from distributed import Client, Future, KilledWorker
+from distributed import Client, Future, KilledWorker, rejoin, secede
 from distributed.comm import CommClosedError
 
 import dratio
 from dratio._core.errors import ClusterError
-from dratio._engine import memory
+from dratio._engine import memory, progress
 from dratio._engine.copies import Copies
 from dratio._engine.graph import Graph, Node, Partials, children
+
+Result = TypeVar("Result")
 
 _CANCELLED = (asyncio.CancelledError, concurrent.futures.CancelledError)
 _RETRIES = 2
@@ -51,15 +57,31 @@ class _WorkersLostError(Exception):
     """No worker is left, and the client has parts that the scheduler would compute again."""
 
 
+@contextlib.contextmanager
+def _asking_the_scheduler() -> Iterator[None]:
+    """Inside, an error of the system is one of the connection, and not of a file."""
+    try:
+        yield
+    except (OSError, TimeoutError) as error:
+        raise ClusterError(
+            f"The scheduler went away or stopped answering ({error or 'no reply'}). Check the "
+            "cluster and run the job again."
+        ) from error
+
+
 class _Watch:
     """Checks the cluster before a run and once a second during it."""
 
-    def __init__(self, client: Client, graph: Graph, copies: Copies) -> None:
+    @_asking_the_scheduler()
+    def __init__(self, client: Client, need: memory.Need, copies: Copies) -> None:
         self.client = client
         self.loop: Any = client.loop
         self.copies, self.earlier_copies = copies, copies.count
         self.staffed_at = self.running_at = time.monotonic()
-        self.need = memory.Need(sum(step.memory for step in graph.passes), graph.blocks.chunk_bytes)
+        self.need = need
+        self.first_workers: set[str] = set()
+        self.is_all_new = False
+        """None is left of the workers that were there at first."""
         self.earlier_restarts: int | None = None
         if client not in _approved:
             try:
@@ -70,11 +92,14 @@ class _Watch:
             _approved[client] = set()
         self.check()
 
+    @_asking_the_scheduler()
     def check(self) -> dict[str, Any]:
         self.checked_at = time.monotonic()
         if self.client.status != "running":
-            raise CommClosedError
+            raise CommClosedError("the connection is closed")
         workers = self.client.scheduler_info(n_workers=-1)["workers"]
+        self.first_workers = self.first_workers or set(workers)
+        self.is_all_new = bool(self.first_workers) and self.first_workers.isdisjoint(workers)
         patience = parse_timedelta(dask.config.get("dratio.worker-timeout", "10 minutes"))
         if workers:
             self.staffed_at = self.checked_at
@@ -104,6 +129,7 @@ class _Watch:
                 )
         return dict(workers)
 
+    @_asking_the_scheduler()
     def _check_exhaustion(self, workers: dict[str, Any]) -> None:
         """Where the need was put too low, Dask would restart or pause its workers without end."""
         restarts = len(self.client.get_events("worker-restart-memory"))
@@ -174,11 +200,30 @@ class _Watch:
             transfer.cancel()
 
 
+class _Unhashed(dict[Any, Any]):
+    """A graph with a random name. Hashing all of it would take Dask longer than sending it."""
+
+
+normalize_token.register(_Unhashed, lambda _: uuid.uuid4().hex)
+
+
 def submit(client: Client, tasks: dict[Any, Any], keys: list[Any]) -> list[Future]:
     with warnings.catch_warnings():
         # What is large in a graph is in this process, and has no other way to travel.
         warnings.filterwarnings("ignore", "Sending large graph")
-        return client.get(tasks, keys, sync=False)
+        return client.get(_Unhashed(tasks), keys, sync=False)
+
+
+@contextlib.contextmanager
+def _cancelled_on_failure(client: Client, futures: Callable[[], list[Future]]) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        is_unreachable = isinstance(error.__cause__, OSError) and isinstance(error, ClusterError)
+        if client.status == "running" and not is_unreachable:
+            with contextlib.suppress(OSError):
+                client.cancel(futures())
+        raise
 
 
 def _attempt(
@@ -188,45 +233,53 @@ def _attempt(
     copies: Copies,
     advance: Callable[[Node], None],
 ) -> Partials:
-    watch = _Watch(client, graph, copies)
+    need = memory.Need(sum(step.memory for step in graph.passes), graph.blocks.chunk_bytes)
+    watch, pending = _Watch(client, need, copies), dict[Any, Future]()
     # The shared node is made first, or idle workers would load chunks that cannot be used yet.
     (shared,) = submit(client, {graph.shared_key: graph.shared_task()}, [graph.shared_key])
-    pending: dict[Any, Future] = {}
     try:
-        for _ in watch.arrivals({graph.shared_key: shared}):
-            pass
-        tasks, left = graph.tasks(shared, done)
-        pending.update(zip(left.values(), submit(client, tasks, list(left)), strict=True))
-        root = pending[graph.root]
-        for arrival in watch.arrivals(pending):
-            if graph.root not in pending:
-                break
-            if arrival is not None:
-                node, future = arrival
-                copies.offer(node, children(node, graph.fan_in), partial(watch.result, future))
-                advance(node)
-            copies.take()
-        return cast(Partials, watch.result(root))
-    except BaseException:
-        if client.status == "running":
-            client.cancel([shared, *pending.values()])
-        raise
+        with _cancelled_on_failure(client, lambda: [shared, *pending.values()]):
+            for _ in watch.arrivals({graph.shared_key: shared}):
+                pass
+            tasks, left = graph.tasks(shared, done)
+            pending.update(zip(left.values(), submit(client, tasks, list(left)), strict=True))
+            root = pending[graph.root]
+            for arrival in watch.arrivals(pending):
+                if graph.root not in pending:
+                    break
+                if arrival is not None:
+                    node, future = arrival
+                    copies.offer(node, children(node, graph.fan_in), partial(watch.result, future))
+                    advance(node)
+                copies.take()
+            return cast(Partials, watch.result(root))
     finally:
         copies.withdraw()
 
 
-def run(
-    client: Client,
-    graph: Graph,
-    done: dict[Node, Partials],
-    copies: Copies,
-    advance: Callable[[Node], None],
-) -> Partials:
-    """Dask never runs a cancelled task again, so each attempt has keys of its own."""
+@contextlib.contextmanager
+def _off_the_workers_thread() -> Iterator[None]:
+    """A fit inside a user's task gives up its thread while it waits, so that its own tasks run."""
+    try:
+        secede()
+    except (ValueError, KeyError):  # This is no worker's thread, or it was given up before.
+        has_seceded = False
+    else:
+        has_seceded = True
+    try:
+        yield
+    finally:
+        if has_seceded:
+            rejoin()
+
+
+@_off_the_workers_thread()
+def _retried(attempt: Callable[[], Result]) -> Result:
+    """Dask never runs a cancelled task again, so each attempt must have keys of its own."""
     retries = _RETRIES
     while True:
         try:
-            return _attempt(client, graph, done, copies, advance)
+            return attempt()
         except _WorkersLostError:
             pass
         except KilledWorker as error:
@@ -241,4 +294,47 @@ def run(
                     "The scheduler went away or cancelled the job. Check the cluster and run it "
                     "again."
                 ) from error
-        graph, done = Graph(graph.blocks, graph.passes), copies.load()
+
+
+def run(
+    client: Client,
+    graph: Graph,
+    done: dict[Node, Partials],
+    copies: Copies,
+    advance: Callable[[Node], None],
+) -> Partials:
+    """The result of a pass. After a loss it goes on from the client's copies."""
+    starts = chain([done], iter(copies.load, None))
+    return _retried(
+        lambda: _attempt(client, Graph(graph.blocks, graph.passes), next(starts), copies, advance)
+    )
+
+
+def keep(
+    client: Client,
+    name: str,
+    described: Callable[[], tuple[dict[Any, Any], list[Any]]],
+    need: memory.Need,
+    may_give_up: bool,
+) -> list[Future] | None:
+    """Compute some keys of a graph, and leave their values on the workers.
+
+    It may give up, with None, if every worker is replaced before the work is done.
+    """
+
+    def attempt() -> list[Future] | None:
+        tasks, keys = described()
+        watch, futures = _Watch(client, need, Copies(None)), submit(client, tasks, keys)
+        with (
+            _cancelled_on_failure(client, lambda: futures),
+            progress.one_pass(name, len(keys), ()) as advance,
+        ):
+            for arrival in watch.arrivals(dict(enumerate(futures))):
+                if may_give_up and watch.is_all_new:
+                    client.cancel(futures)
+                    return None
+                if arrival is not None:
+                    advance(range(arrival[0], arrival[0] + 1))
+        return futures
+
+    return _retried(attempt)

@@ -56,6 +56,8 @@ def run_together(
 
 
 def _merged_parts(blocks: Input, passes: Sequence[AnyReduction], light: bool) -> Partials:
+    if not len(blocks):
+        return (None,) * len(passes)
     graph, saved = Graph(blocks, passes), checkpoint.active()
     get, client = scheduler(light and blocks.in_memory)
     if len(blocks) == 1 and blocks.in_memory and get in (dask.get, threaded_get) and not saved:
@@ -66,7 +68,7 @@ def _merged_parts(blocks: Input, passes: Sequence[AnyReduction], light: bool) ->
     reused = {chunk for node in done for chunk in node}
     if saved:
         saved.reused += len(reused)
-    with single_blas(), progress.one_pass(passes[0].name, len(blocks), reused) as advance:
+    with single_blas(), progress.one_pass(passes[0].name, len(graph.root), reused) as advance:
         if graph.root in done:
             return done[graph.root]
         if client is None:
@@ -91,6 +93,11 @@ def scheduler(stay_local: bool) -> tuple[Any, Any]:
     if hasattr(client := getattr(get, "__self__", None), "scheduler_info"):
         return (threaded_get, None) if stay_local else (get, client)
     return threaded_get if get in (None, dask.threaded.get) else get, None
+
+
+def current_client() -> Any:
+    """The Dask client that passes run on, or None if they run in this process."""
+    return scheduler(stay_local=False)[1]
 
 
 def _run_locally(

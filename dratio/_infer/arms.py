@@ -16,6 +16,8 @@ from dratio._data.design import Design
 from dratio._data.problem import Problem
 from dratio._data.variables import Variable
 from dratio._data.views import subset
+from dratio._engine.indexing import name_of
+from dratio._engine.row_values import full
 from dratio._infer import arm_balance
 from dratio._infer.weighting import Weighting, Weightings
 from dratio._learn.fit import Settings
@@ -108,7 +110,7 @@ class PartOfTarget(Learner[None]):
 
     def fit(self, source: Dataset, target: Dataset, settings: None) -> Learned:
         if self.others is None or self.others.count_rows() < _FEWEST_TO_FIT:
-            return Learned(np.ones(source.count_rows()))
+            return Learned(full(source.sizes, 1.0))
         ratio = self.inner.learn(source, self.others).ratio
         ratio = ratio / np.average(ratio, weights=source.design_weights())
         return Learned(self.own_share + (1 - self.own_share) * ratio)
@@ -189,7 +191,7 @@ class Study:
 
         For the ATO its mean is e (1 - e), in a form that errors in the propensity e barely move.
         """
-        return np.asarray(self.table.design_weights() * self.members * self._tilt**2)
+        return cast(Array, self.table.design_weights() * self.members * self._tilt**2)
 
     def _fitted(self, arm: int, own: Array, members: Array) -> Weighting:
         design, others = self.table.design_weights(), members & ~own
@@ -217,7 +219,7 @@ class Study:
 
     def weightings(self, known: Array) -> list[Weighting]:
         """The weights of each arm's rows that have a known outcome, with a mean of 1 in each."""
-        if (name := np.packbits(known).tobytes()) in self._weightings:
+        if (name := name_of(known)) in self._weightings:
             return self._weightings[name]
         found = self._weightings[name] = []
         for arm, rows in enumerate(self.arms):

@@ -12,6 +12,7 @@ from dratio._core.errors import InputError
 from dratio._core.hashing import row_numbers
 from dratio._core.records import Array
 from dratio._data.variables import Outcome
+from dratio._engine.row_values import summed
 from dratio._infer import intervals, outcome_model, outcomes
 from dratio._infer.arms import ARMS, Study
 from dratio._infer.groups import Groups
@@ -140,14 +141,18 @@ def _as_difference(treated: Estimate, untreated: Estimate, scale: Scale, tied: b
     return Estimate(value, (high - low) ** 2 / 16, degrees, errors)
 
 
+def _products(columns: Array) -> Array:
+    return np.asarray(columns.T @ columns)
+
+
 def _heterogeneity(effects: Sequence[Estimate]) -> float | None:
     """The p-value of Wald's test that all groups have one effect, with Welch's correction."""
     effects = [each for each in effects if np.isfinite(each.value) and 0 < each.variance < np.inf]
     if (count := len(effects)) < 2:
         return None
-    errors = np.array([each.errors for each in effects])
     variances = np.array([each.variance for each in effects])
-    covariance = errors @ errors.T
+    errors = np.column_stack([each.errors for each in effects])
+    covariance = summed(_products, errors)
     np.fill_diagonal(covariance, variances := np.maximum(variances, covariance.diagonal()))
     versus_last = np.eye(count)[:-1] - np.eye(count)[-1]
     differences = versus_last @ [each.value for each in effects]

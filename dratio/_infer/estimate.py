@@ -65,7 +65,7 @@ def _chosen(problem: Problem, asked: Asked, groups: Groups) -> Estimator:
 
 
 def _check(outcome: Outcome, weightings: Weightings, asked: Asked) -> None:
-    if (known := np.count_nonzero(weightings.design_weights[outcome.known])) < 2:
+    if (known := np.count_nonzero(outcome.known & (weightings.design_weights != 0))) < 2:
         raise InputError(
             f"The outcome {outcome.name!r} is known in {known} row(s) with a weight above "
             "zero. An estimate needs at least two."
@@ -81,7 +81,7 @@ def _groups(
     problem: Problem, asked: Asked, by: Sequence[Assigned], read: Sequence[Variable]
 ) -> Groups:
     """The groups of one grouping, with the target's shares in them if it has their columns."""
-    rows, target = problem.source.count_rows(), problem.grouped_target
+    rows, target = problem.source.sizes, problem.grouped_target
     if problem.margins is not None or asked.statistic.function is not None:
         target = None
     names = target.encoding.column_names() if target else []

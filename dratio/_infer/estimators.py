@@ -19,7 +19,8 @@ from dratio._data.dataset import Dataset
 from dratio._data.design import Design
 from dratio._data.encoding import Encoding
 from dratio._data.problem import Problem
-from dratio._engine import checkpoint
+from dratio._engine import checkpoint, row_values
+from dratio._engine.indexing import placed
 from dratio._infer import outcome_model, target_means
 from dratio._infer.intervals import Estimate, influence
 from dratio._infer.outcome_model import Fitted
@@ -60,8 +61,8 @@ def _in_source_groups(problem: Problem, question: Question) -> Estimates:
         inside, shares = question.inside(group), question.shares(group)
         values = statistic.variable(question.outcome.column(column), shares)
         if statistic.is_total:
-            return np.asarray(inside * values)
-        return np.asarray(inside * (values - shares @ values) / (overall @ inside or 1.0))
+            return cast(Array, inside * values)
+        return cast(Array, inside * (values - shares @ values) / (overall @ inside or 1.0))
 
     cells = [(k, group) for k in range(len(question.outcome.labels)) for group in question.order]
     models = outcome_model.models(problem, (linearised(*c) for c in cells), len(cells), overall)
@@ -160,13 +161,16 @@ def model_based(problem: Problem, question: Question) -> Estimates:
     target = target_means.scan(problem, functions, question.groups.positions)
     features = source.layout.expand(sample.rows)[:, : target.means.shape[1]]
     sampled = overall[numbers := row_numbers(sample)]
+    is_sampled = np.isin(row_values.numbers(overall), numbers)
     regression = Regression(features, sampled / sampled.sum())
     scale = np.sqrt(effective_size(sampled) / effective_size(overall))
     for column, model in enumerate(_shared_models(problem, question)):
         values = question.outcome.column(column)
         for group in question.order:
-            place, shares = question.groups.places[group], np.zeros(len(overall))
-            shares[numbers] = regression.weights(target.means[place])
+            place = question.groups.places[group]
+            shares = placed(
+                is_sampled, regression.weights(target.means[place])[np.argsort(numbers)]
+            )
             errors = scale * influence(shares, model.residuals, overall)
             mean = Estimate.of(model.means[place], errors, problem.design, shares)
             mean = question.in_target(group, question.described(mean, values, overall), model)
@@ -219,7 +223,7 @@ def prediction_powered(problem: Problem, question: Question) -> Estimates:
             residuals = values - slope * predicted
             yield Fitted(residuals, regression.leverage, *means, target.effective_rows)
 
-    independent = Design.of(len(own.weights), None, None)
+    independent = Design.of(own.weights)
     found = _in_shared_groups(own, models(), independent, _size(problem))
     return ((cell, each.skewed().corrected()) for cell, each in found)
 

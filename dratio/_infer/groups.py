@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from dratio._checks.verdict import Concern, Doubt
 from dratio._core.errors import InputError
 from dratio._core.records import Array
 from dratio._data.variables import MOST_GROUPS, Variable
+from dratio._engine.indexing import looked_up
+from dratio._engine.row_values import by_rows, full, is_lazy, kept, reduced
 from dratio._read import text
 from dratio._read.names import key, listed
 
@@ -22,8 +25,7 @@ def _written(label: object) -> str:
     return text.label(label).strip().removesuffix(" 00:00:00")
 
 
-def distinct_rows(values: Array) -> tuple[Array, Array]:
-    """The distinct rows in order, and each row's place among them. Missing values come last."""
+def _distinct_rows(values: Array) -> tuple[Array, Array]:
     values = np.where(np.isnan(values), _LAST, values)
     places = np.zeros(len(values), np.int64)
     firsts = np.zeros(1, int)
@@ -32,10 +34,26 @@ def distinct_rows(values: Array) -> tuple[Array, Array]:
         _, firsts, places = np.unique(places * len(own) + codes, True, True)
     if len(firsts) > MOST_GROUPS:
         raise InputError(
-            f"The columns of `by` (--by) make more than {MOST_GROUPS:,} groups. Cut a measurement "
-            "into bands, or merge levels."
+            f"The columns of `by` (--by) make at least {len(firsts):,} groups, and the limit is "
+            f"{MOST_GROUPS:,}. Cut a measurement into bands, or merge levels."
         )
     return np.where(values[firsts] == _LAST, np.nan, values[firsts]), places
+
+
+def _keys_of(*values: Array) -> Array:
+    return _distinct_rows(np.vstack(values))[0]
+
+
+def _places_among(keys: Array, values: Array) -> Array:
+    return _distinct_rows(np.vstack([keys, values]))[1][len(keys) :].astype(np.int16)
+
+
+def distinct_rows(values: Array) -> tuple[Array, Array]:
+    """The distinct rows in order, and each row's place among them. Missing values come last."""
+    if not is_lazy(values):
+        return _distinct_rows(values)
+    keys = reduced(_keys_of, _keys_of, values)
+    return keys, kept(by_rows(partial(_places_among, keys), values), "groups")
 
 
 @dataclass(frozen=True)
@@ -57,16 +75,17 @@ class Groups:
     """The share of each of the target's groups that lies where the source has no rows."""
 
     @classmethod
-    def of(cls, variables: Sequence[Variable], rows: int) -> "Groups":
+    def of(cls, variables: Sequence[Variable], sizes: Sequence[int]) -> "Groups":
+        """`sizes` are those of the source's chunks."""
         if not variables:
-            return cls((), np.zeros((1, 0)), np.zeros(rows, np.int16))
+            return cls((), np.zeros((1, 0)), full(sizes, np.int16(0)))
         keys, places = distinct_rows(np.column_stack([variable.values for variable in variables]))
         return cls(variables, keys, places.astype(np.int16))
 
     def including(self, keys: Array) -> tuple["Groups", Array]:
         """These groups joined by those with the given keys, and the number of each key."""
         joined, places = distinct_rows(np.vstack([self.keys, keys]))
-        more = replace(self, keys=joined, of_row=places.astype(np.int16)[self.of_row])
+        more = replace(self, keys=joined, of_row=looked_up(places.astype(np.int16), self.of_row))
         return more, places[len(self.keys) :]
 
     def without_missing(self) -> "Groups":

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, cast
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
@@ -12,6 +12,7 @@ from dratio._checks.verdict import Concern, Doubt
 from dratio._core.arrays import effective_size
 from dratio._core.records import Array
 from dratio._data.design import Design, TargetDesign
+from dratio._engine.indexing import appended
 
 Scale: TypeAlias = Literal["difference", "ratio", "odds_ratio"]
 Limits: TypeAlias = tuple[float, float, float]
@@ -30,7 +31,7 @@ def influence(shares: Array, residuals: Array, leverage: Array) -> Array:
 
     A row with much leverage pulls the fit towards itself, so its residual is scaled up.
     """
-    return np.asarray((1 - leverage.clip(0, _MOST_LEVERAGE)) ** -0.5 * shares * residuals)
+    return cast(Array, (1 - leverage.clip(0, _MOST_LEVERAGE)) ** -0.5 * shares * residuals)
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ class Estimate:
         degrees = design.degrees_of_freedom(shares)
         found = self._plus(float(errors @ errors), degrees)
         if target.same_units is None:
-            found = replace(found, errors=np.append(self.errors, errors))
+            found = replace(found, errors=appended(self.errors, errors))
         else:
             both = errors + np.bincount(target.same_units, self.errors, len(errors))
             degrees = min(found.degrees_of_freedom, max(degrees, self.degrees_of_freedom))

@@ -20,6 +20,8 @@ from dratio._data.design import Design, TargetDesign
 from dratio._data.moments import Moments
 from dratio._data.problem import Parts, Problem
 from dratio._data.targets.margin_terms import Matched
+from dratio._engine.indexing import appended
+from dratio._engine.row_values import full
 from dratio._infer import target_means
 from dratio._infer.intervals import Estimate
 from dratio._infer.regression import Regression
@@ -85,7 +87,7 @@ class Fitted:
         """Add the sampling error of a target of one group. A total gives its population's size."""
         if self.surveyed is not None:
             return self.surveyed.added_to(mean, 0, population)
-        mean = replace(mean, errors=np.append(mean.errors, self.target_errors))
+        mean = replace(mean, errors=appended(mean.errors, self.target_errors))
         return mean.plus_target(self.variances[0], self.target_rows[0])
 
 
@@ -103,7 +105,7 @@ def fit(
     Rows count equally, which is the most precise, unless negative ones must cancel others.
     """
     if (least := weights.min()) > 0:
-        counts = np.broadcast_to(1.0, len(weights))  # It takes no memory.
+        counts = full(weights, 1.0)
     else:
         counts = (weights != 0) * (source.design_weights() if least < 0 else 1.0)
     return regression.fit(source, outcome, counts, design.fold_units, arms, weights, models, seed)
@@ -126,7 +128,7 @@ def of_arms(
         views.with_column(source, treated), outcome, arms[0] + arms[1], design, seed, treated
     )
     for arm in wanted:
-        both = pooled.out_of_fold(views.with_column(source, np.full(len(treated), bool(arm))))
+        both = pooled.out_of_fold(views.with_column(source, full(treated, bool(arm))))
         step = fit(source, outcome, arms[arm], design, seed).out_of_fold(source) - both
         emphasis = np.abs(arms[arm]) * step
         share = emphasis @ (outcome - both) / (emphasis @ step or 1.0)

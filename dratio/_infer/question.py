@@ -2,29 +2,30 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from operator import mul
+from functools import cached_property, partial, reduce
+from operator import add, mul
+from typing import cast
 
 import numpy as np
 
 from dratio._core.records import Array
 from dratio._data.variables import Outcome
+from dratio._engine.row_values import full, is_lazy, kept
+from dratio._engine.summaries import Distribution
 from dratio._infer.groups import Groups
 from dratio._infer.intervals import Estimate
 from dratio._infer.outcome_model import Fitted
 from dratio._infer.replicates import Replicates
 
 
-def _quantile(ordered: Array, cumulative: Array, share: float) -> float:
+def _quantile(distribution: Distribution, share: float) -> float:
     if not 0 <= share <= 1:  # The rows are too few to bound the quantile on this side.
         return share * np.inf
-    return float(ordered[min(int(np.searchsorted(cumulative, share - 1e-12)), len(ordered) - 1)])
+    return distribution.at(share - 1e-12)
 
 
 def _quantile_function(values: Array, shares: Array) -> Callable[[float], float]:
-    order = np.flatnonzero(shares)[np.argsort(values[shares != 0])]
-    # Negative weights can make the sum fall back, so its first crossing counts.
-    return partial(_quantile, values[order], np.maximum.accumulate(np.cumsum(shares[order])))
+    return partial(_quantile, Distribution(values, shares))
 
 
 @dataclass(frozen=True)
@@ -48,9 +49,9 @@ class Statistic:
         quantile = _quantile_function(values, shares)(wanted)
         cuts = [(shares @ cut, cut) for cut in (values <= quantile, values < quantile)]
         if not (inner := [each for each in cuts if 1e-9 < each[0] < 1 - 1e-9]):
-            return np.zeros(len(values))
+            return full(values, 0.0)
         share, is_below = min(inner, key=lambda each: abs(each[0] - wanted))
-        return np.asarray(is_below * np.sqrt(wanted * (1 - wanted) / (share * (1 - share))))
+        return cast(Array, is_below * np.sqrt(wanted * (1 - wanted) / (share * (1 - share))))
 
     def of_mean(self, mean: Estimate, values: Array, shares: Array, size: float) -> Estimate:
         """From the estimate of the variable's mean, over a population of this size."""
@@ -83,7 +84,7 @@ class Question:
 
     @cached_property
     def overall(self) -> Array:
-        return np.asarray(self.weights / self.weights.sum())
+        return cast(Array, self.weights / self.weights.sum())
 
     @property
     def order(self) -> list[int]:
@@ -96,7 +97,7 @@ class Question:
     @property
     def is_for_some(self) -> bool:
         """Whether the answer is for people like those who have the outcome, and not for all."""
-        return bool(self.weights[~self.outcome.known].any())
+        return not self.outcome.known.all() and self.count(~self.outcome.known) > 0
 
     def inside(self, group: int) -> Array:
         of_row, known = self.groups.of_row, self.outcome.known
@@ -104,12 +105,21 @@ class Question:
 
     def count(self, rows: Array) -> int:
         """How many of the rows in this mask have a weight."""
-        return int(np.count_nonzero(self.weights[rows]))
+        return int(np.count_nonzero(rows & (self.weights != 0)))
 
     def shares(self, group: int) -> Array:
         """The weights of a group's rows, scaled to sum to 1. All are 0 if that cannot be."""
-        weights = self.weights * self.inside(group)
-        return np.asarray(weights / total if (total := weights.sum()) > 0 else 0 * weights)
+        if (shares := self._lazy_shares.get(group)) is None:
+            weights = self.weights * self.inside(group)
+            shares = weights / total if (total := weights.sum()) > 0 else 0 * weights
+        if is_lazy(shares):
+            self._lazy_shares[group] = shares
+        return shares
+
+    @cached_property
+    def _lazy_shares(self) -> dict[int, Array]:
+        """Those that take no memory are remembered, with what passes have found of them."""
+        return {}
 
     def effective_size(self, group: int) -> float:
         """Kish's, of a group's rows."""
@@ -121,8 +131,8 @@ class Question:
         values, variable = self.outcome.column(column), self.statistic.variable
         if self.statistic.quantile is None:
             return values
-        return np.asarray(
-            sum(self.inside(g) * variable(values, self.shares(g)) for g in self.order)
+        return kept(
+            reduce(add, (self.inside(g) * variable(values, self.shares(g)) for g in self.order))
         )
 
     def described(self, mean: Estimate, values: Array, shares: Array) -> Estimate:

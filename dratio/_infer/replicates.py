@@ -12,6 +12,7 @@ Groups that were weighted on their own are weighted again on their own, from one
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from operator import itemgetter
 from typing import TypeVar
 
 import numpy as np
@@ -25,7 +26,12 @@ from dratio._data.design import Design, TargetDesign
 from dratio._data.problem import Part, Problem
 from dratio._data.targets import margin_terms
 from dratio._data.targets.terms import Terms
-from dratio._engine.reduction import given, join
+from dratio._engine import checkpoint
+from dratio._engine.blocks import Blocks
+from dratio._engine.holding import can_hold
+from dratio._engine.parts import shuffle
+from dratio._engine.reduction import given, join, unchanged
+from dratio._engine.row_values import of_chunks
 from dratio._engine.run import run_each
 from dratio._learn.calibration.constraints import (
     Constraints,
@@ -47,6 +53,9 @@ _TARGET_ROWS = 10_000
 """Enough to give the covariance of the target's means."""
 _TASK_ROWS = 2**16
 """Replicates share a task until they have this many rows in all."""
+_PIECE_CELLS = 2**20
+ROW_BYTES = 120
+"""What the task of one replicate holds for each source row."""
 _MANY_UNMET = 0.1
 """Beyond this share of replicates, missing a constraint changes a standard error noticeably."""
 
@@ -306,17 +315,43 @@ class Replicates:
         shares, is_unmet = self.reweighting.shares(copies, target_copies, rng)
         return self.weights.sum() * shares, is_unmet
 
+    def _batches(self, count: int) -> list[slice]:
+        return list(spans(count, max(1, _TASK_ROWS // len(self.weights))))
+
     def each(self, function: Callable[[Array], Value], count: int) -> list[Value]:
         """A function of each replicate's weights. It runs in tasks, and may be checkpointed."""
-        batches = list(spans(count, max(1, _TASK_ROWS // len(self.weights))))
+        batches = self._batches(count)
         shared = given((self, function, batches))
-        found = run_each("replicates", shared, _on_batch, join, len(batches))
-        if unmet := sum(is_unmet for _, is_unmet in found):
-            (warn if unmet > _MANY_UNMET * count else note)(
-                f"{unmet} of {count} replicates lack the rows to meet every constraint, and come "
-                "as near as they can. Merging rare levels or widening the bounds would avoid that."
-            )
+        found = run_each("replicates", shared, _on_batch, join, len(batches), self.task_bytes)
+        _say_unmet(sum(is_unmet for _, is_unmet in found), count)
         return [value for value, _ in found]
+
+    @property
+    def task_bytes(self) -> int:
+        return ROW_BYTES * len(self.weights)
+
+    def columns(self, count: int) -> Array:
+        """A column for each replicate. Many are regrouped by rows, and stay on the workers."""
+        if can_hold(4 * count * len(self.weights)):
+            return np.transpose(self.each(unchanged, count))
+        pieces = list(spans(len(self.weights), max(1, _PIECE_CELLS // count)))
+        batches = self._batches(count)
+        inputs = [
+            (Blocks.numbered("replicates", len(batches)), partial(_cut, self, batches, pieces))
+        ]
+        parts = shuffle("replicates", inputs, len(pieces), _side_by_side, 8 * _PIECE_CELLS)
+        with checkpoint.suspended():
+            _say_unmet(parts.reduce("replicates", None, _unmet, max, [0], self.task_bytes), count)
+        chunks = parts.chunks(range(len(pieces)), itemgetter(0))
+        return of_chunks(chunks, [own.stop - own.start for own in pieces], np.zeros((0, count)))
+
+
+def _say_unmet(unmet: int, count: int) -> None:
+    if unmet:
+        (warn if unmet > _MANY_UNMET * count else note)(
+            f"{unmet} of {count} replicates lack the rows to meet every constraint, and come "
+            "as near as they can. Merging rare levels or widening the bounds would avoid that."
+        )
 
 
 def _on_batch(
@@ -325,3 +360,20 @@ def _on_batch(
     replicates, function, batches = shared
     found = map(replicates._replicate, range(batches[index].start, batches[index].stop))
     return [(function(weights), is_unmet) for weights, is_unmet in found]
+
+
+def _cut(
+    replicates: Replicates, batches: list[slice], pieces: list[slice], block: Block
+) -> dict[int, tuple[Array, int]]:
+    """A batch's columns for each run of rows, with the number that miss a constraint."""
+    columns, unmet = zip(*_on_batch((replicates, unchanged, batches), block.index), strict=True)
+    cuts = (np.column_stack([column[rows] for column in columns]) for rows in pieces)
+    return {number: (cut, sum(unmet)) for number, cut in enumerate(cuts)}
+
+
+def _side_by_side(_: int, pieces: list[tuple[Array, int]]) -> tuple[Array, int]:
+    return np.hstack([columns for columns, _ in pieces]), sum(unmet for _, unmet in pieces)
+
+
+def _unmet(_: None, part: tuple[Array, int]) -> int:
+    return part[1]

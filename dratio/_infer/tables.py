@@ -1,6 +1,6 @@
 """The table of answers, with its verdicts and concerns."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import TypeAlias
@@ -10,11 +10,14 @@ import pandas as pd
 
 from dratio._checks.verdict import Concern, Doubt, decide, worst
 from dratio._core.errors import warn
+from dratio._core.records import Array
 from dratio._data.problem import Problem
 from dratio._data.variables import Outcome
+from dratio._engine.row_values import gathered, is_lazy
 from dratio._infer.groups import Groups
 from dratio._infer.intervals import FIGURES, Answer
 from dratio._infer.weighting import Weighting
+from dratio._read.sample import Sample
 
 Cell: TypeAlias = tuple[int, int]
 """A column of the outcome, and a group."""
@@ -35,6 +38,23 @@ class Section:
     estimator: str
     verdicts: Mapping[int, str] = field(default_factory=dict)
     """The verdict on each group's own weights. By default it is the worst of `weightings`."""
+
+
+class OutcomeWeights(Mapping[str, pd.Series]):
+    """The weights behind each outcome. Those of a long source are fetched when they are read."""
+
+    def __init__(self, per_row: dict[str, Array], index: pd.Index | None) -> None:
+        self.per_row, self._index = per_row, index
+
+    def __getitem__(self, outcome: str) -> pd.Series:
+        values, index = gathered([self.per_row[outcome], self._index])
+        return pd.Series(values, index, name="weight", copy=False)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.per_row)
+
+    def __len__(self) -> int:
+        return len(self.per_row)
 
 
 def _concerns(rows: Iterable[tuple[tuple[object, ...], Answer]]) -> list[str]:
@@ -86,13 +106,15 @@ def _rows(section: Section, letters: Mapping[int, str] | None) -> dict[Cell, dic
     return rows
 
 
-def weights_of(sections: Sequence[Section], index: pd.Index | None) -> dict[str, pd.Series]:
-    """The weights behind each outcome."""
-    weights = {}
-    for each in (section for section in sections if section.weightings):
-        values = reduce(np.add, (weighting.weights for weighting in each.weightings))
-        weights[each.outcome.name] = pd.Series(values, index, name="weight", copy=False)
-    return weights
+def weights_of(sections: Sequence[Section], source: Sample) -> OutcomeWeights:
+    weights = {
+        each.outcome.name: reduce(np.add, (weighting.weights for weighting in each.weightings))
+        for each in sections
+        if each.weightings
+    }
+    if source.blocks.in_memory:  # They then outlive a cluster, and any change to the source.
+        weights = {name: gathered(values) for name, values in weights.items()}
+    return OutcomeWeights(weights, source.labels(is_lazy([*weights.values()])))
 
 
 def table(sections: Sequence[Section], problem: Problem, notes: list[str]) -> pd.DataFrame:

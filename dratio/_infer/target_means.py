@@ -11,7 +11,9 @@ from dratio._core.arrays import dense, spans
 from dratio._core.records import Array, Block, Matrix, record
 from dratio._data.dataset import Dataset, held
 from dratio._data.problem import Problem
+from dratio._engine.indexing import looked_up
 from dratio._engine.reduction import Reduction, given, unchanged
+from dratio._engine.row_values import full
 from dratio._infer.groups import distinct_rows
 
 SAMPLED_ROWS = 1000
@@ -98,7 +100,7 @@ def places_of_rows(problem: Problem, by: Sequence[int]) -> Array:
     """The place of each target row's group in the arrays of `scan`, or -1 if it has no weight."""
     target = cast(Dataset, problem.grouped_target)
     if not by:
-        return np.zeros(target.count_rows(), np.int16)
+        return full(target.sizes, np.int16(0))
     places = distinct_rows(target.apply(partial(_keys, list(by)), "groups"))[1]
     occupied = np.bincount(places, target.design_weights()) > 0
-    return np.where(occupied, np.cumsum(occupied) - 1, -1)[places]
+    return looked_up(np.where(occupied, np.cumsum(occupied) - 1, -1), places)

@@ -54,7 +54,7 @@ def weighted_mean(
     source, numbers = _kept_source(evidence, encoding, seed)
     whole, values = evidence.weights / evidence.weights.sum(), y[numbers]
     shares = whole[numbers] / whole[numbers].sum()
-    problem = Problem(source, design=Design.of(len(numbers), None, None), seed=seed)
+    problem = Problem(source, design=Design.of(numbers), seed=seed)
     problem = with_kept_target(problem, evidence, terms)
     if (margins := problem.margins) is not None:
         # The kept rows' means are asked to move by just what the weights leave in all the rows.

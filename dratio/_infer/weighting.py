@@ -14,6 +14,7 @@ from dratio._core.errors import InputError, warn
 from dratio._core.records import Array
 from dratio._data.dataset import Dataset
 from dratio._data.problem import Parts, Problem
+from dratio._engine.indexing import name_of, placed
 from dratio._learn.fit import Settings, fit
 
 _UNCHECKED = Concern(
@@ -40,10 +41,7 @@ class Weighting:
         """If the problem's source is a part of the table, the mask `rows` says which."""
         found = fit(problem, settings)
         checks, weights = check(problem, found, settings), found.values
-        if rows is not None:
-            weights = np.zeros(len(rows))
-            weights[rows] = found.values
-        summary = summarise(checks)
+        weights, summary = weights if rows is None else placed(rows, weights), summarise(checks)
         return cls(weights, summary.verdict, summary.concerns, checks)
 
     def doubted(self, concerns: Iterable[Concern]) -> "Weighting":
@@ -87,9 +85,7 @@ class Weightings:
     ) -> None:
         self.problem, self.settings = problem, settings
         self._covariates = covariates or problem.source
-        self.design_weights = np.broadcast_to(1.0, problem.source.count_rows())  # Takes no memory.
-        if self._covariates.weighted:
-            self.design_weights = self._covariates.design_weights()
+        self.design_weights = self._covariates.design_weights()
         if given is None and not problem.has_target:
             as_given = (
                 self.design_weights * problem.source.moments().mass / len(self.design_weights)
@@ -156,8 +152,8 @@ class Weightings:
     def of(self, rows: Array | None = None) -> Weighting:
         """Weights by which the rows in this mask, or all rows, stand for the target."""
         counted = (self.design_weights if self._given is None else self._given.weights) != 0
-        rows = None if rows is None or rows[counted].all() else rows & counted
-        if (name := b"" if rows is None else np.packbits(rows).tobytes()) not in self._found:
+        rows = None if rows is None or (rows | ~counted).all() else rows & counted
+        if (name := b"" if rows is None else name_of(rows)) not in self._found:
             self._found[name] = self._fitted(rows)
         unweighted = (Concern(Doubt.UNCHECKED_COLUMN, line) for line in self.problem.unweighted)
         return self._found[name].doubted(unweighted)

@@ -1,6 +1,7 @@
 """Small fitted ratios, and ways to combine them."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -9,6 +10,7 @@ from dratio._core.arrays import dense
 from dratio._core.errors import InputError
 from dratio._core.records import Array, Matrix, record
 from dratio._data.dataset import Dataset
+from dratio._engine.row_values import summed
 from dratio._learn.learner import Attribute, Learned, RatioFit, Variable
 from dratio._numerics.kernels.tiles import Basis
 
@@ -28,15 +30,24 @@ class Capped(RatioFit):
         return np.clip(self.factor * self.function(rows), SMALLEST_RATIO, self.cap)
 
 
+def _beside_cap(ratio: Array, weights: Array, factor: float, cap: float) -> tuple[Any, Any, int]:
+    """The weighted sum of the ratio below the cap, and the weight and number of the other rows."""
+    is_over = factor * ratio > cap * (1 + 1e-12)
+    return weights @ np.where(is_over, 0.0, ratio), weights @ is_over, is_over.sum()
+
+
 def normalising_factor(ratio: Array, weights: Array, cap: float) -> float | None:
     """The factor after which the capped ratio has a weighted mean of 1, if there is one."""
-    capped, shares = np.zeros(len(ratio), bool), weights / weights.sum()
-    while (free := shares[~capped] @ ratio[~capped]) > 1e-200:
-        factor = (1 - min(cap, 1e300) * shares[capped].sum()) / free
-        if not (over := ~capped & (factor * ratio > cap * (1 + 1e-12))).any():
-            return float(factor)
-        capped |= over
-    return None
+    factor, capped, total = 0.0, 0, weights.sum()
+    while True:
+        free, at_cap, count = summed(_beside_cap, ratio, weights, factor, cap)
+        if factor and count <= capped:
+            return factor
+        if not free / total > 1e-200:
+            return None
+        factor, capped = float((total - min(cap, 1e300 / total) * at_cap) / free), count
+        if cap == np.inf:
+            return factor
 
 
 @record

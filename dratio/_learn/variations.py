@@ -78,7 +78,7 @@ def _cells(data: Dataset) -> int:
 
 
 def _in_this_process(data: Dataset) -> Dataset:
-    if data.in_memory or data.is_condensed:
+    if data.known.blocks.in_memory or data.is_condensed:
         return data
     return held(data.collect(), data.side, data.encoding, data.layout, data.seed)
 

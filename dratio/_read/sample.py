@@ -1,9 +1,10 @@
 """Whatever the user passed as a sample, as raw chunks. Only a polars query is run here."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,9 @@ from dratio._core.errors import InputError
 from dratio._core.records import Array, Block
 from dratio._engine import checkpoint, holding
 from dratio._engine.blocks import Blocks, Chunks
+from dratio._engine.kept import is_shared
 from dratio._engine.reduction import Reduction, given, join, unchanged
+from dratio._engine.row_values import Later, chunks_of, is_lazy
 from dratio._engine.run import counted, run
 from dratio._read import cf, frames
 from dratio._read.metadata import Declared, Origin, ReadOptions, TextStyle, of_array
@@ -113,7 +116,9 @@ class Sample:
         """Blocks of a table of just these columns."""
         if self.select is not None:
             return replace(self.blocks, chunks=self.select(tuple(positions)))
-        return replace(self.blocks, chunks=frames.columns_of(self.blocks.chunks, positions))
+        return replace(
+            self.blocks, chunks=frames.columns_of(self.blocks.chunks.loaded(), positions)
+        )
 
     def counted(self) -> "Sample":
         """With the sizes of its chunks known, at the cost of reading a column if they were not."""
@@ -121,6 +126,12 @@ class Sample:
             return self
         sizes = counted(self.columns([0]) if self.table else self.blocks).sizes
         return replace(self, blocks=replace(self.blocks, sizes=sizes))
+
+    def labels(self, is_long: bool) -> pd.Index | None:
+        """The rows' labels. Those of a long Dask frame stay there until they are `gathered`."""
+        if self.index is not None and is_long and not self.blocks.in_memory:
+            return cast(pd.Index, Later(self.index))
+        return self.index and self.index()
 
     def only_column(self, position: int) -> "Sample":
         """A table of this column alone, without design weights."""
@@ -204,7 +215,7 @@ def _frame(data: Any, side: str) -> Sample:
     names, select = tuple(map(str, data.columns)), None
     if is_dask_collection(data):
         blocks, index = Blocks(side, frames.partitions(data)), data.index.compute
-        select = partial(frames.dask_columns, data, blocks.chunks)
+        select = partial(frames.dask_columns, data, blocks.chunks.loaded())
     else:
         blocks, index = _in_memory(data, side, len(names)), data.index.copy
     declared = frames.declared(data)
@@ -218,8 +229,9 @@ def _arrow(data: pa.Table, side: str) -> Sample:
 
 def _lazy_frame(data: Any, side: str) -> Sample:
     spilled = frames.StreamedQuery(data)
-    # A small result is held, so that it needs no folder that the workers share.
-    if holding.can_hold(sum(spilled.sizes) * len(data.collect_schema())):
+    # A query may give other rows each time, so workers that cannot see the file cannot remake it.
+    is_small = holding.can_hold(sum(spilled.sizes) * len(data.collect_schema()))
+    if is_small or not is_shared(os.path.dirname(spilled.path)):
         return _arrow(spilled.read(range(len(spilled.sizes))), side)
     blocks = Blocks(side, spilled.select(None), spilled.sizes)
     return replace(
@@ -331,6 +343,11 @@ def with_weights(sample: Sample, weights: Any) -> Sample:
             raise InputError(f"The {sample.side}'s weights are a name, but it is not a table.")
         return replace(sample, weight_column=weights)
     blocks = sample.blocks
+    if is_lazy(weights):
+        blocks = sample.counted().blocks
+        return replace(
+            sample, blocks=replace(blocks, weights=chunks_of(weights, blocks.sizes or ()))
+        )
     if sample.index and hasattr(weights, "isin") and not is_dask_collection(weights):
         weights = aligned(weights, sample.index(), f"{sample.side}'s weights")
     if is_instance(weights, "xarray", "DataArray"):

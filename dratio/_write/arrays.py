@@ -1,7 +1,7 @@
 """Writing one result as a NumPy, NetCDF or Zarr array.
 
-Each is built in memory and then written as plain bytes, since on a full disk HDF5 crashes and the
-other two libraries hide the cause.
+NetCDF and Zarr are built in memory, and every format is written as plain bytes. On a full disk
+HDF5 would crash, and the other two libraries would hide the cause.
 """
 
 import contextlib
@@ -16,8 +16,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from dratio._core.arrays import spans
 from dratio._core.errors import InputError
 from dratio._core.records import Array
+from dratio._engine.streams import Cursor
 from dratio._read.files.formats import format_of, optional
 from dratio._write import signatures
 from dratio._write.cells import Column, for_doubles, note_changes
@@ -77,12 +79,9 @@ def _zarr(dataset: "xr.Dataset") -> dict[str, bytes]:
     return {name: buffer.to_bytes() for name, buffer in stored.items()}
 
 
-def encoded(path: Path, array: Any) -> dict[Path, bytes]:
-    """The contents of each file of the output. NetCDF and Zarr take a DataArray."""
+def encoded(path: Path, array: "xr.DataArray") -> dict[Path, bytes]:
+    """The contents of each file of the output, which is NetCDF or Zarr."""
     kind = format_of(path.name)
-    if kind == "npy":
-        np.save(stream := io.BytesIO(), array)
-        return {path: stream.getvalue()}
     try:
         # xarray warns that it will read a coordinate with a space in its name as a variable.
         with warnings.catch_warnings(action="ignore"):
@@ -98,7 +97,15 @@ def encoded(path: Path, array: Any) -> dict[Path, bytes]:
         ) from error
 
 
-def write(path: Path, array: Any) -> None:
+def write(path: Path, array: "xr.DataArray") -> None:
     for file, data in encoded(path, array).items():
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(data)
+
+
+def write_npy(path: Path, values: Array) -> None:
+    header, cursor = {"descr": "<f8", "fortran_order": False, "shape": values.shape}, Cursor(values)
+    with path.open("wb") as stream:
+        np.lib.format.write_array_header_1_0(stream, header)
+        for span in spans(len(values), 2**20):
+            stream.write(cursor.take(span.stop - span.start).astype("<f8").tobytes())

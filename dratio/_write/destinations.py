@@ -16,7 +16,7 @@ from dratio._core import archive
 from dratio._core.atomic import atomic, errors_naming
 from dratio._core.errors import InputError
 from dratio._read.files.formats import format_of
-from dratio._write import signatures
+from dratio._write import folder, signatures
 
 PAGE_ENDINGS = (".html", ".htm")
 _MODEL_ENDING = ".dratio"
@@ -51,7 +51,9 @@ def overlap(first: Path, second: Path) -> bool:
 def _require_own(path: Path, role: str) -> None:
     """Refuse to replace a file that holds more than an earlier output in the same role."""
     ending = path.suffix.lower()
-    if role == "report" and ending not in PAGE_ENDINGS:
+    if isinstance(path, folder.PartsFolder):
+        is_own, found = folder.is_own, "it holds something that dratio did not write"
+    elif role == "report" and ending not in PAGE_ENDINGS:
         is_own, found = signatures.is_page, "it is not a report, and may be an input"
     elif role == "model" and ending != _MODEL_ENDING:
         is_own, found = signatures.is_model, "it is not a model, and may be an input"
@@ -78,11 +80,11 @@ def check(
     use was fitted from.
     """
     real = path.resolve()
-    folder = real.parent if path.is_symlink() else path.parent
-    if not folder.is_dir():
-        raise InputError(f"Cannot write {path}: there is no folder {folder}. Make it first.")
-    if not os.access(folder, os.W_OK | os.X_OK):
-        raise InputError(f"Cannot write {path}: no permission for {folder}. Choose another folder.")
+    parent = real.parent if path.is_symlink() else path.parent
+    if not parent.is_dir():
+        raise InputError(f"Cannot write {path}: there is no folder {parent}. Make it first.")
+    if not os.access(parent, os.W_OK | os.X_OK):
+        raise InputError(f"Cannot write {path}: no permission for {parent}. Choose another folder.")
     for name in inputs:
         if overlap(path, Path(name)):
             raise InputError(
@@ -96,6 +98,7 @@ def check(
             "Choose another name."
         )
     is_store = role == "data" and format_of(path.name) == "zarr"
+    is_store |= isinstance(path, folder.PartsFolder)
     if not (path.is_dir() if is_store else path.is_file()):
         raise InputError(
             f"Cannot write {path}: a folder or another kind of file has that name. Choose another."

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,15 +13,18 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from dratio._core.arrays import spans
 from dratio._core.errors import InputError
 from dratio._core.records import Array
+from dratio._engine.row_values import chunks_of, gathered
+from dratio._engine.streams import Cursor
 from dratio._read.files import readers, statistical
 from dratio._read.files.formats import format_of
 from dratio._read.names import key
 from dratio._read.sample import Sample, finder, with_categories
 from dratio._read.stored_tables import marked, renamed, with_labels
 from dratio._read.xarrays import labelled
-from dratio._write import arrays, destinations, workbook, writers
+from dratio._write import arrays, destinations, folder, workbook, writers
 from dratio._write.cells import note_changes, whole_columns
 
 if TYPE_CHECKING:
@@ -28,6 +32,8 @@ if TYPE_CHECKING:
 
 _OLD_WEIGHT = re.compile(r"weight( \d+)?")
 _REPEATS_ALLOWED = ("csv", "tsv", "excel")
+_RESULT_CELLS = 2**22
+"""The most results that are written at once."""
 
 
 def _free_names(names: Sequence[str], results: Sequence[str], may_repeat: bool) -> list[str]:
@@ -53,6 +59,33 @@ def _free_names(names: Sequence[str], results: Sequence[str], may_repeat: bool) 
     return free
 
 
+def _names_of(results: Mapping[str, Array | None]) -> list[str]:
+    """The columns of a matrix are numbered from 1."""
+    names = []
+    for name, own in results.items():
+        if own is not None and own.ndim == 2:
+            names += [f"{name}{k + 1}" for k in range(own.shape[1])]
+        else:
+            names.append(name)
+    return names
+
+
+def _appended(table: pa.Table, names: Sequence[str], *results: Array) -> pa.Table:
+    """`names` are those of the table's own columns, and then those of the results."""
+    table = renamed(table, names[: (first := table.num_columns)])
+    columns = (column for own in results for column in (own.T if own.ndim == 2 else [own]))
+    for name, values in zip(names[first:], columns, strict=True):
+        table = table.append_column(name, pa.array(values, from_pandas=True))
+    return table
+
+
+def _part(
+    sample: Sample, ids: Sequence[int] | None, names: Sequence[str], chunk: Any, *results: Array
+) -> pa.Table:
+    table = with_labels(marked(readers.as_table(sample, ids, chunk)), sample)
+    return _appended(table, names, *results)
+
+
 @dataclass(frozen=True)
 class Rows:
     """All of a sample's columns, or only those that identify its rows, on their way to `path`."""
@@ -74,7 +107,7 @@ class Rows:
 
     @property
     def _kind(self) -> str | None:
-        return format_of(self.path.name)
+        return writers.kind_of(self.path)
 
     def _labels(self, with_index: bool) -> pa.Table:
         """The columns that name the rows, where the file keeps them apart from its data."""
@@ -108,16 +141,31 @@ class Rows:
 
     def _beside(self, results: Mapping[str, Array | None]) -> Iterator[pa.Table]:
         """Each chunk with its part of the results. One that is None is not known yet."""
-        start, names = 0, None
+        cursors = {name: Cursor(own) for name, own in results.items() if own is not None}
+        names, added = None, _names_of(results)
         for table in self._copied():
             may_repeat = self._kind in _REPEATS_ALLOWED
-            names = names or _free_names(table.column_names, list(results), may_repeat)
-            table, rows = renamed(table, names), slice(start, start + len(table))
-            for name, values in results.items():
-                own = np.ones(len(table)) if values is None else values[rows]
-                table = table.append_column(name, pa.array(own, from_pandas=True))
-            yield table
-            start = rows.stop
+            names = names or _free_names(table.column_names, added, may_repeat)
+            for run in (
+                spans(len(table), _RESULT_CELLS // len(added)) if len(table) else [slice(0, 0)]
+            ):
+                rows = run.stop - run.start
+                own = (cursors[n].take(rows) if n in cursors else np.ones(rows) for n in results)
+                yield _appended(table[run], [*names, *added], *own)
+
+    def _write_in_tasks(self, draft: Path, results: Mapping[str, Array]) -> bool:
+        """This process writes rows whose labels are kept apart, or that have very many results."""
+        sample, added = self.sample, _names_of(results)
+        if sample.sparse or (not self.ids and (sample.index or sample.storage.row_labels)):
+            return False
+        if max(sizes := sample.counted().blocks.sizes or (0,)) * len(added) > 4 * _RESULT_CELLS:
+            return False
+        own = list(sample.names or map(str, range(sample.width)))
+        names = _free_names([own[k] for k in self.ids] or own, added, may_repeat=False)
+        make = partial(_part, folder.described(sample), self.ids or None, [*names, *added])
+        inputs = [sample.blocks.chunks, *(chunks_of(each, sizes) for each in results.values())]
+        with sample.blocks.unchanged():
+            return folder.write_in_tasks(draft, self.path, make, inputs, sample)
 
     def _array(self, name: str, values: Array | None, attributes: dict[str, Any]) -> "xr.DataArray":
         sample = self.sample
@@ -158,13 +206,20 @@ class Rows:
         )
 
     def write(self, results: Mapping[str, Array], attributes: dict[str, Any]) -> None:
-        """An array holds only the first result, and the attributes."""
+        """A result that is a matrix gives several columns. An array holds only the first result."""
         if self._kind in writers.TABLE_FORMATS:
             if self._kind not in writers.LABELLED_FORMATS:
                 self._note_missing_codes()
-            writers.write_chunks(self.path, self._beside(results), self.sample)
+            if not isinstance(self.path, folder.PartsFolder):
+                writers.write_chunks(self.path, self._beside(results), self.sample)
+                return
+            with destinations.writing(self.path, "data") as draft:
+                if not self._write_in_tasks(draft, results):
+                    folder.write(draft, self._beside(results), self.sample)
             return
         name, values = next(iter(results.items()))
-        array = values if self._kind == "npy" else self._array(name, values, attributes)
         with destinations.writing(self.path, "data") as draft:
-            arrays.write(draft, array)
+            if self._kind == "npy":
+                arrays.write_npy(draft, values)
+            else:
+                arrays.write(draft, self._array(name, gathered(values), attributes))

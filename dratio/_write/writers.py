@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,7 +14,7 @@ from dratio._core.atomic import errors_naming
 from dratio._core.errors import InputError
 from dratio._read.files.formats import compression_of, format_of, optional
 from dratio._read.sample import Sample
-from dratio._write import delimited, destinations, parquet, root, workbook
+from dratio._write import delimited, destinations, folder, parquet, root, workbook
 from dratio._write.labelled import file as labelled
 
 if TYPE_CHECKING:
@@ -48,12 +49,27 @@ _CHECKS = {
 """Text and Parquet can hold any rows, so they need no check."""
 
 
+def output_path(name: str, formats: Sequence[str]) -> Path:
+    """A table's name that ends in a slash asks for a folder of Parquet files."""
+    is_folder = name.endswith(("/", os.sep)) and format_of(name) in (None, "parquet")
+    if not (is_folder and "parquet" in formats):
+        return Path(name)
+    return folder.PartsFolder(os.path.abspath(name) if Path(name).name in ("", "..") else name)
+
+
+def kind_of(path: Path) -> str | None:
+    return "parquet" if isinstance(path, folder.PartsFolder) else format_of(path.name)
+
+
 def check_format(path: Path, formats: Sequence[str]) -> None:
     """Raise an InputError unless the name asks for one of these formats, and it can be written."""
-    kind = format_of(path.name)
+    kind = kind_of(path)
     if kind not in formats or (kind == "excel" and path.suffix.lower() != ".xlsx"):
         endings = ", ".join("." + _ENDINGS.get(name, name) for name in formats)
-        raise InputError(f"Cannot tell how to write {path}. End its name in one of {endings}.")
+        parts = ", or in a slash for a folder of Parquet files" * ("parquet" in formats)
+        raise InputError(
+            f"Cannot tell how to write {path}. End its name in one of {endings}{parts}."
+        )
     if compression_of(path.name) in (".zst", ".zip"):
         raise InputError(
             f"Cannot write {path}. For a compressed table, end its name in .gz, .bz2 or .xz."
@@ -76,7 +92,7 @@ def write_figure(path: Path, figure: "Figure") -> None:
 
 def check_chunks(path: Path, chunks: Iterable[pa.Table], sample: Sample | None) -> None:
     """Raise the InputError that `write_chunks` would raise, without writing the output."""
-    if check := _CHECKS.get(str(format_of(path.name))):
+    if check := _CHECKS.get(str(kind_of(path))):
         with errors_naming(path):
             check(path, chunks, sample)
 
@@ -84,7 +100,8 @@ def check_chunks(path: Path, chunks: Iterable[pa.Table], sample: Sample | None) 
 def write_chunks(path: Path, chunks: Iterable[pa.Table], sample: Sample | None) -> None:
     """`sample` is where the columns that are `marked` come from."""
     with destinations.writing(path, "data") as draft:
-        _WRITERS[str(format_of(path.name))](draft, chunks, sample)
+        is_folder = isinstance(path, folder.PartsFolder)
+        (folder.write if is_folder else _WRITERS[str(kind_of(path))])(draft, chunks, sample)
 
 
 def _as_arrow(cells: pd.Series) -> pa.Array:

@@ -4,11 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import field, replace
 from difflib import get_close_matches
 from functools import partial
-from itertools import compress
+from itertools import compress, pairwise
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from dratio._core.arrays import column_of
 from dratio._core.errors import InputError, note, warn
@@ -20,6 +19,8 @@ from dratio._data.targets import bands
 from dratio._data.targets.margin_tables import Table, cell_name, in_line
 from dratio._data.targets.terms import NONE, Crossing, Cut, Terms
 from dratio._engine.reduction import Reduction, given, join
+from dratio._engine.row_values import by_rows, full
+from dratio._engine.summaries import tally
 from dratio._read import text
 from dratio._read.columns.levels import folded
 from dratio._read.names import Finder, key, listed
@@ -42,8 +43,8 @@ class Matched:
     """`terms.cells` of the source's rows."""
     numbers: Array
     """`terms.numbers` of the source's rows."""
-    missing_rows: tuple[Array, ...]
-    """For each number, the rows where it is missing."""
+    is_missing: tuple[Array | None, ...]
+    """For each number, whether each row lacks it. It is None if no row does."""
     goals: Array
     variables: tuple[str, ...]
     """For each feature, its column, or its columns with " x " between."""
@@ -57,8 +58,8 @@ class Matched:
         """The position of the first mean among the features."""
         return int(self.terms.starts[-1])
 
-    def features(self) -> sparse.csr_array:
-        return self.terms.joined(self.cells, self.numbers)
+    def features(self) -> Matrix:
+        return by_rows(self.terms.joined, self.cells, self.numbers)
 
     def names(self) -> list[str]:
         pairs = zip(self.variables, self.levels, strict=True)
@@ -71,24 +72,21 @@ class Matched:
 
     def among(self, rows: Array) -> "Matched":
         """The same margins over the rows that this mask selects. A level left empty is refused."""
-        places, starts = np.cumsum(rows) - 1, self.terms.starts
-        for cell, start, stop in zip(self.cells[rows].T, starts, starts[1:], strict=False):
-            counts = np.bincount(cell + 1, minlength=stop - start + 1)[1:]
+        cells, starts = self.cells[rows], self.terms.starts
+        for k, (start, stop) in enumerate(pairwise(starts)):
+            counts = np.bincount(cells[:, k] + 1, minlength=stop - start + 1)[1:]
             levels = np.array(self.levels[start:stop], object)
             _require_rows(repr(self.variables[start]), levels, self.goals[start:stop], counts)
-        missing = tuple(places[own[rows[own]]] for own in self.missing_rows)
-        return replace(
-            self, cells=self.cells[rows], numbers=self.numbers[rows], missing_rows=missing
-        )
+        missing = tuple(None if own is None else own[rows] for own in self.is_missing)
+        return replace(self, cells=cells, numbers=self.numbers[rows], is_missing=missing)
 
     def under(self, weights: Array) -> Array:
         """The source's shares and means, with these weights."""
         shares, sizes = weights / weights.sum(), np.diff(self.terms.starts)
         in_cells = [
-            np.bincount(cell + 1, shares, size + 1)[1:]
-            for cell, size in zip(self.cells.T, sizes, strict=True)
+            np.bincount(self.cells[:, k] + 1, shares, size + 1)[1:] for k, size in enumerate(sizes)
         ]
-        known = np.array([1 - shares[rows].sum() for rows in self.missing_rows])
+        known = np.array([1 if rows is None else 1 - shares @ rows for rows in self.is_missing])
         return self.in_own_units(np.concatenate([*in_cells, shares @ self.numbers / known]))
 
 
@@ -184,12 +182,16 @@ def _joined(parts: list[tuple[Array, Array]]) -> tuple[Array, Array]:
 
 def read(terms: Terms, source: Dataset) -> tuple[Array, Array]:
     """`terms.cells` and `terms.numbers` of every row."""
-    return source.scan(Reduction("terms", given(terms), _on_block, join, _joined), light=True)
+    if not source.is_long and (terms.crossings or len(terms.columns)):
+        return source.scan(Reduction("terms", given(terms), _on_block, join, _joined), light=True)
+    none = full(source.sizes, 0.0)[:, None][:, :0]
+    cells = source.apply(terms.cells, "terms") if terms.crossings else none.astype(np.int32)
+    return cells, source.apply(terms.numbers, "terms") if len(terms.columns) else none
 
 
 def _refuse_levels(variable: str, labels: list[str], cut: Cut, rows: Array, own: _Columns) -> None:
     """`rows` holds the variable's value in each source row that counts."""
-    values, counts = np.unique(rows, return_counts=True)
+    values, counts = tally(rows, np.ones_like(rows))
     found = cut(values)
     omitted = [own.label(cut.column, value) for value in values[found == NONE]]
     if not omitted:
@@ -202,7 +204,7 @@ def _refuse_levels(variable: str, labels: list[str], cut: Cut, rows: Array, own:
                 f"The margin of {variable!r} has the level {label!r}, which the source lacks, "
                 f"and omits the source's {spellings[close[0]]!r}. Spell it as the source does."
             )
-    size = counts[found == NONE].sum()
+    size = int(counts[found == NONE].sum())
     mend = "Add that to the margin, merge it into another level in the source, or drop those rows."
     known = values[(found == NONE) & ~np.isnan(values)]
     if len(known) > 8 and not own.levels[cut.column]:
@@ -222,11 +224,11 @@ def _refuse_levels(variable: str, labels: list[str], cut: Cut, rows: Array, own:
 
 def _refuse_omitted(table: Table, crossing: Crossing, source: Dataset, cells: Array) -> None:
     counts, own = source.design_weights() != 0, _Columns(source)
-    first, cell = int(np.argmax(counts & (cells == NONE))), []
+    first, cell = int((counts & (cells == NONE)).argmax()), []
     for variable, labels, cut in zip(table.variables, _labels(table), crossing.cuts, strict=True):
         values = source.apply(partial(column_of, column=cut.column), "margins")
         _refuse_levels(variable, labels, cut, values[counts], own)
-        cell.append(labels[cut(values)[first]])
+        cell.append(labels[cut(values[np.array([first])])[0]])
     raise InputError(
         f"The margin of {table.title} omits {cell_name(tuple(cell))}, which the source has. "
         "Add it, with the value 0 if the population has none."
@@ -271,15 +273,15 @@ def _numbers(means: Mapping[str, float], source: Dataset, own: _Columns) -> tupl
     return columns, np.where(deviations > 1e-12 * sizes, deviations, np.maximum(sizes, 1.0))
 
 
-def _missing_rows(column: int, source: Dataset) -> Array:
+def _is_missing(column: int, source: Dataset) -> Array | None:
     if not source.layout.has_missing[column]:
-        return np.zeros(0, int)
-    return np.flatnonzero(np.isnan(source.apply(partial(column_of, column=column), "margins")))
+        return None
+    return np.isnan(source.apply(partial(column_of, column=column), "margins"))
 
 
 def _require_in_range(means: Mapping[str, float], numbers: Array, scales: Array) -> None:
-    for (name, mean), column, scale in zip(means.items(), numbers.T, scales, strict=True):
-        moved = column[np.abs(column) > 1e-9]
+    for k, ((name, mean), scale) in enumerate(zip(means.items(), scales, strict=True)):
+        moved = numbers[:, k][np.abs(numbers[:, k]) > 1e-9]
         is_one_sided = len(moved) > 0 and (moved.min() > 0 or moved.max() < 0)
         if is_one_sided:
             low, high = mean + scale * moved.min(), mean + scale * moved.max()
@@ -319,8 +321,7 @@ def _with_unknown(table: Table, source: Dataset, own: _Columns) -> Table:
         return table
     crossing = _crossing(table := _without_empty_missing(table), own)
     of_rows = source.apply(partial(_levels_or_unknown, crossing.cuts), "margins")
-    seen, places = np.unique(of_rows, axis=0, return_inverse=True)
-    masses, labels = np.bincount(places.ravel(), source.design_weights()), _labels(table)
+    (seen, masses), labels = tally(of_rows, source.design_weights()), _labels(table)
     cells, values, taken = list(table.cells), [], np.zeros(len(table.cells))
     for levels, mass in zip(seen, masses, strict=True):
         is_known = levels != _UNKNOWN
@@ -358,12 +359,13 @@ def matched(tables: Sequence[Table], means: Mapping[str, float], source: Dataset
     terms = Terms(crossings, columns, np.array(list(means.values()), float), scales)
     cells, numbers = read(terms, source)
     counts = source.design_weights() != 0
-    for table, crossing, cell in zip(tables, crossings, cells.T, strict=True):
+    for k, (table, crossing) in enumerate(zip(tables, crossings, strict=True)):
+        cell = cells[:, k]
         rows = np.bincount(cell + 1, counts, len(table.cells) + 1).astype(int)
         if rows[0]:
             _refuse_omitted(table, crossing, source, cell)
         _check_rows(table, rows[1:])
-    _require_in_range(means, numbers[counts], scales)
+    _require_in_range(means, numbers[counts] if means else numbers, scales)
     spelled = [own.finder.names[column] for column in columns]
     return Matched(
         encoding=source.encoding,
@@ -371,7 +373,7 @@ def matched(tables: Sequence[Table], means: Mapping[str, float], source: Dataset
         terms=terms,
         cells=cells,
         numbers=numbers,
-        missing_rows=tuple(_missing_rows(column, source) for column in columns),
+        is_missing=tuple(_is_missing(column, source) for column in columns),
         goals=np.concatenate([*(table.values for table in tables), np.zeros(len(means))]),
         variables=(*(" x ".join(t.variables) for t in tables for _ in t.cells), *spelled),
         levels=(*(" x ".join(cell) for t in tables for cell in t.cells), *[""] * len(means)),
@@ -385,7 +387,7 @@ def restored(terms: Terms, table: pd.DataFrame, source: Dataset) -> Matched:
         source.encoding,
         terms,
         *read(terms, source),
-        missing_rows=tuple(_missing_rows(column, source) for column in terms.columns),
+        is_missing=tuple(_is_missing(column, source) for column in terms.columns),
         goals=np.append(goals[:first], (goals[first:] - terms.centers) / terms.scales),
         variables=tuple(table["variable"]),
         levels=(*table["level"][:first], *[""] * len(terms.columns)),

@@ -102,7 +102,7 @@ def _of_means(
     wanted = matched_features(match_means, source.encoding)
     columns = np.setdiff1d(np.searchsorted(starts, wanted, "right") - 1, without)
     if target is None or not len(columns):
-        return _nothing(source.count_rows())
+        return _nothing(source)
     mine, theirs = source.moments(), target.moments()
     spreads = np.sqrt((mine.variance + theirs.variance) / 2)
     sizes = np.maximum(np.abs(mine.mean), np.abs(theirs.mean))
@@ -129,10 +129,10 @@ def _of_means(
     )
 
 
-def _nothing(rows: int) -> MeanConstraints:
+def _nothing(source: Dataset) -> MeanConstraints:
     none = np.zeros(0)
     terms = Terms((), none.astype(int), none, none)
-    features = TermFeatures(np.zeros((rows, 0), np.int32), np.zeros((rows, 0)), terms.starts)
+    features = TermFeatures(*margin_terms.read(terms, source), terms.starts)
     return MeanConstraints(
         terms, features, none, none, none.astype(object), none.astype(bool), none
     )
@@ -172,9 +172,9 @@ def together(a: MeanConstraints, b: MeanConstraints) -> MeanConstraints:
         centers=np.append(a.terms.centers, b.terms.centers),
         scales=np.append(a.terms.scales, b.terms.scales),
     )
-    cells = np.hstack([a.features.cells, b.features.cells])
+    cells = np.column_stack([a.features.cells, b.features.cells])
     features = TermFeatures(
-        cells, np.hstack([a.features.numbers, b.features.numbers]), terms.starts
+        cells, np.column_stack([a.features.numbers, b.features.numbers]), terms.starts
     )
     return MeanConstraints(
         terms, features, *map(in_order, ("values", "spreads", "names", "is_margin", "ridges"))

@@ -5,6 +5,7 @@ import numpy as np
 from dratio._core.jit import jit
 from dratio._core.records import Array, Matrix, record
 from dratio._data.targets.terms import Terms
+from dratio._engine.row_values import MOST_PLAIN_ROWS, by_rows, is_lazy, summed
 
 
 @record
@@ -24,17 +25,23 @@ class TermFeatures:
         return int(self.starts[-1]) + self.numbers.shape[1] + 1
 
     def scores(self, x: Array) -> Array:
+        if is_lazy(self):
+            return by_rows(TermFeatures.scores, self, x)
         out = _cell_scores(self.cells, self.starts, x)
         if self.numbers.shape[1]:
             out += self.numbers @ x[self.starts[-1] : -1]
         return out
 
     def sums(self, weights: Array) -> Array:
+        if is_lazy((self, weights)):
+            return summed(TermFeatures.sums, self, weights)
         in_cells = _cell_sums(self.cells, self.starts, weights)
         return np.concatenate([in_cells, weights @ self.numbers, [weights.sum()]])
 
     def products(self, weights: Array) -> Array:
         """The weighted sum of each pair of features' product."""
+        if is_lazy((self, weights)):
+            return summed(TermFeatures.products, self, weights)
         first, out = self.starts[-1], np.zeros((self.size, self.size))
         _add_cell_products(self.cells, self.numbers, self.starts, weights, out)
         out += out.T
@@ -43,16 +50,21 @@ class TermFeatures:
         out[np.arange(first), np.arange(first)] = out[-1, :first]
         return out
 
-    def distinct(self) -> "tuple[TermFeatures, Array] | None":
-        """The distinct rows and each row's place among them, if there can be only a few."""
+    def distinct(self, weights: Array) -> "tuple[TermFeatures, Array] | None":
+        """The distinct rows and the sum of the weights of each, if there can be only a few."""
         shape = tuple(int(size) + 1 for size in np.diff(self.starts))
-        if self.numbers.shape[1] or not shape or np.prod(shape, dtype=float) > len(self.cells):
+        most = min(len(self.cells), MOST_PLAIN_ROWS)
+        if self.numbers.shape[1] or not shape or np.prod(shape, dtype=float) > most:
             return None
-        keys = np.ravel_multi_index(tuple(self.cells.T + 1), shape)
-        is_used = np.bincount(keys) > 0
-        cells = np.column_stack(np.unravel_index(np.flatnonzero(is_used), shape)) - 1
-        few = TermFeatures(cells.astype(np.int32), np.zeros((len(cells), 0)), self.starts)
-        return few, (np.cumsum(is_used) - 1)[keys]
+        counts, sums = summed(_by_combination, self.cells, weights, shape)
+        used = np.flatnonzero(counts)
+        cells = np.column_stack(np.unravel_index(used, shape)).astype(np.int32) - 1
+        return TermFeatures(cells, np.zeros((len(cells), 0)), self.starts), sums[used]
+
+
+def _by_combination(cells: Array, weights: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    keys, size = np.ravel_multi_index(tuple(cells.T + 1), shape), int(np.prod(shape))
+    return np.bincount(keys, minlength=size), np.bincount(keys, weights, size)
 
 
 @jit()

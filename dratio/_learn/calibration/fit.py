@@ -15,7 +15,7 @@ _LOWEST_BASE = 1e-6
 
 
 def log_base(ratio: Array) -> Array:
-    return np.asarray(np.log(np.maximum(ratio, _LOWEST_BASE)))
+    return np.log(np.maximum(ratio, _LOWEST_BASE))
 
 
 @record

@@ -13,6 +13,7 @@ from dratio._core.errors import InputError, SolverError
 from dratio._core.records import Array, record
 from dratio._data.dataset import Dataset
 from dratio._data.targets.margin_terms import Matched
+from dratio._engine.row_values import by_rows, reduced, summed
 from dratio._learn.calibration.constraints import Constraints, MeanConstraints, mean_constraints
 from dratio._learn.calibration.features import TermFeatures
 from dratio._numerics.solvers import balancing
@@ -26,17 +27,27 @@ _LOOSENED = 1e-4
 """A ridge so small that a constraint is missed by little more than it must be."""
 
 
-def _sums(features: TermFeatures, shares: Array, link: Link, x: Array) -> Sums:
-    scores = features.scores(x)
-    conjugate, ratio, curvature = link.terms(scores)
-    return Sums(
-        value=float(shares @ conjugate),
-        gradient=features.sums(shares * ratio),
-        hessian=lambda: features.products(shares * curvature),
-        highest_score=scores.max(where=shares > 0, initial=-np.inf)
-        if shares.min() >= 0
-        else np.inf,
-    )
+def _first_order(
+    features: TermFeatures, shares: Array, link: Link, x: Array
+) -> tuple[float, Array, float]:
+    conjugate, ratio, _ = link.terms(scores := features.scores(x))
+    highest = scores.max(where=shares > 0, initial=-np.inf) if shares.min() >= 0 else np.inf
+    return float(shares @ conjugate), features.sums(shares * ratio), highest
+
+
+def _joined(
+    a: tuple[float, Array, float], b: tuple[float, Array, float]
+) -> tuple[float, Array, float]:
+    return a[0] + b[0], a[1] + b[1], max(a[2], b[2])
+
+
+def _hessian(features: TermFeatures, shares: Array, link: Link, x: Array) -> Array:
+    return features.products(shares * link.terms(features.scores(x))[2])
+
+
+def _sums(*arguments: Any) -> Sums:
+    value, gradient, highest = reduced(_first_order, _joined, *arguments)
+    return Sums(float(value), gradient, partial(summed, _hessian, *arguments), highest)
 
 
 @record
@@ -67,7 +78,7 @@ class Calibration:
     @property
     def shares(self) -> Array:
         weights = self.design if self.copies is None else self.design * self.copies
-        return np.asarray(weights / weights.sum())
+        return weights / weights.sum()
 
     @property
     def loose(self) -> Array:
@@ -100,8 +111,8 @@ class Calibration:
             highest = np.minimum(link.cap, 1 / np.where(shares, shares, 1.0))
             largest_cost = float((np.log(highest) - link.log_base).max())
         are_alike = np.ndim(link.log_base) == np.ndim(link.floor) == self.quadratic == 0
-        if are_alike and (found := features.distinct()):  # Equal rows are solved as one.
-            features, shares = found[0], np.bincount(found[1], shares).astype(float)
+        if are_alike and (found := features.distinct(shares)):  # Equal rows are solved as one.
+            features, shares = found
         given, ridges = self.constraints.balance_tol, self.means.ridges
         tolerances = (given if isinstance(given, float) else 0.0) * (1 - 1e-6) * self.loose
         if without is not None:
@@ -116,7 +127,7 @@ class Calibration:
         return balancing.solve(problem, start)
 
     def ratio(self, solution: Solution) -> Array:
-        return self.link().ratio(self.means.features.scores(solution.x))
+        return by_rows(Link.ratio, self.link(), self.means.features.scores(solution.x))
 
     def _softened(self, which: Array) -> "Calibration":
         """What one level of a table cannot take goes to the others in proportion to their size."""

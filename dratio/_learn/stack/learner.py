@@ -188,15 +188,15 @@ class StackLearner(Learner[None]):
     def fit(self, source: Dataset, target: Dataset, settings: None) -> Learned:
         found, training = self._learned(source, target)
         progress.begin("balancing")
-        stack, design = found.stack, source.design_weights()
-        log_ratio = source.apply(stack)
+        log_ratio = source.apply(stack := found.stack)
+        design = source.design_weights()
         if (power := _largest_power(log_ratio, design)) < 1:
             stack, log_ratio = Stack.of([stack], [power]), power * log_ratio
         tilt = balance.tilt(source, target, log_ratio, training)
         if _largest_power(tilted := log_ratio + source.apply(tilt), design) < 1:
             tilt, tilted = Additive(), log_ratio
         log_ratio = tilted
-        shift = -float(log_ratio[design != 0].max())
+        shift = -float(log_ratio.max(where=design != 0, initial=-np.inf))
         fit = StackRatio(stack, tilt, shift)
         ratio = np.exp(np.clip(log_ratio + shift, -200, 0))
         return normalised(source, fit, self.cap, {}, found.diagnostics(), ratio)

@@ -2,18 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import cast
+from functools import partial
 
 import numpy as np
 from scipy.optimize import nnls
 
 from dratio._core.arrays import effective_size
 from dratio._core.hashing import row_numbers
-from dratio._core.records import Array, Block, Matrix, record
+from dratio._core.records import Array, Matrix, record
 from dratio._data.dataset import Dataset
 from dratio._data.units import fold_of
+from dratio._data.views import WithValues, with_values
 from dratio._engine import progress
-from dratio._engine.reduction import Reduction, given, join
+from dratio._engine.row_values import by_rows, is_lazy, kept, numbers
 from dratio._learn.folds import FOLDS
 from dratio._learn.rounds.fitting import LEAST_ROWS
 from dratio._learn.rounds.outcome import of_halves
@@ -28,13 +29,12 @@ _LEAST_FOLD_ROWS = 2
 _SMALLEST_SHARE = 0.02
 
 
-def _predict(shared: tuple[Sequence[Score], Array], block: Block) -> list[Array]:
-    models, folds = shared
-    own, out = folds[row_numbers(block)], np.zeros(block.size)
+def _predict(models: Sequence[Score], centers: Array, scale: float, block: WithValues) -> Array:
+    out = np.zeros(block.size)
     for number, model in enumerate(models):
-        rows = np.flatnonzero(own == number)
+        rows = np.flatnonzero(block.values == number)
         out[rows] = model(block.rows[rows])
-    return [out]
+    return np.asarray(centers[block.values] + scale * out)
 
 
 @record
@@ -48,11 +48,8 @@ class CrossFit:
 
     def out_of_fold(self, rows: Dataset) -> Array:
         """At the rows that it was fitted to, or at the same rows with some values changed."""
-        rows.count_rows()
-        shared = given((self.models, self.folds))
-        reduction = Reduction("outcome", shared, _predict, join, np.concatenate)
-        scores = cast(Array, rows.scan_once(reduction, light=True))
-        return np.asarray(self.centers[self.folds] + self.scale * scores)
+        function = partial(_predict, self.models, self.centers, self.scale)
+        return with_values(rows, self.folds).apply_to_blocks(function, "outcome")
 
     def average(self) -> "Average":
         factors = defaultdict[Score, float](float)  # Two folds may share a score.
@@ -103,9 +100,11 @@ def fit(
     """
     is_used = weights != 0
     is_long = np.count_nonzero(is_used) > 2 * LEAST_ROWS  # Chance then spreads the strata evenly.
-    strata = None if is_long else ~is_used + 2 * (0 if strata is None else strata)
-    units = np.arange(len(weights)) if units is None else units
-    subfolds = fold_of(units, FOLDS * SUBFOLDS, seed, strata).astype(np.int8)
+    strata = (
+        None if is_long or is_lazy(weights) else ~is_used + 2 * (0 if strata is None else strata)
+    )
+    units = numbers(weights) if units is None else units
+    subfolds = kept(by_rows(fold_of, units, FOLDS * SUBFOLDS, seed, strata).astype(np.int8))
     del units
     folds, standard = subfolds % FOLDS, np.where(is_used, outcome, 0.0)
     standard -= (center := float(weights @ standard / weights.sum()))
@@ -133,6 +132,6 @@ def fit(
         fits.append([tasks.Fold(training, k, {}).judged(halves[k % 2]) for k in range(FOLDS)])
     scores = np.column_stack([tasks.out_of_fold(fits, training), means[training.folds]])
     mix = _convex_mix(scores, response.values, np.abs(shares if emphasis is None else emphasis[at]))
-    kept = np.flatnonzero(mix[:-1])
-    stacks = [Stack.of([fits[k][fold].score for k in kept], mix[kept]) for fold in range(FOLDS)]
+    used = np.flatnonzero(mix[:-1])
+    stacks = [Stack.of([fits[k][fold].score for k in used], mix[used]) for fold in range(FOLDS)]
     return CrossFit(tuple(stacks), center + scale * mix[-1] * means, scale, folds)

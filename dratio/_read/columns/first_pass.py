@@ -223,7 +223,8 @@ def _run(sample: Sample, blocks: Blocks, plan: Plan, draw: Draw | None) -> Found
     most = holding.most_cells(sample.side)
     chunk_cells = min(most, _UNEVENNESS * most // max(len(blocks), 1))
     if blocks.rows is not None:
-        chunk_cells = most if blocks.rows * len(plan.columns) <= most else 0
+        is_held_here = blocks.in_memory or not holding.is_for_workers(blocks.rows)
+        chunk_cells = most if is_held_here and blocks.rows * len(plan.columns) <= most else 0
     request = _Request(
         side=sample.side,
         columns=tuple(plan.columns),
@@ -292,7 +293,8 @@ class ProfiledTable:
         """The decimal marks that the table's first rows show in any column, used or not."""
         whole = self.sample.cut_from or self.sample
         if whole.width > len(self.plan.positions):
-            chunks = replace(whole.blocks.chunks, nodes=whole.blocks.chunks.nodes[:1])
+            chunks = whole.blocks.chunks.loaded()
+            chunks = replace(chunks, nodes=chunks.nodes[:1])
             marks = Reduction("profile", given(None), _decimal_marks, join, unchanged)
             with checkpoint.suspended(), contextlib.suppress(InputError):
                 return set(run(Blocks(whole.side, chunks), marks, light=True) or ())

@@ -19,15 +19,17 @@ from dratio._read.stored_tables import as_frame, marked, with_labels
 
 
 def _chunks(loaded: Sample) -> list[Any]:
-    return [node.value for node in loaded.blocks.chunks.nodes if node.value.shape[0]]
+    return [node.value for node in loaded.blocks.chunks.loaded().nodes if node.value.shape[0]]
+
+
+def cells_of(chunk: Any) -> pd.Series:
+    """The cells of a chunk of one column, as they are stored."""
+    return series_of(chunk.column(0)) if isinstance(chunk, pa.Table) else chunk.iloc[:, 0]
 
 
 def stored_cells(column: Sample) -> pd.Series:
-    """The cells of a loaded table of one column, as they are stored."""
-    parts = [
-        series_of(chunk.column(0)) if isinstance(chunk, pa.Table) else chunk.iloc[:, 0]
-        for chunk in _chunks(column)
-    ]
+    """The same for a loaded table of one column."""
+    parts = list(map(cells_of, _chunks(column)))
     return pd.concat(parts, ignore_index=True).rename((column.names or ())[0])
 
 
@@ -46,7 +48,7 @@ def _typed_values(column: Sample) -> tuple[ColumnType, Array]:
     (table,) = typed.tables
     blocks = table.held_blocks()
     if not table.is_held:
-        chunks = enumerate(node.value for node in column.blocks.chunks.nodes)
+        chunks = enumerate(node.value for node in column.blocks.chunks.loaded().nodes)
         blocks = (table.blocks.convert(Block(rows, None, index)) for index, rows in chunks)
     parts = [cast(TypedChunk, block.rows).columns[0] for block in blocks if block.size]
     return typed.columns[0].type, np.concatenate(parts)

@@ -118,15 +118,12 @@ def npz(file: Location, options: ReadOptions) -> Opened:
         names = [name.removesuffix(".npy") for name in archive.namelist()]
         if not {"format", "shape", "data"} <= set(names):
             member = chosen(file, names, options.variable)
-            return npy(file.unpacked(archive.open(f"{member}.npy")), options)
+            return npy(file.extracted(f"{member}.npy"), options)
         if np.load(archive.open("format.npy")).item() not in (b"csr", "csr"):
             stream.seek(0)  # Only CSR can be read by rows.
             return _whole_sparse(sparse.csr_array(sparse.load_npz(stream)))
         rows, width = map(int, np.load(archive.open("shape.npy")))
-        parts = [
-            _Npy(file.unpacked(archive.open(f"{name}.npy")))
-            for name in ("data", "indices", "indptr")
-        ]
+        parts = [_Npy(file.extracted(f"{name}.npy")) for name in ("data", "indices", "indptr")]
     stored = 2 * parts[0].shape[0] // max(rows, 1) + 1
     chunks = row_chunks(partial(_csr_rows, parts, width), rows, stored)
     return Opened(chunks, width, sparse=True, declared=of_array(parts[0].dtype))

@@ -272,8 +272,9 @@ def read(file: Location, options: ReadOptions) -> Opened:
     known = options.encoding or (_detected(head) if is_marked or b"\0" in head[:4096] else None)
     if known and known.startswith(_NOT_ASCII):
         _note_encoding(file, known, options)
-        with file.open() as stream:
-            file = file.unpacked(codecs.EncodedFile(stream, "utf-8", known))
+        file = file.unpacked(
+            partial(codecs.EncodedFile, data_encoding="utf-8", file_encoding=known)
+        )
         opened = read(file, replace(options, encoding="utf-8"))
         return replace(opened, style=replace(opened.style or TextStyle(), encoding=known))
     known = known and known.removesuffix("-sig")

@@ -146,6 +146,10 @@ def _require_whole(file: Location) -> None:
                     raise EOFError(f"it ends within {variable.name!r}") from None
 
 
+def _open_netcdf(file: Location, engine: str | None) -> xr.Dataset:
+    return xr.open_dataset(file.path_here(), engine=engine, cache=False, **_UNDECODED)
+
+
 def netcdf(file: Location, options: ReadOptions) -> Opened:
     file = file.downloaded()
     engine = {b"CDF\x01": "scipy", b"CDF\x02": "scipy", b"CDF\x05": "netcdf4"}.get(file.read(0, 4))
@@ -153,7 +157,7 @@ def netcdf(file: Location, options: ReadOptions) -> Opened:
         _require_whole(file)
     elif engine is None:
         optional(engine := "h5netcdf", "netcdf")
-    opener = partial(xr.open_dataset, file.path, engine=engine, cache=False, **_UNDECODED)
+    opener = partial(_open_netcdf, file, engine)
     return _labelled(file, _Store(opener, default_fill=True), options)
 
 

@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import tempfile
+import threading
 import zipfile
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +20,8 @@ from fsspec.implementations.local import LocalFileSystem
 from fsspec.spec import AbstractBufferedFile
 
 from dratio._core.errors import InputError
+from dratio._engine.reduction import unchanged
+from dratio._engine.spill import process_folder
 from dratio._read.files.failures import fetched, parsed
 from dratio._read.files.formats import compression_of
 
@@ -32,6 +35,9 @@ _DECOMPRESSORS: dict[str, Any] = {
     ".xz": lzma.open,
     ".zst": functools.partial(pa.CompressedInputStream, compression="zstd"),
 }
+_OWN_COPIES: dict[str, str] = {}
+"""This process's copies of other hosts' scratch files, by the paths that they have there."""
+_COPYING = threading.RLock()
 
 
 def is_http(fs: Any) -> bool:
@@ -72,6 +78,8 @@ class Location:
     """What the listing skipped beside it."""
     passed_over: tuple["Location", ...] = ()
     """The readable files among those, which were taken for notes, codebooks or copies."""
+    copy_again: Callable[[], "Location"] | None = None
+    """If this is a scratch copy, what makes another on a host that cannot see it."""
 
     @property
     def spec(self) -> str:
@@ -87,13 +95,23 @@ class Location:
     def plain_path(self) -> str:
         return without_query(self.fs, self.path)
 
+    def path_here(self) -> str:
+        """The path on this host. A worker that cannot see a scratch copy makes its own, once."""
+        if self.copy_again is None or os.path.exists(self.path):
+            return self.path
+        with _COPYING:
+            if not os.path.exists(_OWN_COPIES.get(self.path, "")):
+                _OWN_COPIES[self.path] = self.copy_again().path
+        return _OWN_COPIES[self.path]
+
     def open(self) -> IO[bytes]:
-        return open(self.path, "rb") if self.local else _Ranges(self)
+        return open(self.path_here(), "rb") if self.local else _Ranges(self)
 
     def read(self, start: int, stop: int) -> bytes:
         if start == stop:
             return b""
-        data = fetched(self.name, lambda: self.fs.cat_file(self.path, start=start, end=stop))
+        path = self.path_here()
+        data = fetched(self.name, lambda: self.fs.cat_file(path, start=start, end=stop))
         if len(data) != stop - start:
             raise EOFError("it ends too soon")
         return data
@@ -102,33 +120,30 @@ class Location:
         """Any failure becomes an error that names this file."""
         return parsed(self.name, self.kind, lambda: action(*arguments))
 
-    def unpacked(self, stream: Any) -> "Location":
-        """A copy of the stream in a scratch file, which tasks can read from any offset."""
-        with tempfile.NamedTemporaryFile(dir=_scratch().name, delete=False) as copy:
-            shutil.copyfileobj(stream, copy, _COPY_BYTES)
-        return replace(self, fs=LocalFileSystem(), path=copy.name, size=os.path.getsize(copy.name))
+    def unpacked(self, unpack: Callable[[IO[bytes]], Any]) -> "Location":
+        """A scratch file that tasks can read from any offset, made from this file's stream."""
+        with (
+            self.open() if unpack is not unchanged else self.stream() as stream,
+            tempfile.NamedTemporaryFile(dir=process_folder(), delete=False) as copy,
+            unpack(stream) as contents,
+        ):
+            shutil.copyfileobj(contents, copy, _COPY_BYTES)
+        size, again = os.path.getsize(copy.name), functools.partial(self.unpacked, unpack)
+        return replace(self, fs=LocalFileSystem(), path=copy.name, size=size, copy_again=again)
 
     def downloaded(self) -> "Location":
         """The file on a local disk."""
-        if self.local:
-            return self
-        with self.stream() as stream:
-            return self.unpacked(stream)
+        return self if self.local else self.unpacked(unchanged)
+
+    def extracted(self, member: str | None = None) -> "Location":
+        """A member of a zip archive. It needs no name if it is the only one."""
+        return self.unpacked(functools.partial(_member, self.name, member))
 
     def decompressed(self) -> "Location":
         """The file itself, or a copy if its name says that it is compressed."""
         if (ending := compression_of(self.name)) is None:
             return self
-        with self.open() as raw:
-            if ending != ".zip":
-                return self.unpacked(_DECOMPRESSORS[ending](raw))
-            archive = zipfile.ZipFile(raw)
-            names = [n for n in archive.namelist() if not re.search("^__MACOSX|/$", n)]
-            if len(names) != 1:
-                raise InputError(
-                    f"{self.name} holds {len(names)} files. Unpack it and name the one to read."
-                )
-            return self.unpacked(archive.open(names[0]))
+        return self.extracted() if ending == ".zip" else self.unpacked(_DECOMPRESSORS[ending])
 
     def stream(self, **options: object) -> IO[bytes]:
         """For reading from start to end, which a server without ranges allows too."""
@@ -155,6 +170,9 @@ class _Ranges(AbstractBufferedFile):
         super().__init__(file.fs, file.path, block_size=2**16, size=file.size or 0)
 
 
-@functools.cache
-def _scratch() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix="dratio-")
+def _member(name: str, member: str | None, stream: IO[bytes]) -> IO[bytes]:
+    archive = zipfile.ZipFile(stream)
+    names = [n for n in archive.namelist() if not re.search("^__MACOSX|/$", n)]
+    if member is None and len(names) != 1:
+        raise InputError(f"{name} holds {len(names)} files. Unpack it and name the one to read.")
+    return archive.open(member or names[0])

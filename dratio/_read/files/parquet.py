@@ -28,7 +28,7 @@ _NANOSECOND_RANGE = 2**63 // 1000 - 1
 
 
 def _stream(file: Location) -> IO[bytes]:
-    return pa.OSFile(file.path) if file.local else file.open()  # Arrow's own needs no GIL.
+    return pa.OSFile(file.path_here()) if file.local else file.open()  # Arrow's needs no GIL.
 
 
 def _reader(stream: IO[bytes], **options: object) -> pq.ParquetReader:
@@ -156,18 +156,16 @@ def _cuts(file: Location, counts: Sequence[int], most: int) -> list[_RowGroups]:
     return cuts
 
 
-def _without_wide_integers(file: Location) -> Location:
+def _without_wide_integers(name: str, stream: IO[bytes]) -> IO[bytes]:
     """A copy that Arrow can open, of a file in which polars stored 128-bit integers."""
     try:
         import polars
     except ImportError as error:
         raise InputError(
-            f"{file.name} holds 128-bit integers, which only polars reads. Run: pip install polars"
+            f"{name} holds 128-bit integers, which only polars reads. Run: pip install polars"
         ) from error
-    query = polars.scan_parquet(file.downloaded().path, glob=False, hive_partitioning=False)
-    spilled = frames.StreamedQuery(query)
-    with open(spilled.path, "rb") as stream:
-        return file.unpacked(stream)
+    spilled = frames.StreamedQuery(polars.scan_parquet(stream))
+    return open(spilled.path, "rb")
 
 
 class Reader:
@@ -192,7 +190,7 @@ class Reader:
         except pa.ArrowNotImplementedError as error:
             if "more than 64 bits" not in str(error):
                 raise
-        return self._open(_without_wide_integers(file))
+        return self._open(file.downloaded().unpacked(partial(_without_wide_integers, file.name)))
 
     def _open(self, file: Location) -> Opened:
         with _stream(file) as stream:

@@ -5,6 +5,7 @@ import posixpath
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -140,15 +141,17 @@ def read(files: Sequence[Location], side: str, options: ReadOptions) -> Sample:
     return replace(sample, notes=(*(line for file in files for line in file.notes), *notes))
 
 
+def as_table(sample: Sample, positions: Sequence[int] | None, chunk: Any) -> pa.Table:
+    """One of a sample's chunks, or some of its columns."""
+    if not sample.table:
+        names, columns = sample.names or map(str, range(sample.width)), dense(chunk).T
+        chunk = pa.table(list(columns.astype(columns.dtype.newbyteorder("="))), list(names))
+    return chunk if positions is None else chunk.select(list(positions))
+
+
 def tables(sample: Sample, positions: Sequence[int] | None = None) -> Iterator[pa.Table]:
     """The chunks of a sample from `read`, exactly as stored, one after another in this process."""
-    names = list(sample.names or map(str, range(sample.width)))
-    for node in sample.blocks.chunks.nodes:
-        chunk = node({})
-        if not sample.table:
-            columns = dense(chunk).T
-            chunk = pa.table(list(columns.astype(columns.dtype.newbyteorder("="))), names)
-        yield chunk if positions is None else chunk.select(list(positions))
+    return (as_table(sample, positions, node({})) for node in sample.blocks.chunks.loaded().nodes)
 
 
 def frames(sample: Sample, positions: Sequence[int] | None = None) -> Iterator[pd.DataFrame]:

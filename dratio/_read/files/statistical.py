@@ -27,11 +27,15 @@ _TIMESTAMPS = re.compile(r"%-?t[cC].*|(DATETIME|YMDHMS)[\d.]*")
 Loader = Callable[..., tuple[pd.DataFrame, Any]]
 
 
+def _load(read: Loader, file: Location, **options: Any) -> tuple[pd.DataFrame, Any]:
+    return read(file.path_here(), **options)
+
+
 def loader(file: Location, encoding: str | None) -> Loader:
     """pyreadstat's reader for this file."""
     library = optional("pyreadstat", "stats")
     read = library.read_dta if file.kind == "stata" else library.read_sav
-    return partial(read, file.downloaded().path, encoding=encoding)
+    return partial(_load, read, file.downloaded(), encoding=encoding)
 
 
 def with_missing_codes(file: Location, encoding: str | None) -> set[str]:

@@ -13,6 +13,7 @@ from dratio._checks.checks import Checks
 from dratio._checks.histograms import Variable
 from dratio._core.errors import InputError
 from dratio._core.records import Array
+from dratio._engine import summaries
 
 _BEFORE, _AFTER, _TARGET = "#d55e00", "#0072b2", "#bbbbbb"
 _OPEN = {"color": _BEFORE, "markerfacecolor": "white", "markersize": 7}
@@ -47,7 +48,7 @@ def weights(checks: Checks) -> Figure:
     values, size = checks.evidence.weights, float(checks.diagnostics["ess"])
     figure, (axes,) = _axes()
     edges = np.linspace(1.02 * min(values.min(), 0), 1.02 * max(values.max(), 2), 51)
-    axes.hist(values, edges, color=_AFTER, log=True)
+    axes.hist(edges[:-1], edges, weights=summaries.histogram(values, edges), color=_AFTER, log=True)
     axes.axvline(1, color="black", linewidth=0.8, linestyle=":")
     axes.set(xlabel="Weight (1 is the average)", ylabel="Source rows")
     axes.set_title(f"Weights: effective size {size:,.0f} of {len(values):,}")

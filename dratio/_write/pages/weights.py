@@ -11,6 +11,7 @@ from dratio._checks.diagnostics import overlap_message
 from dratio._checks.evidence import Side
 from dratio._checks.histograms import Variable
 from dratio._checks.summary import summarise
+from dratio._engine import summaries
 from dratio._write.pages import markup, plots
 from dratio._write.pages.markup import image, paragraph, table
 
@@ -152,7 +153,7 @@ def _overlap(checks: Checks) -> str:
 
 def _weights(checks: Checks) -> str:
     evidence = checks.evidence
-    quantiles = np.quantile(evidence.weights, [0, 0.05, 0.5, 0.95, 1])
+    quantiles = summaries.quantiles(evidence.weights, [0, 0.05, 0.5, 0.95, 1])
     header = ["Smallest", "5th percentile", "Median", "95th percentile", "Largest"]
     body = table(header, [[f"{value:,.2f}" for value in quantiles]], ())
     body += image(plots.weights(checks), "A histogram of the weights")

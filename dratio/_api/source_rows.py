@@ -1,0 +1,43 @@
+"""What a fitted model has for each source row, and when that comes to this process."""
+
+from collections.abc import Sequence
+from typing import Any, cast
+
+import pandas as pd
+import xarray as xr
+
+from dratio._api.stored import Stored, has_rows, per_row, resolved_settings
+from dratio._core.records import Array
+from dratio._engine.row_values import gathered, is_lazy
+from dratio._engine.streams import as_dask_array
+from dratio._read.sample import Sample
+from dratio._read.xarrays import labelled
+
+
+def source_labels(source: Sample | None, weights: Array) -> pd.Index:
+    found = source and source.labels(is_lazy(weights))
+    return pd.RangeIndex(len(weights)) if found is None else found
+
+
+def labels(index: pd.Index) -> pd.Index:
+    return cast(pd.Index, gathered(index))
+
+
+def settle(model: Stored[Any], source: Sample | None, sizes: Sequence[int]) -> None:
+    """Bring the weights here if the source is here. They then outlive a cluster, and any change
+    that the user makes to the source."""
+    if source is None:
+        return
+    if source.blocks.in_memory:
+        gathered([per_row(model), per_row(model, "ratio_")])
+    elif is_lazy(per_row(model)) or not source.files:
+        model._chunks = tuple(sizes)
+
+
+def labelled_weights(model: Stored[Any]) -> xr.DataArray:
+    index, sizes = (
+        labels(model._state.index if has_rows(model) else model._fitted().index),
+        model._chunks,
+    )
+    values = as_dask_array(per_row(model), sizes) if sizes else model.weights_
+    return labelled(values, index, "weight", resolved_settings(model))

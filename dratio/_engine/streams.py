@@ -1,0 +1,38 @@
+"""Values for each row on their way out: a few chunks at a time, or as a Dask array."""
+
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from dask.task_spec import Task
+
+from dratio._core.records import Array
+from dratio._engine.reduction import unchanged
+from dratio._engine.row_values import RowValues, chunks_of
+
+
+class Cursor:
+    """Hands out an array's rows in order, and holds only a few chunks of them at a time."""
+
+    def __init__(self, values: Array) -> None:
+        is_lazy = isinstance(values, RowValues)
+        self._chunks = values.pieces() if isinstance(values, RowValues) else iter(())
+        self._left: Array = values.empty if is_lazy else values  # type: ignore[attr-defined]
+
+    def take(self, count: int) -> Array:
+        pieces = [self._left]
+        while sum(map(len, pieces)) < count:
+            pieces.append(next(self._chunks))
+        rows = np.concatenate(pieces) if pieces[1:] else pieces[0]
+        self._left = rows[count:]
+        return rows[:count]
+
+
+def as_dask_array(values: Array, sizes: Sequence[int]) -> Any:
+    """A value for each row, in chunks of these sizes."""
+    import dask.array as da
+
+    name, chunks = f"dratio_values-{uuid.uuid4().hex}", chunks_of(values, sizes).loaded()
+    own = {(name, k): Task((name, k), unchanged, node) for k, node in enumerate(chunks.nodes)}
+    return da.Array({**chunks.graph, **own}, name, (tuple(sizes),), values.dtype)
