@@ -289,16 +289,20 @@ class RatioEstimator(Stored[RatioState]):
             raise InputError('Columns can be chosen only for the plot of kind "columns".')
         return plots.KINDS[kind](checks)
 
-    def report(self, path: str | os.PathLike[str] | None = None) -> Report:
+    def report(
+        self, path: str | os.PathLike[str] | None = None, *, total: float | None = None
+    ) -> Report:
         """The verdict, the shifts, the segments and each variable, as one HTML page.
 
-        It is written to `path` if there is one. A notebook shows the result inline.
+        It is written to `path` if there is one. A notebook shows the result inline. If you deliver
+        the weights scaled to a `total`, give that, and the page states it.
         """
         from dratio._write.pages import weights  # Importing matplotlib is slow.
 
         inline.check(path)
-        settings = resolved_settings(self)
-        page = weights.render(checks_of(self), settings, self.notes_, "Weighting report", {})
+        options.number("total", total, None)
+        said = resolved_settings(self), self.notes_, "Weighting report"
+        page = weights.render(checks_of(self), *said, {}, self._constraints(), total)
         return inline.deliver(page, path)
 
 

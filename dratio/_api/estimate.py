@@ -105,7 +105,9 @@ def _page(table: Answers, inputs: Inputs, found: Weightings, weighter: Any, titl
             notes = disclosure.lines(
                 x for x in table.attrs["notes"] if x not in table.attrs["concerns"]
             )
-            return weights.render(whole.checks, settings, notes, "Estimates", body)
+            return weights.render(
+                whole.checks, settings, notes, "Estimates", body, found.settings.constraints
+            )
         design_effect = len(whole.weights) / effective_size(whole.weights)
         facts["Kish design effect of the weights"] = f"{design_effect:.2f}"
     return answers.page("Estimates", inputs.source, table, body, facts, disclosure)

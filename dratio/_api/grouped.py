@@ -391,20 +391,32 @@ class Grouped(Stored[GroupedState]):
             concerns.insert(0, _nothing_stands_for(state.absent))
         return Summary(worst([*verdicts, verdict_on_absent(state)]), tuple(concerns), facts)
 
-    def report(self, path: str | os.PathLike[str]) -> None:
-        """Write the table of groups, and each one's verdict, as one HTML file."""
-        from dratio._write.pages import markup  # Importing matplotlib is slow.
+    def report(self, path: str | os.PathLike[str], *, total: float | None = None) -> None:
+        """Write the table of groups, and each one's verdict, as one HTML file.
+
+        If you deliver the weights scaled to a `total`, give that, and the page states it.
+        """
+        from dratio._write.pages import markup, weights  # Importing matplotlib is slow.
 
         destinations.check(Path(path), "report")
+        options.number("total", total, None)
         disclosed = self._without_rows()
         table = disclosed.groups_[disclosed.groups_["rows"] >= FEWEST_ROWS]
-        sections = [("Groups", markup.frame(table, ess=0))]
+        margins = weights.margin_of_error(table["ess"])
+        shown = table.rename(columns={"ess": "effective_size"}).assign(margin_of_error=margins)
+        shown = shown.drop(columns=[name for name in ("cause", "merged") if not shown[name].any()])
+        sections = [("Groups", markup.frame(shown, effective_size=0, margin_of_error=1))]
         small = Disclosure().also(self.groups_.index.difference(table.index))
         sections += [("Notes", "".join(map(markup.paragraph, small.lines(disclosed.notes_))))]
         for group in table.index[table["verdict"] != FAILED]:
             sections.append((str(group), markup.verdict(disclosed[group].summary())))
         sections.append(("Settings", markup.facts(resolved_settings(self))))
         tally = markup.paragraph(" ".join(self.summary().facts))
+        if hasattr(self, "weights_"):
+            size = np.nansum(self.weights_) ** 2 / np.nansum(self.weights_**2)
+            constraints = settings_of(self._template()).constraints
+            facts = weights.survey_facts(self.weights_, size, constraints, total, by_group=True)
+            tally += markup.facts(facts)
         writers.write_page(Path(path), markup.page("Weighting report, by group", tally, sections))
 
 

@@ -243,7 +243,7 @@ class Weights:
             remember_inputs(model, *context.input_paths)
             model.save(self.saved, rows=args.keep_rows)
         if self.report:
-            model.report(self.report)
+            model.report(self.report, total=args.total)
         summary = model.summary()
         result = {"verdict": summary.verdict, "concerns": summary.concerns, "facts": summary.facts}
         text = str(summary)

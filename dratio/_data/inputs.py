@@ -4,17 +4,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import pandas as pd
 from dask.tokenize import tokenize
 from scipy import sparse
 
 from dratio._core.errors import InputError
 from dratio._data.dataset import Dataset
 from dratio._data.roles import Roles
-from dratio._data.targets import counts
+from dratio._data.targets import bands, counts
 from dratio._data.targets.condensed import Condensing
 from dratio._data.targets.counts import Counts
 from dratio._data.targets.margins import Margins
 from dratio._engine.reduction import unchanged
+from dratio._read import text
+from dratio._read.columns import whole
 from dratio._read.files.read import opened
 from dratio._read.sample import Sample, finder
 from dratio._read.xarrays import feature_dimension
@@ -49,6 +52,23 @@ def _rows_of_target(
         return opened(target.table, side, target.count, feature_dim), counts.expanded
     condensed = target.__dratio_target__()
     return condensed.rows(), condensed.target
+
+
+def _in_bands_of(cells: Sample, table: Sample) -> Sample:
+    """The source, set to read its numbers as bands wherever the target's counts have those."""
+    if not (cells.table and table.table):
+        return table
+    declared, loaded = dict(table.declared), cells.loaded()
+    for position, name in enumerate(cells.names or ()):
+        if name != cells.weight_column and (at := finder(table).get(name)) is not None:
+            own = finder(table).names[at]
+            values = whole.stored_cells(loaded.only_column(position).loaded()).dropna()
+            if cells.about(name).value_labels or pd.api.types.is_numeric_dtype(values):
+                continue
+            written = {value.strip() for value in values.map(text.label).unique()}
+            if found := bands.of_levels(name, sorted(written)):
+                declared[own] = replace(table.about(own), bands=found)
+    return replace(table, declared=declared)
 
 
 def _require_a_survey(cells: Any, labelled: Any) -> None:
@@ -122,7 +142,7 @@ class Inputs:
             _require_a_survey(cells, labelled)
             stands_for = unchanged  # Its rows are people, even if no two are alike.
         return cls(
-            source=table,
+            source=_in_bands_of(rows, table) if rows and isinstance(cells, Counts) else table,
             target=rows,
             stands_for=stands_for,
             margins=target if isinstance(target, Margins) else None,

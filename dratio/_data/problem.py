@@ -24,6 +24,7 @@ from dratio._data.variables import Variable
 from dratio._engine.blocks import Blocks
 from dratio._engine.row_values import chunks_of, full
 from dratio._engine.summaries import smallest_distinct
+from dratio._read.banding import OUTSIDE
 from dratio._read.names import Finder, key, listed
 from dratio._read.sample import Sample, finder
 
@@ -293,6 +294,11 @@ def read_sides(
         samples = [replace(table, without=(*table.without, *lacking)), *filter(None, [rows])]
         source, *others = encoder.learn(samples, seed, inputs.feature_dim, sample_size)
         target = others[0] if others else None
+    for column in (each for each in source.encoding.columns if OUTSIDE in each.levels):
+        raise InputError(
+            f"The counts have {column.name!r} in the bands {listed([b[0] for b in column.bands])}, "
+            f"and {table.title} has numbers in none of them. Add a band, or drop those rows."
+        )
     if rows and rows.side == "target" and target and not target.weighted:
         _require_no_unnamed_weights(inputs, rows, target)
     said = inputs.margins.notes if inputs.margins else ()

@@ -58,7 +58,8 @@ class Variable:
         if np.isnan(value):
             return MISSING
         cell = self._stored.get(value)
-        if cell is not None and not isinstance(cell, str) and not self.column.value_labels:
+        is_named = self.column.value_labels or self.column.bands
+        if cell is not None and not isinstance(cell, str) and not is_named:
             return cell
         if self.column.kind == "category":
             return self.column.levels[int(value)]

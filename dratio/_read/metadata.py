@@ -10,6 +10,8 @@ from dratio._core.records import record
 
 Ranges: TypeAlias = tuple[tuple[str, str], ...]
 """The lowest and the highest code of each range, as text. A single code is both."""
+Bands: TypeAlias = tuple[tuple[str, str, str], ...]
+"""The name of each band of a number, and as text, its lowest and its highest value."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class Declared:
     """"category" or "number", if the user said so."""
     recode: Mapping[str, str] = field(default_factory=dict)
     """The value that the user says each of these stands for. An empty one is missing."""
+    bands: Bands = ()
+    """Its numbers are read as these levels, because the target's counts have only those."""
 
 
 def of_array(dtype: np.dtype) -> dict[str, Declared]:

@@ -149,3 +149,17 @@ def test_a_wide_banner_goes_on_in_further_sheets(tmp_path):
     letters = [cell.value for own in sheets for cell in own[3][2:]]
     assert len(set(letters)) == 32 and letters[-1] == "AF"
     assert all(own["B2"].value == "All" for own in sheets)
+
+
+def test_the_weighting_report_and_the_weights_can_be_sent_out(poll, cli):
+    command = "weights poll.sav --margins margins.csv --weight-bounds 0.5 3 --total 8000 -o w.sav"
+    assert cli(*command.split(), "--report", "report.html")[0] == 0
+    table, about = pyreadstat.read_sav("w.sav")
+    assert about.column_names_to_labels["weight"] == "Weight to the target"
+    assert about.original_variable_types["weight"].endswith(".6")
+    with open("report.html", encoding="utf-8") as file:
+        top, _, rest = file.read().partition("<h2>")
+    size = table["weight"].sum() ** 2 / (table["weight"] ** 2).sum()
+    assert f"\u00b1{196 * np.sqrt(0.25 / size):.1f} points" in top and "sum to 8,000" in top
+    assert "above 3 times the mean (rows at that bound: 0)" in top and "Your sex" in top
+    assert rest.index("<h3>Your sex") < rest.index(">Woman<") < rest.index(">Man<")

@@ -321,3 +321,26 @@ def test_the_e_value_of_an_event_does_not_depend_on_its_codes():
     study["y"] = 1 * (rng.random(400) < 0.05 + 0.2 * study["z"])
     found = dratio.effect(study.assign(coded=study["y"] + 1), "z", ["y", "coded"])["e_value"]
     assert found["y"] > 5 and found["coded"] == pytest.approx(found["y"])
+
+
+@pytest.mark.parametrize("form", ["frame", "text", "decimal commas"])
+def test_counts_may_have_bands_of_a_number(form, tmp_path):
+    rng = np.random.default_rng(8)
+    poll = pd.DataFrame({"age": rng.triangular(18, 18, 90, 600).round(1), "y": rng.random(600)})
+    names = ["18-29", "30-64", "65+"]
+    banded = poll.assign(age=pd.cut(poll["age"], [18, 30, 65, 99], right=False, labels=names))
+    counts = dratio.Counts(pd.DataFrame({"age": names, "n": [2000, 5000, 3000]}), "n")
+    source, style = poll, {"sep": ";", "decimal": ","} if "commas" in form else {}
+    if form != "frame":
+        poll.to_csv(source := tmp_path / "poll.csv", index=False, **style)
+    model = dratio.DensityRatio(learners=["additive"], match_means=True)
+    shares = pd.Series(model.fit(source, X_target=counts).weights_).groupby(banded["age"]).sum()
+    np.testing.assert_allclose(shares / 600, [0.2, 0.5, 0.3], atol=1e-6)
+    model.save(tmp_path / "model.dratio")
+    new = dratio.load(tmp_path / "model.dratio").predict(pd.DataFrame({"age": [29.9, 30, 101]}))
+    np.testing.assert_allclose(new, model.predict(pd.DataFrame({"age": names})))
+    if form == "frame":
+        found = estimate(poll, counts, "y", "age", weighter=model).loc["y", "estimate"]
+        assert found.to_dict() == pytest.approx(banded.groupby("age")["y"].mean().to_dict())
+        with pytest.raises(dratio.InputError, match="numbers in none of them"):
+            model.fit(poll.assign(age=poll["age"] - 2), X_target=counts)

@@ -48,7 +48,8 @@ def test_an_spss_file_comes_back_whole_from_a_new_process(cli):
     for about in ("variable_value_labels", "missing_ranges", "original_variable_types"):
         wanted = {renamed.get(name, name): value for name, value in getattr(old, about).items()}
         assert {k: v for k, v in getattr(new, about).items() if k != "weight"} == wanted
-    assert new.column_labels == [*old.column_labels, None] and new.file_label == "Panel"
+    assert new.column_labels == [*old.column_labels, "Weight to the target"]
+    assert new.file_label == "Panel"
     assert new.variable_measure["sex"] == "nominal"
 
 

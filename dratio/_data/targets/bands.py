@@ -10,7 +10,9 @@ import pyarrow as pa
 
 from dratio._core.errors import InputError
 from dratio._core.records import Array
+from dratio._data.columns import MISSING
 from dratio._read import text
+from dratio._read.metadata import Bands
 
 _FLOAT32_ROUNDING = 1e-7
 _NUMBER = r"([+-]?[$\u20ac\u00a3]?\s?\d[\d,]*(?:\.\d+)?(?:e[+-]?\d+)?k?|[+-]?inf)"
@@ -104,3 +106,18 @@ def edges(variable: str, labels: Sequence[str]) -> tuple[Array, Array]:
             )
     lows = [_for_float32(band.low, -1) for band in bands]
     return np.array(lows), np.array([_for_float32(band.high, 1) for band in bands])
+
+
+def of_levels(variable: str, labels: Sequence[str]) -> Bands:
+    """The bands that some levels name. There are none unless each is a number or a band."""
+    labels = [
+        label for label in labels if label.lower() not in {"", MISSING, *text.MISSING_MARKERS}
+    ]
+    found = list(map(_band, labels))
+    if not all(b.low <= b.high for b in found) or not any(b.low < b.high for b in found):
+        return ()
+    try:
+        lows, highs = edges(variable, labels)
+    except InputError:  # They overlap, so they are names such as 2019-20 and 2019-21.
+        return ()
+    return tuple(zip(labels, map(repr, lows.tolist()), map(repr, highs.tolist()), strict=True))

@@ -16,7 +16,7 @@ from dratio._read import text
 from dratio._read.cells import Cells, Text, rounded, values_of
 from dratio._read.columns import levels
 from dratio._read.columns.profile import Wanted
-from dratio._read.metadata import Origin, Ranges
+from dratio._read.metadata import Bands, Origin, Ranges
 
 
 @record
@@ -55,6 +55,10 @@ class ColumnType:
     """Codes that a file of the fit declares missing, or labels as if they were."""
     years: tuple[int, ...] = ()
     """The first and last year of its dates, by which a year of two digits gets its century."""
+    bands: Bands = ()
+    """For a category, the levels into which numbers fall."""
+    label: str = ""
+    """What its file calls it, such as the wording of a question."""
 
 
 @record

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from dratio._core.records import Array, record
 from dratio._read import text
+from dratio._read.banding import Banding
 from dratio._read.cells import (
     LARGEST,
     Cells,
@@ -50,6 +51,7 @@ class Wanted:
     """The user says that it holds numbers, so any units around them are dropped."""
     watched: tuple[tuple[float, float], ...] = ()
     """Ranges of numbers that may be codes, because a file labels them or declares them missing."""
+    banding: Banding | None = None
 
     @property
     def is_category(self) -> bool:
@@ -57,6 +59,8 @@ class Wanted:
 
     def cells(self, chunk: Any, position: int, as_text: bool) -> Cells:
         """The column's cells in a chunk, changed as the user asked."""
+        if self.banding is not None:
+            return self.banding(recoded(cells_of(chunk, position), self.recode), self.missing)
         if not self.recode and not self.is_numeric:
             return cells_of(chunk, position, as_text)
         numbers = ((as_number(old), as_number(new)) for old, new in self.recode.items())

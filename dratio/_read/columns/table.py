@@ -15,6 +15,7 @@ from dratio._core.records import Block
 from dratio._engine import sampler
 from dratio._engine.blocks import Blocks
 from dratio._read import design_weights, value_labels
+from dratio._read.banding import Banding
 from dratio._read.cells import as_number
 from dratio._read.columns import advice, centuries, choice, formats, kinds, levels, questions
 from dratio._read.columns.first_pass import KeptCells, Plan, ProfiledTable
@@ -186,9 +187,18 @@ def _wanted(
             recode=_changed_cells(stated, about.value_labels or known),
             is_numeric=is_numeric and not as_text,
             watched=tuple((as_number(low), as_number(high)) for low, high in dict.fromkeys(ranges)),
+            banding=_banding(sample, about, fitted),
         )
-        for about, own in zip(declared, levels_of_codes, strict=True)
+        for sample, about, own in zip(samples, declared, levels_of_codes, strict=True)
     ]
+
+
+def _banding(sample: Sample, about: Declared, fitted: ColumnType) -> Banding | None:
+    if about.is_category or not (bands := about.bands or fitted.bands):
+        return None
+    stated = set(sample.options.formats).intersection(FORMATS["number"])
+    has_semicolons = any(origin.dialect == ";" for origin in sample.storage.origins)
+    return Banding(bands, "comma" in stated if stated else has_semicolons)
 
 
 def _changed_cells(stated: dict[str, str], labels: Labels) -> dict[str, str]:
@@ -251,6 +261,8 @@ def _settled(name: str, tables: Sequence[ProfiledTable], place: int) -> Settled:
         value_labels=tuple(wanted.names.items()),
         recode=tuple(wanted.stated.items()),
         is_numeric=wanted.is_numeric,
+        bands=wanted.banding.bands if wanted.banding else (),
+        label=first.about(name).label,
         bits=min(table.whole(place).bits for table in tables),
     )
     return replace(settled, type=described, formats=settled.formats or [{}] * len(tables))

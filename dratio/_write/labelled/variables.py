@@ -1,6 +1,7 @@
 """A table's columns as SPSS or Stata variables, with all that the source says of them."""
 
 import datetime
+import re
 import string
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -19,6 +20,14 @@ from dratio._write.cells import Column, for_doubles, note_changes, whole_columns
 KINDS = ("spss", "stata")
 _STATA_LONG = 2_147_483_620
 _STATA_WHOLE_TYPES = ("int8", "int16", "int32")
+_LABELS = {
+    "weight": "Weight to the target",
+    r"weight_(\d+)": r"Replicate weight \1",
+    "weight_for_(.+)": r"Weight for \1",
+    r"variation_(\d+)": r"Weight from refit \1",
+    "ratio": "Density ratio, target over source",
+}
+"""The label of each result, by the pattern of its name."""
 
 
 @dataclass(frozen=True)
@@ -211,12 +220,28 @@ def _with_declared_missing(
     )
 
 
+def _result(variable: Variable, kind: str) -> Variable:
+    """A column that dratio made. SPSS would show a weight of 0.004 as .00, and with no label."""
+    matches = ((re.fullmatch(name, variable.name), own) for name, own in _LABELS.items())
+    labels = (found.expand(own) for found, own in matches if found)
+    variable = replace(variable, label=next(labels, None), is_result=True)
+    if variable.format or variable.values.dtype.kind != "f":
+        return variable
+    sizes = variable.values.abs()
+    sizes = sizes[np.isfinite(sizes) & (sizes > 0)].to_numpy()
+    usual, largest = (np.median(sizes), sizes.max()) if len(sizes) else (1.0, 1.0)
+    decimals = int(np.clip(5 - np.floor(np.log10(usual)), 6, 16))
+    width = min(decimals + len(f"{largest:.0f}") + 2, 40)
+    shown = f"F{width}.{decimals}" if kind == "spss" else f"%{width}.{decimals}f"
+    return replace(variable, format=shown, measure="scale", display_width=width)
+
+
 def variables_of(
     chunks: Iterable[pa.Table], sample: Sample | None, files: list[StoredFile], kind: str
 ) -> Iterator[Variable]:
     for column in whole_columns(chunks, sample):
         if sample is None or column.origin is None:
-            yield replace(_converted(column, kind), is_result=True)
+            yield _result(_converted(column, kind), kind)
         elif variable := _copied(column, files, kind):
             yield variable
         else:

@@ -1,7 +1,7 @@
 """Figures. They are made without pyplot, so they need no display and leave no global state."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -99,9 +99,9 @@ def _love(checks: Checks) -> Figure:
     return love_plot(pd.DataFrame(sides), "Source mean less target mean, in standard deviations")
 
 
-def shifts(checks: Checks) -> Figure:
+def shifts(checks: Checks, title: Callable[[str], str] = str) -> Figure:
     points = 100 * checks.findings.shifts.set_index("column")[["before", "after"]].head(_MOST_ROWS)
-    figure, axes = _before_and_after(points)
+    figure, axes = _before_and_after(points.rename(title))
     axes.set(xlabel="Imbalance, in percentage points", title="Shifts by column")
     axes.set_xlim(0, 1.05 * np.nanmax([5, *points.max()]))
     figure.legend(loc="outside lower center", ncols=2, frameon=False)

@@ -1,6 +1,8 @@
 """The report: what was weighted to what, the verdict, and the evidence for it."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from html import escape
 
 import numpy as np
@@ -11,7 +13,9 @@ from dratio._checks.diagnostics import overlap_message
 from dratio._checks.evidence import Side
 from dratio._checks.histograms import Variable
 from dratio._checks.summary import summarise
+from dratio._core.records import Array
 from dratio._engine import summaries
+from dratio._learn.calibration.constraints import Constraints
 from dratio._write.pages import markup, plots
 from dratio._write.pages.markup import image, paragraph, table
 
@@ -19,6 +23,8 @@ _ALL_VARIABLES = 60
 """Up to so many, every variable is shown. Of more, the most shifted are."""
 _SOME_VARIABLES = 12
 _SHIFT_ROWS = 20
+_AT_BOUND = 0.005
+"""A weight within this share of a bound is counted as at it."""
 
 
 def _share(value: float) -> str:
@@ -35,32 +41,93 @@ def _described(side: Side) -> str:
     moments = side.moments
     text = f"{moments.rows:,} rows"
     if moments.effective_rows < 0.999 * moments.rows:
-        text += f", worth {moments.effective_rows:,.0f} under their design weights"
+        text += f"; effective size {moments.effective_rows:,.0f} under their design weights"
     return f"{side.name}: {text}" if side.name else text
 
 
-def _inputs(checks: Checks) -> str:
+def _titles(checks: Checks) -> Callable[[str], str]:
+    """Gives the label that a column has in its file, or else its name. It takes crossings too."""
+    labels = {column.name: column.label for column in checks.encoding.columns}
+    counts = Counter(labels.values())
+    titles = {
+        name: label if counts[label] == 1 else f"{label} ({name})"
+        for name, label in labels.items()
+        if label
+    }
+    return lambda name: " x ".join(titles.get(part, part) for part in name.split(" x "))
+
+
+def _trimming(constraints: Constraints, weights: Array | None) -> str:
+    """Without `weights`, groups were weighted on their own, and the bounds hold in each."""
+    low, high = constraints.weight_bounds or (0.0, np.inf)
+    mean, said = "its group's mean" if weights is None else "the mean", []
+    for word, bound in ("below", low), ("above", high):
+        if 0 < bound < np.inf:
+            line = f"No weight may be {word} {bound:g} times {mean}"
+            if weights is not None:
+                rows = int((np.abs(weights / bound - 1) < _AT_BOUND).sum())
+                line += f" (rows at that bound: {rows:,})"
+            said.append(f"{line}.")
+    if constraints.cap < np.inf:
+        said.append(f"The ratio is capped at {constraints.cap:g}.")
+    if constraints.min_ess is not None:
+        said.append(f"The effective size is kept above {constraints.min_ess:.0%} of the rows.")
+    return " ".join(said) or "None."
+
+
+def margin_of_error(effective_size: float) -> float:
+    """In percentage points, at 95%, for a share of one half."""
+    return 98 / effective_size**0.5
+
+
+def survey_facts(
+    weights: Array,
+    size: float,
+    constraints: Constraints,
+    total: float | None,
+    by_group: bool = False,
+) -> dict[str, str]:
+    """What a survey's methods statement says of its weights. `size` is their effective size."""
+    rows = int((~np.isnan(weights)).sum())
+    scale = f"The weights have a mean of 1, and sum to the {rows:,} rows."
+    if total is not None:
+        scale = (
+            f"The weights sum to {total:,.10g}, so their mean is {total / rows:,.4g}. This report "
+            "shows them as multiples of that mean."
+        )
+    return {
+        "Margin of error": f"\u00b1{margin_of_error(size):.2g} points at 95%, for a share of 50% "
+        "of all rows. It counts the weights, and no clusters or strata.",
+        "Trimming": f"{_trimming(constraints, None if by_group else weights)} The weights run "
+        f"from {np.nanmin(weights):,.2f} to {np.nanmax(weights):,.2f} times their mean.",
+        "Scale": scale,
+    }
+
+
+def _inputs(checks: Checks, constraints: Constraints, total: float | None) -> str:
     evidence, diagnostics = checks.evidence, checks.diagnostics
     target, method = _described(evidence.target), checks.estimator
+    title = _titles(checks)
     if not evidence.has_rows:
         names = evidence.margins["variable"].unique()
-        target = f"Margins of {', '.join(names)}"
+        target = f"Margins of {'; '.join(map(title, names))}"
         method = f"Raking to {len(names)} margin{'s' * (len(names) > 1)}"
-    columns = list(dict.fromkeys(checks.encoding.column_origins()))
+    columns = list(map(title, dict.fromkeys(checks.encoding.column_origins())))
     more = f" and {len(columns) - 20:,} more" if len(columns) > 20 else ""
     rows = {
         "Source": _described(evidence.source),
         "Target": target,
-        "Columns": ", ".join(columns[:20]) + more if checks.encoding.names else f"{len(columns):,}",
+        "Columns": "; ".join(columns[:20]) + more if checks.encoding.names else f"{len(columns):,}",
         "Method": method,
         "Effective sample size": f"{float(diagnostics['ess']):,.0f} rows",
         "Kish design effect of the weights": f"{float(diagnostics['design_effect']):.2f}",
     }
-    return markup.facts(rows)
+    size = float(diagnostics["ess"])
+    return markup.facts(rows | survey_facts(evidence.weights, size, constraints, total))
 
 
 def _shifts(checks: Checks) -> str:
-    shifts = checks.findings.shifts
+    shifts, title = checks.findings.shifts, _titles(checks)
     shown = shifts if len(shifts) <= _ALL_VARIABLES else shifts.head(_SHIFT_ROWS)
     text = "Imbalance is the share of rows that must move for a column to match the target."
     if checks.evidence.has_rows:
@@ -68,11 +135,13 @@ def _shifts(checks: Checks) -> str:
     if len(shown) < len(shifts):
         text += f" These are the {len(shown)} most shifted of {len(shifts):,} columns."
     rows = (
-        (row.column, _share(row.before), row.differs_in, _share(row.after), row.left_in)
+        (title(row.column), _share(row.before), row.differs_in, _share(row.after), row.left_in)
         for row in shown.itertuples()
     )
     header = ["Column", "Before, points", "Differs in", "After, points", "Still differs in"]
-    picture = image(plots.shifts(checks), "Each column's imbalance before and after weighting")
+    picture = image(
+        plots.shifts(checks, title), "Each column's imbalance before and after weighting"
+    )
     return paragraph(text) + table(header, rows, (0, 2, 4)) + picture
 
 
@@ -125,6 +194,18 @@ def _variable(variable: Variable) -> str:
     return f"<section><h3>{escape(variable.name)}</h3>{_means(variable)}{body}</section>"
 
 
+def _as_in_its_file(variable: Variable, checks: Checks) -> Variable:
+    """With its column's label, and its levels by their labels, in the order of their codes."""
+    columns = (each for each in checks.encoding.columns if each.name == variable.name)
+    labels = dict(column.value_labels) if (column := next(columns, None)) else {}
+    names = [x if x in labels.values() else labels.get(x, x) for x in variable.labels]
+    ranks = {label: rank for rank, label in enumerate(labels.values())}
+    is_category = column is not None and column.kind == "category"
+    order = sorted(range(len(names)), key=lambda k: is_category * ranks.get(names[k], len(ranks)))
+    title, shares = _titles(checks)(variable.name), variable.shares[order]
+    return replace(variable, name=title, labels=[names[k] for k in order], shares=shares)
+
+
 def _variables(checks: Checks) -> str:
     names = list(checks.findings.shifts["column"])
     text = "The most shifted come first. Differences are from the target, in percentage points."
@@ -133,7 +214,7 @@ def _variables(checks: Checks) -> str:
         names = names[:_SOME_VARIABLES]
     if len(checks.encoding.column_origins()) > len(set(checks.encoding.column_origins())):
         text += " A vector is shown by its most shifted part."
-    shown = checks.variables(names)
+    shown = (_as_in_its_file(each, checks) for each in checks.variables(names))
     return paragraph(text) + "".join(map(_variable, shown))
 
 
@@ -168,8 +249,10 @@ def render(
     notes: Sequence[str],
     title: str,
     first: Mapping[str, str],
+    constraints: Constraints,
+    total: float | None = None,
 ) -> str:
-    """`first` are sections of HTML that come before the verdict."""
+    """`first` are sections of HTML that come before the verdict. `total` is the weights' sum."""
     summary, notes = summarise(checks).disclosed(checks.disclosure), checks.disclosure.lines(notes)
     sections = {
         "Verdict": markup.verdict(summary),
@@ -181,4 +264,5 @@ def render(
         "Weights": _weights(checks),
         "Settings": markup.facts(settings),
     }
-    return markup.page(title, _inputs(checks), [*first.items(), *sections.items()])
+    top = _inputs(checks, constraints, total)
+    return markup.page(title, top, [*first.items(), *sections.items()])

@@ -9,7 +9,7 @@ from dratio._read.text import FORMATS
 from dratio._write.model_format.kinds import Kind
 
 _READING = "spelling", "is_firm", "missing", "vector", "channel", "compensate", "value_labels"
-_MEANING = "recode", "is_numeric", "signs", "magnitude", "no_answers", "years"
+_MEANING = "recode", "is_numeric", "signs", "magnitude", "no_answers", "years", "bands", "label"
 _BITS = 16, 32, 64
 _RENAMED = {"gaps": "has_missing", "spelling": "format"}
 
