@@ -40,21 +40,22 @@ def test_it_predicts_alike_and_holds_nothing_for_each_row(fitted, tmp_path):
 
 def test_whatever_needs_the_rows_says_so(fitted, tmp_path):
     model, y = served(fitted, tmp_path), np.zeros(400)
-    calls = [model.summary, model.shifts, model.segments, model.shift_test, model.plot]
+    calls = [model.shift_test, model.plot]
     calls += [model.to_xarray, lambda: model.report(tmp_path / "r"), lambda: model.weights_]
     calls += [lambda: model.weighted_mean(y), lambda: model.conformal(y, TARGET)]
     for call in calls:
-        with pytest.raises(dratio.InputError, match="saved with rows=False"):
+        with pytest.raises(dratio.InputError, match="saved without them"):
             call()
-    assert not hasattr(model, "diagnostics_")
+    assert model.summary().verdict == fitted.summary().verdict
+    pd.testing.assert_frame_equal(model.shifts(), fitted.shifts())
     assert model.fit(SOURCE, X_target=MARGINS).summary().verdict == "good"
 
 
-def test_kernels_on_rows_are_refused(tmp_path):
+def test_kernel_methods_keep_their_centres_and_predict(tmp_path):
     kmm = dratio.KMM(bandwidth="median", alpha=0.1).fit(SOURCE[:50], X_target=TARGET[:50])
-    for model in (kmm, dratio.SparseKDE(5).fit(SOURCE[["delay"]])):
-        with pytest.raises(dratio.InputError, match="centred on rows"):
-            served(model, tmp_path)
+    np.testing.assert_allclose(served(kmm, tmp_path).predict(SOURCE[:50]), kmm.predict(SOURCE[:50]))
+    kde, rows = dratio.SparseKDE(5).fit(SOURCE[["delay"]]), TARGET[["delay"]]
+    np.testing.assert_allclose(served(kde, tmp_path).score_samples(rows), kde.score_samples(rows))
 
 
 def test_groups_and_the_commands(cli):
@@ -65,5 +66,5 @@ def test_groups_and_the_commands(cli):
     command = "weights poll.csv --margins margins.csv --by wave -o w.csv --model m --no-rows"
     assert cli(*command.split())[0] == cli("predict", "m", "poll.csv", "-o", "r.csv")[0] == 0
     np.testing.assert_allclose(pd.read_csv("r.csv")["ratio"], pd.read_csv("w.csv")["weight"])
-    with pytest.raises(dratio.InputError, match="saved with rows=False"):
+    with pytest.raises(dratio.InputError, match="saved without them"):
         dratio.load("m").to_xarray()

@@ -84,8 +84,8 @@ def test_matched_means_are_those_of_the_subtracted_target():
     np.testing.assert_allclose(model.weights_ @ SOURCE[:400] / 400, weights @ target / 500)
 
 
-def test_a_code_for_a_missing_weight_is_a_warning():
+def test_a_code_for_a_missing_weight_is_refused():
     weights = np.append(-9, np.random.default_rng(0).uniform(1, 3, 299))
     source = pd.DataFrame({"x": SOURCE[:300, 0], "w": weights})
-    with pytest.warns(UserWarning, match="If -9 is a code for a missing weight"):
+    with pytest.raises(ValueError, match="-9, like a code for a missing weight"):
         DensityRatio().fit(source, X_target=pd.DataFrame({"x": SIGNAL[:900, 0]}), sample_weight="w")

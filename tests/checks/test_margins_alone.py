@@ -36,7 +36,7 @@ def with_margins(weights, shares):
 
 def test_margins_that_are_met(tmp_path):
     model = with_margins(np.repeat([2, 2 / 3], [100, 300]), {"HS": 0.5, "BA": 0.5})
-    model.save(tmp_path / "m")
+    model.save(tmp_path / "m", rows=True)
     for one in (model, dratio.load(tmp_path / "m")):
         assert one.summary().verdict == "good" and "could not be checked" in str(one.summary())
         assert one.shifts().loc["educ", ["before", "after"]].tolist() == pytest.approx([0.25, 0])

@@ -34,7 +34,7 @@ def test_a_mistyped_percentage_is_no_total():
 
 @pytest.mark.parametrize("cells", [["5%", "7", "12%"], ["$1200", "\u20ac300", "$25"]])
 def test_mixed_units_are_named(cells):
-    with pytest.warns(dratio.DratioWarning, match="'x' mixes units"):
+    with pytest.raises(dratio.InputError, match=r"Column 'x' .*--numeric x"):
         QUICK.fit(pd.DataFrame({"x": cells * 20}), X_target=pd.DataFrame({"x": cells * 20}))
 
 
@@ -64,6 +64,8 @@ def test_a_code_among_the_outcomes_is_named():
 
 def test_a_covariate_that_copies_the_outcome_is_named():
     y = RNG.normal(size=300)
-    with pytest.warns(dratio.DratioWarning, match="'twice' all but determines"):
-        table = dratio.effect(SOURCE.assign(z=np.arange(300) % 2, y=y, twice=2 * y), "z", "y")
+    study = SOURCE.assign(z=np.arange(300) % 2, y=y, twice=2 * y)
+    with pytest.raises(dratio.InputError, match="'twice' all but determines"):
+        dratio.effect(study, "z", "y")
+    table = dratio.effect(study, "z", "y", columns=[*SOURCE, "twice"])
     assert table["verdict"].item() == "unreliable" and "'twice'" in table.attrs["concerns"][-1]

@@ -143,7 +143,7 @@ def test_the_checks_wait_until_asked_and_are_made_once(monkeypatch, tmp_path):
         assert copy.summary() == summary
         pd.testing.assert_frame_equal(copy.shifts(), model.shifts())
         pd.testing.assert_frame_equal(copy.segments(), model.segments())
-    assert len(calls) == 2  # A model file holds the rows, and not what was found in them.
+    assert len(calls) == 1  # A model file holds what was found.
 
 
 def test_a_model_of_format_1_is_checked_from_the_rows_that_it_holds(tmp_path):

@@ -74,8 +74,8 @@ def test_cells_given_as_design_weights_are_recognised(poll):
         model.fit(poll[["age"]], X_target=CELLS, target_weight="n")
 
 
-def test_cells_given_without_their_counts_get_a_warning(poll):
-    with pytest.warns(DratioWarning, match="--target-counts n"):
+def test_cells_given_without_their_counts_are_refused(poll):
+    with pytest.raises(InputError, match=r"'n' of the target looks like.*--target-counts"):
         dratio.KMM().fit(poll, X_target=CELLS)
 
 

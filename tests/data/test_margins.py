@@ -69,8 +69,7 @@ def test_gaps_are_a_level_and_do_not_count_in_a_mean(poll):
     holed = poll.assign(
         sex=poll["sex"].mask(poll.index < 20), age=poll["age"].mask(poll.index > 380)
     )
-    with pytest.raises(InputError, match=r"'sex' omits '\(missing\)'.*20 rows"):
-        KMM().fit(holed, X_target=Margins({"sex": SEX}))
+    assert KMM().fit(holed, X_target=Margins({"sex": SEX})).weights_[:20].sum() == pytest.approx(20)
     model = KMM().fit(holed, X_target=Margins({"sex": {"f": 0.5, "m": 0.4, None: 0.1}, "age": 45}))
     assert model.diagnostics_["mean_before"].sel(feature="age") == pytest.approx(
         holed["age"].mean()

@@ -5,7 +5,6 @@ from functools import partial
 
 import dask
 import numpy as np
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -13,6 +12,7 @@ import dratio
 from dratio._engine import spill
 from dratio._engine.blocks import Blocks, Chunks
 from dratio._engine.checkpoint import resumable
+from dratio._engine.kept import Tasks
 from dratio._engine.parts import shuffle, split_by
 
 
@@ -63,12 +63,9 @@ def test_each_part_has_its_rows_in_order_after_one_read(first, second, count):
 
 
 def test_tasks_do_not_grow_as_blocks_times_parts():
-    def counting(graph, keys, **_):
-        raise OverflowError(len(graph))
-
-    with dask.config.set(scheduler=counting), pytest.raises(OverflowError) as tasks:
-        rounds(by_remainder(200, blocks_of([1] * 1000)))
-    assert tasks.value.args[0] < 8000
+    graph = Tasks("counted")
+    by_remainder(200, blocks_of([1] * 1000)).stored._add_tasks(graph)
+    assert len(graph.tasks) < 8000
 
 
 def test_large_parts_wait_on_disk_and_leave_nothing(monkeypatch, tmp_path):

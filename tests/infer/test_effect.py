@@ -33,14 +33,16 @@ def test_the_treated_are_known_by_any_label(on_the_treated, labels, treated):
     assert found.loc["y", "estimate"] == pytest.approx(on_the_treated["estimate"])
 
 
-def test_a_guess_at_the_treated_and_missing_values_are_warned_of():
+def test_the_treated_are_not_guessed_and_missing_values_are_warned_of():
     table = STUDY.assign(z=STUDY["z"] + 1.0)
     table.loc[:4, "z"] = np.nan
     table.loc[(table["x"] > 0.5) & (table.index % 2 == 0), "y"] = np.nan
+    with pytest.raises(dratio.InputError, match="do not say who was treated"):
+        dratio.effect(table, "z", "y")
     with pytest.warns(dratio.DratioWarning) as caught:
-        found = dratio.effect(table, "z", "y").loc["y"]
+        found = dratio.effect(table, "z", "y", treated=2).loc["y"]
     said = " ".join(str(each.message) for each in caught)
-    assert "is '2' are taken for the treated" in said and "Left out 5 row" in said
+    assert "Left out 5 row" in said
     assert is_near(found, ON_THE_TREATED, 0.15) and found["n"] == len(table.dropna())
 
 
@@ -115,16 +117,17 @@ def test_groups_get_effects_and_a_test_that_they_differ():
 
 
 def test_a_covariate_that_holds_the_outcome_is_named():
-    with pytest.warns(dratio.DratioWarning) as caught:
-        found = dratio.effect(STUDY, "z", STUDY["y"] > 2)
-    assert any("covariate 'y' all but determines" in str(each.message) for each in caught)
+    with pytest.raises(dratio.InputError, match="covariate 'y' all but determines"):
+        dratio.effect(STUDY, "z", STUDY["y"] > 2)
+    with pytest.warns(dratio.OverlapWarning):
+        found = dratio.effect(STUDY, "z", STUDY["y"] > 2, columns=["x", "y"])
     assert found["verdict"].item() == "unreliable" and "y" in found.attrs["covariates"]
 
 
-def test_labels_in_another_order_than_the_tables_are_warned_of():
+def test_labels_in_another_order_than_the_tables_are_refused():
     shuffled = STUDY.sample(frac=1, random_state=0)
     table, fresh = shuffled.drop(columns="y"), pd.Series(shuffled["y"].to_numpy())
-    with pytest.warns(dratio.DratioWarning, match=r"outcome.*matched by label.*to_numpy\(\)"):
+    with pytest.raises(dratio.InputError, match=r"outcome.*another order.*to_numpy\(\)"):
         dratio.effect(table, "z", fresh)
     assert is_near(dratio.effect(table, "z", fresh.to_numpy()).iloc[0], ON_THE_TREATED, 0.15)
 

@@ -28,8 +28,8 @@ def test_the_mean_and_its_error_are_near_those_of_the_true_model(overall):
 def test_the_form_of_the_input_does_not_matter(overall):
     """An outcome in the target is no covariate, and a shuffled Series is matched by label."""
     lazy = dratio.estimate(dd.from_pandas(SOURCE, 3), dd.from_pandas(WHOLE, 4), "y")
-    with pytest.warns(dratio.DratioWarning, match="matched by label"):
-        beside = dratio.estimate(SOURCE.drop(columns="y"), TARGET, SOURCE["y"][::-1])
+    named = SOURCE.rename(index="row {}".format)
+    beside = dratio.estimate(named.drop(columns="y"), TARGET, named["y"][::-1])
     pd.testing.assert_frame_equal(lazy, overall, rtol=1e-3)
     pd.testing.assert_frame_equal(beside, overall)
 
@@ -157,7 +157,7 @@ def test_groups_that_only_the_target_has_are_answered_by_one_model():
     found = dratio.estimate(SOURCE, pd.concat([TARGET.assign(week=week), far]), "y", by="week")
     np.testing.assert_allclose(found["estimate"][:3], WHOLE["y"].groupby(week).mean(), atol=0.2)
     assert found["verdict"].tolist() == ["caution"] * 3 + ["unreliable"] and not found.weights_
-    assert found["standard_error"].iloc[3] > 5 * found["standard_error"].iloc[1]
+    assert found["standard_error"].isna().tolist() == [False] * 3 + [True]
 
 
 @pytest.mark.parametrize("is_useful", [True, False])

@@ -215,7 +215,7 @@ def test_partition_columns_keep_their_types(cli, is_delta):
         deltalake.write_deltalake("t", table, partition_by=list(parts))
     else:
         pq.write_to_dataset(table, "t", partition_cols=list(parts))
-    assert cli("weights", "t", "t", *QUICK, "--columns", "x", "-o", "w.parquet")[0] == 0
+    assert cli("weights", "t", "t", *QUICK, "--columns", "x", "-o", "w.parquet")[0] == 8  # 2 rows
     assert pq.read_table("w.parquet").drop_columns("weight").sort_by("x").equals(table)
     with pytest.raises(InputError, match="both '007' and '7'"):
         seen("t")

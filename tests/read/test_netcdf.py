@@ -156,6 +156,7 @@ VARIABLES = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:Ambiguous reference date")  # xarray says so of any "since".
 @pytest.mark.parametrize("kind, values, attributes", VARIABLES.values(), ids=VARIABLES)
 def test_values_are_those_that_the_netcdf_library_gives(tmp_path, kind, values, attributes):
     with netCDF4.Dataset(path := tmp_path / "t.nc", "w") as file:

@@ -97,7 +97,8 @@ def answers(name, model):
     found["diagnostics"] = np.hstack([model.diagnostics_.get(f, np.nan) for f in figures])
     mean = model.weighted_mean(values)
     found["mean"] = [mean.estimate]
-    assert mean.low < mean.estimate < mean.high
+    is_unreliable = model.summary().verdict == "unreliable"
+    assert np.isnan(mean.low) if is_unreliable else mean.low < mean.estimate < mean.high
     if name not in ("margins-beside-rows", "kmm-paper"):
         found["conformal"] = model.conformal(values, rows, 0.8)
     assert isinstance(model.shifts(), pd.DataFrame) and isinstance(model.segments(), pd.DataFrame)

@@ -20,6 +20,10 @@ def test_a_stored_model_gives_the_same_answers(file, tmp_path):
     (model := dratio.load(file)).save(tmp_path / "again", rows=True)
     for opened in (model, dratio.load(tmp_path / "again")):
         now = models.answers(file.stem, opened)
+        if "conformal" in now:  # A threshold has been corrected to infinite where rows are lacking.
+            is_widened = np.isinf(now["conformal"]) & np.isfinite(released["conformal"])
+            assert is_widened.sum() <= 1
+            now["conformal"] = np.where(is_widened, released["conformal"], now["conformal"])
         for name, values in released.items():
             np.testing.assert_allclose(now[name], values, 1e-6, 1e-9, err_msg=name)
 

@@ -66,7 +66,7 @@ def outputs(model, rows):
 
 @pytest.mark.parametrize("name", KINDS | NEWER)
 def test_a_round_trip_loses_nothing(name, tmp_path):
-    (model := fitted(name)).save(tmp_path / "m")
+    (model := fitted(name)).save(tmp_path / "m", rows=True)
     loaded = dratio.load(tmp_path / "m")
     assert repr(loaded) == repr(model) and vars(loaded).keys() == vars(model).keys()
     np.testing.assert_allclose(outputs(loaded, TARGET), outputs(model, TARGET), rtol=1e-9)
@@ -93,7 +93,7 @@ def test_the_files_of_each_format_still_open(file):
 )
 def test_labels_are_kept(index, tmp_path):
     model = dratio.KMM().fit(SOURCE.set_axis(index), X_target=TARGET)
-    model.save(tmp_path / "m")
+    model.save(tmp_path / "m", rows=True)
     assert dratio.load(tmp_path / "m").to_xarray().to_series().index.equals(index)
 
 
@@ -150,7 +150,7 @@ def test_a_model_predicts_first_thing_in_a_new_process(name, tmp_path):
 
 @pytest.mark.parametrize("name", KINDS)
 def test_a_migrated_model_saves_in_the_current_format_which_names_no_class(name, tmp_path):
-    (model := dratio.load(FIXTURES / "v1" / f"{name}.dratio")).save(tmp_path / "m")
+    (model := dratio.load(FIXTURES / "v1" / f"{name}.dratio")).save(tmp_path / "m", rows=True)
     loaded = dratio.load(tmp_path / "m")
     np.testing.assert_allclose(outputs(loaded, TARGET), outputs(model, TARGET), rtol=1e-9)
     with zipfile.ZipFile(tmp_path / "m") as file:

@@ -136,4 +136,4 @@ def test_a_sheets_types_come_back(cli, ending):
 def test_an_old_kind_of_sheet_is_refused_before_the_work(cli, tmp_path):
     csv(tmp_path / "s.csv", "x\n1\n2\n")
     code, _, err = cli("weights", "s.csv", "s.csv", "-o", "w.xls")
-    assert code == 2 and ".xlsx, .sav, .dta" in err
+    assert code == 2 and ".xlsx, .root, .sav, .dta" in err

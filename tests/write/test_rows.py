@@ -33,7 +33,8 @@ def weigh(cli):
 
     def run(source, output, *more, code=0):
         found, _, err = cli("weights", source, "--margins", "margins.csv", "-o", output, *more)
-        assert found == code, err
+        is_few = source != "waves"  # Six rows are unreliable, and are written all the same.
+        assert found == (code or 8 * is_few), err
         assert code == 0 or ("Fitting" not in err and not os.path.exists(output))
         return err
 
@@ -220,7 +221,8 @@ def test_what_a_format_cannot_hold_is_refused_before_the_work(weigh, name, cell,
 
 
 def test_a_sheets_limits_are_checked_before_the_work(weigh):
-    assert "16,384 columns" in weigh(parquet(), "w.xlsx", "--replicates", "16383", code=2)
+    wide = parquet(**{f"q{k}": [1] * ROWS for k in range(6383)})
+    assert "16,384 columns" in weigh(wide, "w.xlsx", "--replicates", "10000", code=2)
     pq.write_table(pa.table({"sex": pa.repeat("f", 2**20)}), "long.parquet")
     assert "1,048,575 rows" in weigh("long.parquet", "w.xlsx", code=2)
 

@@ -48,8 +48,11 @@ def columns_of(source: Dataset, target: Dataset) -> dict[int, float]:
     """The columns whose missing values are unknown, each with their share of the source."""
     if not source.layout.has_missing.any():
         return {}
-    mine, sample = _missing_shares(source), target.sample()
-    is_unknown = (mine > 0) & (mine < _EMPTY) & (np.isnan(sample.rows).mean(axis=0) < 3 * _RARE)
+    is_rare = np.isnan(target.sample().rows).mean(axis=0) < 3 * _RARE
+    if not (is_rare & source.layout.has_missing).any():
+        return {}
+    mine = _missing_shares(source)
+    is_unknown = (mine > 0) & (mine < _EMPTY) & is_rare
     if is_unknown.any():  # Only now is an exact count worth a read.
         is_unknown &= _missing_shares(target) <= np.minimum(_RARE, _FAR_RARER * mine)
     return {int(column): float(mine[column]) for column in np.flatnonzero(is_unknown)}

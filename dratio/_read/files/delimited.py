@@ -24,6 +24,7 @@ from dratio._read.metadata import ReadOptions, TextStyle
 from dratio._read.names import require_few_columns
 
 CHUNK_BYTES = 2**23
+_MOST_ROW_BYTES = 2**25
 _HEAD_BYTES, _HEAD_LINES = 2**21, 300
 _EVIDENCE_LINES = 5000
 _CELL = re.compile(rb'[^,;\t"]+')
@@ -97,6 +98,12 @@ def _scan(
         while (more := stream.read(CHUNK_BYTES)) or data:
             data += more
             end = _last_row_end(data, newline) if len(more) == CHUNK_BYTES else len(data)
+            if not end and len(data) > _MOST_ROW_BYTES:
+                raise InputError(
+                    f"{file.name}, line {line:,}, has a row of over {len(data) >> 20} MiB, and the "
+                    f"limit is {_MOST_ROW_BYTES >> 20} MiB. Shorten its longest cell, or close a "
+                    "quote that was left open."
+                )
             if not end:
                 continue
             rows, data = data[:end], data[end:]

@@ -135,7 +135,8 @@ def read(file: Location, options: ReadOptions) -> Opened:
     require_few_columns(len(filled), file.name)
     header = _header(cells, filled, file.name, options.missing)
     header.report(file.name)
-    _unmerge(cells, sheet.merged_cell_ranges or markup.merged, header.lines, len(filled))
+    merged = sheet.merged_cell_ranges if markup.merged is None else markup.merged
+    _unmerge(cells, merged or (), header.lines, len(filled))
     body = [row for number, row in _rows(cells, filled) if number > header.lines]
     if len(filled) > 1 and header.names in body:
         note(f"Skipped the repeats of the header within {file.name}.")

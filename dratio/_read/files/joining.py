@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from dratio._core.errors import InputError, note, warn
+from dratio._core.errors import InputError, note
 from dratio._engine.blocks import Chunks
 from dratio._read import value_labels
 from dratio._read.files import parquet
@@ -90,7 +90,6 @@ class Joined:
     declared: Mapping[str, Declared]
     refusals: Mapping[str, str]
     """The error that using each of these columns raises. An unused column raises none."""
-    warnings: Mapping[str, str]
     remarks: Mapping[str, str]
     """The note that using each of these columns gives."""
 
@@ -98,8 +97,6 @@ class Joined:
         for name in (self.names[i] for i in positions or ()):
             if name in self.refusals:
                 raise InputError(self.refusals[name])
-            if name in self.warnings:
-                warn(self.warnings[name])
             if name in self.remarks:
                 note(self.remarks[name])
         loaders = [partial(_concatenated, parts, self.names, positions) for parts in self.groups]
@@ -199,7 +196,6 @@ def join(files: Sequence[Location], opened: Sequence[Opened]) -> Joined:
                 Finder(own, file.name).require(name)
     refusals, remarks = _gaps(names, orders, layouts)
     declared: dict[str, Declared] = {}
-    warnings: dict[str, str] = {}
     groups: list[list[Part]] = []
     schema, size, are_many = None, 0, len(files) > _FEW_FILES
     for file, found in zip(files, opened, strict=True):
@@ -208,7 +204,6 @@ def join(files: Sequence[Location], opened: Sequence[Opened]) -> Joined:
         renamed = {own[at]: names[i] for i, at in enumerate(order or ()) if at is not None}
         recoded = _recoded(declared, {renamed.get(k, k): v for k, v in found.declared.items()})
         refusals |= {renamed.get(name, name): why for name, why in found.refusals.items()}
-        warnings |= {renamed.get(name, name): why for name, why in found.warnings.items()}
         for chunk in found.chunks:
             part = Part(file, chunk, own, order, recoded)
             size += chunk.bytes
@@ -222,4 +217,4 @@ def join(files: Sequence[Location], opened: Sequence[Opened]) -> Joined:
                 groups.append([part])
                 size = chunk.bytes
             schema = found.schema if is_whole else None
-    return Joined(names, groups, declared, refusals, warnings, remarks)
+    return Joined(names, groups, declared, refusals, remarks)

@@ -58,8 +58,6 @@ class Opened:
     """Gives columns that name the rows and are no data. They are copied to outputs."""
     refusals: Mapping[str, str] = field(default_factory=dict)
     """The error that using each of these columns raises. An unused column raises none."""
-    warnings: Mapping[str, str] = field(default_factory=dict)
-    """The warning that using each of these columns gives."""
     is_compensated: bool = False
 
     @classmethod

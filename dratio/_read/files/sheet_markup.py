@@ -33,8 +33,8 @@ class Markup:
     errors: dict[Cell, str] = field(default_factory=dict)
     unsaved: dict[Cell, str] = field(default_factory=dict)
     """The address, such as B2, of each formula whose result was never calculated."""
-    merged: list[tuple[Cell, Cell]] = field(default_factory=list)
-    """The first and the last cell of each merged range."""
+    merged: list[tuple[Cell, Cell]] | None = None
+    """The first and the last cell of each merged range, where calamine cannot give them."""
 
 
 def _cell(address: str) -> Cell:

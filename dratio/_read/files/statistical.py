@@ -16,7 +16,6 @@ from dratio._read.files.formats import optional
 from dratio._read.files.location import Location
 from dratio._read.files.opened import Opened, Positions, StoredChunk
 from dratio._read.metadata import Declared, ReadOptions
-from dratio._read.names import listed
 from dratio._read.text import label
 
 CHUNK_CELLS = 2**22
@@ -98,14 +97,14 @@ def _is_category(labels: dict[str, str], values: set[str], is_nominal: bool) -> 
 
 def _declared(
     load: Loader, about: Any, cuts: Sequence[slice], missing: Sequence[str]
-) -> tuple[dict[str, Declared], dict[str, str]]:
-    """What the file says of each column, and a warning for each that is only partly labelled."""
+) -> dict[str, Declared]:
+    """What the file says of each column."""
     values: dict[str, set[str]] = {name: set() for name in about.variable_value_labels}
     for rows in cuts if values else ():
         span = {"row_offset": rows.start, "row_limit": rows.stop - rows.start}
         for name, cells in load(usecols=list(values), **span)[0].items():
             values[str(name)].update(map(label, cells.dropna().unique()[:10_000]))
-    declared, warnings = {}, {}
+    declared = {}
     for name, title in about.column_names_to_labels.items():
         given = about.variable_value_labels.get(name, {})
         # Stata's missing values, .a to .z, are letters among the codes.
@@ -117,13 +116,7 @@ def _declared(
         is_nominal = about.variable_measure.get(name) == "nominal"
         is_category = _is_category(labels, own, is_nominal) if labels else False
         declared[name] = Declared(title or "", is_category, value_labels=labels)
-        used = [f"{code} = {text}" for code, text in labels.items() if code in own]
-        if not is_category and 0 < len(used) < len(own):
-            warnings[name] = (
-                f"Only some values of {name!r} have labels ({listed(used, 4)}), so it is read "
-                "without them. If they mean no answer, name them with --missing."
-            )
-    return declared, warnings
+    return declared
 
 
 def read(file: Location, options: ReadOptions) -> Opened:
@@ -136,5 +129,4 @@ def read(file: Location, options: ReadOptions) -> Opened:
     cuts = list(spans(count, max(256, CHUNK_CELLS // width)))
     floats = {name for name, kind in about.readstat_variable_types.items() if kind == "float"}
     chunks = [StoredChunk.of(partial(_table, load, formats, floats), rows, width) for rows in cuts]
-    declared, warnings = _declared(load, about, cuts, options.missing)
-    return Opened.of_table(chunks, formats, declared, warnings=warnings)
+    return Opened.of_table(chunks, formats, _declared(load, about, cuts, options.missing))
