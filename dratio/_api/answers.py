@@ -1,6 +1,7 @@
 """The data frames that `estimate` and `effect` give, with what else they hand over."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -78,6 +79,12 @@ def banner_of(table: Answers) -> Banner | None:
     return table._banner
 
 
+def _without_advice(note: str) -> str:
+    """The sentences that name a flag are for the analyst, and not for a workbook's reader."""
+    first, *others = re.split(r"(?<=\.) (?=[A-Z])", note)
+    return " ".join([first, *(sentence for sentence in others if "--" not in sentence)])
+
+
 def _notes(banner: Banner, attrs: Mapping[Any, Any]) -> dict[str, list[str]]:
     covariates, concerns = listed(attrs["covariates"], 50), attrs["concerns"]
     method = [
@@ -86,5 +93,5 @@ def _notes(banner: Banner, attrs: Mapping[Any, Any]) -> dict[str, list[str]]:
         "The unweighted base is the number of people who answered. The effective base is Kish's: "
         "the number of equally weighted people that would be as precise.",
     ]
-    notes = [line for line in attrs["notes"] if line not in concerns]
+    notes = [_without_advice(line) for line in attrs["notes"] if line not in concerns]
     return {"Method": method, "Key": banner.key(), "Concerns": concerns, "Notes": notes}

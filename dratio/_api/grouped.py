@@ -408,8 +408,11 @@ class Grouped(Stored[GroupedState]):
         sections = [("Groups", markup.frame(shown, effective_size=0, margin_of_error=1))]
         small = Disclosure().also(self.groups_.index.difference(table.index))
         sections += [("Notes", "".join(map(markup.paragraph, small.lines(disclosed.notes_))))]
+        names = table.index.names
         for group in table.index[table["verdict"] != FAILED]:
-            sections.append((str(group), markup.verdict(disclosed[group].summary())))
+            pairs = zip(names, group if len(names) > 1 else [group], strict=True)
+            heading = ", ".join(f"{name} {label}" for name, label in pairs)
+            sections.append((heading, markup.verdict(disclosed[group].summary())))
         sections.append(("Settings", markup.facts(resolved_settings(self))))
         tally = markup.paragraph(" ".join(self.summary().facts))
         if hasattr(self, "weights_"):

@@ -19,6 +19,7 @@ from dratio._engine.reduction import unchanged
 from dratio._read import text
 from dratio._read.columns import whole
 from dratio._read.files.read import opened
+from dratio._read.names import key
 from dratio._read.sample import Sample, finder
 from dratio._read.xarrays import feature_dimension
 
@@ -178,9 +179,16 @@ class Inputs:
         return replace(self, target=None, margins=None, target_weight=None, roles=roles)
 
     def on_shared_columns(self) -> "Inputs":
-        """A study beside a target. Of the covariates that are named, that may lack some."""
+        """A study beside a target, which may lack some of the study's covariates."""
         if (named := self.columns or self.source.only) is None:
-            return self
+            known = set(map(key, self.margins.variables if self.margins else ()))
+            lacking = (
+                name
+                for name in self.source.names or ()
+                if key(name) not in known and not (self.target and finder(self.target).has(name))
+            )
+            without = *self.source.without, *lacking
+            return replace(self, source=replace(self.source, without=without))
         shared = [
             name
             for name in ([named] if isinstance(named, str) else map(str, named))

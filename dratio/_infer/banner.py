@@ -42,10 +42,10 @@ class Table:
     """Its values are then percentages."""
     decimals: int
 
-    def as_text(self, measure: str) -> pd.DataFrame:
-        """`measure` names the row of a question that has no levels."""
+    def as_text(self, measure: str, gap: str = " ") -> pd.DataFrame:
+        """`measure` names the row of a question without levels. `gap` comes before the letters."""
         figures = self.values.map(f"{{:z,.{self.decimals}f}}".format, "ignore").fillna("-")
-        shown = (figures + " " + self.marks).map(str.strip)
+        shown = (figures + gap + self.marks).map(str.strip)
         shown.index = [(row or measure) + ", %" * self.is_share for row in shown.index]
         effective = self.effective_bases.map(lambda size: f"{size:,.0f}{flag(size)}", "ignore")
         bases = {BASE: self.bases.map("{:,.0f}".format, "ignore"), EFFECTIVE_BASE: effective}

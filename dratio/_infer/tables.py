@@ -64,7 +64,8 @@ def _concerns(rows: Iterable[tuple[tuple[object, ...], Answer]]) -> list[str]:
         for concern in answer.concerns:
             about.setdefault(concern, []).append(", ".join(str(p) for p in label if p != ""))
     lines = []
-    for concern, names in about.items():
+    for concern, repeated in about.items():
+        names = list(dict.fromkeys(repeated))
         more = f"; and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
         message = concern.message[0].lower() + concern.message[1:]
         lines.append(f"For {'; '.join(names[:_MOST_NAMED])}{more}: {message}")
@@ -143,7 +144,8 @@ def table(sections: Sequence[Section], problem: Problem, notes: list[str]) -> pd
     labelled = pd.MultiIndex.from_tuples(labels, names=names)
     result = pd.DataFrame(rows, labelled if names[1:] else labelled.get_level_values(0), columns)
     of_weights = (line for each in sections for w in each.weightings for line in w.concerns)
-    concerns = [*of_weights, *_concerns(zip(labels, answers, strict=True))]
+    about = [(own[0], *own[-2:]) for own in labels] if is_banner else labels
+    concerns = [*of_weights, *_concerns(zip(about, answers, strict=True))]
     effects = (answer.design_effect for answer in answers)
     result.attrs = {
         "missing": {each.outcome.name: int((~each.outcome.known).sum()) for each in sections},

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from dratio._infer.banner import BASE, EFFECTIVE_BASE, Banner, Table, flag
@@ -20,7 +21,7 @@ _LINE, _POINTS_A_CHARACTER = 13.5, 5.5
 _PAGE_WIDTH, _PAGE_HEIGHT = 720, 485
 """The points that can be printed on both A4 and Letter, on their sides."""
 _HEADING = {"bold": True, "font_color": "white", "bg_color": "#1f3a5f", "text_wrap": True}
-_CENTRED = {"align": "center"}
+_CENTRED, _RIGHT = {"align": "center"}, {"align": "right"}
 _TITLE = {"bold": True, "bg_color": "#dde5ef", "text_wrap": True}
 _QUIET = {"font_color": "#555555", "italic": True}
 _MARKS = {"font_color": "#0050a0", "bold": True, "font_size": 8, "text_wrap": True}
@@ -163,26 +164,27 @@ def _tables(
 
 def _intervals(book: Any, banner: Banner, tables: Sequence[Table]) -> None:
     limits = [f"{100 * banner.level:g}% interval, {end}" for end in ("low", "high")]
-    names = ["Question", "Answer", "Variable", "Group", "Estimate", "Standard error", *limits]
-    sheet = _Sheet(book, "Intervals", [44, 26, 24, 20, *[13] * 6])
+    names = ["Answer", "Variable", "Group", "Estimate", "Standard error", *limits]
+    sheet = _Sheet(book, "Intervals", [50, 28, 26, *[13] * 6])
     sheet.new_row()
     for k, name in enumerate([*names, "Base", "Verdict"]):
-        sheet.put(k, name, {**_HEADING, "align": "left" if k < 4 else "right"})
+        sheet.put(k, name, {**_HEADING, "align": "left" if k < 3 else "right"})
     sheet.freeze(0)
-    by_title = {own.title: own for own in tables}
-    for cell in banner.cells.itertuples():
-        table = by_title[cell.question]
-        sheet.new_row()
-        labels = cell.question, cell.answer or banner.measure_of(table), cell.variable, cell.group
-        for k, label in enumerate(labels):
-            sheet.put(k, label, {"text_wrap": True})
-        for k, value in enumerate((cell.estimate, cell.standard_error, cell.low, cell.high), 4):
-            decimals = table.decimals + (k == 5)
-            shown = {"num_format": _number_format(decimals, "%" * table.is_share), "align": "right"}
-            sheet.put(k, _figure(value * (100 if table.is_share else 1), decimals), shown)
-        sheet.put(8, cell.n, {"num_format": _number_format(0)})
-        sheet.put(9, cell.verdict, {"align": "right"})
-    sheet.sheet.autofilter(0, 0, len(banner.cells), len(sheet.widths) - 1)
+    for table in tables:
+        sheet.line(table.title, _TITLE)
+        cells = banner.cells[banner.cells["question"] == table.title]
+        order = np.argsort(pd.factorize(cells["answer"])[0], kind="stable")
+        for cell in cells.iloc[order].itertuples():
+            sheet.new_row()
+            labels = cell.answer or banner.measure_of(table), cell.variable, cell.group
+            for k, label in enumerate(labels):
+                sheet.put(k, label, {"text_wrap": True})
+            for k, value in enumerate((cell.estimate, cell.standard_error, cell.low, cell.high), 3):
+                decimals = table.decimals + (k == 4)
+                style = {**_RIGHT, "num_format": _number_format(decimals, "%" * table.is_share)}
+                sheet.put(k, _figure(value * (100 if table.is_share else 1), decimals), style)
+            sheet.put(7, cell.n, {"num_format": _number_format(0)})
+            sheet.put(8, cell.verdict, _RIGHT)
 
 
 def _notes(book: Any, notes: Mapping[str, Sequence[str]]) -> None:

@@ -98,23 +98,40 @@ def new_workbook(path: Path) -> Iterator[Any]:
     path.write_bytes(signatures.signed_workbook(unsigned.getvalue()))
 
 
-def _add_sheet(book: Any, columns: Iterable[Column]) -> None:
-    """A sheet with a heading for each column, and the values as they are."""
+def _short_format(column: Column) -> str:
+    """It shows four digits of the column's largest number."""
+    sizes = (abs(x) for x in column.values if isinstance(x, float) and math.isfinite(x))
+    decimals = 3 - math.floor(math.log10(largest := max(sizes, default=0) or 1))
+    return "0.000E+00" if not 1e-4 < largest < 1e9 else f"#,##0.{'0' * decimals}".rstrip(".")
+
+
+def _add_sheet(book: Any, columns: Iterable[Column], is_result: bool) -> None:
+    """The cells hold every digit. A table of results shows a few, and prints one page wide."""
     styles = {kind: book.add_format({"num_format": shown}) for kind, shown in _FORMATS.items()}
     sheet, bold = book.add_worksheet(), book.add_format({"bold": True})
+    widths = {}
     sheet.freeze_panes(1, 0)
     sheet.add_write_handler(str, write_text)
     for place, column in enumerate(columns):
         times = (value.time() for value in column.values if isinstance(value, datetime.datetime))
         are_days = all(time == datetime.time() for time in times)
         own = styles | ({datetime.datetime: styles[datetime.date]} if are_days else {})
+        if is_result and float in column.types:
+            own[_Unrounded] = book.add_format({"num_format": _short_format(column)})
+            widths[place] = max(len(column.name) + 2, 12)
         sheet.write(0, place, column.name, bold)
         for row, value in enumerate(map(_cell, column.values), 1):
             if value is not None:
                 sheet.write(row, place, value, own.get(type(value)))
     sheet.autofit()
+    for place, width in widths.items():
+        sheet.set_column(place, place, width)
+    if is_result:
+        sheet.set_landscape()
+        sheet.fit_to_pages(1, 0)
+        sheet.repeat_rows(0)
 
 
 def write(path: Path, chunks: Iterable[pa.Table], sample: Sample | None) -> None:
     with new_workbook(path) as book:
-        _add_sheet(book, _columns(chunks, sample))
+        _add_sheet(book, _columns(chunks, sample), is_result=sample is None)

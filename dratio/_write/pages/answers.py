@@ -49,7 +49,7 @@ def _is_hidden(table: pd.DataFrame, disclosure: Disclosure) -> tuple[Array, Disc
 def _banner(banner: Banner) -> str:
     parts = banner.parts(_BANNER_COLUMNS)
     tables = (
-        markup.banner(own.title, own.as_text(banner.measure_of(own)), parts)
+        markup.banner(own.title, own.as_text(banner.measure_of(own), "\n"), parts)
         for own in banner.tables()
     )
     return "".join([*tables, *(paragraph(line, "aside") for line in banner.key())])

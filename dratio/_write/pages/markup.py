@@ -4,6 +4,7 @@ import base64
 import io
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
+from itertools import groupby
 from pathlib import PurePath
 
 import numpy as np
@@ -26,8 +27,12 @@ td { white-space: nowrap; vertical-align: top }
 .facts th { white-space: nowrap; vertical-align: top; border-color: #eee }
 .wide { overflow-x: auto; font-size: 14px }
 .banner { font-size: 13px }
+.banner table { width: 100% }
+.banner td { min-width: 3.2em }
 .banner th, .banner td { padding: .15em .4em }
-.banner tbody th { text-align: left; font-weight: normal; white-space: nowrap; border-color: #eee }
+.banner tbody th { text-align: left; font-weight: normal; border-color: #eee }
+.banner tbody th { vertical-align: top; min-width: 10em }
+.banner small { display: block; color: #0050a0; font-weight: bold; white-space: normal }
 .banner thead tr:first-child th { text-align: center; border-left: 8px solid white }
 .banner tbody th.level { padding-left: 1.6em }
 img { max-width: 100% }
@@ -38,6 +43,7 @@ p { white-space: pre-line }
 .pair table { font-size: 13px; line-height: 16px; width: 100%; margin-top: 0 }
 .pair td, .pair th { padding: 2px .4em }
 .pair td.text { min-width: 10em }
+@media print { .wide { overflow: visible } .banner { font-size: 9px } }
 section { break-inside: avoid }
 .verdict { padding: .1em 1.2em; border-left: 6px solid #009e73; background: #f6f8f8 }
 .caution { border-color: #e69f00 } .unreliable { border-color: #d55e00 }
@@ -88,10 +94,28 @@ def frame(data: pd.DataFrame, **decimals: int) -> str:
     return table(header, data.itertuples(index=False), text)
 
 
+def _spanned(data: pd.DataFrame) -> str:
+    spans = ((name, len(list(own))) for name, own in groupby(data.columns.get_level_values(0)))
+    head = ["".join(f'<th colspan="{count}">{escape(name)}</th>' for name, count in spans)]
+    for depth in range(1, data.columns.nlevels):
+        names = data.columns.get_level_values(depth)
+        head.append("".join(f"<th>{escape(name)}</th>" for name in names))
+    body = ""
+    for label, *cells in data.itertuples():
+        parts = (escape(cell).partition("\n") for cell in cells)
+        figures = "".join(f"<td>{figure}<small>{under}</small></td>" for figure, _, under in parts)
+        body += f"<tr><th>{escape(label)}</th>{figures}</tr>"
+    heading = "".join(f"<tr><th></th>{line}</tr>" for line in head)
+    return f"<table><thead>{heading}</thead><tbody>{body}</tbody></table>"
+
+
 def banner(title: str, data: pd.DataFrame, parts: Iterable[Sequence[int]]) -> str:
-    """The first level of its columns spans the others. The runs of columns are stacked."""
-    tables = (data.iloc[:, part].to_html(border=0) for part in parts)
-    return f'<h3>{escape(title)}</h3><div class="wide banner">{"".join(tables)}</div>'
+    """The first level of its columns spans the others, and the runs of columns are stacked.
+
+    The second line of a cell is set small, under its figure.
+    """
+    tables = "".join(_spanned(data.iloc[:, part]) for part in parts)
+    return f'<section><h3>{escape(title)}</h3><div class="wide banner">{tables}</div></section>'
 
 
 def described(sample: Sample, rows: int | None = None) -> str:

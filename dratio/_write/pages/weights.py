@@ -1,5 +1,6 @@
 """The report: what was weighted to what, the verdict, and the evidence for it."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -23,6 +24,7 @@ _ALL_VARIABLES = 60
 """Up to so many, every variable is shown. Of more, the most shifted are."""
 _SOME_VARIABLES = 12
 _SHIFT_ROWS = 20
+_NAME_IN_RULE = re.compile(r"(?:^|(?<= and ))\S+(?: x \S+)*(?= )")
 _AT_BOUND = 0.005
 """A weight within this share of a bound is counted as at it."""
 
@@ -57,22 +59,22 @@ def _titles(checks: Checks) -> Callable[[str], str]:
     return lambda name: " x ".join(titles.get(part, part) for part in name.split(" x "))
 
 
-def _trimming(constraints: Constraints, weights: Array | None) -> str:
-    """Without `weights`, groups were weighted on their own, and the bounds hold in each."""
+def _trimming(constraints: Constraints, weights: Array, by_group: bool) -> str:
+    """Where groups were weighted on their own, the bounds hold in each."""
     low, high = constraints.weight_bounds or (0.0, np.inf)
-    mean, said = "its group's mean" if weights is None else "the mean", []
+    least, most = np.nanmin(weights), np.nanmax(weights)
+    mean, said = "its group's mean" if by_group else "the mean", []
     for word, bound in ("below", low), ("above", high):
         if 0 < bound < np.inf:
-            line = f"No weight may be {word} {bound:g} times {mean}"
-            if weights is not None:
-                rows = int((np.abs(weights / bound - 1) < _AT_BOUND).sum())
-                line += f" (rows at that bound: {rows:,})"
-            said.append(f"{line}.")
-    if constraints.cap < np.inf:
+            rows = int((np.abs(weights / bound - 1) < _AT_BOUND).sum())
+            counted = "" if by_group else f" (rows at that bound: {rows:,})"
+            said.append(f"No weight may be {word} {bound:g} times {mean}{counted}.")
+    if most > constraints.cap / 2:  # A cap that is far above every weight trims nothing.
         said.append(f"The ratio is capped at {constraints.cap:g}.")
     if constraints.min_ess is not None:
         said.append(f"The effective size is kept above {constraints.min_ess:.0%} of the rows.")
-    return " ".join(said) or "None."
+    found = f"The weights run from {least:,.2f} to {most:,.2f} times their mean."
+    return " ".join([*(said or ["None."]), found])
 
 
 def margin_of_error(effective_size: float) -> float:
@@ -92,14 +94,15 @@ def survey_facts(
     scale = f"The weights have a mean of 1, and sum to the {rows:,} rows."
     if total is not None:
         scale = (
-            f"The weights sum to {total:,.10g}, so their mean is {total / rows:,.4g}. This report "
-            "shows them as multiples of that mean."
+            f"The weights sum to {total:,.10g}, so their mean is {markup.cell(total / rows)}. "
+            "This report shows them as multiples of that mean."
         )
+    margin = margin_of_error(size)
+    points = f"{margin:.1f}" if margin >= 1 else f"{margin:.2g}"
     return {
-        "Margin of error": f"\u00b1{margin_of_error(size):.2g} points at 95%, for a share of 50% "
+        "Margin of error": f"\u00b1{points} points at 95%, for a share of 50% "
         "of all rows. It counts the weights, and no clusters or strata.",
-        "Trimming": f"{_trimming(constraints, None if by_group else weights)} The weights run "
-        f"from {np.nanmin(weights):,.2f} to {np.nanmax(weights):,.2f} times their mean.",
+        "Trimming": _trimming(constraints, weights, by_group),
         "Scale": scale,
     }
 
@@ -146,13 +149,13 @@ def _shifts(checks: Checks) -> str:
 
 
 def _segments(checks: Checks) -> str:
-    segments = checks.findings.segments
+    segments, title = checks.findings.segments, _titles(checks)
     if segments.empty:
         return paragraph("No short rule picks out rows whose share clearly differs.")
     header = ["Rows where", "Source, %", "Weighted, %", "Target, %", "Off by, points"]
     rows = [
         [
-            checks.disclosure.text(r.rule),
+            _NAME_IN_RULE.sub(lambda name: title(name[0]), checks.disclosure.text(r.rule)),
             *map(_share, (r.source, r.weighted, r.target)),
             _difference(r.weighted, r.target),
         ]
