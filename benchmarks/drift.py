@@ -1,11 +1,12 @@
 """What `drift` finds, how often it cries wolf, and what it costs.
 
-python -m benchmarks.drift --data FOLDER [broken] [drivers] [cost] [large]
+python -m benchmarks.drift --data FOLDER [streams] [broken] [drivers] [cost] [large]
 """
 
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ import pandas as pd
 from scipy.special import expit
 
 import dratio
-from benchmarks import harness, shifts
+from benchmarks import datasets, harness, shifts
 from benchmarks.verdict import BREAKS, SHARE, TABLES, breakable
 
 _CLEAN_WINDOWS = 6
@@ -35,7 +36,7 @@ def _one_stream(name: str, folder: Path | None, seed: int) -> list[tuple[str, bo
         parts.append(part)
     found = dratio.drift(reference, pd.concat(parts), by="window")
     return [
-        (fault, found["distance"][k].any(), found.loc[(k, broken[k]), "role"] == "driver")
+        (fault, found["alarm"][k].any(), found.loc[(k, broken[k]), "role"] == "driver")
         for k, fault in enumerate(faults)
     ]
 
@@ -48,6 +49,80 @@ def broken(folder: Path | None) -> None:
     groups = [*found.groupby("fault", sort=False), ("any", found[found["fault"] != "none"])]
     rows = ([name, len(own), own["found"].mean(), own["named"].mean()] for name, own in groups)
     harness.table(["Fault", "Windows", "Drift is found", "The column is a driver"], rows)
+
+
+FAULTS = BREAKS | {
+    "4% in other units (x 1,609)": lambda x, rng: x.mask(rng.random(len(x)) < 0.04, 1609 * x),
+    "all 0": lambda x, _: 0 * x,
+}
+
+
+def real_streams(folder: Path | None) -> Iterator[tuple[str, pd.DataFrame, bool]]:
+    """A name; rows with their `window`; and whether the held-out windows are the later ones."""
+    bikes = pd.read_parquet(datasets.file(folder, "bike_hourly.parquet"))
+    days = pd.to_datetime(bikes.pop("dteday"))
+    bikes["window"] = days.dt.to_period("W").dt.start_time
+    for year in (2011, 2012):
+        yield f"Bikes of {year}, weeks", bikes[days.dt.year == year], False
+    yield (
+        "Bikes without the counts, 2012 after 2011",
+        bikes.drop(columns=["yr", "casual", "registered", "cnt"], errors="ignore"),
+        True,
+    )
+    flights = shifts.load("Flights", folder)
+    days = pd.to_datetime(flights[["month", "day"]].assign(year=2013))
+    weekly = flights.assign(window=days.dt.to_period("W").dt.start_time)
+    yield "Flights, weeks", weekly, False
+    yield "Flights, every third day", flights.assign(window=days)[days.dt.dayofyear % 3 == 0], False
+    yield "Flights, July to December after January to June", weekly, True
+    cover = np.load(datasets.file(folder, "covtype_first20k.npz"))["X"][:, :10]
+    yield (
+        "CovType, runs of 400 rows",
+        pd.DataFrame(cover).add_prefix("c").assign(window=np.arange(len(cover)) // 400),
+        False,
+    )
+
+
+def one_real_stream(
+    table: pd.DataFrame, is_later: bool, seed: int
+) -> tuple[pd.Series, pd.DataFrame]:
+    """Whether each held-out window has an alarm, and whether each broken column has."""
+    rng, (number, _) = np.random.default_rng(seed), pd.factorize(table["window"], sort=True)
+    count = number.max() + 1
+    is_held_out = (np.arange(count) if is_later else rng.permutation(count))[number] >= count // 2
+    reference, stream = (table.assign(window=number)[own] for own in (~is_held_out, is_held_out))
+    names = [
+        n
+        for n in reference.select_dtypes("number")
+        if reference[n].nunique() > 40 and n != "window"
+    ]
+    parts, cases = [stream], []
+    for fault in [*FAULTS] * 5:
+        part = stream[stream["window"] == rng.choice(stream["window"])].assign(
+            window=count + len(cases)
+        )
+        column = rng.choice(names)
+        part[column] = FAULTS[fault](part[column].astype(float), rng)
+        parts.append(part)
+        cases.append((fault, count + len(cases), column))
+    alarm = dratio.drift(reference, pd.concat(parts), by="window")["alarm"]
+    found = pd.DataFrame([(fault, alarm[k, column], column) for fault, k, column in cases])
+    return alarm.groupby("window").any().loc[: count - 1], found
+
+
+def streams(folder: Path | None) -> None:
+    """Half of a real stream's windows are the reference. 40 copies of the others are broken."""
+    rows, faults = [], []
+    for name, table, is_later in real_streams(folder):
+        ordinary, found = one_real_stream(table, is_later, 100)
+        rows.append([name, len(ordinary), int(ordinary.sum()), len(found), int(found[1].sum())])
+        faults.append(found)
+    harness.table(
+        ["Stream", "Held-out windows", "With an alarm", "Broken columns", "With an alarm"], rows
+    )
+    harness.table(
+        ["Fault", "Share with an alarm"], pd.concat(faults).groupby(0, sort=False)[1].mean().items()
+    )
 
 
 def drivers(folder: Path | None) -> None:
@@ -126,4 +201,4 @@ def large(_: Path | None) -> None:
 
 
 if __name__ == "__main__":
-    harness.main(broken, drivers, cost, large)
+    harness.main(streams, broken, drivers, cost, large)

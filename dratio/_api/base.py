@@ -14,7 +14,7 @@ import xarray as xr
 from dask.base import is_dask_collection
 from sklearn.utils.validation import check_is_fitted
 
-from dratio._api import conclusions, options
+from dratio._api import closure, conclusions, divergences, options
 from dratio._api.job import job
 from dratio._api.rowwise import Rowwise
 from dratio._api.source_rows import labelled_weights, labels, settle, source_labels
@@ -276,6 +276,49 @@ class RatioEstimator(Stored[RatioState]):
         margin of error of the weighted share less the target's. Those left furthest off come first.
         """
         return (conclusions_of(self) or checks_of(self).findings).segments.copy()
+
+    def divergence(self, level: float = 0.95) -> pd.DataFrame:
+        """How far the target is from the source: an `estimate`, `low` and `high` of four measures.
+
+        With r the ratio and E the mean over the source, "kl" is E[r log r], "pearson" is
+        E[(r - 1)^2], "hellinger" is 1 - E[sqrt(r)], and "total_variation" is E[|r - 1|] / 2.
+        They describe the samples, so the ratio is learned again in folds, by `DensityRatio`'s
+        learners and without limits on the weights. Where the overlap is too poor to bound one
+        from above, its `high` is infinite, and a warning says so.
+        """
+        options.number("level", level, high=1)
+        return divergences.of_fit(checks_of(self), self._learner(), level)
+
+    def closure(
+        self,
+        X: Any,
+        *,
+        X_target: Any,
+        sample_weight: Any = None,
+        target_weight: Any = None,
+        columns: Sequence[str] | None = None,
+        report: inline.Destination = None,
+    ) -> Summary:
+        """The verdict on the fitted ratio, from rows of both samples that the fit never saw.
+
+        Parameters
+        ----------
+        X, X_target, sample_weight, target_weight
+            As in `fit`. X is weighted by `predict`, times its design weights.
+        columns
+            Those to check, which may include some that the fit did not use. By default, the fit's.
+        report
+            A path for an HTML report, with weighted histograms, their ratios and the worst pairs
+            of columns. True shows it in a notebook.
+        """
+        predictor, kept = predictor_of(self), conclusions_of(self)
+        fitted = kept.source if kept else None
+        if isinstance(self._state, RatioState):
+            fitted = self._state.evidence.source.moments
+        weights = {"sample_weight": sample_weight, "target_weight": target_weight}
+        inputs = inputs_of(X, X_target, columns=columns, **weights)
+        function, settings = function_of(predictor), settings_of(self)
+        return closure.of(function, predictor.encoding, fitted, settings, inputs, report)
 
     def plot(self, kind: str = "balance", columns: Sequence[str | int] | None = None) -> "Figure":
         """A figure: "weights", "balance" (a love plot), "shifts", "columns" or "tradeoff"."""

@@ -1,4 +1,4 @@
-"""Divergences between fitted densities."""
+"""Divergences between samples, or between their fitted densities."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from dratio._api import options
+from dratio._api.divergences import between
 from dratio._api.sparse_kde import SparseKDE
 from dratio._api.stored import state_of
 from dratio._core.errors import InputError
@@ -18,6 +19,8 @@ from dratio._read.names import key, listed
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+ROWS = 10_000
 
 
 def _aligned(models: Mapping[Any, SparseKDE]) -> list[Density]:
@@ -65,24 +68,37 @@ def kl_divergence(
     return forward + kl(second, first, n_samples, seed) if symmetric else forward
 
 
-def pairwise_kl(
-    models: Mapping[Any, SparseKDE] | Sequence[SparseKDE],
-    *,
-    symmetric: bool = True,
-    n_samples: int = 10_000,
-    random_state: Any = 0,
-) -> xr.DataArray:
-    """`kl_divergence` between every two models, a task for each row, with dimensions p and q."""
-    options.count("n_samples", n_samples, low=2)
-    named = dict(models) if isinstance(models, Mapping) else dict(enumerate(models))
-    if len(named) < 2:
-        raise InputError(f"Comparing needs at least 2 models, and there are {len(named)}.")
-    shared = given((_aligned(named), n_samples, options.seed(random_state)))
-    matrix = np.array(run_each("kl", shared, _row, join, len(named)))
-    coordinates = {"p": list(named), "q": list(named)}
+def labelled(matrix: Array, names: Sequence[Any], symmetric: bool = True) -> xr.DataArray:
+    coordinates = {"p": list(names), "q": list(names)}
     if symmetric:
         return xr.DataArray(matrix + matrix.T, coordinates, ("p", "q"), "symmetric_kl")
     return xr.DataArray(matrix, coordinates, ("p", "q"), "kl")
+
+
+def pairwise_kl(
+    models: Mapping[Any, Any] | Sequence[Any],
+    *,
+    symmetric: bool = True,
+    n_samples: int = ROWS,
+    random_state: Any = 0,
+) -> xr.DataArray:
+    """The KL divergence between every two samples, with dimensions p and q.
+
+    Samples of rows, in memory, in Dask or in files, are compared by the density ratio at held-out
+    rows, from `n_samples` random rows of each. Fitted `SparseKDE` models are compared by
+    `kl_divergence`, which suits a few columns only. Either way each sample is one task.
+    """
+    options.count("n_samples", n_samples, low=2)
+    named = dict(models) if isinstance(models, Mapping) else dict(enumerate(models))
+    if len(named) < 2:
+        raise InputError(f"Comparing needs at least 2 models or samples, and got {len(named)}.")
+    seed = options.seed(random_state)
+    if any(hasattr(each, "fit") for each in named.values() if not hasattr(each, "columns")):
+        shared = given((_aligned(named), n_samples, seed))
+        matrix = np.array(run_each("kl", shared, _row, join, len(named)))
+    else:
+        matrix = between(named, n_samples, seed)
+    return labelled(matrix, list(named), symmetric)
 
 
 def plot_mds(divergences: xr.DataArray, groups: Sequence[Any] | None = None) -> "Figure":

@@ -11,6 +11,7 @@ from dratio._api.estimate import estimate
 from dratio._api.grouped import Grouped
 from dratio._api.kernel_mean import kernel_mean
 from dratio._api.kmm import KMM, EnsembleKMM
+from dratio._api.novelty import novelty
 from dratio._api.replicates import replicate_weights
 from dratio._api.scikit_learn import ImportanceWeighted, weighted_scorer
 from dratio._api.sparse_kde import SparseKDE
@@ -41,6 +42,7 @@ __all__ = [
     "kernel_mean",
     "kl_divergence",
     "load",
+    "novelty",
     "pairwise_kl",
     "plot_mds",
     "read",

@@ -1,7 +1,6 @@
 """The sparse kernel density estimate."""
 
 import copy
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -16,14 +15,13 @@ from dratio._api.rowwise import Rowwise
 from dratio._api.stored import Stored, attributes_of, options_of, remember_inputs
 from dratio._checks.disclosure import Disclosure
 from dratio._checks.evidence import Side
-from dratio._core.arrays import dense
-from dratio._core.errors import InputError, OverlapWarning, warn
+from dratio._core.errors import InputError, warn
 from dratio._core.layout import Layout
 from dratio._core.records import Array, Block, Matrix
 from dratio._data import encoder
 from dratio._data.dataset import SAMPLE_ROWS, Dataset
 from dratio._data.inputs import identity_of
-from dratio._data.targets import counts
+from dratio._data.samples import as_rows, encoded_alike, rows_or_cells
 from dratio._data.targets.condensed import Condensed
 from dratio._data.targets.counts import Counts
 from dratio._learn.learner import announce_signed
@@ -32,7 +30,6 @@ from dratio._papers.kde.mixture import Density
 from dratio._papers.kde.penalised import Poster
 from dratio._read.files.read import opened
 from dratio._read.names import listed
-from dratio._read.sample import Sample
 from dratio._write.model_format.states import DensityState
 
 _FAR_ERROR = 0.5
@@ -42,23 +39,6 @@ _WIDEN = 'Use more components, or bandwidth="auto", which suits their number.'
 
 def _log_density(layout: Layout, density: Density, rows: Matrix) -> Array:
     return density(layout.expand(rows))
-
-
-def _arcsinh(cofactor: float, layout: Layout, rows: Matrix) -> Matrix:
-    """Only numbers are transformed. Codes and missing values stay as they are."""
-    return np.where(layout.levels > 0, dense(rows), np.arcsinh(dense(rows) / cofactor))
-
-
-def _opened(data: Any, side: str, weights: Any = None) -> Sample:
-    if not isinstance(data, Counts):
-        return replace(opened(data, side, weights), sparse=False)
-    if weights is not None:
-        raise InputError("Counts carry their own weights. Leave sample_weight (--weight) out.")
-    return _opened(data.table, side, data.count)
-
-
-def _as_rows(given: Any, encoded: Dataset) -> Dataset:
-    return counts.expanded(encoded) if isinstance(given, Counts) else encoded
 
 
 class SparseKDE(Stored[DensityState]):
@@ -186,12 +166,12 @@ class SparseKDE(Stored[DensityState]):
         self._check()
         seed = options.seed(self.random_state)
         with job(condensing=1) as work:
-            sample = _opened(X, "data", sample_weight)
+            sample = rows_or_cells(X, "data", sample_weight)
             weights = X.count if isinstance(X, Counts) else sample_weight
             kind = {"the counts": isinstance(X, Counts)}
             work.claim(lambda: identity_of(sample, weights) | kind, options_of(self))
             (data,) = encoder.learn([sample], seed)
-            self._fit_encoded(_as_rows(X, data))
+            self._fit_encoded(as_rows(X, data))
         remember_inputs(self, sample)
         self.notes_ = tuple(dict.fromkeys([*sample.notes, *data.encoding.notes, *work.notes]))
         return self
@@ -207,13 +187,7 @@ class SparseKDE(Stored[DensityState]):
         options.number("arcsinh", arcsinh, None)
         if not isinstance(samples, list | tuple) or not samples:
             raise InputError("fit_each takes a list of samples, such as [first, second].")
-        inputs = [_opened(sample, "sample") for sample in samples]
-        # Levels that only some samples have are a difference to measure here, and no fault.
-        with warnings.catch_warnings(action="ignore", category=OverlapWarning):
-            datasets = encoder.learn(inputs, options.seed(self.random_state))
-        if arcsinh:
-            datasets = [data.mapped(partial(_arcsinh, arcsinh, data.layout)) for data in datasets]
-        datasets = list(map(_as_rows, samples, datasets))
+        datasets = encoded_alike(samples, options.seed(self.random_state), arcsinh)
         template = clone(self)
         with job(condensing=1):
             if isinstance(self.bandwidth, str):

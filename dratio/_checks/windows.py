@@ -3,34 +3,31 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from dratio._checks import drivers
+from dratio._checks import drivers, faults
+from dratio._checks.alarms import WHOLE, Measure
 from dratio._checks.classifier import Classifier
 from dratio._checks.evidence import joined
 from dratio._checks.pooled import pool
 from dratio._checks.shifts import PAIRED_COLUMNS, Shifts
+from dratio._core.arrays import effective_size
 from dratio._core.hashing import row_numbers, uniforms
+from dratio._core.layout import UNSEEN
 from dratio._core.records import Array, Block, record
 from dratio._data.dataset import Dataset
 from dratio._data.encoding import Encoding
 from dratio._engine import parts
 from dratio._engine.reduction import Reduction, given, unchanged
-from dratio._read.names import listed
+from dratio._read.cells import rounded
 
-COLUMNS = ("distance", "differs_in", "p_value", "role", "rows")
 PERIODS = {"hour": "h", "day": "D", "week": "W", "month": "M", "quarter": "Q", "year": "Y"}
 MOST_WINDOWS = 10_000
 _ROWS = 16_384
-"""Of the reference and of each window. So many show an imbalance of about 2 points."""
+"""The random rows of the reference and of each window. They show imbalances of about 2 points."""
 _MOST_CELLS = 2**22
-_MOST_NAMED = 3
-
-Row: TypeAlias = tuple[str, float, str, float, str]
-"""A column's name, distance, respect, p-value and role."""
 
 
 def sample_size(columns: int) -> int:
@@ -63,23 +60,51 @@ def counted(stream: Dataset, period: str | None) -> dict[float, int]:
 
 
 @record
-class _Cut:
+class Windows:
+    """The windows of a sample's last column. Without keys, the whole sample is one window."""
+
     keys: Array
-    chances: Array
-    """With which a row of each window is in its sample."""
-    period: str | None
+    rows: Array
+    """How many rows each has."""
+    period: str | None = None
+
+    def __call__(self, block: Block) -> Array:
+        """The number of each row's window."""
+        if not len(self.keys):
+            return np.zeros(block.size, int)
+        return np.searchsorted(
+            self.keys[:-1], window_of(np.asarray(block.rows)[:, -1], self.period)
+        )
+
+
+@record
+class _Cut:
+    windows: Windows
+    chosen: Array
+    """The numbers of the windows that are wanted, in order."""
+    size: int
     seed: int
 
     def __call__(self, block: Block) -> dict[int, Block]:
-        rows = np.asarray(block.rows)
-        window = np.searchsorted(self.keys[:-1], window_of(rows[:, -1], self.period))
-        is_drawn = uniforms(row_numbers(block), self.seed) < self.chances[window]
-        window[~is_drawn | (block.row_weights() == 0)] = -1
-        return parts.split_by(replace(block, rows=rows[:, :-1]), window)
+        window = self.windows(block)
+        is_drawn = uniforms(row_numbers(block), self.seed) < self.size / self.windows.rows[window]
+        is_drawn &= (block.row_weights() != 0) & np.isin(window, self.chosen)
+        part = np.where(is_drawn, np.searchsorted(self.chosen, window), -1)
+        return parts.split_by(replace(block, rows=np.asarray(block.rows)[:, :-1]), part)
 
 
-def _joined(_: int, pieces: Sequence[Block]) -> Block:
-    return joined(pieces)
+def _joined(number: int, pieces: Sequence[Block]) -> Block:
+    return replace(joined(pieces), index=number)
+
+
+@record
+class Comparison:
+    """What the random rows of one window show."""
+
+    measures: list[tuple[str, Measure]]
+    roles: dict[str, str]
+    copies: Array
+    """By how much copies of rows divide the effective size of the reference, and of the window."""
 
 
 @record
@@ -87,52 +112,64 @@ class Reference:
     sample: Block
     encoding: Encoding
     seed: int
+    seeks_faults: bool = False
+    own_windows: Array | None = None
+    """If the windows are the reference's own, that of each row. Each is compared with the rest."""
 
-    def compared(self, window: Block) -> list[Row]:
-        """The most shifted come first."""
-        pooled = pool(self.sample, window, self.encoding.layout().levels, self.seed)
+    def _alike(self, window: Block) -> list[Block]:
+        """Both samples with a code for new levels, and in the window's precision."""
+        usual = self.sample
+        if self.own_windows is not None:
+            usual = usual.take(self.own_windows != window.index)
+        if not isinstance(window.rows, np.ndarray):
+            return [usual, window]
+        levels, narrow = self.encoding.layout().levels, rounded(window.rows, 32)
+        is_narrow = ((narrow == window.rows) | np.isnan(narrow)).all(axis=0)
+        return [
+            usual.with_rows(
+                np.where(
+                    is_narrow & (narrow % 1 > 0).any(axis=0), rounded(usual.rows, 32), usual.rows
+                )
+            ),
+            window.with_rows(np.where((levels > 0) & (window.rows == UNSEEN), levels, window.rows)),
+        ]
+
+    def compared(self, window: Block) -> Comparison:
+        """The most shifted columns come first."""
+        levels, sides = self.encoding.layout().levels, self._alike(window)
+        pooled = pool(sides[0], sides[1], levels + (levels > 0), self.seed)
         gains = np.zeros(len(pooled.ranked))
         if len(gains) > PAIRED_COLUMNS:
             gains = Classifier(pooled, self.encoding).trained(pooled.before).gains
-        found, origins = Shifts(pooled, pooled.before, gains), self.encoding.column_origins()
-        shifted = found.by_origin(self.encoding)
+        found, noise = Shifts(pooled, pooled.before, gains), pooled.before.noise**0.5
+        shifted, origins = found.by_origin(self.encoding), self.encoding.column_origins()
+        measures = [
+            (name, Measure(WHOLE, shift.respect, shift.size, shift.size, noise, shift.p_value))
+            for name, shift in shifted.items()
+        ]
+        if self.seeks_faults:
+            marks = faults.of(pooled, self.encoding.column_names())
+            measures += [(origins[pooled.columns[k]], measure) for k, measure in marks]
         roles = {name: "follower" for name, shift in shifted.items() if shift.size > 0}
-        roles |= {origins[pooled.columns[k]]: "driver" for k in drivers.of(pooled, found)}
-        return [(n, x.size, x.respect, x.p_value, roles.get(n, "")) for n, x in shifted.items()]
+        if self.own_windows is None:
+            roles |= {origins[pooled.columns[k]]: "driver" for k in drivers.of(pooled, found)}
+        sizes = [effective_size(block.row_weights()) for block in sides]
+        return Comparison(measures, roles, np.maximum(pooled.before.noises * sizes, 1))
 
 
 def compared(
-    reference: Reference, stream: Dataset, counts: dict[float, int], period: str | None
-) -> list[list[Row]]:
-    """The last column of the stream gives the windows. One read draws a sample of each."""
-    size = sample_size(stream.layout.columns - 1)
-    cut = _Cut(np.array(list(counts)), size / np.array(list(counts.values())), period, stream.seed)
-    stream.count_rows()
-    part_bytes = 8 * min(size, max(counts.values())) * stream.layout.columns
+    reference: Reference, data: Dataset, windows: Windows, chosen: Array
+) -> list[Comparison]:
+    """One read draws a sample of each chosen window."""
+    size = sample_size(reference.sample.rows.shape[1])
+    if not len(windows.keys):
+        return [reference.compared(data.sample(size))]
+    data.count_rows()
+    cut, part_bytes = (
+        _Cut(windows, chosen, size, data.seed),
+        8 * min(size, windows.rows.max()) * data.layout.columns,
+    )
     samples = parts.shuffle(
-        "windows", [(stream.known.blocks, cut)], len(counts), _joined, part_bytes
+        "windows", [(data.known.blocks, cut)], len(chosen), _joined, int(part_bytes)
     )
     return samples.each("drift", reference, Reference.compared)
-
-
-def written(window: object) -> str:
-    return str(window).removesuffix(" 00:00:00")
-
-
-def described(table: pd.DataFrame, most: int, least: float = 0.0) -> tuple[str, list[str]]:
-    """A headline, and a line for the latest `most` windows in which a distance exceeds `least`."""
-    lines = []
-    for window, own in table[table["distance"] > least].groupby("window", sort=False):
-        own = own.droplevel("window")
-        parts = [
-            f"{row.Index!r} by {100 * row.distance:.1f} points, in {row.differs_in}"
-            for row in own[own["role"] == "driver"].head(_MOST_NAMED).itertuples()
-        ]
-        if (more := (own["role"] == "driver").sum() - len(parts)) > 0:
-            parts.append(f"{more} more")
-        if followers := list(own.index[own["role"] == "follower"]):
-            parts.append(f"following: {listed(followers, _MOST_NAMED)}")
-        lines.append(f"{written(window)}: {'; '.join(parts)}.")
-    count = len(table.index.unique("window"))
-    headline = f"Drift in {len(lines):,} of {count:,} window{'s' * (count > 1)}."
-    return headline, [f"... {len(lines) - most:,} earlier"] * (len(lines) > most) + lines[-most:]

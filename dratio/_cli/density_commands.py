@@ -5,9 +5,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from dratio import Counts, SparseKDE, load, pairwise_kl, plot_mds
 from dratio._api import options
+from dratio._api.compare import ROWS, labelled
+from dratio._api.divergences import between
 from dratio._api.sparse_kde import check_settings
 from dratio._api.stored import state_of
 from dratio._cli.context import Context
@@ -87,20 +90,32 @@ class Compare:
                 "Saved models are already fitted. Leave out the options that choose columns and "
                 "fit them."
             )
+        has_kernels = self.saved or bool(context.settings().keys() - {"random_state"})
+        self.method = args.method or ("kde" if has_kernels else "ratio")
+        if has_kernels and self.method == "ratio":
+            raise InputError(
+                "Saved models, --components and --bandwidth go with --method kde. Leave out "
+                "--method ratio."
+            )
 
-    def _fitted(self) -> list[SparseKDE]:
-        samples = [self.context.read("sample", file.spec) for file in self.files]
-        return self.template.fit_each(samples, arcsinh=self.context.args.arcsinh)
+    def _matrix(self, labels: list[str]) -> xr.DataArray:
+        arcsinh, seed = self.context.args.arcsinh, options.seed(self.template.random_state)
+        if self.saved:
+            models = [load(file.path) for file in self.files]
+        else:
+            samples = [self.context.read("sample", file.spec) for file in self.files]
+            if self.method == "ratio":
+                named = dict(zip(labels, samples, strict=True))
+                return labelled(between(named, ROWS, seed, arcsinh), labels)
+            models = self.template.fit_each(samples, arcsinh=arcsinh)
+        return pairwise_kl(dict(zip(labels, models, strict=True)), random_state=seed)
 
     def run(self) -> tuple[str, dict[str, Any]]:
         self.context.say(f"Comparing {len(self.files)} samples ...")
         names = [":".join(filter(None, [file.name, file.member])) for file in self.files]
         labels = [Path(name).name for name in names]
         labels = labels if len(set(labels)) == len(labels) else names
-        models = [load(file.path) for file in self.files] if self.saved else self._fitted()
-        matrix = pairwise_kl(
-            dict(zip(labels, models, strict=True)), random_state=self.template.random_state
-        )
+        matrix = self._matrix(labels)
         if self.output:
             table = pd.DataFrame(matrix.values, pd.Index(labels, name="sample"), labels)
             writers.write_table(self.output, table.reset_index())
@@ -118,4 +133,8 @@ class Compare:
             f"{word}: {a} and {b}, with a symmetric KL divergence of {value:.3g}."
             for word, (value, a, b) in ends.items()
         )
-        return text, {"samples": labels, "symmetric_kl": matrix.values.tolist()}
+        return text, {
+            "samples": labels,
+            "method": self.method,
+            "symmetric_kl": matrix.values.tolist(),
+        }

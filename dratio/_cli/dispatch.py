@@ -31,6 +31,9 @@ _COMMANDS = {
     "estimate": "dratio._cli.inference_commands:EstimateCommand",
     "effect": "dratio._cli.inference_commands:EffectCommand",
     "drift": "dratio._cli.drift:Drift",
+    "novelty": "dratio._cli.judging_commands:Novelty",
+    "divergence": "dratio._cli.judging_commands:Divergence",
+    "closure": "dratio._cli.judging_commands:Closure",
 }
 _PLACES = {"scheduler", "scheduler_file", "workers"}
 

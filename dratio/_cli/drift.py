@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 import dratio
-from dratio._checks import windows
+from dratio._checks import alarms
 from dratio._cli.context import Context
 from dratio._cli.grammar import DRIFT_FOUND
 from dratio._core.errors import InputError
@@ -51,10 +51,10 @@ class Drift:
         if args.by is None:
             table = pd.concat({"all": table}, names=["window"])
         elif flat["window"].dtype == object:
-            flat["window"] = flat["window"].map(windows.written)
+            flat["window"] = flat["window"].map(alarms.written)
         if self.output:
             writers.write_table(self.output, flat)
-        headline, lines = windows.described(table, _PRINTED_WINDOWS, args.fail_on_drift or 0.0)
+        headline, lines = alarms.described(table, _PRINTED_WINDOWS, args.fail_on_drift or 0.0)
         if lines and args.fail_on_drift is not None:
             self.context.exit_code = DRIFT_FOUND
         rows = json.loads(flat.to_json(orient="records", date_format="iso", double_precision=15))

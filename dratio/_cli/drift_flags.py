@@ -26,7 +26,7 @@ def add(commands: Commands) -> None:
         type=float,
         const=0.0,
         metavar="DISTANCE",
-        help="exit with code 7 if any column has drifted, or by more than this, such as 0.05",
+        help="exit with code 7 on any alarm, or only on those over this distance",
     )
     for side in ("reference", "stream"):
         group.add_argument(f"--{side}-weight", metavar="NAME", help=f"the {side}'s design weights")

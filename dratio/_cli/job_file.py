@@ -17,6 +17,9 @@ _POSITIONAL = {
     "estimate": ("source", "target"),
     "effect": ("data",),
     "drift": ("reference", "stream"),
+    "novelty": ("reference", "data"),
+    "divergence": ("source", "target"),
+    "closure": ("model", "source", "target"),
 }
 _OUTPUT_KEYS = {"weights": "weights", "kde": "model"}
 """What each command's main output is called under [outputs], if it is not "table"."""
@@ -73,7 +76,7 @@ def _arguments(path: Path) -> Namespace:
     for name in positional:
         if not isinstance(keys.get(name), str):
             raise InputError(f'[inputs] needs {name} = "PATH".')
-    if not isinstance(keys.get("output"), str):
+    if command != "closure" and not isinstance(keys.get("output"), str):
         raise InputError(f'[outputs] needs {_OUTPUT_KEYS.get(command, "table")} = "PATH".')
     inputs = [keys.pop(name) for name in positional]
     grammar = parser.build()
@@ -96,4 +99,8 @@ def arguments(given: Namespace) -> Namespace:
     except InputError as error:
         raise InputError(f"In {given.job}, {error}") from error
     flags = {k: v for k, v in vars(given).items() if v is not None and v is not False}
+    for name in flags.keys() - vars(args).keys() - {"job"}:
+        raise InputError(
+            f"'dratio {args.command}' has no --{name.replace('_', '-')}. Leave it out."
+        )
     return Namespace(**vars(args) | flags | {"command": args.command})

@@ -3,7 +3,14 @@
 import argparse
 
 from dratio import __version__
-from dratio._cli import drift_flags, grammar, inference_flags, reading_flags, weights_flags
+from dratio._cli import (
+    drift_flags,
+    grammar,
+    inference_flags,
+    judging_flags,
+    reading_flags,
+    weights_flags,
+)
 from dratio._cli.grammar import DATA, Commands, add_command, add_options, add_output, add_running
 
 CLUSTER_FLAGS = ("scheduler", "scheduler_file", "tls_ca_file", "tls_cert", "tls_key", "workers")
@@ -55,7 +62,9 @@ def _add_compare(commands: Commands) -> None:
     add_options(parser, {"--plot FILE": "a map of the samples: .png, .svg or .pdf"})
     reading = reading_flags.add(parser)
     add_options(reading, {"--arcsinh X": "take arcsinh(value / X) first, as in cytometry"})
-    grammar.add_settings(parser, _KDE_SIZE)
+    text = "ratio (default), or kde for the poster's sparse KDEs, which their options imply"
+    method = grammar.add_settings(parser, _KDE_SIZE)
+    method.add_argument("--method", choices=["ratio", "kde"], help=text)
     add_running(parser)
 
 
@@ -72,7 +81,7 @@ def build() -> grammar.Parser:
     parser.commands = commands
     summary = "reweight a biased sample of handwritten digits, on a local cluster"
     add_running(add_command(commands, "demo", summary, "dratio demo"))
-    for module in (weights_flags, inference_flags, drift_flags):
+    for module in (weights_flags, inference_flags, drift_flags, judging_flags):
         module.add(commands)
     for add in (_add_predict, _add_kde, _add_compare):
         add(commands)

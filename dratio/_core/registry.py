@@ -27,6 +27,7 @@ _OTHERS = (
     "dratio._api.estimate:estimate",
     "dratio._api.effect:effect",
     "dratio._api.drift:drift",
+    "dratio._api.novelty:novelty",
     "dratio._api.replicates:replicate_weights",
     "dratio._data.targets.counts:Counts",
     "dratio._data.targets.margins:Margins",

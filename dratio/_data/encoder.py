@@ -158,7 +158,7 @@ def _as_table(sample: Sample, names: Sequence[str], of: str, is_one_vector: bool
     return replace(sample, table=True, names=sample.names or tuple(names))
 
 
-def _as_tables(samples: Sequence[Sample]) -> list[Sample]:
+def as_tables(samples: Sequence[Sample]) -> list[Sample]:
     model = next((sample for sample in samples if sample.table), None)
     if model is None:  # Columns are chosen from arrays by their numbers.
         return [_as_table(s, s.names or tuple(map(str, range(s.width))), "") for s in samples]
@@ -204,7 +204,7 @@ def learn(
     if any(sample.table for sample in samples) or first.only is not None or first.without:
         with collected_notes() as notes:
             size = partial(_rows_to_draw, sample_size)
-            typed = tables.read_together(_as_tables(samples), size, seed)
+            typed = tables.read_together(as_tables(samples), size, seed)
         encoding = _encoding(typed, notes)
         # The fit's own missing values stay NaN, except for those inside vectors.
         may_fill = any(column.vector is not None for column in encoding.columns)

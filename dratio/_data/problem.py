@@ -158,10 +158,10 @@ class Problem:
         )
         problem = _with_target_groups(problem, inputs)
         problem = problem if design is None else _with_design(problem, inputs, design)
-        return problem if inputs.source.side == "reference" else problem.with_unknown_values()
+        return problem.with_unknown_values()
 
     def with_unknown_values(self) -> "Problem":
-        """Treat the missing values that only the source has as unknown. In drift they are news."""
+        """Treat the missing values that only the source has as unknown."""
         source, target, shares = self.source, self.target, {}
         if self.margins is not None:
             names = self.margins.encoding.column_names()

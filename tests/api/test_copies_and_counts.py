@@ -35,7 +35,7 @@ def test_the_commands_see_no_shift_in_copies(cli):
     command = "weights s.csv t.csv --exclude y -o w.csv --json"
     weights = json.loads(cli(*command.split())[1])
     assert weights["verdict"] == "no shift" and pd.read_csv("w.csv")["weight"].std() < 0.1
-    assert not json.loads(cli("drift", "s.csv", "t.csv", "--json")[1])["drift"]
+    assert not json.loads(cli("drift", "s.csv", "t.csv", "--exclude", "y", "--json")[1])["drift"]
     assert cli("estimate", "s.csv", "t.csv", "--outcome", "y", "-o", "e.csv")[0] == 0
     answer = pd.read_csv("e.csv").iloc[0]
     assert answer["verdict"] == "no shift"

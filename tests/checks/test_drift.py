@@ -63,7 +63,7 @@ def test_without_windows_it_is_shifts_with_no_fit():
 def test_few_windows_without_drift_raise_an_alarm():
     stream = trips(100 * 150, 1).assign(day=np.arange(100 * 150) % 100)
     found = dratio.drift(REFERENCE[:600], stream, by="day")
-    assert (found["distance"] > 0).groupby("window").any().sum() <= 7
+    assert found["alarm"].groupby("window").any().sum() <= 7
 
 
 def test_drivers_are_told_from_followers():
@@ -129,7 +129,7 @@ def test_a_scheduled_job_writes_its_outputs_and_exits_with_7(cli):
     command = [sys.executable, "-m", "dratio", "run", "job.toml", "--checkpoint", "kept"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 7 and "Drift in 1 of 2 windows.\n  2024-01-08: 'hour'" in done.stdout
-    assert Path("drift.html").read_text("utf-8").count("<img") == 2
+    assert Path("drift.html").read_text("utf-8").count("<img") == 3
     assert pd.read_csv("drift.csv")["distance"].max() == pytest.approx(0.5, abs=0.04)
     code, out, _ = cli("run", "job.toml", "--checkpoint", "kept", "--json")
     assert code == 7 and json.loads(out)["drift"] and json.loads(out)["chunks_reused"] >= 2

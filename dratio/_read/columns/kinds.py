@@ -214,8 +214,7 @@ def _category(name: str, tables: Sequence[ProfiledTable], column: int, is_asked:
     in_source = {code for label, code in codes[0].items() if found[0].masses[label] > 0}
     for other, own in zip(found[1:], codes[1:], strict=True):
         new = [label for label, code in own.items() if code >= 0 and code not in in_source]
-        if tables[0].sample.side != "reference":  # In a check for drift, a new level is a finding.
-            levels.warn_of_new(name, other, new, "target")
+        levels.warn_of_new(name, other, new, "target")
     has_missing = any(np.isnan(list(own.values())).any() for own in codes)
     return Settled(ColumnType(name, "category", chosen, no_answers=no_answers), bool(has_missing))
 

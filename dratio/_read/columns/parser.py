@@ -59,6 +59,8 @@ class ColumnType:
     """For a category, the levels into which numbers fall."""
     label: str = ""
     """What its file calls it, such as the wording of a question."""
+    is_open: bool = False
+    """It is a reference's, so a level that it lacks is a finding, and no cause for a warning."""
 
 
 @record

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import cast
 
-from dratio._core.errors import InputError, note
+from dratio._core.errors import InputError, note, warn
 from dratio._core.records import Block
 from dratio._engine import sampler
 from dratio._engine.blocks import Blocks
@@ -314,7 +314,8 @@ def _check_new_levels(table: ProfiledTable, place: int, column: ColumnType) -> N
     codes = {} if found is None else levels.coded(found, column.levels, column.missing)
     levels.warn_of_respelled(column.name, codes, column.levels)
     new = [label for label, code in codes.items() if code == levels.UNSEEN]
-    levels.warn_of_new(column.name, found, new, table.sample.side)
+    if not column.is_open:
+        levels.warn_of_new(column.name, found, new, table.sample.side)
 
 
 def _new_parser(
@@ -326,7 +327,11 @@ def _new_parser(
     if kind not in FORMATS:
         (_check_new_vectors if kind == "vector" else _check_new_levels)(table, place, column)
         return ColumnParser(place, column, wanted)
-    kinds.require_kind(table, place, name, kind)
+    if table.sample.side == "stream" and not table.reads_as(place, kind):  # That is drift.
+        where = table.misfit(place, kind)[1]
+        warn(f"Column {name!r} holds {kind}s, but {where}. Such values count as missing.")
+    else:
+        kinds.require_kind(table, place, name, kind)
     chosen = formats.for_new_rows(table, place, column, foreign)
     readings = [table.reading(place, kind, chosen)]
     if kind == "number":

@@ -137,6 +137,11 @@ def image(figure: Figure, description: str) -> str:
     return f'<img alt="{escape(description)}" width="{width}" src="data:image/png;base64,{data}">'
 
 
+def gallery(images: Iterable[str]) -> str:
+    """Side by side, as far as the window allows."""
+    return f'<div class="pair">{"".join(images)}</div>'
+
+
 def page(title: str, top: str, sections: Iterable[tuple[str, str]]) -> str:
     """A section with no body is left out."""
     body = "".join(f"<h2>{escape(name)}</h2>{markup}" for name, markup in sections if markup)

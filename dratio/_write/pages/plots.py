@@ -38,10 +38,10 @@ def _axes(
     return figure, axes
 
 
-def _label(name: Any) -> str:
+def _label(name: Any, most: int = 32) -> str:
     """Users' text is never read as mathematics."""
     text = str(name)
-    return (text if len(text) <= 32 else text[:31] + "\u2026").replace("$", r"\$")
+    return (text if len(text) <= most else text[: most - 1] + "\u2026").replace("$", r"\$")
 
 
 def weights(checks: Checks) -> Figure:
