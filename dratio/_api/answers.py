@@ -89,7 +89,7 @@ def _notes(banner: Banner, attrs: Mapping[Any, Any]) -> dict[str, list[str]]:
     covariates, concerns = listed(attrs["covariates"], 50), attrs["concerns"]
     method = [
         f"The figures are weighted on {covariates}." if covariates else "The weights are as given.",
-        f"The estimator is {attrs['estimator']}.",
+        f"Estimator: {attrs['estimator']}.",
         "The unweighted base is the number of people who answered. The effective base is Kish's: "
         "the number of equally weighted people that would be as precise.",
     ]

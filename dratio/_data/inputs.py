@@ -23,6 +23,8 @@ from dratio._read.names import key
 from dratio._read.sample import Sample, finder
 from dratio._read.xarrays import feature_dimension
 
+_NONE_SHARED = "The target has none of the study's covariates. Give them the same names in both."
+
 
 def _rows_of_target(
     target: Any, side: str, weights: Any, feature_dim: str | None
@@ -182,11 +184,13 @@ class Inputs:
         """A study beside a target, which may lack some of the study's covariates."""
         if (named := self.columns or self.source.only) is None:
             known = set(map(key, self.margins.variables if self.margins else ()))
-            lacking = (
+            lacking = [
                 name
                 for name in self.source.names or ()
                 if key(name) not in known and not (self.target and finder(self.target).has(name))
-            )
+            ]
+            if self.margins is None and len(lacking) == self.source.width:
+                raise InputError(_NONE_SHARED)
             without = *self.source.without, *lacking
             return replace(self, source=replace(self.source, without=without))
         shared = [
@@ -195,9 +199,7 @@ class Inputs:
             if self.target is not None and finder(self.target).get(name) is not None
         ]
         if not shared and self.margins is None:
-            raise InputError(
-                "The target has none of the covariates. Add some to it, or to `columns`."
-            )
+            raise InputError(_NONE_SHARED)
         return replace(self, columns=shared or None, source=replace(self.source, only=None))
 
     def identity(self) -> dict[str, object]:

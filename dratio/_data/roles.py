@@ -157,7 +157,7 @@ class Roles:
         groupings = (_several(table, each, "group", target) for each in (by if is_banner else [by]))
         roles = cls(
             outcomes=tuple(_several(table, outcome, "outcome")),
-            groupings=tuple(map(tuple, groupings)),
+            groupings=tuple({tuple(c.name for c in by): tuple(by) for by in groupings}.values()),
             is_banner=is_banner,
             treatment=_one(table, treatment, "treatment"),
             cluster=_one(table, cluster, "cluster"),

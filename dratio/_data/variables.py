@@ -270,18 +270,12 @@ def _require_a_scale(found: Variable, present: set[str]) -> None:
         )
 
 
-def _options(found: Variable, values: Array) -> dict[str, tuple[float, ...]]:
+def options_of(found: Variable) -> dict[str, tuple[float, ...]]:
     """For a select-all question, the values that include each option. Otherwise it is empty."""
     if found.column.value_labels or found.sample.about(found.name).stated_kind == "category":
         return {}
-    options = select_all.options({v: found.column.levels[int(v)] for v in values.tolist()})
-    if not 0 < len(options) <= MOST_SHARES:
-        return {}
-    note(
-        f"{found.name!r} is read as a select-all question, so each option has its share. To keep "
-        f"its answers whole, use {advice.for_column('categorical', found.name)}."
-    )
-    return options
+    options = select_all.options({float(k): level for k, level in enumerate(found.column.levels)})
+    return options if len(options) <= MOST_SHARES else {}
 
 
 def as_outcome(found: Variable, by_codes: bool = False) -> Outcome:
@@ -298,7 +292,11 @@ def as_outcome(found: Variable, by_codes: bool = False) -> Outcome:
         if codes[values].notna().all():
             _require_a_scale(found, {text.label(code) for code in codes[values]})
             return Outcome(found.column, by_rows(partial(_recoded, codes), found.values), {})
-    if is_text and (options := _options(found, values)):
+    if options := options_of(found):
+        note(
+            f"{found.name!r} is read as a select-all question, so each option has its share. To "
+            f"keep its answers whole, use {advice.for_column('categorical', found.name)}."
+        )
         levels: dict[float, object] = dict(enumerate(options))
         return Outcome(found.column, found.values, levels, tuple(options.values()))
     if len(values) <= 2 and not is_text:

@@ -17,6 +17,7 @@ from dratio._engine.row_values import gathered, is_lazy
 from dratio._infer.groups import Groups
 from dratio._infer.intervals import FIGURES, Answer
 from dratio._infer.weighting import Weighting
+from dratio._read import text
 from dratio._read.sample import Sample
 
 Cell: TypeAlias = tuple[int, int]
@@ -79,13 +80,18 @@ def _letter(number: int) -> str:
     return (_letter(number // 26 - 1) if number >= 26 else "") + chr(ord("A") + number % 26)
 
 
+def _written(label: object) -> str:
+    """SPSS stores wave 1 as 1.0."""
+    return text.label(label) if isinstance(label, float) else str(label)
+
+
 def _labels(section: Section, is_banner: bool) -> dict[int, tuple[object, ...]]:
     """What the index says of each group that is shown."""
     labels = section.groups.labels()
     if not is_banner:
         return labels
     variable = " x ".join(each.name for each in section.groups.variables) or "Total"
-    return {k: (variable, " x ".join(map(str, own)) or "All") for k, own in labels.items()}
+    return {k: (variable, " x ".join(map(_written, own)) or "All") for k, own in labels.items()}
 
 
 def _rows(section: Section, letters: Mapping[int, str] | None) -> dict[Cell, dict[str, object]]:

@@ -188,7 +188,7 @@ def _intervals(book: Any, banner: Banner, tables: Sequence[Table]) -> None:
 
 
 def _notes(book: Any, notes: Mapping[str, Sequence[str]]) -> None:
-    sheet = _Sheet(book, "Notes", [120])
+    sheet = _Sheet(book, "Notes", [100])
     for heading, lines in notes.items():
         if lines:
             sheet.line(heading, _TITLE)

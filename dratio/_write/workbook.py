@@ -109,7 +109,7 @@ def _add_sheet(book: Any, columns: Iterable[Column], is_result: bool) -> None:
     """The cells hold every digit. A table of results shows a few, and prints one page wide."""
     styles = {kind: book.add_format({"num_format": shown}) for kind, shown in _FORMATS.items()}
     sheet, bold = book.add_worksheet(), book.add_format({"bold": True})
-    widths = {}
+    widths, to_the_right = {}, book.add_format({"bold": True, "align": "right"})
     sheet.freeze_panes(1, 0)
     sheet.add_write_handler(str, write_text)
     for place, column in enumerate(columns):
@@ -119,7 +119,7 @@ def _add_sheet(book: Any, columns: Iterable[Column], is_result: bool) -> None:
         if is_result and float in column.types:
             own[_Unrounded] = book.add_format({"num_format": _short_format(column)})
             widths[place] = max(len(column.name) + 2, 12)
-        sheet.write(0, place, column.name, bold)
+        sheet.write(0, place, column.name, to_the_right if place in widths else bold)
         for row, value in enumerate(map(_cell, column.values), 1):
             if value is not None:
                 sheet.write(row, place, value, own.get(type(value)))

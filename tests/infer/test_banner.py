@@ -54,6 +54,14 @@ def test_a_select_all_question_has_a_share_for_each_option(mark, options):
     )
 
 
+def test_a_report_hides_rare_options_and_not_rare_combinations(tmp_path):
+    poll = pd.DataFrame({"q": ["bus", "bus;car"] * 40 + ["car", "bus;yacht"], "wave": 1.0})
+    found = estimate(poll, None, "q", [[], ["wave"], ["wave"]], report=tmp_path / "report.html")
+    assert found.banner_.columns.tolist() == [("Total", "All"), ("wave", "1")]
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "car, %" in page and "yacht" not in page
+
+
 def test_answers_with_a_comma_stay_whole():
     answers = ["No", "No, never", "Yes", "Yes, often", "Yes, sometimes"]
     found = estimate(pd.DataFrame({"q": answers * 20}), None, "q")

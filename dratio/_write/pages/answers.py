@@ -9,6 +9,7 @@ import pandas as pd
 from dratio._checks.disclosure import FEWEST_ROWS, Disclosure
 from dratio._core.records import Array
 from dratio._data.problem import Problem
+from dratio._data.variables import options_of
 from dratio._infer import tables
 from dratio._infer.banner import Banner
 from dratio._read.names import listed
@@ -29,8 +30,12 @@ def disclosure_of(problem: Problem) -> Disclosure:
     """Beside the covariates' rare levels, those of the outcomes and of the groups."""
     samples = [side.sample() for side in (problem.source, problem.target) if side is not None]
     found = Disclosure.of(problem.source.encoding, samples)
-    for variable in (*problem.outcomes, *(each for by in problem.groupings for each in by)):
-        if variable.column.levels:
+    variables = [*problem.outcomes, *(each for by in problem.groupings for each in by)]
+    for k, variable in enumerate(variables):
+        if k < len(problem.outcomes) and (options := options_of(variable)):
+            chosen = {name: np.isin(variable.values, own).sum() for name, own in options.items()}
+            found = found.also(name for name, rows in chosen.items() if rows < FEWEST_ROWS)
+        elif variable.column.levels:
             values, counts = np.unique(variable.values[variable.values >= 0], return_counts=True)
             found = found.also(map(variable.label, values[counts < FEWEST_ROWS]))
     return found
