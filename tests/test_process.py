@@ -4,6 +4,7 @@ import copy
 import os
 import shutil
 import signal
+import subprocess
 import sys
 import threading
 import warnings
@@ -191,3 +192,29 @@ sys.exit(main())
     assert done.stdout.startswith(str(install))
     np.testing.assert_allclose(np.load("w.npy"), wanted, rtol=1e-6)
     assert Path("r.html").stat().st_size > 0
+
+
+KERNEL = """
+import sys
+from numba.core.caching import IndexDataCacheFile
+from dratio._core.jit import jit
+
+@jit()
+def doubled(x):
+    return x + x
+
+if sys.argv[1] == "racing":  # It read the index before the other process had written to it.
+    IndexDataCacheFile._load_index = lambda self: {}
+    IndexDataCacheFile._save_index = lambda self, index: None
+print(doubled(1.5) if sys.argv[1] == "racing" else doubled(2))
+"""
+
+
+def test_two_processes_that_compile_at_once_leave_a_sound_cache(tmp_path):
+    (script := tmp_path / "kernel.py").write_text(KERNEL)
+    commands = ([sys.executable, script, role] for role in ("first", "racing", "later"))
+    assert [subprocess.check_output(each, text=True) for each in commands] == [
+        "4\n",
+        "3.0\n",
+        "4\n",
+    ]

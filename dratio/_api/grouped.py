@@ -34,6 +34,7 @@ from dratio._api.stored import (
     Stored,
     has_rows,
     options_of,
+    per_row,
     remember_inputs,
     resolved_settings,
     without_rows,
@@ -42,6 +43,7 @@ from dratio._checks.disclosure import FEWEST_ROWS, Disclosure
 from dratio._checks.overlap import WARNING_SHARE
 from dratio._checks.summary import Summary
 from dratio._checks.verdict import worst
+from dratio._core.arrays import effective_size
 from dratio._core.errors import InputError, note, warn
 from dratio._core.records import Array, Matrix
 from dratio._data import group_problems, regrouping
@@ -415,10 +417,10 @@ class Grouped(Stored[GroupedState]):
             sections.append((heading, markup.verdict(disclosed[group].summary())))
         sections.append(("Settings", markup.facts(resolved_settings(self))))
         tally = markup.paragraph(" ".join(self.summary().facts))
-        if hasattr(self, "weights_"):
-            size = np.nansum(self.weights_) ** 2 / np.nansum(self.weights_**2)
+        if has_rows(self):
+            size = effective_size(np.nan_to_num(per_row(self)))
             constraints = settings_of(self._template()).constraints
-            facts = weights.survey_facts(self.weights_, size, constraints, total, by_group=True)
+            facts = weights.survey_facts(per_row(self), size, constraints, total, by_group=True)
             tally += markup.facts(facts)
         writers.write_page(Path(path), markup.page("Weighting report, by group", tally, sections))
 

@@ -19,7 +19,7 @@ from dratio._learn.stack.learner import StackLearner
 from dratio._read.sample import Sample
 
 
-def _chunk_rows(sample: Sample) -> Sequence[int]:
+def chunk_rows(sample: Sample) -> Sequence[int]:
     """For a text file these are lines, and for a Dask frame they are not known."""
     return sample.blocks.sizes or [sum(origin.rows) for origin in sample.storage.origins] or [0]
 
@@ -30,7 +30,7 @@ def _width(sample: Sample) -> int:
 
 def chunk_bytes(sample: Sample) -> int:
     """The size of the largest chunk, as it is stored or as it is encoded."""
-    encoded = 0 if sample.sparse else 8 * max(_chunk_rows(sample)) * _width(sample)
+    encoded = 0 if sample.sparse else 8 * max(chunk_rows(sample)) * _width(sample)
     return max(sample.blocks.chunk_bytes, encoded)
 
 
@@ -42,7 +42,7 @@ def need_of(settings: Settings, source: Sample, target: Sample | None) -> Need:
     if target is None:
         return Need(0, chunk_bytes(source))
     learner, width = settings.learner, min(_width(source), _width(target))
-    held = learner.worker_bytes(sum(_chunk_rows(source)), width)
+    held = learner.worker_bytes(sum(chunk_rows(source)), width)
     chunk = max(chunk_bytes(source), chunk_bytes(target))
     # A kernel method's threads share one matrix. The stack's each have their own rows.
     base = learner.base if isinstance(learner, CalibratedLearner) else learner

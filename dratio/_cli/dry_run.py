@@ -1,22 +1,33 @@
 """`--dry-run`: what a job would do, without starting a cluster or writing anything."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
+from dask.system import CPU_COUNT
 from dask.utils import format_bytes
 
 from dratio._api.base import RatioEstimator, settings_of
 from dratio._api.grouped import Grouped
-from dratio._api.job import chunk_bytes, need_of
+from dratio._api.job import chunk_bytes, chunk_rows, need_of
 from dratio._clusters import slurm
 from dratio._clusters.connect import LOOPBACK
 from dratio._clusters.spec import ClusterSpec
 from dratio._core.errors import warn
 from dratio._engine.graph import task_count
-from dratio._engine.memory import Need
+from dratio._engine.memory import Need, rounded_up, written
+from dratio._engine.row_values import MOST_PLAIN_ROWS
+from dratio._infer.replicates import ROW_BYTES
 from dratio._papers.kde import fitting
 from dratio._read.columns.choice import shared_names
 from dratio._read.sample import Sample, finder
+from dratio._write import writers
+
+_CLIENT_BYTES = 450_000_000
+"""The libraries, the compiled code, and the random rows that tuning and the checks take."""
+_KEPT_BYTES = 300_000_000
+"""What a process holds of the values that are kept for each row. The rest is spilled to disk."""
+_WRITTEN_WHOLE = ("excel", "spss", "stata", "zarr", "netcdf")
 
 
 def _need(model: object, first: Sample, second: Sample | None = None) -> Need:
@@ -25,6 +36,29 @@ def _need(model: object, first: Sample, second: Sample | None = None) -> Need:
         # The arms of an effect are in one table.
         return need_of(settings_of(model), first, first if first.side == "data" else second)
     return Need(fitting.WORKER_BYTES, max(map(chunk_bytes, (first, second or first))))
+
+
+def _holds_every_row(command: Any) -> bool:
+    """Replicates, and estimates whose groups are weighted on their own, need all rows at once."""
+    args = command.context.args
+    return bool(getattr(args, "replicates", None) or getattr(args, "weight_by", None))
+
+
+def _sizes(command: Any, samples: list[Sample], spec: ClusterSpec) -> tuple[int, int]:
+    """The bytes of the client and of a worker. With threads, the client does all the work."""
+    need, rows = _need(command.model, *samples), sum(chunk_rows(samples[0]))
+    held = rows if _holds_every_row(command) else min(rows, MOST_PLAIN_ROWS)
+    client = _CLIENT_BYTES + need.shared + need.task + 4 * need.chunk + ROW_BYTES * held
+    if count := getattr(command.context.args, "replicates", None):
+        need = replace(need, task=max(need.task, 2 * ROW_BYTES * rows))
+        client += min(24 * count * rows, _KEPT_BYTES)
+    need = replace(need, shared=need.shared + min(ROW_BYTES * rows, _KEPT_BYTES))
+    output = getattr(command, "weights", None) or getattr(command, "output", None)
+    if output and writers.kind_of(output) in _WRITTEN_WHOLE:
+        client += 24 * rows * samples[0].width
+    if spec.kind == "threads":
+        client += need.shared + CPU_COUNT * (need.task + 2 * need.chunk)
+    return rounded_up(client), need.on_worker(spec.cores)
 
 
 def describe(command: Any, spec: ClusterSpec) -> tuple[str, dict[str, Any]]:
@@ -39,7 +73,7 @@ def describe(command: Any, spec: ClusterSpec) -> tuple[str, dict[str, Any]]:
     if all(sample.table for sample in samples):
         with warnings.catch_warnings(action="ignore"):
             shared_names(samples)
-    memory = _need(command.model, *samples).on_worker(spec.cores)
+    client, memory = _sizes(command, samples, spec)
     lines, tasks = [f"Method: {' '.join(str(command.model).split())}", f"Cluster: {spec.kind}"], {}
     for sample in samples:
         files, chunks = len(set(sample.files)), len(sample.blocks)
@@ -53,10 +87,11 @@ def describe(command: Any, spec: ClusterSpec) -> tuple[str, dict[str, Any]]:
     if spec.worker_bytes and spec.worker_bytes < memory:
         warn(
             f"Each worker has {format_bytes(spec.worker_bytes)}, and may need "
-            f"{format_bytes(memory)}. Raise the cluster's memory."
+            f"{written(memory)}. Raise the cluster's memory."
         )
-    lines.append(f"Memory per worker: about {format_bytes(memory)}, with {spec.cores} thread(s)")
+    lines.append(f"Memory of this process: about {written(client)}")
+    lines.append(f"Memory per worker: {written(memory)}, with {spec.cores} thread(s)")
     if script:
         lines.append(f"Batch script of each job:\n\n{script}")
-    result = {"cluster": spec.kind, "tasks": tasks, "worker_bytes": memory, "batch_script": script}
-    return "\n".join(lines), result
+    result = {"cluster": spec.kind, "tasks": tasks, "batch_script": script}
+    return "\n".join(lines), result | {"client_bytes": client, "worker_bytes": memory}

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, cast
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from dratio._core.errors import InputError
 from dratio._core.records import Array
 from dratio._data import variables
 from dratio._data.variables import Variable
+from dratio._engine.row_values import is_lazy
 from dratio._read.names import key
 from dratio._read.sample import Sample, aligned, finder, open_sample
 
@@ -106,6 +107,8 @@ def _of_target(target: Sample | None, given: Any, role: Role) -> Assigned | None
 
 def design_weights(table: Sample, given: Any) -> Array | None:
     """The design weights on their own scale, for a table that has no covariates to encode."""
+    if is_lazy(given):  # dratio made them itself.
+        return cast(Array, given)
     if (column := _one(table, given, "weight")) is None:
         return None
     found = column.read()

@@ -98,8 +98,11 @@ def task_count(chunks: int) -> int:
 class Graph:
     """The tasks of some reductions that read each block together."""
 
-    def __init__(self, blocks: Input, passes: Sequence[AnyReduction]) -> None:
+    def __init__(
+        self, blocks: Input, passes: Sequence[AnyReduction], is_light: bool = False
+    ) -> None:
         self.blocks, self.passes, self._runs = blocks, passes, blocks.runs
+        self.is_light = is_light
         self.root, self.fan_in = range(len(self._runs)), passes[0].fan_in
         self._token = uuid.uuid4().hex
         self.shared_key = f"dratio_shared-{self._token}"

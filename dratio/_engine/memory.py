@@ -1,7 +1,8 @@
-"""What a worker needs: the one figure of `--dry-run` and of the check of a cluster's workers."""
+"""The memory that a job needs. `--dry-run` and the check of the workers use the same figure."""
 
 import contextlib
 import contextvars
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -9,8 +10,18 @@ _IDLE_BYTES = 350 * 2**20
 """What a worker holds with the libraries and compiled code loaded, and no data."""
 _USABLE_SHARE = 0.8
 """Beyond this share of its limit, a Dask worker pauses."""
+_STEP = 50_000_000
 _COPIES_OF_A_CHUNK = 2
 """As it is stored, and as it is encoded."""
+
+
+def rounded_up(size: float) -> int:
+    return _STEP * math.ceil(size / _STEP)
+
+
+def written(size: int) -> str:
+    """A size as a cluster's `memory` setting takes it, with nothing rounded away."""
+    return f"{size / 1e9:g}GB" if size >= 1e9 else f"{size / 1e6:g}MB"
 
 
 @dataclass(frozen=True)
@@ -25,7 +36,7 @@ class Need:
     def on_worker(self, threads: int) -> int:
         """The least memory limit under which the worker keeps going."""
         each = _COPIES_OF_A_CHUNK * self.chunk + self.task
-        return round((_IDLE_BYTES + self.shared + threads * each) / _USABLE_SHARE)
+        return rounded_up((_IDLE_BYTES + self.shared + threads * each) / _USABLE_SHARE)
 
 
 _EXPECTED: contextvars.ContextVar[tuple[Need, ...]] = contextvars.ContextVar("needs", default=())

@@ -35,6 +35,8 @@ _PAUSED_SECONDS = 30
 """Workers that are all paused and idle for so long have nothing left to spill."""
 
 _approved: weakref.WeakKeyDictionary[Client, set[str]] = weakref.WeakKeyDictionary()
+_workers = weakref.WeakKeyDictionary[Client, tuple[float, dict[str, Any]]]()
+"""What each scheduler last said of its workers, and when. Short passes in a row share it."""
 
 
 def _require_version(who: str, found: object) -> None:
@@ -90,14 +92,17 @@ class _Watch:
                 version = error
             _require_version("The scheduler", version)
             _approved[client] = set()
-        self.check()
+        self.check(may_reuse=True)
 
     @_asking_the_scheduler()
-    def check(self) -> dict[str, Any]:
+    def check(self, may_reuse: bool = False) -> dict[str, Any]:
         self.checked_at = time.monotonic()
         if self.client.status != "running":
             raise CommClosedError("the connection is closed")
-        workers = self.client.scheduler_info(n_workers=-1)["workers"]
+        asked_at, workers = _workers.get(self.client, (0.0, {}))
+        if not (may_reuse and workers and self.checked_at - asked_at < 1):
+            workers = self.client.scheduler_info(n_workers=-1)["workers"]
+            _workers[self.client] = self.checked_at, workers
         self.first_workers = self.first_workers or set(workers)
         self.is_all_new = bool(self.first_workers) and self.first_workers.isdisjoint(workers)
         patience = parse_timedelta(dask.config.get("dratio.worker-timeout", "10 minutes"))
@@ -123,9 +128,9 @@ class _Watch:
             need = memory.required(self.need, worker["nthreads"])
             if 0 < (worker["memory_limit"] or 0) < need:
                 raise ClusterError(
-                    f"This job needs about {format_bytes(need)} on each worker, and {address} has "
-                    f"{format_bytes(worker['memory_limit'])}. Give the workers more memory or "
-                    "fewer threads, or use smaller chunks, a lower max_rows or a lower rank."
+                    f"This job needs about {memory.written(need)} on each worker, and {address} "
+                    f"has {format_bytes(worker['memory_limit'])}. Give the workers more memory or "
+                    "fewer threads, or use smaller chunks."
                 )
         return dict(workers)
 
@@ -235,13 +240,16 @@ def _attempt(
 ) -> Partials:
     need = memory.Need(sum(step.memory for step in graph.passes), graph.blocks.chunk_bytes)
     watch, pending = _Watch(client, need, copies), dict[Any, Future]()
-    # The shared node is made first, or idle workers would load chunks that cannot be used yet.
-    (shared,) = submit(client, {graph.shared_key: graph.shared_task()}, [graph.shared_key])
+    shared: list[Future] = []
     try:
-        with _cancelled_on_failure(client, lambda: [shared, *pending.values()]):
-            for _ in watch.arrivals({graph.shared_key: shared}):
-                pass
-            tasks, left = graph.tasks(shared, done)
+        with _cancelled_on_failure(client, lambda: [*shared, *pending.values()]):
+            if not graph.is_light:  # Idle workers would load chunks that cannot be used yet.
+                shared += submit(
+                    client, {graph.shared_key: graph.shared_task()}, [graph.shared_key]
+                )
+                for _ in watch.arrivals({graph.shared_key: shared[0]}):
+                    pass
+            tasks, left = graph.tasks(shared[0] if shared else graph.shared_task(), done)
             pending.update(zip(left.values(), submit(client, tasks, list(left)), strict=True))
             root = pending[graph.root]
             for arrival in watch.arrivals(pending):
@@ -306,7 +314,9 @@ def run(
     """The result of a pass. After a loss it goes on from the client's copies."""
     starts = chain([done], iter(copies.load, None))
     return _retried(
-        lambda: _attempt(client, Graph(graph.blocks, graph.passes), next(starts), copies, advance)
+        lambda: _attempt(
+            client, Graph(graph.blocks, graph.passes, graph.is_light), next(starts), copies, advance
+        )
     )
 
 

@@ -32,6 +32,8 @@ Result = TypeVar("Result")
 
 MOST_PLAIN_ROWS = 2**19
 """Up to so many rows, a value for each is a plain array in this process."""
+_FAN_IN = 64
+"""The results are small, so few merges are enough."""
 _WINDOW_CELLS = 2**21
 """The numbers that are fetched at once, unless one chunk has more."""
 _LIMIT = contextvars.ContextVar[float | None]("dratio_plain_rows", default=None)
@@ -130,7 +132,7 @@ def reduced(
         return function(*empties)
     program, leaves = compiled([Call(function, expressions)])
     chunks = Zipped(tupled, [Chunks.of_values(first.sizes), *leaves])
-    reduction: Any = Reduction("weights", given(program), _on_chunk, merge, unchanged)
+    reduction: Any = Reduction("weights", given(program), _on_chunk, merge, unchanged, 0, _FAN_IN)
     return cast(Result, run(chunks, reduction, light=True))
 
 

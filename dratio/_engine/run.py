@@ -58,7 +58,7 @@ def run_together(
 def _merged_parts(blocks: Input, passes: Sequence[AnyReduction], light: bool) -> Partials:
     if not len(blocks):
         return (None,) * len(passes)
-    graph, saved = Graph(blocks, passes), checkpoint.active()
+    graph, saved = Graph(blocks, passes, light), checkpoint.active()
     get, client = scheduler(light and blocks.in_memory)
     if len(blocks) == 1 and blocks.in_memory and get in (dask.get, threaded_get) and not saved:
         with single_blas():  # Small fits make many such passes. A graph would double their time.

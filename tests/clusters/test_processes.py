@@ -60,6 +60,17 @@ def saved_chunks():
     return sum(stop - start for start, stop in ends)
 
 
+def test_a_frozen_scheduler_is_a_fault_of_the_cluster(tmp_path, cli, monkeypatch, make_cluster):
+    def frozen(*_, **__):
+        raise OSError("Timed out trying to connect after 30 s")
+
+    write_inputs(tmp_path)
+    address = make_cluster(1, processes=False, protocol="tcp").scheduler.address
+    monkeypatch.setattr("distributed.Client.run_on_scheduler", frozen)
+    code, _, err = cli(*WEIGHTS[1:], "--scheduler", address)
+    assert code == 4 and "stopped answering" in err and not Path("w.npy").exists()
+
+
 def test_a_killed_client_resumes(tmp_path, cli):
     wanted = write_inputs(tmp_path, 300)
     with started(*WEIGHTS, "--checkpoint", "saved") as client:

@@ -180,6 +180,24 @@ def test_a_job_that_dies_before_its_worker_connects_is_replaced_a_few_times(deat
     assert len(jobs("all")) == min(deaths + 1, 4)
 
 
+@pytest.mark.parametrize("refusals", [1, 99])
+def test_a_failed_submission_is_tried_again_and_its_message_is_shown(refusals, monkeypatch):
+    monkeypatch.setattr(dead_jobs, "_POLL_SECONDS", 0.3)
+    (stand_in := Path("sbatch").resolve()).write_text(
+        f'#!/bin/sh\nif [ "$1" != --test-only ] && echo >> calls && [ $(wc -l < calls) -le '
+        f'{refusals} ]; then\necho "Socket timed out" >&2; exit 1; fi\n'
+        f'exec {shutil.which("sbatch")} "$@"\n'
+    )
+    stand_in.chmod(0o700)
+    monkeypatch.setenv("PATH", str(stand_in.parent), os.pathsep)
+    with pytest.warns(dratio.DratioWarning, match="tried again: Socket timed out"), slurm_cluster():
+        if refusals == 1:
+            assert weights(chunked(lambda number: None)).mean() > 0
+        else:
+            with pytest.raises(dratio.ClusterError, match=r"failed \d+ times.*Socket timed out"):
+                weights(chunked(lambda number: None))
+
+
 def test_ctrl_c_cancels_the_batch_jobs_and_removes_the_private_keys(wanted):
     Path("job.toml").write_text(JOB + 'jobs = 2\ndirectives = ["--begin=now+600"]')
     with started("dratio", "run", "job.toml", stderr=subprocess.PIPE) as client:

@@ -18,6 +18,9 @@ from threadpoolctl import threadpool_limits
 
 import dratio
 from dratio._engine import copies, remote
+from dratio._engine.blocks import Chunks, Zipped
+from dratio._engine.kept import Kept
+from dratio._engine.row_values import of_chunks
 from dratio._engine.run import run_each
 from dratio._learn.rounds import fitting
 from dratio._learn.stack import learner
@@ -276,3 +279,29 @@ def test_workers_that_stay_paused_end_the_job(make_cluster, monkeypatch):
     until(lambda: client.cluster.workers[0].status == Status.paused)
     with pytest.raises(dratio.ClusterError, match=r"paused .* more than the 3.73 GiB"):
         weights()
+
+
+def test_fits_inside_as_many_tasks_as_there_are_threads(make_cluster, undisturbed):
+    client = make_cluster(2)
+    for found in client.gather(client.map(lambda _: weights(), range(2))):
+        np.testing.assert_array_equal(found, undisturbed)
+
+
+def test_values_are_kept_in_a_shared_folder_if_no_worker_lives_long_enough(
+    make_cluster, tmp_path, monkeypatch
+):
+    """The only worker dies at every third chunk, as one with a short walltime would."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(copies, "_FIRST_SECONDS", -1e6)
+
+    def squared(number):
+        (tmp_path / f"{os.getpid()}-{number}").touch()
+        if len(list(tmp_path.glob(f"{os.getpid()}-*"))) > 3:
+            time.sleep(1.5)  # The client sees that it is there, and copies what it has done.
+            os.kill(os.getpid(), signal.SIGKILL)
+        return np.array([number**2])
+
+    with dask.config.set({"distributed.scheduler.allowed-failures": 20}):
+        make_cluster(1)
+    kept = Kept("squares", Zipped(int, [Chunks.of_values(range(6))]), squared)
+    assert of_chunks(kept, [1] * 6, np.zeros(0, int)).sum() == 55
