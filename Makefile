@@ -8,7 +8,7 @@ EXTRAS := cluster delta excel netcdf remote root stats
 UV := .venv/uv/bin/uv
 PYTEST := -m pytest -q -n auto --maxprocesses 4 --dist loadgroup $(TESTS)
 
-.PHONY: demo test test-versions test-lowest test-newest lint bench-setup
+.PHONY: demo test test-versions test-lowest test-newest lint reference bench-setup
 
 demo: .venv/installed
 	$(BIN)/dratio demo
@@ -40,6 +40,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: .venv/installed-dev
+	$(BIN)/python docs/reference.py
 
 bench-setup: .venv/installed-bench
 

@@ -1,6 +1,7 @@
 """The manual's examples run, and print what it says they print."""
 
 import re
+import runpy
 import shlex
 from pathlib import Path
 
@@ -62,3 +63,8 @@ def test_links_lead_somewhere():
     ]
     assert links and [path for path, _ in links if not path.exists()] == []
     assert [(path.name, at) for path, at in links if at and at not in headings(path)] == []
+
+
+def test_the_api_reference_is_current():
+    made = runpy.run_path(Path(__file__).parents[1] / "docs" / "reference.py")
+    assert made["page"]() == made["PAGE"].read_text("utf-8"), "Run: make reference"

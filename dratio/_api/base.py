@@ -180,10 +180,10 @@ class RatioEstimator(Stored[RatioState]):
         return values
 
     def weighted_mean(self, y: Any, level: float = 0.95) -> WeightedMean:
-        """The target's mean of an outcome that is known for the source's rows, with an interval.
+        """The target's mean of an outcome `y` that is known for the source's rows.
 
-        The interval assumes independent rows. `dratio.estimate` takes clusters and strata, and
-        corrects the estimate by a model of the outcome. Unreliable weights give no interval.
+        Its interval, at `level`, assumes independent rows, and unreliable weights give none.
+        `dratio.estimate` takes clusters and strata, and corrects the mean by a model of `y`.
         """
         state = self._fitted()
         options.number("level", level, high=1)
@@ -208,15 +208,17 @@ class RatioEstimator(Stored[RatioState]):
         scored model was not trained on the source's rows, and that the score depends on the
         columns in the same way in both samples.
 
+        A threshold is infinite where the source has too few rows to keep the promise, as at a
+        level that it lacks or outside its range, and a warning says how many are.
+
         Parameters
         ----------
         scores
             One for each row of the source, larger where the prediction is worse.
         X
             New rows. As in `predict`, the result is lazy for Dask input and keeps labels.
-
-        A threshold is infinite where the source has too few rows to keep the promise, as at a
-        level that it lacks or outside its range, and a warning says how many are.
+        level
+            The share of rows whose scores should stay within their thresholds.
         """
         state, predictor = self._fitted(), predictor_of(self)
         encoding = predictor.encoding
@@ -284,7 +286,7 @@ class RatioEstimator(Stored[RatioState]):
         E[(r - 1)^2], "hellinger" is 1 - E[sqrt(r)], and "total_variation" is E[|r - 1|] / 2.
         They describe the samples, so the ratio is learned again in folds, by `DensityRatio`'s
         learners and without limits on the weights. Where the overlap is too poor to bound one
-        from above, its `high` is infinite, and a warning says so.
+        from above, its `high` is infinite, and a warning says so. `level` is the intervals'.
         """
         options.number("level", level, high=1)
         return divergences.of_fit(checks_of(self), self._learner(), level)
@@ -321,7 +323,11 @@ class RatioEstimator(Stored[RatioState]):
         return closure.of(function, predictor.encoding, fitted, settings, inputs, report)
 
     def plot(self, kind: str = "balance", columns: Sequence[str | int] | None = None) -> "Figure":
-        """A figure: "weights", "balance" (a love plot), "shifts", "columns" or "tradeoff"."""
+        """A matplotlib figure of the fit.
+
+        `kind` is "weights", "balance" (a love plot), "shifts", "tradeoff" or "columns". The last
+        draws each variable in both samples, or only those in `columns`.
+        """
         from dratio._write.pages import plots  # Importing matplotlib is slow.
 
         checks = checks_of(self)

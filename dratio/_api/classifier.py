@@ -19,6 +19,7 @@ class ClassifierRatio(RatioEstimator):
     classifier : scikit-learn classifier, optional
         It gets standardised features. The default is logistic regression, tuned on the folds.
     cv : int
+        The number of folds.
     max_rows : int
         It trains on at most this many random rows of each sample.
     max_weight, random_state

@@ -61,7 +61,10 @@ def kl_divergence(
     n_samples: int = 10_000,
     random_state: Any = 0,
 ) -> float:
-    """KL(p, q), estimated from draws of p. The symmetric form is KL(p, q) + KL(q, p)."""
+    """KL(p, q) between two fitted `SparseKDE`, estimated from `n_samples` draws of p.
+
+    The `symmetric` form is KL(p, q) + KL(q, p). `random_state` seeds the draws.
+    """
     options.count("n_samples", n_samples, low=2)
     (first, second), seed = _aligned({"p": p, "q": q}), options.seed(random_state)
     forward = kl(first, second, n_samples, seed)
@@ -87,6 +90,7 @@ def pairwise_kl(
     Samples of rows, in memory, in Dask or in files, are compared by the density ratio at held-out
     rows, from `n_samples` random rows of each. Fitted `SparseKDE` models are compared by
     `kl_divergence`, which suits a few columns only. Either way each sample is one task.
+    `symmetric` and `random_state` are as in that function.
     """
     options.count("n_samples", n_samples, low=2)
     named = dict(models) if isinstance(models, Mapping) else dict(enumerate(models))
@@ -102,8 +106,9 @@ def pairwise_kl(
 
 
 def plot_mds(divergences: xr.DataArray, groups: Sequence[Any] | None = None) -> "Figure":
-    """Place the samples of `pairwise_kl` in a plane by classical scaling, coloured by group.
+    """A map of samples by classical scaling of their `divergences`, as `pairwise_kl` gives them.
 
+    `groups` has a label for each sample, which sets its colour.
     A symmetric KL divergence acts as a squared distance, so it is used as one.
     """
     from dratio._write.pages import plots  # Importing matplotlib is slow.

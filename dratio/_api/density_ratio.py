@@ -83,6 +83,7 @@ class DensityRatio(RatioEstimator):
     n_variations : int
         How many refits to resampled rows to keep, for `predict_variations`.
     random_state : int
+        The seed. With the same seed and data, the result is the same on any cluster.
 
     Attributes
     ----------

@@ -29,6 +29,7 @@ class ULSIF(RatioEstimator):
     relative : float
         RuLSIF's share a: estimate target / (a target + (1 - a) source), which is at most 1/a.
     n_centers : int
+        The number of kernels.
     centers : rows, optional
         Use these, and not a random `n_centers` of the target's rows.
     normalize : "auto" or bool

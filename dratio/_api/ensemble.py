@@ -40,6 +40,7 @@ class Ensemble(RatioEstimator):
     n_members : int or "auto", optional
         As in `EnsembleKMM`. Assigning rows uses at most 200,000 of them, drawn at random.
     random_state : int
+        The seed. With the same seed and data, the result is the same on any cluster.
     """
 
     def __init__(

@@ -164,7 +164,7 @@ def estimate(
         The source's sampling design, likewise. Without them its rows are taken to be independent.
         Such a column stays a covariate if the target has it, unless the clusters were sampled.
     level
-        Of the intervals.
+        The confidence level of the intervals.
     report
         A path for an HTML report that holds the table.
     weighter

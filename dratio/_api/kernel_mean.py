@@ -25,11 +25,12 @@ def kernel_mean(
     weights: Any = None,
     dtype: Any = "auto",
 ) -> Array:
-    """The mean over `data` of k(point, row), for each point, in bounded memory.
+    """The mean over `data` of `kernel`(point, row), for each of the `points`, in bounded memory.
 
     With r = |point - row| / bandwidth, the kernels are "gaussian", exp(-r^2 / 2); "laplacian",
     exp(-r); and "matern" and "matern52", with nu = 3/2 and 5/2. `dtype="auto"` uses float32
-    tiles where the result stays within 1e-6. A row with a negative weight is subtracted.
+    tiles where the result stays within 1e-6. `weights` are those of the rows of `data`, and a row
+    with a negative one is subtracted.
 
     >>> kernel_mean([0.0], [1.0], bandwidth=2.0).round(6)
     array([0.882497])

@@ -43,6 +43,7 @@ class KMM(RatioEstimator):
     penalty : "auto", "entropy", "l2" or None
         w log w - w, or (w - 1)^2 / 2. "auto" is "entropy", or "l2" if the solver is OSQP.
     alpha : "auto" or float
+        The penalty's strength. "auto" tunes it on held-out rows.
     max_weight : "auto", float or None
         The cap on the ratio. "auto" is 1,000, but when alpha is tuned it also holds a lone
         largest weight to 1.5 times the next.
@@ -54,6 +55,7 @@ class KMM(RatioEstimator):
     rank : "auto", int or None
         The most landmarks in the kernel's factor. None is exact, as is "auto" up to 2,000 rows.
     solver : "auto", "active_set", "newton" or "osqp"
+        "auto" chooses by the penalty and the number of rows.
     dtype : "auto", "float32" or "float64"
         Of the tiles of the target's kernel sums.
     min_ess : float, optional
@@ -68,6 +70,7 @@ class KMM(RatioEstimator):
         then moved as little as possible, in entropy, to meet them.
     max_iter : int, optional
     random_state : int
+        The seed. With the same seed and data, the result is the same on any cluster.
 
     Attributes
     ----------
@@ -126,7 +129,10 @@ class KMM(RatioEstimator):
 
     @classmethod
     def paper(cls, **overrides: Any) -> Self:
-        """The paper's settings: the median bandwidth, no penalty, no scaling and a loose mean."""
+        """The paper's settings: the median bandwidth, no penalty, no scaling and a loose mean.
+
+        Any `overrides` replace those.
+        """
         return cls(**(_PAPER | overrides))
 
     def _check(self) -> None:
@@ -223,6 +229,7 @@ class EnsembleKMM(KMM):
     Attributes
     ----------
     n_members_ : int
+        The number of members that were fused.
     """
 
     def __init__(

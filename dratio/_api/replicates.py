@@ -55,6 +55,7 @@ def replicate_weights(
         A copy of it is fitted. Its `random_state` also draws the replicates. The groups of a
         `Grouped` are each weighted again on their own.
     n_replicates : int
+        From 2 to 10,000.
     cluster, strata, fpc, target_cluster, target_strata
         The two samples' designs, as in `estimate`.
 

@@ -65,10 +65,12 @@ class SparseKDE(Stored[DensityState]):
     reference : "self", "loo" or rows
         The sample in the linear term of "ise": the data, the data less each row, or another.
     random_state : int
+        The seed. With the same seed and data, the result is the same on any cluster.
 
     Attributes
     ----------
     centers_, weights_, bandwidth_, n_components_
+        The kernels' centres, their weights, each column's sigma, and the number of kernels.
     error_ : float
         The squared L2 distance to the full KDE, over the full KDE's squared norm.
     kl_ : float
@@ -162,7 +164,10 @@ class SparseKDE(Stored[DensityState]):
         )
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Condense X: NumPy, pandas, Dask, xarray, files or `Counts`. Each chunk is one task."""
+        """Condense X: NumPy, pandas, Dask, xarray, files or `Counts`. Each chunk is one task.
+
+        `sample_weight` has a weight for each row, or names a column.
+        """
         self._check()
         seed = options.seed(self.random_state)
         with job(condensing=1) as work:
@@ -281,7 +286,7 @@ class SparseKDE(Stored[DensityState]):
         return float(total.compute() if hasattr(total, "compute") else total)
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> Array:
-        """Draws from the density. Without `random_state` they follow the model's own."""
+        """`n_samples` draws from the density. By default they follow the model's own seed."""
         density = self._fitted().density
         options.count("n_samples", n_samples, low=0)
         seed = options.seed(self.random_state if random_state is None else random_state)
