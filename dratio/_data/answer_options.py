@@ -10,6 +10,7 @@ import numpy as np
 
 from dratio._core.errors import note
 from dratio._core.layout import UNSEEN
+from dratio._data.columns import code_of
 from dratio._data.variables import MOST_SHARES, Outcome, Variable
 from dratio._read.cells import as_number
 from dratio._read.columns.levels import folded
@@ -54,7 +55,11 @@ def _with_unchosen(outcome: Outcome, found: Variable) -> Outcome:
             levels[chosen[name]] = outcome.levels[chosen[name]]
         else:
             levels[UNSEEN - place] = int(level) if are_numbers and level.isdigit() else level
-    return replace(outcome, levels=levels | outcome.levels)
+    is_partly_labelled, levels = not offered.keys() >= chosen.keys(), levels | outcome.levels
+    codes = {value: code_of(found.column, str(label)) for value, label in levels.items()}
+    if is_partly_labelled and not np.isnan(list(codes.values())).any():
+        levels = {value: levels[value] for value in sorted(codes, key=codes.__getitem__)}
+    return replace(outcome, levels=levels)
 
 
 def _is_ticked_or_blank(outcome: Outcome, found: Variable) -> bool:

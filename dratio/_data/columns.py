@@ -1,12 +1,13 @@
 """A column of encoded rows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import chain, groupby
 
 import numpy as np
 
 from dratio._core.records import Array, record
+from dratio._read.cells import as_number
 from dratio._read.columns.parser import ColumnType
 from dratio._read.sample import Sample
 
@@ -64,8 +65,21 @@ def types_of(columns: Sequence[Column]) -> list[Column]:
     ]
 
 
+def code_of(column: Column, level: str) -> float:
+    """The number that a level has as its code, begins its band with, or is. Otherwise it is NaN."""
+    codes = (code for code, name in column.value_labels if name == level)
+    lows = (low for name, low, _ in column.bands if name == level)
+    return as_number(next(chain(codes, lows), level))
+
+
 def declared_order(sample: Sample, column: Column) -> list[int]:
-    """The positions of a category's levels, in the order of its codes or of its type."""
+    """The positions of a category's levels, in the order of its codes or of its type.
+
+    A scale may be labelled only at its ends, and its other points still fall between those.
+    """
     order = [level for _, level in column.value_labels] or sample.about(column.name).order
-    ranks = {level.strip(): rank for rank, level in enumerate(order)}
+    ranks: Mapping[str, float] = {level.strip(): rank for rank, level in enumerate(order)}
+    if not ranks.keys() >= set(column.levels):
+        codes = {level: code_of(column, level) for level in column.levels}
+        ranks = ranks if np.isnan(list(codes.values())).any() else codes
     return sorted(range(len(column.levels)), key=lambda i: ranks.get(column.levels[i], len(ranks)))

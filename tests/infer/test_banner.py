@@ -150,6 +150,16 @@ def test_columns_that_are_labelled_at_some_codes_take_any_role(poll):
     assert effect["mean_treated"].item() == pytest.approx(poll["trust"][poll["member"] == 1].mean())
 
 
+@pytest.mark.filterwarnings("ignore:Only some values")
+@pytest.mark.parametrize("first", [0, 8])
+def test_a_scale_with_labelled_ends_keeps_its_order_as_categories(first, tmp_path):
+    table = pd.DataFrame({"q": np.resize([first, 2.0, 9, 10, 11], 50)})
+    labels = {"q": {0: "None", 11: "All"}}
+    pyreadstat.write_sav(table, str(path := tmp_path / "q.sav"), variable_value_labels=labels)
+    levels = estimate(dratio.read(path, categorical=["q"]), None, "q").loc["q"].index
+    assert list(map(str, levels)) == ["None", "2", *["8"][:first], "9", "10", "All"]
+
+
 def test_a_wide_banner_goes_on_in_further_sheets(tmp_path):
     poll = pd.DataFrame({"a": np.arange(600) % 12, "b": np.arange(600) // 30, "y": RNG.random(600)})
     estimate(poll, None, "y", [[], ["a"], ["b"]]).write_banner(tmp_path / "wide.xlsx")

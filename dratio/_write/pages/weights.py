@@ -15,6 +15,7 @@ from dratio._checks.evidence import Side
 from dratio._checks.histograms import Variable
 from dratio._checks.summary import summarise
 from dratio._core.records import Array
+from dratio._data.columns import code_of
 from dratio._engine import summaries
 from dratio._learn.calibration.constraints import Constraints
 from dratio._write.pages import markup, plots
@@ -204,6 +205,10 @@ def _as_in_its_file(variable: Variable, checks: Checks) -> Variable:
     names = [x if x in labels.values() else labels.get(x, x) for x in variable.labels]
     ranks = {label: rank for rank, label in enumerate(labels.values())}
     is_category = column is not None and column.kind == "category"
+    if column is not None and is_category:
+        codes = {level: code_of(column, level) for level in column.levels}
+        if not np.isnan(list(codes.values())).any():
+            ranks = {level: k for k, level in enumerate(sorted(codes, key=codes.__getitem__))}
     order = sorted(range(len(names)), key=lambda k: is_category * ranks.get(names[k], len(ranks)))
     title, shares = _titles(checks)(variable.name), variable.shares[order]
     return replace(variable, name=title, labels=[names[k] for k in order], shares=shares)
