@@ -14,7 +14,7 @@ from dratio._core.errors import (  # noqa: F401
 if TYPE_CHECKING:
     from dratio._api.public import *  # noqa: F403
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _ERRORS = ("ClusterError", "DratioWarning", "InputError", "OverlapWarning", "SolverError")
 __all__ = sorted([*_ERRORS, *_registry.public_names()])

@@ -3,9 +3,13 @@
 import re
 import runpy
 import shlex
+import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+
+from tests.clusters.processes import completed
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "deploy" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -68,3 +72,15 @@ def test_links_lead_somewhere():
 def test_the_api_reference_is_current():
     made = runpy.run_path(Path(__file__).parents[1] / "docs" / "reference.py")
     assert made["page"]() == made["PAGE"].read_text("utf-8"), "Run: make reference"
+
+
+def test_the_readmes_job_runs_on_a_cluster_and_has_a_batch_script(cli):
+    readme = (ROOT / "README.md").read_text("utf-8")
+    Path("job.py").write_text(next(c for _, c, _ in EXAMPLE.findall(readme) if "LocalCluster" in c))
+    assert completed(sys.executable, "job.py").stdout == "[0.5 0.5] 50\n"
+    Path("job.toml").write_text(readme.split("```toml")[1].split("```")[0])
+    Path("target").mkdir()
+    for name in ("source.npy", "target/0.npy"):
+        np.save(name, np.eye(3))
+    code, out, _ = cli("run", "job.toml", "--dry-run")
+    assert code == 0 and "EnsembleKMM" in out and "#SBATCH --cpus-per-task=8" in out

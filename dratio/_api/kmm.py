@@ -69,6 +69,7 @@ class KMM(RatioEstimator):
         Bounds on `weights_`, whose mean is 1. With this or `balance_tol`, the solution above is
         then moved as little as possible, in entropy, to meet them.
     max_iter : int, optional
+        The most iterations of the solver. Each solver has its own default.
     random_state : int
         The seed. With the same seed and data, the result is the same on any cluster.
 
