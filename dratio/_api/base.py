@@ -284,12 +284,12 @@ class RatioEstimator(Stored[RatioState]):
 
         With r the ratio and E the mean over the source, "kl" is E[r log r], "pearson" is
         E[(r - 1)^2], "hellinger" is 1 - E[sqrt(r)], and "total_variation" is E[|r - 1|] / 2.
-        They describe the samples, so the ratio is learned again in folds, by `DensityRatio`'s
-        learners and without limits on the weights. Where the overlap is too poor to bound one
-        from above, its `high` is infinite, and a warning says so. `level` is the intervals'.
+        They describe the samples, so the ratio is learned again in folds, by the default learner
+        and without limits on the weights. Where the overlap is too poor to bound one from above,
+        its `high` is infinite, and a warning says so. `level` is that of the intervals.
         """
         options.number("level", level, high=1)
-        return divergences.of_fit(checks_of(self), self._learner(), level)
+        return divergences.of_fit(checks_of(self), level)
 
     def closure(
         self,

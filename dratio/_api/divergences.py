@@ -17,27 +17,23 @@ from dratio._data.dataset import bounded
 from dratio._data.inputs import Inputs
 from dratio._engine import progress
 from dratio._learn.calibration.constraints import Constraints
-from dratio._learn.calibration.learner import CalibratedLearner
 from dratio._learn.fit import Settings, Weights
 from dratio._learn.held_out import CrossFitting
-from dratio._learn.learner import Learned, Learner
+from dratio._learn.learner import Learned
 from dratio._learn.stack.learner import StackLearner
 
-
-def _stack(learner: Learner[Any] | None = None) -> StackLearner:
-    """The default learner with no cap, and with the user's choice of learners if there is one."""
-    base = learner.base if isinstance(learner, CalibratedLearner) else learner
-    return StackLearner(base.learners if isinstance(base, StackLearner) else None, None, np.inf)
+_LEARNER = StackLearner(None, None, np.inf)
+"""A divergence is of the samples, so it takes the default learner, with no cap on the ratio."""
 
 
-def of_fit(checks: Checks, learner: Learner[Any], level: float) -> pd.DataFrame:
+def of_fit(checks: Checks, level: float) -> pd.DataFrame:
     if not checks.evidence.has_rows:
         raise InputError(
             "A divergence needs rows of the target, and this model was given margins alone. "
             "shifts() says how far the source is from each margin."
         )
     source, target = checks.evidence.source, checks.evidence.target
-    fitting = CrossFitting(_stack(learner), checks.encoding, source.layout, checks.seed)
+    fitting = CrossFitting(_LEARNER, checks.encoding, source.layout, checks.seed)
     uncovered = float(checks["uncovered_share"])
     with job(learning=1):
         return divergence.of_pair(fitting, source.kept(), target.kept(), uncovered, level)
@@ -45,7 +41,7 @@ def of_fit(checks: Checks, learner: Learner[Any], level: float) -> pd.DataFrame:
 
 def of_inputs(inputs: Inputs, seed: int, level: float) -> pd.DataFrame:
     """What a fit to these inputs would give, without the cost of that fit."""
-    settings = Settings("DensityRatio", _stack(), Constraints(np.inf), seed)
+    settings = Settings("DensityRatio", _LEARNER, Constraints(np.inf), seed)
     with job(reading=1, learning=9) as work:
         problem = work.problem(inputs, settings, {"the method": "divergence", "random_state": seed})
         design = problem.source.design_weights()
@@ -53,7 +49,7 @@ def of_inputs(inputs: Inputs, seed: int, level: float) -> pd.DataFrame:
         with held_warnings():  # Their advice is on weights.
             checks = check(problem, flat, settings)
         progress.begin("learning")
-        return of_fit(checks, settings.learner, level)
+        return of_fit(checks, level)
 
 
 def between(named: Mapping[Any, Any], rows: int, seed: int, arcsinh: float | None = None) -> Array:
@@ -62,7 +58,7 @@ def between(named: Mapping[Any, Any], rows: int, seed: int, arcsinh: float | Non
         datasets = samples.encoded_alike(list(named.values()), seed, arcsinh, rows)
         first = datasets[0]
         drawn = [data.sample(bounded(rows, first.layout)) for data in datasets]
-        fitting = CrossFitting(_stack(), first.encoding, first.layout, seed)
+        fitting = CrossFitting(_LEARNER, first.encoding, first.layout, seed)
         labels = list(map(str, named))
         matrix, is_bound = divergence.of_each_pair(fitting, dict(zip(labels, drawn, strict=True)))
     if len(pairs := np.argwhere(np.triu(is_bound | is_bound.T))):

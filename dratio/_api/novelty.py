@@ -19,6 +19,7 @@ from dratio._data.roles import Roles
 from dratio._data.units import copied_units
 from dratio._read.columns import choice
 from dratio._read.files.read import opened
+from dratio._read.frames import is_dict
 from dratio._read.sample import Sample
 from dratio._read.xarrays import feature_dimension, is_instance
 
@@ -74,9 +75,9 @@ def novelty(
     """
     dim = feature_dimension(reference, X)
     table = opened(reference, "reference", None, dim)
-    # One row may be given as a dict, which only the fitted columns can tell from a table.
-    is_row = isinstance(X, dict | pd.Series)
-    rows = table if is_row else opened(X, "input", None, dim)
+    # A dict or a series may be one row, so it is not opened as a table.
+    named = [dict.fromkeys(X, 0)] if is_dict(X) else X
+    rows = table if isinstance(X, pd.Series) else opened(named, "input", None, dim)
     table = Roles().covariates(table, columns, rows)
     found = scorer(table, rows, options.seed(random_state), dim)(X)
     if is_instance(found, "dask.array", "Array"):

@@ -163,11 +163,13 @@ def of_pair(
         which = "KL and Pearson divergences are" if is_bound[0] else "Pearson divergence is"
         warn(
             f"Part of the target lies where the source has few rows or none, so the {which} "
-            "only bounded from below. The Hellinger divergence and the total variation hold.",
+            "only bounded from below. The total variation still holds.",
             OverlapWarning,
         )
-    table = {"estimate": estimate, "low": np.minimum(low, estimate), "high": high}
+    if is_bound[0]:  # The Hellinger divergence then comes out low, but never exceeds this.
+        high[2:] = min(high[3] + _DETECTABLE * folds.noise, 1.0)
     high[is_bound] = np.inf
+    table = {"estimate": estimate, "low": np.minimum(low, estimate), "high": high}
     return pd.DataFrame(table, pd.Index(NAMES, name="divergence"))
 
 

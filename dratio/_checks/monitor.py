@@ -96,8 +96,8 @@ class Monitor:
     def _excuse(self, clocks: list[str]) -> None:
         if clocks:
             note(
-                f"From one window of the reference to the next, {listed(clocks)} counts up like a "
-                "clock. Only missing values of such a column raise an alarm."
+                f"Only missing values raise an alarm in {listed(clocks)}, where the reference "
+                "counts up like a clock from one window to the next."
             )
         steps = self.thresholds.steps
         lifted = {key: np.inf for key in steps if key[0] in clocks and key[1] != tallies.MISSING}

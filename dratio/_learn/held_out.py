@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dratio._core.arrays import stack
-from dratio._core.errors import InputError, held_warnings
+from dratio._core.errors import held_warnings
 from dratio._core.hashing import fingerprints, row_numbers
 from dratio._core.layout import Layout
 from dratio._core.records import Array, Block, Matrix, record
@@ -40,8 +40,7 @@ class CrossFitting:
         )
         with held_warnings():
             function = self.learner.learn(*sides).fit
-        if function is None:
-            raise InputError("A divergence needs learners that can predict at new rows.")
+        assert function is not None
         return np.log(function(rows)).clip(-_LARGEST_LOG_RATIO, _LARGEST_LOG_RATIO)
 
 

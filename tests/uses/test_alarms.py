@@ -42,7 +42,7 @@ def test_ordinary_weeks_are_quiet_though_they_differ():
     reference, stream = weeks(range(20)), weeks(range(20, 40))
     found = dratio.drift(reference, stream, by="time", period="week")
     assert (found["distance"] > 0.1).groupby("window").any().all() and not alarms(found)
-    assert "'month' counts up like a clock" in found.attrs["notes"][0]
+    assert "'month', where the reference counts up" in found.attrs["notes"][0]
     plain = dratio.drift(reference.drop(columns="time"), stream, by="time", period="week")
     assert plain["alarm"].groupby("window").any().all() and not plain["threshold"].any()
 

@@ -16,7 +16,7 @@ def normal(rows, columns, seed, mean=0.0):
 
 
 def quick(source, target, **weights):
-    return dratio.DensityRatio(learners=["additive"]).fit(source, X_target=target, **weights)
+    return dratio.DensityRatio(learners=["linear"]).fit(source, X_target=target, **weights)
 
 
 def of_means(step):

@@ -37,7 +37,7 @@ def test_each_kind_of_novelty(change):
     usual = {"pt": 0.0, "width": 0.0, "kind": "e"}
     found = dratio.novelty(REFERENCE, pd.DataFrame([usual, usual | change]))["p_value"]
     assert found[0] > 0.2 and found[1] < 0.01
-    assert dratio.novelty(REFERENCE, usual | change)["p_value"].item() == found[1]
+    assert dratio.novelty(REFERENCE.assign(y=1.0), usual | change)["p_value"].item() == found[1]
 
 
 TABLES = {

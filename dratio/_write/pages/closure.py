@@ -16,17 +16,16 @@ from dratio._write.pages import markup, plots, weights
 from dratio._write.pages.plots import _AFTER, _BEFORE, _TARGET, _label
 
 _FIT = "\u03c7\u00b2 / degrees of freedom"
-_EDGE_TICKS = 7
+_EDGE_TICKS = 15
+"""Bins of uneven width are no more than this, so that all their edges are marked."""
 _LARGEST_PULL = 5
 
 
 def _mark_bins(axis: Any, binning: Binning) -> None:
-    """Every level is named, and every few edges of a number."""
+    """Every level is named, and every edge of a number, or every few of many."""
     edges = [place for place in binning.ticks if place % 1]
     step = max(-(-len(edges) // _EDGE_TICKS), 1)
     named = [place for place in binning.ticks if not place % 1]
-    if named and len(edges) > _EDGE_TICKS:  # It leaves room for the bin of missing values.
-        edges = edges[:-2]
     places = [*edges[::step], *named]
     texts = [_label(binning.ticks[place], 18) for place in places]
     is_crowded = axis.axis_name == "x" and len(texts) * max(map(len, texts), default=0) > 44

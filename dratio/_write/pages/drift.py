@@ -37,17 +37,14 @@ def _heat_map(points: pd.DataFrame, has_alarm: pd.DataFrame, by: str | None) -> 
 
 
 def _over_time(own: pd.DataFrame, name: str) -> Figure:
-    figure, (axes,) = plots._axes(5.1, 2.8)
+    figure, (axes,) = plots._axes(5.1, 2.5)
     places, points = np.arange(len(own)), 100 * own["distance"].to_numpy()
     edges, has_alarm = np.arange(len(own) + 1) - 0.5, own["alarm"].to_numpy(bool)
-    axes.stairs(
-        100 * own["threshold"], edges, fill=True, color="#e4e4e4", label="Within the threshold"
-    )
+    axes.stairs(100 * own["threshold"], edges, fill=True, color="#e4e4e4")
     axes.plot(places, points, ".-", color=plots._AFTER, linewidth=1, clip_on=False)
-    axes.plot(places[has_alarm], points[has_alarm], "o", color=_ALARM, clip_on=False, label="Alarm")
+    axes.plot(places[has_alarm], points[has_alarm], "o", color=_ALARM, clip_on=False)
     axes.set(ylabel="Distance, in points", ylim=(0, None))
     axes.set_title(plots._label(name), loc="left")
-    figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=9)
     _mark_windows(axes, own.index, None, 5)
     return figure
 
@@ -104,12 +101,20 @@ def render(
         explained += f" These are the {_MAPPED_COLUMNS} columns that moved most."
     over_time = ""
     if len(rows) > 1:
-        over_time = markup.gallery(
-            markup.image(_over_time(table.xs(name, level="column"), name), f"{name} over time")
-            for name in worst.index[worst["distance"] > 0][:_PLOTTED_COLUMNS]
-        ) + markup.image(_sizes(rows, by), "The rows in each window")
+        text = (
+            "Grey is within the threshold, and a large dot is an alarm. Where a fault passes a "
+            "threshold of its own, the line and the grey drop to that fault's size and threshold."
+        )
+        over_time = (
+            markup.paragraph(text)
+            + markup.gallery(
+                markup.image(_over_time(table.xs(name, level="column"), name), f"{name} over time")
+                for name in worst.index[worst["distance"] > 0][:_PLOTTED_COLUMNS]
+            )
+            + markup.image(_sizes(rows, by), "The rows in each window")
+        )
     sections = {
-        "Alarms": "".join(map(markup.paragraph, lines)),
+        "Alarms": markup.paragraph("\n".join(lines)) if lines else "",
         "Windows by columns": markup.paragraph(explained)
         + markup.image(_heat_map(100 * points, has_alarm, by), "A heat map of windows by columns"),
         "Over time": over_time,

@@ -39,6 +39,7 @@ img { max-width: 100% }
 p { white-space: pre-line }
 .aside { color: #666; font-size: 13px; margin: .2em 0 }
 .pair { display: flex; flex-wrap: wrap; gap: 0 1.5em; align-items: flex-start }
+.gallery { row-gap: 1.5em }
 .pair .wide { flex: 0 1 auto; min-width: min(24em, 100%); max-width: 35em }
 .pair table { font-size: 13px; line-height: 16px; width: 100%; margin-top: 0 }
 .pair td, .pair th { padding: 2px .4em }
@@ -139,7 +140,7 @@ def image(figure: Figure, description: str) -> str:
 
 def gallery(images: Iterable[str]) -> str:
     """Side by side, as far as the window allows."""
-    return f'<div class="pair">{"".join(images)}</div>'
+    return f'<div class="pair gallery">{"".join(images)}</div>'
 
 
 def page(title: str, top: str, sections: Iterable[tuple[str, str]]) -> str:
