@@ -114,7 +114,7 @@ def streams(folder: Path | None) -> None:
     """Half of a real stream's windows are the reference. 40 copies of the others are broken."""
     rows, faults = [], []
     for name, table, is_later in real_streams(folder):
-        ordinary, found = one_real_stream(table, is_later, 100)
+        ordinary, found = one_real_stream(table, is_later, 300)
         rows.append([name, len(ordinary), int(ordinary.sum()), len(found), int(found[1].sum())])
         faults.append(found)
     harness.table(

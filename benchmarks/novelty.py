@@ -124,7 +124,7 @@ def tables(folder: Path | None) -> None:
 
 def topics(folder: Path | None) -> None:
     """The AUC on sentence embeddings, where 3% of the new rows are of a topic that is held out."""
-    _compare(topic_cases, folder, range(100, 102))
+    _compare(topic_cases, folder, range(200, 202))
 
 
 def validity(folder: Path | None) -> None:

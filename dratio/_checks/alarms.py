@@ -57,7 +57,7 @@ def gathered(measures: Iterable[tuple[str, Measure]]) -> Measures:
 
 def _margin(windows: int) -> float:
     """How many spreads beyond the largest of so many windows a threshold lies."""
-    return 1.1 + 10 / windows
+    return 1.4 + 10 / windows
 
 
 @dataclass(frozen=True)

@@ -73,6 +73,12 @@ def of(pooled: Pooled, names: Sequence[str]) -> Iterator[tuple[int, Measure]]:
                     "one value", "exact values", (column.codes == cell) & column.is_repeated[cell]
                 ),
             )
+            # A clipped column has many rows at the window's own lowest or highest value.
+            held = np.flatnonzero(after[:-1])
+            for kind, end in (("lowest", held[:1]), ("highest", held[-1:])):
+                is_piled = np.isin(column.codes, end[column.is_repeated[end]])
+                size = float(np.clip(pooled.before.shares[1] @ is_piled, 0, 1))
+                yield k, Measure(kind, "exact values", size, size, noise / 2)
     if 1 < len(numbers) <= _MOST_CORRELATED:
         yield from _loosened(pooled, numbers, names)
 

@@ -28,6 +28,8 @@ _NEAR, _BY_RANK, _WIDE = 3, 5, 50
 _SHARES = np.array([6, 4, 6, 2, 1, 1]) / 20
 """The weight of each measure: the near distance, the wide one and that by ranks; the rarity of the
 rarest value and of all together; and how many values are of a kind that no other row has."""
+_MANY_COLUMNS, _SHARES_OF_MANY = 64, np.array([45, 2, 45, 2, 1, 5]) / 100
+"""Among more columns, as in an embedding, single values and far neighbours are mostly noise."""
 _LEVEL_STEP = 0.3
 """Among ranks, which run from 0 to 1, the size of a level's indicator."""
 
@@ -170,7 +172,8 @@ class Novelty:
     def _scores(self, measures: Array) -> Array:
         """A soft maximum, so that a row is novel if any one measure is sure of it."""
         surprises = list(map(_surprise, self.usual_measures, measures))
-        return np.round(logsumexp(surprises, 0, _SHARES[: len(measures), None]), 6)
+        shares = _SHARES_OF_MANY if len(self.columns) > _MANY_COLUMNS else _SHARES
+        return np.round(logsumexp(surprises, 0, shares[: len(measures), None]), 6)
 
     def __call__(self, rows: Matrix) -> Array:
         if not rows.shape[0]:
