@@ -324,7 +324,7 @@ def _weights_alone(inputs: Inputs, seed: int) -> Dataset:
 
 def _with_target_groups(problem: Problem, inputs: Inputs) -> Problem:
     source, target = problem.source, problem.target
-    names = sorted(inputs.roles.names("group", "window", place="target"))
+    names = sorted(inputs.roles.names("group", place="target"))
     if not names or inputs.target is None:
         return replace(problem, grouped_target=target)
     groups = _only(inputs.target, names, source.seed)
