@@ -25,8 +25,21 @@ FLIGHTS = [
 ]
 
 
+def _questionnaire(rows: int) -> pd.DataFrame:
+    """Made up: an age, an income, and 14 answers that follow the age and one hidden trait."""
+    rng = np.random.default_rng(0)
+    age, trait = rng.normal(size=(2, rows))
+    table = pd.DataFrame({"age": 45 + 12 * age, "income": np.exp(trait + rng.normal(size=rows))})
+    for k in range(14):
+        leaning = rng.uniform(-1, 1) * age + trait + rng.normal(size=rows)
+        table[f"c{k}"] = pd.qcut(leaning, levels := 2 + k % 7, list("abcdefgh"[:levels]))
+    return table
+
+
 @functools.cache
 def load(name: str, folder: Path | None) -> pd.DataFrame:
+    if name == "Questionnaire":
+        return _questionnaire(40_000)
     if name == "Flights":
         return pd.read_parquet(datasets.file(folder, "nyc_flights_2013.parquet"))[FLIGHTS]
     if name == "Housing":

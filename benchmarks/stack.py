@@ -52,9 +52,14 @@ CENSUS: shifts.Chance = lambda t, rng: (  # noqa: E731
 )
 
 
+SMALL_LEVELS: shifts.Chance = lambda t, _: (  # noqa: E731
+    0.12 + 0.55 * (t["c0"] == "b") + 0.3 * ((t["age"] > 50) & (t["c2"] != "a"))
+)
+
+
 def _case(name: str, rows: int, folder: Path | None, seed: int, methods) -> list[list[float]]:
     """For each method on one thread: the error of the ratio, that of a mean, and the seconds."""
-    chance = (shifts.STANDARD | UNSEEN | {"Census": CENSUS})[name]
+    chance = (shifts.STANDARD | UNSEEN | {"Census": CENSUS, "Questionnaire": SMALL_LEVELS})[name]
     source, target, ratio = shifts.split(name, chance, rows, folder, seed)
     results = [timed(partial(METHODS[method], source, target)) for method in methods]
     return [[score(w, ratio), shifts.error_of_means(source, target, w), s] for s, w in results]
@@ -85,6 +90,11 @@ def _compare(cases, folder: Path | None, methods=tuple(METHODS), seeds: int = SE
 def census(folder: Path | None) -> None:
     """Many small categories, where the last balancing step trades one error for the other."""
     _compare([("Census", 1000)], folder, seeds=16)
+
+
+def questionnaire(folder: Path | None) -> None:
+    """Fourteen small categories that go together, of which two take part in the shift."""
+    _compare([("Questionnaire", 1000)], folder, seeds=8)
 
 
 def standard(folder: Path | None) -> None:
@@ -165,4 +175,4 @@ def no_shift(folder: Path | None) -> None:
 
 
 if __name__ == "__main__":
-    main(standard, larger, unseen, census, growth, no_shift)
+    main(standard, larger, unseen, census, questionnaire, growth, no_shift)

@@ -54,6 +54,7 @@ class SparseKDE(Stored[DensityState]):
         the full estimate; past 2,000 rows they stop narrowing where that would harm the model.
     tol, max_kl : float, optional
         Take the smallest model whose `error_` and `kl_` are within these.
+        It is an error if none is.
     centers : "auto", "free" or "rows"
         "rows" keeps centres on rows of the data. The poster's methods always do.
     method : "auto", "ise" or "kfs"
@@ -226,15 +227,8 @@ class SparseKDE(Stored[DensityState]):
         return self
 
     def _warn_of(self, fitted: fitting.Fitted) -> None:
-        reached = {"tol": (self.tol, fitted.error), "max_kl": (self.max_kl, fitted.kl)}
         is_far = fitted.kl > max(_FAR_KL, self.max_kl or 0)
         has_collapsed = is_far and self.method != "auto"
-        for name, (limit, value) in reached.items():
-            if limit is not None and value > limit and not has_collapsed:
-                warn(
-                    f"{name}={limit:g} was not met: {len(self.weights_)} kernels reach "
-                    f"{value:.3g}. Allow more kernels or more error, or widen the bandwidth."
-                )
         columns = self._state.encoding.columns
         if odd := [
             column.name for column in columns if column.kind == "category" or column.has_missing

@@ -17,6 +17,7 @@ from dratio._checks.kernel import Distances
 from dratio._core.errors import InputError
 from dratio._core.records import Array, record
 from dratio._data.encoding import Encoding
+from dratio._data.support import feature_columns
 from dratio._engine.threads import single_blas
 
 _PERMUTATIONS = 999
@@ -101,15 +102,16 @@ class Checks:
         source, target, copies = self.evidence.source, self.evidence.target, self.findings.copies
         return source.moments.effective_rows / copies[0], target.moments.effective_rows / copies[1]
 
-    def _noise_of_means(self, when: str) -> float:
-        return sum(1 / rows for rows in self.effective_rows)
+    def _noise_of_means(self, when: str) -> float | Array:
+        effects = self.evidence.design_effects[feature_columns(self.evidence.source.layout)]
+        return np.asarray(sum(1 / rows for rows in self.effective_rows) * effects)
 
     def unequal_means(self, when: str) -> Array:
         """Each feature's standardised difference "before" or "after", if large and clear."""
         sizes = np.nan_to_num(np.abs(self[f"smd_{when}"]))
         # The largest of many differences is not zero even between two samples of one population.
         chance = np.sqrt(2 * np.log(100 * len(sizes)) * self._noise_of_means(when))
-        return sizes * (sizes > max(_LARGE_SMD, chance)) * ~self._are_close_shares(when)
+        return sizes * (sizes > np.maximum(_LARGE_SMD, chance)) * ~self._are_close_shares(when)
 
     def _are_close_shares(self, when: str) -> Array:
         wanted = self.evidence.target.moments

@@ -27,7 +27,7 @@ _MOST_NAMED = 3
 
 
 def _percent(share: float) -> str:
-    return f"{share:.1%}" if 0 < share < 0.01 else f"{share:.0%}"
+    return f"{share:.1%}" if 0 < share < 0.1 else f"{share:.0%}"
 
 
 def _of_size(checks: Checks, is_shifted: bool) -> list[Concern]:
@@ -58,6 +58,7 @@ def _of_kernel_distance(checks: Checks) -> list[str]:
     sides = checks.evidence.source.moments, checks.evidence.target.moments
     shares = (min(kernel.ROWS / max(side.used_rows, 1), 1) for side in sides)
     noise = sum(1 / (k * rows) for k, rows in zip(shares, checks.effective_rows, strict=True))
+    noise *= checks.evidence.design_effects.max()
     message = f"The kernel distance (MMD) is {after:.3f} after weighting, and was {before:.3f}."
     return (
         [message] if after > max(before / 2, np.hypot(_LARGE_MMD, _MMD_NOISES * noise**0.5)) else []

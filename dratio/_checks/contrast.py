@@ -35,6 +35,8 @@ class Contrast:
     sums: Array
     """Seven lines that add up over units: the source's and the target's shares, their absolute
     values, their squares, and the squared difference. Signed weights give negative shares."""
+    design_effect: float = 1.0
+    """The factor by which clusters raise variances. The lines of squares include it."""
 
     @classmethod
     def of(cls, source: Array, target: Array) -> "Contrast":
@@ -46,10 +48,17 @@ class Contrast:
         return cls(np.vstack([shares, np.abs(shares), shares**2, (shares[0] - shares[1]) ** 2]))
 
     def take(self, units: Array) -> "Contrast":
-        return Contrast.of(*self.shares[:, units])
+        return Contrast.of(*self.shares[:, units]).clustered(self.design_effect)
+
+    def clustered(self, design_effect: float) -> "Contrast":
+        if design_effect == self.design_effect:
+            return self
+        factors = np.repeat([1.0, design_effect / self.design_effect], [4, 3])
+        return Contrast(self.sums * factors[:, None], design_effect)
 
     def by(self, cell: Array, count: int = 0) -> "Contrast":
-        return Contrast(np.array([np.bincount(cell, line, count) for line in self.sums]))
+        sums = np.array([np.bincount(cell, line, count) for line in self.sums])
+        return Contrast(sums, self.design_effect)
 
     @property
     def shares(self) -> Array:

@@ -54,7 +54,7 @@ class Findings:
 def of(evidence: Evidence, encoding: Encoding, seed: int) -> Findings:
     source, target = evidence.source.kept(), evidence.target.kept()
     final = evidence.reweighted(source).shares()
-    pooled = pool(source, target, evidence.source.layout.levels, seed, final)
+    pooled = pool(source, target, evidence.source.layout.levels, seed, final, evidence.clusters)
     contrasts, classifier = (pooled.before, pooled.after), Classifier(pooled, encoding)
     trained = parallel_map(classifier.trained, contrasts)
     gains = trained[0].gains + trained[1].gains
@@ -63,7 +63,7 @@ def of(evidence: Evidence, encoding: Encoding, seed: int) -> Findings:
     detected = Separation.of(trained[0].scores, pooled.before, pooled.quarter)
     # Weights that stop short leave a faint copy of the shift, which the first trees see best.
     left = [Separation.of(each.scores, pooled.after, pooled.quarter) for each in trained]
-    level, copies = _LEVEL / len(after), pooled.before.noises
+    level, copies = _LEVEL / len(after), pooled.before.clustered(1.0).noises
     return Findings(
         before,
         after,

@@ -84,10 +84,20 @@ def rows_to_check(settings: Settings, source_rows: int | None) -> int:
     return 0 if settings.checks_few_rows else wanted_rows(source_rows)
 
 
-def check(problem: Problem, weights: Weights, settings: Settings) -> Checks:
-    """Make the cheap checks, and warn of what cannot wait. The others run when first asked for."""
+def check(
+    problem: Problem,
+    weights: Weights,
+    settings: Settings,
+    clusters: tuple[Array | None, Array | None] = (None, None),
+) -> Checks:
+    """Make the cheap checks, and warn of what cannot wait. The others run when first asked for.
+
+    `clusters` has the cluster of each of the source's rows and of the target's, where known.
+    """
     encoding, rows = problem.source.encoding, rows_to_check(settings, len(weights.values))
     evidence = Evidence.gather(problem, weights.values, rows)
+    if clusters[0] is not None:
+        evidence = evidence.in_clusters(clusters[0], clusters[1])
     diagnostics = _dataset(evidence, encoding, weights)
     if problem.unknown:
         names, shares = np.array([*problem.unknown], object), [*problem.unknown.values()]

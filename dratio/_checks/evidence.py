@@ -8,6 +8,7 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
+from dratio._checks.clusters import Clusters
 from dratio._core.arrays import stack, stored_as
 from dratio._core.hashing import row_numbers
 from dratio._core.layout import Layout
@@ -110,6 +111,8 @@ class Evidence:
     margins: pd.DataFrame = field(default_factory=pd.DataFrame)
     """For a target without rows: the `source`, `weighted` and `target` share of each `variable`
     and `level`. A mean has the level `MEAN`."""
+    clusters: Clusters | None = None
+    """The clusters of the kept rows, if the design has any that matter."""
 
     @classmethod
     def gather(cls, problem: Problem, weights: Array, rows: int) -> "Evidence":
@@ -135,6 +138,23 @@ class Evidence:
         no_rows = Block(np.zeros((0, layout.columns)), np.zeros(0), numbers=np.zeros(0, np.int64))
         target = Side(layout, Moments(0, 0, 0, np.inf, 1.0, unknown, unknown, unknown), no_rows)
         return cls(source, target, weights, unknown, unknown, table)
+
+    def in_clusters(self, mine: Array, theirs: Array | None) -> "Evidence":
+        """With the cluster of each of the source's rows, and of the target's if it has any."""
+        if not self.has_rows:
+            return self
+        source, target = self.source.kept(), self.target.kept()
+        theirs = None if theirs is None else theirs[row_numbers(target)]
+        return replace(
+            self, clusters=Clusters.of(source, target, mine[row_numbers(source)], theirs)
+        )
+
+    @property
+    def design_effects(self) -> Array:
+        """For each column, the factor by which clusters raise the variance of a difference."""
+        if self.clusters is None:
+            return np.ones(self.source.layout.columns)
+        return self.clusters.design_effects
 
     @property
     def has_rows(self) -> bool:

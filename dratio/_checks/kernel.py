@@ -26,6 +26,10 @@ class Distances:
         self.source, self.target = (side.features(ROWS) for side in sides)
         mine, theirs = units_of(*(side.kept() for side in sides))
         self.units = np.concatenate([mine[: self.source.size], theirs[: self.target.size]])
+        self._clusters = None
+        if evidence.clusters is not None:
+            mine, theirs = np.split(evidence.clusters.numbers, [len(mine)])
+            self._clusters = np.concatenate([mine[: self.source.size], theirs[: self.target.size]])
         self.rows = rows = stack([self.source.rows, self.target.rows])
         self._kept = [min(ROWS / side.moments.used_rows, 1.0) for side in sides]
         self._scale = tempered_deviation(rows)
@@ -75,6 +79,7 @@ class Distances:
         """The squared MMD under the mean of three Gaussian kernels, and its p-value.
 
         Rows that are shared or have unequal weights cannot be permuted, and get random signs.
+        The rows of a cluster share one.
         """
         _, leaders, unit = np.unique(self.units, True, True)
         contrast = np.bincount(unit, np.append(self.source.shares(), -self.target.shares()))
@@ -88,7 +93,10 @@ class Distances:
         observed, as_large = float(contrast @ gram @ contrast), 0
         for span in spans(permutations, 64):
             drawn = np.tile(contrast, (span.stop - span.start, 1))
-            if len(np.unique(contrast)) == 2:
+            if self._clusters is not None:
+                signs = rng.choice([-1, 1], (len(drawn), self._clusters.max() + 1))
+                drawn *= signs[:, self._clusters[leaders]]
+            elif len(np.unique(contrast)) == 2:
                 drawn = rng.permuted(drawn, axis=1)
             else:
                 drawn *= rng.choice([-1, 1], drawn.shape)

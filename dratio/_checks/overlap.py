@@ -3,8 +3,11 @@
 Regions are empty by chance too, so one counts only if it holds so much of the target that a
 source like it would have put about 20 rows there. Three kinds of region are tried: a level that
 the source lacks, beyond its range in one number, and the ball around a target row that reaches to
-the nearest source row. The last finds holes and missing combinations.
+the nearest source row. The last finds holes and missing combinations. Where the source is only
+thin, the balls out to its next few rows hold as much again, and such a place counts as covered.
 """
+
+import math
 
 import numpy as np
 
@@ -20,6 +23,8 @@ WARNING_SHARE = 0.1
 _PROBES = 400
 _REMOTE = 5
 _IN_HOLES = 0.01
+_NEXT_ROWS = 7
+"""Among evenly thin rows, the first ball outweighs so many more only once in 2 to this power."""
 
 
 @record
@@ -39,7 +44,20 @@ def _usual_gap(distances: Distances) -> float:
     return float(np.nan_to_num(np.quantile(own.min(axis=1), 0.99, method="lower"), posinf=0.0))
 
 
-def _by_neighbours(distances: Distances, least: float) -> tuple[Array, Array]:
+def _reaches(evidence: Evidence, distances: Distances, probes: Array) -> Array:
+    """For each probe, the squared distance to the nearest of all the source's kept rows, and to the
+    last of the next few. A region with few rows may have none in the small sample."""
+    kept, found = evidence.source.kept(), np.zeros((len(probes), 0))
+    points, scale = distances.rows[probes], np.asarray(distances.kernel.scale)
+    for span in spans(kept.size, 4096):
+        features = evidence.source.layout.expand(kept.rows[span])
+        features = stored_as(features, not isinstance(points, np.ndarray))
+        found = np.hstack([found, squared_distances(points, features, scale)])
+        found = np.partition(found, min(_NEXT_ROWS, found.shape[1] - 1))[:, : _NEXT_ROWS + 1]
+    return np.array([found.min(axis=1), found.max(axis=1)])
+
+
+def _by_neighbours(evidence: Evidence, distances: Distances, least: float) -> tuple[Array, Array]:
     """Which of the first target rows are stranded, and the features that set them apart."""
     n, units = distances.source.size, distances.units
     probes, usual = np.arange(n, len(units))[:_PROBES], _usual_gap(distances)
@@ -47,12 +65,12 @@ def _by_neighbours(distances: Distances, least: float) -> tuple[Array, Array]:
     nearest = to_source.min(axis=1)
     stranded = nearest > 1.001 * usual
     if stranded.any():
-        closer = (
-            distances.squared(probes[stranded], slice(n, None)) < 0.999 * nearest[stranded, None]
-        )
+        reaches = _reaches(evidence, distances, probes[stranded])
+        to_target = distances.squared(probes[stranded], slice(n, None))
+        empty, wider = (to_target < 0.999 * reaches[:, :, None]) @ distances.target.shares()
         # Far beyond any distance between source rows, a smaller share is evidence enough.
-        is_remote = (nearest[stranded] > _REMOTE**2 * usual) & (usual > 0)
-        stranded[stranded] = closer @ distances.target.shares() > least / np.where(is_remote, 5, 1)
+        is_remote = (reaches[0] > _REMOTE**2 * usual) & (usual > 0)
+        stranded[stranded] = (empty > least / np.where(is_remote, 5, 1)) & (2 * empty > wider)
     neighbours = to_source[stranded].argmin(axis=1)
     steps = dense(distances.rows[probes[stranded]] - distances.rows[neighbours])
     blame = np.square(steps / distances.kernel.scale).sum(axis=0)
@@ -63,12 +81,14 @@ def _by_neighbours(distances: Distances, least: float) -> tuple[Array, Array]:
 def measure(evidence: Evidence, distances: Distances) -> Overlap:
     layout, target = evidence.source.layout, evidence.target.sample
     units = np.split(distances.units, [distances.source.size])
+    effect = float(evidence.design_effects.max())
     n, m = (
-        effective_size(np.bincount(np.unique(own, return_inverse=True)[1], block.shares()))
+        effective_size(np.bincount(np.unique(own, return_inverse=True)[1], block.shares())) / effect
         for own, block in zip(units, (distances.source, distances.target), strict=True)
     )
     means = evidence.source.moments.mean, evidence.target.moments.mean
-    gaps = support.gaps(layout, evidence.source.sample, target, means, (n, m), len(set(units[0])))
+    count = math.ceil(len(set(units[0])) / effect)
+    gaps = support.gaps(layout, evidence.source.kept(), target, means, (n, m), count)
     levels, is_out, column = gaps.levels, gaps.is_out_of_range, support.feature_columns(layout)
     by_column = np.bincount(column[levels], gaps.shares[levels], layout.columns)
     counted = np.zeros(target.size, bool)
@@ -76,7 +96,7 @@ def measure(evidence: Evidence, distances: Distances) -> Overlap:
         has_level = dense(layout.expand(target.rows)[:, levels]) > 0
         counted = np.asarray(has_level[:, column[levels] == by_column.argmax()].any(axis=1))
         is_out = is_out | has_level.any(axis=1)
-    stranded, apart = _by_neighbours(distances, support.least_share(n, m))
+    stranded, apart = _by_neighbours(evidence, distances, support.least_share(n, m))
     stranded &= ~is_out[: len(stranded)]
     extra = float(target.head(len(stranded)).shares() @ stranded)
     rest = max(float(target.shares() @ ~counted), 1e-9)
@@ -107,7 +127,7 @@ class Uncovered:
             return found
         distances = Distances(evidence)
         n, m = distances.source.size, distances.target.size
-        if _by_neighbours(distances, support.least_share(n, m))[0].mean() < _IN_HOLES:
+        if _by_neighbours(evidence, distances, support.least_share(n, m))[0].mean() < _IN_HOLES:
             return found
         scale = np.asarray(distances.kernel.scale)
         return cls(found.by_column, distances.source.rows, scale, 1.001 * _usual_gap(distances))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr
 
+from dratio._checks.clusters import Clusters
 from dratio._checks.contrast import Contrast, Imbalance
 from dratio._core.arrays import dense, stack
 from dratio._core.records import Array, Block
@@ -103,6 +104,8 @@ class Pooled:
     after: Contrast
     quarter: Array
     """A random quarter for each row. Whatever is learned is learned from the first quarters."""
+    design_effects: Array
+    """Each column's own. The contrasts have the largest, for the checks of several columns."""
 
     @property
     def groups(self) -> int:
@@ -111,7 +114,12 @@ class Pooled:
 
 
 def pool(
-    source: Block, target: Block, levels: Array, seed: int, final: Array | None = None
+    source: Block,
+    target: Block,
+    levels: Array,
+    seed: int,
+    final: Array | None = None,
+    clusters: Clusters | None = None,
 ) -> Pooled:
     """`final` are the weights of the source's rows after weighting."""
     units, leaders, unit = np.unique(np.concatenate(units_of(source, target)), True, True)
@@ -125,4 +133,8 @@ def pool(
         columns = screen.strongest(strengths, _MOST_COLUMNS, _MOST_COLUMNS)
     rows = np.asfortranarray(dense(distinct[:, columns]))
     ranked = tuple(map(Ranked.of, rows.T, levels[columns] > 0))
-    return Pooled(rows, columns, levels, ranked, before, after, fold_of(units, 4, seed))
+    effects = np.ones(len(columns))
+    if clusters is not None:
+        units, effects = clusters.numbers[leaders], clusters.design_effects[columns]
+        before, after = (contrast.clustered(effects.max()) for contrast in (before, after))
+    return Pooled(rows, columns, levels, ranked, before, after, fold_of(units, 4, seed), effects)

@@ -17,9 +17,14 @@ from dratio._numerics.trees.forest import LEAF, Forest
 
 TOO_FAR = 0.05
 """A share that the weights leave further than this from the target's is a concern."""
+_FAR_RATIO, _LEAST_OFF = 0.75, 0.005
+"""So is a small share that is under this ratio to the target's, or over its inverse, unless it is
+closer than the second figure."""
 _TREES, _LONGEST, _MOST_LEVELS, _MOST_RULES = 4, 3, 6, 4
 _PICKED_AT, _CONFIRMED_AT, _MISSED_AT = 3.0, 2.0, 2.6
 """In standard errors: on the first half, and on the second before and after weighting."""
+_SURELY_AT = 3.3
+"""In standard errors, for a small share. There are many more small segments than large ones."""
 _ALIKE = 0.6
 
 
@@ -111,8 +116,11 @@ class _Proposals:
                 yield from self.rules(trees, child, needed)
 
 
-def _confirmed(rules: Sequence[_Rule], contrast: Contrast, picks: Array, at: float) -> list[_Rule]:
-    """The rules that are clearly off on both halves of the rows, with the furthest first."""
+def _confirmed(
+    rules: Sequence[_Rule], contrast: Contrast, picks: Array, at: float, in_errors: bool = False
+) -> list[_Rule]:
+    """The rules that are clearly off on both halves of the rows, with the furthest first: in
+    points, or in standard errors, which favours small ones."""
     picking, judging = contrast.take(picks), contrast.take(~picks)
     if not picking.noises.all():
         return []
@@ -123,7 +131,8 @@ def _confirmed(rules: Sequence[_Rule], contrast: Contrast, picks: Array, at: flo
         inside = rule.inside[picks]
         excess, error = abs(picking.difference @ inside), np.sqrt(picking.squares @ inside)
         # A longer rule fits more noise. Of a rule and its rest, the smaller says more.
-        return float(excess - len(rule.conditions) * error / 2 - 1e-6 * inside.mean())
+        points = float(excess - len(rule.conditions) * error / 2 - 1e-6 * inside.mean())
+        return points / (error + 2 * picking.noise) if in_errors else points
 
     def refined(rule: _Rule) -> _Rule:
         """A tree's first cut is made before the others are known, so each is chosen again."""
@@ -154,17 +163,22 @@ def find(classifier: Classifier, trees: Sequence[Forest], encoding: Encoding) ->
     rules = list(dict.fromkeys(rule for root in roots for rule in proposals.rules(*root)))
     shifted = _confirmed(rules, pooled.before, picks, _CONFIRMED_AT)
     left = _confirmed(rules, pooled.after, picks, _MISSED_AT)
+    small = _confirmed(rules, pooled.after, picks, _SURELY_AT, in_errors=True)
 
     def measured(rule: _Rule) -> Segment:
         inside = rule.inside[~picks]
         off, error = after.share_difference(inside)
         # What the weights leave did not pick the shifted rules, so every row may judge them.
         whole, whole_error = pooled.after.share_difference(rule.inside)
-        is_clear = rule in left or abs(whole) > _MISSED_AT * whole_error
+        is_clear = rule in (*left, *small) or abs(whole) > _MISSED_AT * whole_error
         texts = (each.text for each in rule.conditions)
         source, (weighted, target) = before.shares[0] @ inside, after.shares @ inside
-        is_missed = is_clear and min(abs(off), abs(whole)) > TOO_FAR
+        size = min(abs(off), abs(whole))
+        is_sure = abs(off / error if rule not in shifted else whole / whole_error) > _SURELY_AT
+        is_far = size > max((1 - _FAR_RATIO) * max(weighted, target), _LEAST_OFF)
+        is_missed = (is_clear and size > TOO_FAR) or (is_sure and is_far)
         return Segment(" and ".join(texts), source, weighted, target, 1.96 * error, is_missed)
 
     found = {rule: measured(rule) for rule in (*left, *shifted)}
+    found |= {rule: segment for rule in small if (segment := measured(rule)).is_missed}
     return [found[r] for r in _distinct(sorted(found, key=lambda r: not found[r].is_missed))]

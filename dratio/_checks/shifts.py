@@ -64,7 +64,10 @@ class Shifts:
 
     def __init__(self, pooled: Pooled, contrast: Contrast, gains: Array) -> None:
         self._pooled, count = pooled, len(pooled.ranked)
-        tested = [column.imbalances(contrast, pooled.groups) for column in pooled.ranked]
+        alone = map(contrast.clustered, pooled.design_effects)
+        tested = [
+            x.imbalances(own, pooled.groups) for x, own in zip(pooled.ranked, alone, strict=True)
+        ]
         self._own_p = np.array(
             [combined(np.array([x.p_value for x in t.values()])) for t in tested]
         )

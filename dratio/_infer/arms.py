@@ -4,7 +4,7 @@ import re
 import warnings
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,14 +14,17 @@ from dratio._core.records import Array, record
 from dratio._data.dataset import Dataset
 from dratio._data.design import Design
 from dratio._data.problem import Problem
+from dratio._data.support import feature_columns
 from dratio._data.variables import Variable
 from dratio._data.views import subset
 from dratio._engine.indexing import name_of
 from dratio._engine.row_values import full
 from dratio._infer import arm_balance
+from dratio._infer.cluster_trials import Blind, idle_columns
 from dratio._infer.weighting import Weighting, Weightings
 from dratio._learn.fit import Settings
 from dratio._learn.learner import Learned, Learner, RatioFit
+from dratio._learn.stack.learner import StackLearner
 from dratio._read import text
 from dratio._read.names import listed
 
@@ -168,10 +171,20 @@ class Study:
     def propensity(self) -> Array:
         """Each row's chance of being treated, from the density ratio of the two arms."""
         source, target = map(subset, [self.table] * 2, self.arms, ("source", "target"))
-        ratio = cast(RatioFit, self.settings.learner.learn(source, target).fit)
+        ratio = cast(RatioFit, self._learner.learn(source, target).fit)
         sizes = [self.table.design_weights() @ arm for arm in self.arms]
         odds = self.table.apply(ratio) * sizes[1] / sizes[0]
         return cast(Array, odds / (1 + odds))
+
+    @cached_property
+    def _idle_columns(self) -> Array:
+        return idle_columns(self.table, self.arms[1], self.design.fold_units)
+
+    @property
+    def _learner(self) -> Learner[Any]:
+        learner = self.settings.learner
+        is_blind = isinstance(learner, StackLearner) and len(self._idle_columns)
+        return Blind(learner, self._idle_columns) if is_blind else learner
 
     @cached_property
     def _tilt(self) -> Array:
@@ -197,7 +210,7 @@ class Study:
         design, others = self.table.design_weights(), members & ~own
         if not others.any():
             return Weighting(design * own)
-        learner = self.settings.learner
+        learner = self._learner
         if (own & members).any():
             share = design @ own / (design @ members)
             learner = PartOfTarget(learner, subset(self.table, others, "target"), share)
@@ -205,7 +218,8 @@ class Study:
         # The warnings are given again below, in words that say which arm is meant.
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            found = Weighting.fitted(Problem(*sides), replace(self.settings, learner=learner), own)
+            settings, clusters = replace(self.settings, learner=learner), self.design.fold_units
+            found = Weighting.fitted(Problem(*sides), settings, own, clusters, members)
         whom = ARMS[arm] if self.estimand == "ATO" else POPULATIONS[self.estimand]
         whom = whom if self.transport is None else "the weighted study"
         prefix = f"With {ARMS[arm]} as the source and {whom} as the target:"
@@ -229,6 +243,7 @@ class Study:
         if self.estimand == "ATO":  # It needs no overlap, and its balance is between the arms.
             table = arm_balance.table_one(self.table, self.arms, [own.weights for own in found])
             is_off = arm_balance.differences(table).abs() > _BALANCED
+            is_off = is_off[~np.isin(feature_columns(self.table.layout), self._idle_columns)]
             start = worst([found[1].verdict, "good" if is_off["before"].any() else "no shift"])
             left = list(is_off.index[is_off["after"]])
             said = f"The weighted arms differ by over 0.1 standard deviations in {listed(left)}."

@@ -37,10 +37,20 @@ class Weighting:
     """The verdict on those parts as the whole target, which falls if a group has no weights."""
 
     @classmethod
-    def fitted(cls, problem: Problem, settings: Settings, rows: Array | None = None) -> "Weighting":
-        """If the problem's source is a part of the table, the mask `rows` says which."""
+    def fitted(
+        cls,
+        problem: Problem,
+        settings: Settings,
+        rows: Array | None = None,
+        clusters: Array | None = None,
+        target_rows: Array | None = None,
+    ) -> "Weighting":
+        """If the problem's source is a part of the table, the mask `rows` says which, and likewise
+        `target_rows`. `clusters` has one for each row of the table."""
+        mine = clusters if clusters is None or rows is None else clusters[rows]
+        theirs = None if clusters is None or target_rows is None else clusters[target_rows]
         found = fit(problem, settings)
-        checks, weights = check(problem, found, settings), found.values
+        checks, weights = check(problem, found, settings, (mine, theirs)), found.values
         weights, summary = weights if rows is None else placed(rows, weights), summarise(checks)
         return cls(weights, summary.verdict, summary.concerns, checks)
 
@@ -132,11 +142,11 @@ class Weightings:
         )
 
     def _fitted(self, rows: Array | None) -> Weighting:
-        problem, given = self.problem, self._given
+        problem, given, clusters = self.problem, self._given, self.problem.design.fold_units
         if rows is None:
-            return Weighting.fitted(problem, self.settings)
+            return Weighting.fitted(problem, self.settings, None, clusters)
         if given is None:
-            return Weighting.fitted(problem.among(rows), self.settings, rows)
+            return Weighting.fitted(problem.among(rows), self.settings, rows, clusters)
         if problem.parts is not None:
             return self._fitted_in_parts(rows, given, problem.parts)
         if not problem.has_covariates:

@@ -32,8 +32,7 @@ class Grid:
         values, missing = self.values(rows), self.points - 1
         if self.knots is None:
             return level_codes(values, missing), np.zeros(len(values), np.float32)
-        place = np.interp(values, self.knots, np.arange(missing))
-        place[np.isnan(values)] = missing
+        place = bins.interpolated(values, self.knots, np.arange(missing), missing)
         below = place.astype(np.intp)
         return below, (place - below).astype(np.float32)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from dratio._core.arrays import column_of
 from dratio._core.records import Array, Matrix, record
+from dratio._numerics.trees.bins import interpolated
 
 
 class Score(ABC):
@@ -49,10 +50,7 @@ class Curve(_OfOneColumn):
         return Curve(self.column, self.knots, factor * self.values, float(factor * self.at_missing))
 
     def __call__(self, rows: Matrix) -> Array:
-        numbers = column_of(rows, self.column)
-        found = np.interp(numbers, self.knots, self.values)
-        found[np.isnan(numbers)] = self.at_missing
-        return found
+        return interpolated(column_of(rows, self.column), self.knots, self.values, self.at_missing)
 
 
 @record
@@ -110,11 +108,33 @@ class Product:
     def columns(self) -> tuple[int, ...]:
         return self.first.column, self.second.column
 
+    def times(self, factor: float) -> "Product":
+        return Product(self.first.times(factor), self.second)
+
     def __call__(self, rows: Matrix) -> Array:
         return self.first(rows) * self.second(rows)
 
 
-Term = ColumnTerm | PairEffects | Product
+@record
+class Shape:
+    """A piecewise linear function of an index of a few numbers, flat beyond its knots."""
+
+    index: "Additive"
+    knots: Array
+    values: Array
+
+    @property
+    def columns(self) -> tuple[int, ...]:
+        return self.index.columns
+
+    def times(self, factor: float) -> "Shape":
+        return Shape(self.index, self.knots, factor * self.values)
+
+    def __call__(self, rows: Matrix) -> Array:
+        return interpolated(self.index(rows), self.knots, self.values)
+
+
+Term = ColumnTerm | PairEffects | Product | Shape
 
 
 def _added(terms: Sequence[Any]) -> ColumnTerm:
@@ -131,19 +151,23 @@ class Additive(Score):
     intercept: float = 0.0
     terms: tuple[Term, ...] = ()
 
+    @property
+    def columns(self) -> tuple[int, ...]:
+        return tuple(dict.fromkeys(column for term in self.terms for column in term.columns))
+
     @classmethod
     def sum_of(cls, models: Sequence[tuple["Additive", float]]) -> "Additive":
         """Of these models times their factors, which have no effects of pairs of levels."""
-        by_column, products = defaultdict(list), list[Term]()
+        by_column, joint = defaultdict(list), list[Term]()
         for model, factor in models:
             for term in model.terms:
                 assert not isinstance(term, PairEffects)
-                if isinstance(term, Product):
-                    products.append(Product(term.first.times(factor), term.second))
+                if isinstance(term, Product | Shape):
+                    joint.append(term.times(factor))
                 else:
                     by_column[term.column].append(term.times(factor))
         intercept = sum(factor * model.intercept for model, factor in models)
-        return cls(float(intercept), (*map(_added, by_column.values()), *products))
+        return cls(float(intercept), (*map(_added, by_column.values()), *joint))
 
     def __call__(self, rows: Matrix) -> Array:
         total = np.full(rows.shape[0], self.intercept)

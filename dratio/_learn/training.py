@@ -31,6 +31,14 @@ def sample_rows(layout: Layout) -> int:
     return min(SAMPLED_ROWS, max(4096, _SAMPLED_CELLS // (1 if layout.sparse else layout.columns)))
 
 
+def _taken(rows: Matrix, which: Array | slice) -> Matrix:
+    """A narrow table is kept by column, which is how the learners read it."""
+    if isinstance(which, slice) or not isinstance(rows, np.ndarray) or rows.shape[1] > SCREENED:
+        return rows[which]
+    places = np.flatnonzero(which) if which.dtype == bool else which
+    return np.ascontiguousarray(rows.T).take(places, axis=1).T
+
+
 @record
 class Training:
     """The rows are in random order, so that any run of them is a random sample."""
@@ -67,7 +75,8 @@ class Training:
 
     def take(self, which: Array | slice) -> "Training":
         response, subfolds = self.response.take(which), self.subfolds[which]
-        return replace(self, rows=self.rows[which], response=response, subfolds=subfolds)
+        rows = _taken(self.rows, which)
+        return replace(self, rows=rows, response=response, subfolds=subfolds)
 
     def mapped(self, function: Callable[[Matrix], Matrix]) -> "Training":
         return replace(self, rows=function(self.rows))

@@ -27,6 +27,8 @@ _FEW_CANDIDATES = 16
 _LARGEST_PRECISION = 1e9
 _HESSIAN_ROWS = 24_000
 _STEPS = 8
+_STALE = 0.08
+"""A Hessian serves until the rows' curvatures have changed by this share."""
 _LEVEL_VARIANCES = np.append(0.0, 10 ** np.arange(-4, 1.01, 0.125))
 
 
@@ -121,6 +123,7 @@ def fit(
     theta, used = np.zeros(features.shape[1]), 0.0
     score = np.zeros(len(features)) if offset is None else offset.copy()
     effects = [np.zeros(levels + 1) for _, levels in categories]
+    hessian, known = np.zeros(0), np.ones(1)
     for step in range(_STEPS):
         around, before = start if step == 0 and start is not None else score, score.copy()
         if is_fresh := step in (0, 1, 3):
@@ -133,7 +136,11 @@ def fit(
             score += (moved := change[codes])
             descent -= curvature * moved
         if is_fresh:
-            hessian = hessian_of(features, curvature)
+            scale = curvature.sum() / known.sum()
+            if step == 0 or np.abs(curvature - scale * known).sum() > _STALE * curvature.sum():
+                hessian, known = hessian_of(features, curvature), curvature
+            else:
+                hessian, known = scale * hessian, scale * known
         linear = descent.astype(np.float32) @ features + hessian @ theta
         if step in (1, 2, 3):
             mode, precisions, used = tuned_mode(hessian, linear, groups, precisions, sparsity)

@@ -5,41 +5,25 @@ rectifiers. Their output and an offset make an index, and a rising link turns th
 Selection by a logistic chance, for one, gives a log ratio that bends with such an index.
 """
 
+import math
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
 
-from dratio._core.arrays import spans
+from dratio._core.arrays import frozen
 from dratio._core.records import Array, record
+from dratio._numerics import backpropagation
+from dratio._numerics.backpropagation import LINK_SEGMENTS, LINK_STEP, Adam, Batch, Layers
 from dratio._numerics.response import Response
 from dratio._numerics.trees.boxes import CELLS
 
 _EMBEDDING = 2
 """The inputs of a category, whose values at its levels are learned."""
 _FREQUENCY = 2.0
-_BATCH = 512
-_LINK_STEP = 0.5
-_LINK_KNOTS = np.arange(-4, 4.01, _LINK_STEP)
-_LINK_RATE = 0.3
-_LEVEL_RIDGE, _FIRST_LASSO, _RIDGE = 15.0, 10.0, 300.0
+_BATCH = 256
+_LINK_RATE, _LINK_RIDGE = 0.3, 5.0
+_LEVEL_RIDGE, _FIRST_LASSO, _DECAY = 15.0, 3.0, 10.0
 """Priors, on a category's inputs, on the first layer's weights, and on the later layers'."""
-
-
-class Layers(NamedTuple):
-    tables: Array
-    """Each input's value at each cell."""
-    first: Array
-    phases: Array
-    second: Array
-    biases: Array
-    output: Array
-    bias: Array
-    log_slopes: Array
-    """Of the link's segments."""
-    level: Array
-    """The link's value at 0."""
 
 
 @record
@@ -52,123 +36,90 @@ class Network:
     """The `Layers`, end to end."""
 
     @classmethod
-    def of(cls, cells: Array, is_category: Array, width: int, seed: int) -> "Network":
-        """It gives 0 at every row. A number's input is its normal score among these rows."""
-        rng, numbers = np.random.default_rng(seed), np.flatnonzero(~is_category)
-        missing = numbers[(cells[:, numbers] == 0).any(axis=0)]
-        embedded = np.repeat(np.flatnonzero(is_category), _EMBEDDING)
-        columns, fixed = np.concatenate([numbers, missing, embedded]), len(numbers) + len(missing)
-        size = sum(np.prod(shape) for shape in _shapes(len(columns), width))
+    def of(cls, columns: Array, tables: Array, named: Array, width: int, seed: int) -> "Network":
+        """A network that gives 0 at every row.
+
+        Its inputs are the `tables` of these `columns`, and learned ones of the `named` columns.
+        """
+        rng, fixed = np.random.default_rng(seed), len(columns)
+        columns = np.append(columns, np.repeat(named, _EMBEDDING)).astype(int)
+        size = sum(map(math.prod, _shapes(len(columns), width)))
         network = cls(columns, fixed, width, np.zeros(size, np.float32))
-        tables, first, phases, second, *_ = network.layers()
-        for table, column in zip(tables, numbers, strict=False):
-            counts = np.bincount(cells[:, column], minlength=CELLS)[1:]
-            table[1:] = ndtri((np.cumsum(counts) - counts / 2 + 0.5) / (counts.sum() + 1))
-        tables[len(numbers) : fixed, 0] = 1.0
-        tables[fixed:] = rng.normal(0, 0.1, tables[fixed:].shape)
-        first[:] = rng.normal(0, _FREQUENCY / np.sqrt(len(columns)), first.shape)
-        phases[:] = rng.uniform(-np.pi, np.pi, width)
-        second[:] = rng.normal(0, np.sqrt(2 / width), second.shape)
+        own, first, second, *_ = network.layers()
+        own[:fixed], own[fixed:] = tables, rng.normal(0, 0.1, own[fixed:].shape)
+        first[:-1] = rng.normal(0, _FREQUENCY / np.sqrt(len(columns)), first[:-1].shape)
+        first[-1] = rng.uniform(-np.pi, np.pi, width)
+        second[:-1] = rng.normal(0, np.sqrt(2 / width), second[:-1].shape)
         return network
 
-    def layers(self) -> Layers:
-        """Views of the parameters."""
-        shapes = _shapes(len(self.columns), self.width)
-        pieces = np.split(self.parameters, np.cumsum([np.prod(shape) for shape in shapes]))
-        return Layers(*map(np.reshape, pieces, shapes))
+    def layers(self, values: Array | None = None) -> Layers:
+        """Views of the parameters, or of an array that has a value for each of them."""
+        values, start, found = self.parameters if values is None else values, 0, []
+        for shape in _shapes(len(self.columns), self.width):
+            found.append(values[start : (start := start + math.prod(shape))].reshape(shape))
+        return Layers(*found)
 
     def is_sound(self, columns: int) -> bool:
-        size = sum(np.prod(shape) for shape in _shapes(len(self.columns), self.width))
+        size = sum(map(math.prod, _shapes(len(self.columns), self.width)))
         return bool(len(self.parameters) == size and (self.columns < columns).all())
 
-    def places(self, cells: Array) -> Array:
-        """Where each input's value lies in the tables."""
-        return cells[:, self.columns] + CELLS * np.arange(len(self.columns))
+    def output(self, cells: Array) -> Array:
+        """Each row's index, less its offset."""
+        layers, out = self.layers(self.parameters.astype(np.float32)), np.empty(len(cells))
+        batch = Batch.of(layers, _BATCH if len(cells) > 32 else 32)
+        backpropagation.evaluate(layers, self.columns.astype(np.uint32), frozen(cells), batch, out)
+        return out
 
-    def __call__(self, cells: Array, offset: Array) -> tuple[Array, Array]:
-        """Each row's score, and the link's slope there."""
-        tables, first, phases, second, biases, output, bias, log_slopes, level = self.layers()
-        index = offset + bias
-        for span in spans(len(cells), _BATCH):
-            hidden = tables.take(self.places(cells[span])) @ first
-            hidden += phases
-            hidden = np.sin(hidden, out=hidden) @ second
-            hidden += biases
-            index[span] += np.maximum(hidden, 0, out=hidden) @ output
-        score, slope, _ = _linked(index, log_slopes)
-        return score + level, slope
+    def linked(self, index: Array) -> tuple[Array, Array]:
+        """The score at each index, and the link's slope there. The link's ends run on straight."""
+        *_, log_slopes, level = self.layers()
+        slopes, middle = np.exp(log_slopes.astype(float)), LINK_SEGMENTS // 2
+        starts = level + LINK_STEP * (np.cumsum(slopes) - slopes - slopes[:middle].sum())
+        at_zero = starts - slopes * LINK_STEP * (np.arange(LINK_SEGMENTS) - middle)
+        segment = (index / LINK_STEP + middle).clip(0, LINK_SEGMENTS - 1).astype(np.intp)
+        slope = slopes.take(segment)
+        return at_zero.take(segment) + slope * index, slope
 
 
 def _shapes(inputs: int, width: int) -> list[tuple[int, ...]]:
-    hidden = [(inputs, width), (width,), (width, width), (width,)]
-    return [(inputs, CELLS), *hidden, (width,), (1,), (len(_LINK_KNOTS) - 1,), (1,)]
-
-
-def _linked(index: Array, log_slopes: Array) -> tuple[Array, Array, Array]:
-    """The link's value, its slope and its segment. It is 0 at 0, and its ends run on straight."""
-    slopes = np.exp(log_slopes)
-    starts = _LINK_STEP * (np.cumsum(slopes) - slopes - slopes[: len(slopes) // 2].sum())
-    segment = ((index - _LINK_KNOTS[0]) / _LINK_STEP).clip(0, len(slopes) - 1).astype(np.intp)
-    slope = slopes[segment]
-    return starts[segment] + slope * (index - _LINK_KNOTS[segment]), slope, segment
-
-
-def _gradient(
-    layers: Layers, out: Layers, fixed: int, places: Array, offset: Array, batch: Response
-) -> None:
-    """Write the direction of steepest descent into `out`."""
-    tables, first, phases, second, biases, output, bias, log_slopes, level = layers
-    inputs = tables.take(places)
-    angles = inputs @ first
-    angles += phases
-    waves = np.sin(angles)
-    hidden = waves @ second
-    hidden += biases
-    back = (hidden > 0).astype(np.float32)
-    hidden *= back
-    index = hidden @ output + bias + offset
-    score, slope, segment = _linked(index, log_slopes)
-    descent, _ = batch.newton_terms(score + level)
-    totals = np.bincount(segment, descent, len(log_slopes))
-    above = totals.sum() - np.cumsum(totals)
-    above[: len(above) // 2] -= totals.sum()
-    within = np.bincount(segment, descent * (index - _LINK_KNOTS[segment]), len(log_slopes))
-    out.log_slopes[:], out.level[:] = (
-        np.exp(log_slopes) * (_LINK_STEP * above + within),
-        totals.sum(),
-    )
-    descent = (descent * slope).astype(np.float32)
-    out.output[:], out.bias[:] = descent @ hidden, descent.sum()
-    out.biases[:] = (descent @ back) * output
-    waves *= descent[:, None]
-    out.second[:] = (waves.T @ back) * output
-    back = back @ (second * output).T
-    back *= np.cos(angles, out=angles)
-    out.first[:], out.phases[:] = (inputs * descent[:, None]).T @ back, descent @ back
-    if fixed < len(tables):
-        slopes = (back @ first[fixed:].T) * descent[:, None]
-        out.tables.flat[:] = np.bincount(places[:, fixed:].ravel(), slopes.ravel(), tables.size)
+    dense = [(inputs + 1, width), (width + 1, width), (width + 1,)]
+    return [(inputs, CELLS), *dense, (LINK_SEGMENTS,), (1,)]
 
 
 def trained(
-    network: Network, cells: Array, offset: Array, response: Response, rate: float, rows: float
+    network: Network,
+    cells: Array,
+    response: Response,
+    offset: Array,
+    order: Array,
+    rates: tuple[float, float],
+    all_rows: float,
 ) -> Network:
-    """After a pass of Adam through these random rows, with the penalty of a fit to `rows` rows."""
-    ones = np.ones_like(network.parameters)
-    starts = network.parameters.copy(), 0 * ones, np.float32(rate) * ones
-    result, slope, rates = (replace(network, parameters=start) for start in starts)
-    rates.layers().log_slopes[:] *= _LINK_RATE
-    layers, out, gradient = result.layers(), slope.layers(), slope.parameters
-    mean, square = np.zeros((2, len(gradient)), np.float32)
-    share = _BATCH / rows
-    for step, span in enumerate(spans(len(cells), _BATCH)):
-        places = network.places(cells[span])
-        _gradient(layers, out, network.fixed, places, offset[span], response.take(span))
-        out.second[:] -= _RIDGE * share * layers.second
-        out.output[:] -= _RIDGE * share * layers.output
-        out.tables[network.fixed :] -= _LEVEL_RIDGE * share * layers.tables[network.fixed :]
-        out.first[:] -= _FIRST_LASSO * share * np.sign(layers.first)
-        mean += 0.1 * (gradient - mean)
-        square += max(0.01, 1 / (step + 1)) * (gradient * gradient - square)
-        result.parameters[:] += rates.parameters * mean / (np.sqrt(square) + 1e-3)
-    return result
+    """The network after a pass of Adam through the rows in `order`, with the penalty of a fit to
+    `all_rows` rows. The learning rate goes from the first of `rates` to the second."""
+    parameters = network.parameters.copy()
+    descent, own_rates, ridges, lassos, *moments = np.zeros((6, len(parameters)), np.float32)
+    own_rates[:], share = 1.0, _BATCH / all_rows
+    network.layers(own_rates).log_slopes[:] = _LINK_RATE
+    # An input that the network has found little use for is held back more.
+    norms = np.linalg.norm(network.layers().first[:-1], axis=1, keepdims=True) + 1e-9
+    network.layers(lassos).first[:-1] = _FIRST_LASSO * share / (norms / norms.max() + 0.1)
+    ridge = network.layers(ridges)
+    ridge.tables[:] = _LEVEL_RIDGE * share
+    ridge.second[:-1] = ridge.output[:-1] = _DECAY * share
+    ridge.log_slopes[:] = _LINK_RIDGE * share
+    each = parameters, descent, own_rates, ridges, lassos, *moments
+    targets = np.stack([response.values, response.weights, offset], axis=1, dtype=np.float32)
+    backpropagation.train(
+        layers := network.layers(parameters),
+        network.layers(descent),
+        network.columns.astype(np.uint32),
+        network.fixed,
+        frozen(cells.take(order, axis=0)),
+        targets.take(order, axis=0),
+        float(response.prior) if response.loss == "logistic" else np.nan,
+        Batch.of(layers, _BATCH),
+        Adam(*(values[network.fixed * CELLS :] for values in each)),
+        np.linspace(*rates, math.ceil(len(order) / _BATCH)),
+    )
+    return replace(network, parameters=parameters)

@@ -55,9 +55,9 @@ class Response:
         """Each row's negative gradient and its curvature, which is positive at any weight."""
         if self.loss == "squared":
             return self.weights * (self.values - score), np.abs(self.weights)
-        half = np.tanh((score + self.prior) / 2) / 2  # The chance, less a half.
-        curvature = np.abs(self.weights) * (0.25 + _LEAST_CURVATURE - half * half)
-        return self.weights * (self.values - (half + 0.5)), curvature
+        twice = np.tanh((score + self.prior).astype(np.float32) * 0.5)  # Twice the chance, less 1.
+        curvature = np.abs(self.weights) * (0.25 + _LEAST_CURVATURE - 0.25 * twice * twice)
+        return self.weights * (self.values - (0.5 + 0.5 * twice)), curvature
 
     def deviance(self, score: Array) -> float:
         """Twice the negative log likelihood, at a dispersion of 1."""

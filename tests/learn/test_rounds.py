@@ -18,7 +18,6 @@ from tests import oracles
 @pytest.fixture(autouse=True)
 def short_is_long(monkeypatch):
     monkeypatch.setattr(learner, "LEAST_ROWS", 3000)
-    monkeypatch.setattr(learner, "_ROWS_BESIDE_ROUNDS", 500)
     monkeypatch.setattr(regression, "LEAST_ROWS", 1000)
     monkeypatch.setattr(parts, "PART_ROWS", 15_000)
 

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from dratio._numerics import network
+from dratio._core.arrays import frozen
+from dratio._numerics import backpropagation, network
 from dratio._numerics.response import Response
 from dratio._numerics.trees.boxes import CELLS, Boxes, overlaps
 from dratio._numerics.trees.rules import BoxQuery, BoxSums, RuleSearch
@@ -39,8 +40,9 @@ def test_boxes_agree_with_a_test_of_each_row():
 def searched(truth):
     outcome, search = truth + RNG.normal(size=len(TABLE)), RuleSearch(np.arange(5) == 4, 0)
     fitted = np.zeros(len(TABLE))
-    for _ in range(12):
-        search.step(BoxSums.of(search.ask(), TABLE, outcome - fitted, np.ones(len(TABLE)), 8000))
+    for left in reversed(range(12)):
+        sums = BoxSums.of(search.ask(), TABLE, outcome - fitted, np.ones(len(TABLE)), 8000)
+        search.step(sums, left)
         fitted = Boxes.of([*search.heights]).total(TABLE, np.array([*search.heights.values()]))
     return np.mean((fitted - truth) ** 2)
 
@@ -52,20 +54,39 @@ def test_the_search_finds_overlapping_rules_and_little_in_noise():
     assert searched(0 * truth) < 0.004
 
 
+def plain_network(model, parameters, cells, offset):
+    """The network's score, in double precision and with NumPy's own sine."""
+    tables, first, second, output, *_ = model.layers(parameters)
+    inputs = tables[np.arange(len(model.columns)), cells[:, model.columns]]
+    hidden = np.maximum(np.sin(inputs @ first[:-1] + first[-1]) @ second[:-1] + second[-1], 0)
+    return replace(model, parameters=parameters).linked(hidden @ output[:-1] + output[-1] + offset)[
+        0
+    ]
+
+
 @pytest.mark.parametrize("loss", ["logistic", "squared"])
-def test_the_gradient_of_the_network_is_that_of_its_deviance(loss):
+def test_the_compiled_network_and_its_gradient_agree_with_a_plain_one(loss):
     cells, offset = TABLE[:300] // 32, RNG.normal(0, 2, 300)
     response = Response(RNG.random(300) < 0.4, RNG.normal(1, 1, 300), loss)
-    start = network.Network.of(cells, np.arange(5) == 4, 8, 0)
-    model = replace(start, parameters=start.parameters + RNG.normal(0, 0.2, len(start.parameters)))
-    descent = replace(model, parameters=np.zeros(len(model.parameters)))
-    layers = model.layers(), descent.layers()
-    network._gradient(*layers, model.fixed, model.places(cells), offset, response)
-    for name, own in descent.layers()._asdict().items():
-        step = replace(model, parameters=np.zeros(len(model.parameters)))
-        getattr(step.layers(), name)[:] = 1e-7 * RNG.normal(size=own.shape)
-        step.layers().tables[: model.fixed] = 0
-        moved = replace(model, parameters=model.parameters + step.parameters)
-        before, after = (response.deviance(each(cells, offset)[0]) for each in (model, moved))
-        expected = descent.parameters @ step.parameters
-        assert (before - after) / 2 == pytest.approx(expected, rel=2e-3), name
+    start = network.Network.of(np.arange(4), RNG.normal(size=(4, CELLS)), np.array([4]), 8, 0)
+    noise = RNG.normal(0, 0.2, len(start.parameters)).astype(np.float32)
+    model = replace(start, parameters=start.parameters + noise)
+    exact, descent = model.parameters.astype(float), np.zeros_like(noise)
+    score = plain_network(model, exact, cells, offset)
+    np.testing.assert_allclose(model.linked(model.output(cells) + offset)[0], score, atol=1e-4)
+    backpropagation.descend(
+        model.layers(),
+        model.layers(descent),
+        model.columns.astype(np.uint32),
+        model.fixed,
+        frozen(cells),
+        np.stack([response.values, response.weights, offset], axis=1, dtype=np.float32),
+        0.0 if loss == "logistic" else np.nan,
+        backpropagation.Batch.of(model.layers(), 320),
+    )
+    for name, own in model.layers(descent)._asdict().items():
+        step = np.zeros(len(exact))
+        getattr(model.layers(step), name)[:] = 1e-7 * np.sign(own)
+        model.layers(step).tables[: model.fixed] = 0
+        after = response.deviance(plain_network(model, exact + step, cells, offset))
+        assert (response.deviance(score) - after) / 2 == pytest.approx(descent @ step, 5e-3), name

@@ -96,7 +96,7 @@ def test_an_error_chooses_the_size(limit, attribute):
         <= most
         < getattr(SparseKDE(model.n_components_ * 2 // 3, bandwidth=0.4).fit(DATA), attribute)
     )
-    with pytest.warns(dratio.DratioWarning, match="was not met"):
+    with pytest.raises(dratio.InputError, match=r"cannot be met.*raise n_components"):
         SparseKDE(2, bandwidth=0.4, **limit).fit(DATA)
 
 
@@ -275,6 +275,24 @@ def test_a_collapse_of_the_ise_is_told_with_a_cure_that_works():
     with pytest.warns(dratio.DratioWarning, match='collapsed to 1 centre.*method="auto"'):
         SparseKDE(method="ise").fit(rows)
     assert SparseKDE().fit(rows).kl_ < 0.01 and SparseKDE(method="kfs").fit(rows).kl_ < 0.01
+
+
+def test_a_limit_that_the_ise_cannot_meet_is_refused_with_settings_that_meet_it():
+    levels = np.random.default_rng(0).random((200, 9)) < 0.15
+    rows, settings = levels / levels.std(axis=0), {"method": "ise", "penalty": "l0"}
+    with pytest.raises(dratio.InputError, match=r'max_kl=0.5 cannot.*method="auto"') as caught:
+        SparseKDE(**settings, max_kl=0.5).fit(rows)
+    enough = float(str(caught.value).split("Give max_kl=")[1].split(",")[0])
+    assert SparseKDE(**settings, max_kl=enough).fit(rows).kl_ <= enough
+    assert SparseKDE(max_kl=0.5).fit(rows).kl_ <= 0.5
+    assert SparseKDE(**settings, max_kl=0.5, bandwidth=3.0).fit(rows).kl_ <= 0.5
+
+
+@pytest.mark.parametrize(("method", "penalty"), [("ise", "l1"), ("kfs", "l1"), ("kfs", "l2")])
+def test_the_search_ends_close_under_its_limit_and_meets_it_in_chunks(method, penalty):
+    model = SparseKDE(bandwidth=0.6, method=method, penalty=penalty, max_kl=0.2)
+    assert 0.15 < model.fit(DATA[:200]).kl_ <= 0.2
+    assert model.fit(da.from_array(DATA[:600], (200, 2))).kl_ <= 0.2
 
 
 def test_fit_each_shares_one_bandwidth_and_one_order_of_columns():

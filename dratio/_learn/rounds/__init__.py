@@ -1,1 +1,1 @@
-"""The learner for long tables: rules and a network, fitted in rounds over random parts."""
+"""Rules and a network, fitted in rounds: within a fold, or over all the parts of a long table."""

@@ -11,7 +11,8 @@ from dratio._data.views import with_values
 from dratio._engine import progress
 from dratio._learn.rounds import parts
 from dratio._learn.rounds.cells import Cells
-from dratio._learn.rounds.fitting import Rounds, RulesAndNetwork, rounds_for
+from dratio._learn.rounds.fitting import Rounds, Schedule
+from dratio._learn.terms import Additive, Score
 from dratio._learn.training import Training
 
 
@@ -24,15 +25,17 @@ def _in_halves(count: int, seed: int, block: Any) -> tuple[Array, Array, Array]:
 
 def of_halves(
     source: Dataset, outcome: Array, weights: Array, halves: Array, training: Training
-) -> list[RulesAndNetwork]:
+) -> list[Score]:
     """Two models. Each has seen no row of the half with its number."""
     cells, rows = Cells.of(training), np.count_nonzero(weights) / 2
-    count, rounds, found = parts.count_for(rows), rounds_for(rows), []
+    count, schedule, found = parts.count_for(rows), Schedule.of(rows), list[Score]()
     values = np.column_stack([halves, outcome, weights / np.abs(weights).max()]).astype(np.float32)
     partition = partial(_in_halves, count, source.seed)
-    assigned = parts.assigned([(with_values(source, values), partition)], cells, 2 * count)
-    progress.begin("learning_the_outcome", passes=4 * rounds)
+    assigned = parts.assigned(
+        [(with_values(source, values), partition)], cells, Additive(), 2 * count
+    )
+    progress.begin("learning_the_outcome", passes=2 * schedule.rounds)
     for other in (range(count, 2 * count), range(count)):
-        (fit := Rounds(assigned, other, cells, training, rounds)).run(rounds, other)
+        (fit := Rounds(assigned, other, cells, training, schedule)).run(schedule.rounds, other)
         found.append(fit.score())
     return found

@@ -14,6 +14,7 @@ from dratio._core.records import Array, Block, record
 from dratio._data.dataset import Dataset
 from dratio._engine.parts import Parts, shuffle
 from dratio._learn.rounds.cells import Cells
+from dratio._learn.terms import Additive
 
 PART_ROWS = 160_000
 
@@ -22,9 +23,11 @@ PART_ROWS = 160_000
 class Part:
     cells: Array
     values: Array
-    """A response's."""
+    """The label of each row: which sample it is from, or its outcome."""
     weights: Array
     """As given, and not yet scaled to an effective size."""
+    offsets: Array
+    """The score that the rounds add to."""
 
 
 @record
@@ -50,15 +53,18 @@ def random_keys(block: Block, by_value: bool, seed: int) -> Array:
     )
 
 
-def _split(cells: Cells, partition: Assignment, merges: bool, block: Block) -> dict[int, _Slice]:
+def _split(
+    cells: Cells, start: Additive, partition: Assignment, merges: bool, block: Block
+) -> dict[int, _Slice]:
     labels, values, weights = partition(block)
     used = np.flatnonzero((labels >= 0) & (weights != 0))
     used = used[np.argsort(labels[used], kind="stable")]
     rows, pieces = block.rows[used], {}
     binned, copies = cells(rows), fingerprints(rows) if merges else None
-    for label, start, size in zip(*np.unique(labels[used], True, False, True), strict=True):
-        own = np.arange(start, start + size)
-        part = Part(binned[own], values[used[own]], weights[used[own]])
+    offsets = start(rows).astype(np.float32)
+    for label, first, size in zip(*np.unique(labels[used], True, False, True), strict=True):
+        own = np.arange(first, first + size)
+        part = Part(binned[own], values[used[own]], weights[used[own]], offsets[own])
         pieces[int(label)] = _Slice(part, None if copies is None else copies[own])
     return pieces
 
@@ -74,20 +80,30 @@ def _merged(pieces: Sequence[_Slice]) -> Part:
         return part
     copies = np.concatenate([piece.copies for piece in pieces])
     _, firsts, place = np.unique(copies, return_index=True, return_inverse=True)
-    return Part(part.cells[firsts], part.values[firsts], np.bincount(place, part.weights))
+    return Part(
+        part.cells[firsts],
+        part.values[firsts],
+        np.bincount(place, part.weights),
+        part.offsets[firsts],
+    )
 
 
 def _build(width: int, _: int, *samples: Sequence[_Slice]) -> Part:
     found = [_merged(pieces) for pieces in samples if pieces]
-    return _joined(found or [Part(np.zeros((0, width), np.uint8), np.zeros(0, bool), np.zeros(0))])
+    empty = Part(np.zeros((0, width), np.uint8), np.zeros(0, bool), np.zeros(0), np.zeros(0))
+    return _joined(found or [empty])
 
 
 def assigned(
-    samples: Sequence[tuple[Dataset, Assignment]], cells: Cells, count: int, merges: bool = False
+    samples: Sequence[tuple[Dataset, Assignment]],
+    cells: Cells,
+    start: Additive,
+    count: int,
+    merges: bool = False,
 ) -> Parts[Part]:
     inputs = [
-        (rows.known.blocks, partial(_split, cells, partition, merges))
+        (rows.known.blocks, partial(_split, cells, start, partition, merges))
         for rows, partition in samples
     ]
     width = len(cells.columns)
-    return shuffle("parts", inputs, count, partial(_build, width), PART_ROWS * (width + 12))
+    return shuffle("parts", inputs, count, partial(_build, width), PART_ROWS * (width + 16))

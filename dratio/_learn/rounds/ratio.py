@@ -11,7 +11,8 @@ from dratio._data.units import have_copies
 from dratio._engine import progress
 from dratio._learn.rounds import parts
 from dratio._learn.rounds.cells import Cells
-from dratio._learn.rounds.fitting import Rounds, RulesAndNetwork, rounds_for
+from dratio._learn.rounds.fitting import Rounds, Schedule
+from dratio._learn.terms import Additive, Score
 from dratio._learn.training import Training
 
 _MOST_HELD_OUT_SHARE, _HELD_OUT_ROWS = 1 / 16, 100_000
@@ -59,20 +60,22 @@ class Partition:
 
 class LongRatio:
     def __init__(
-        self, source: Dataset, target: Dataset, partition: Partition, training: Training
+        self,
+        source: Dataset,
+        target: Dataset,
+        partition: Partition,
+        training: Training,
+        start: Additive,
     ) -> None:
         """Fit all but the last rounds, without the held-out rows."""
-        cells, rounds, self._all = (
-            Cells.of(training),
-            rounds_for(partition.rows),
-            range(partition.count),
-        )
+        cells, schedule = Cells.of(training), Schedule.of(partition.rows)
+        self._all = range(partition.count)
         samples = (source, partial(partition, False)), (target, partial(partition, True))
-        progress.begin("learning_from_all_rows", passes=2 * rounds + 3)
-        assigned = parts.assigned(samples, cells, partition.count, partition.by_value)
-        self.rounds = Rounds(assigned, self._all, cells, training, rounds)
-        self.rounds.run(rounds - _LAST_ROUNDS, self._all[1:])
+        progress.begin("learning_from_all_rows", passes=schedule.rounds + 3)
+        assigned = parts.assigned(samples, cells, start, partition.count, partition.by_value)
+        self.rounds = Rounds(assigned, self._all, cells, training, schedule, start)
+        self.rounds.run(schedule.rounds - _LAST_ROUNDS, self._all[1:])
 
-    def finished(self) -> RulesAndNetwork:
+    def finished(self) -> Score:
         self.rounds.run(_LAST_ROUNDS, self._all)
         return self.rounds.score()

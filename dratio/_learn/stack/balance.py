@@ -35,9 +35,11 @@ _PRIOR_SCALE = 0.5
 _FEW_LEVELS = 8
 _MOST_PAIR_FEATURES = 300
 _WIDE_SCALES = 2.0 ** np.arange(12, -0.5, -0.5)
-_LEVEL_SHARE, _PAIR_SHARE = 0.008, 0.004
-"""Of the ratio's variance, the noise that balancing few levels may add, and that pairs may."""
-_LEAST_LEVEL_BUDGET = 4.0
+_EXACT_SHARE, _LEVEL_SHARE, _PAIR_SHARE = 0.004, 0.005, 0.002
+"""The noise that balancing may add, as a share of the ratio's variance: for the categories that
+are met exactly, for the others with few levels, and for pairs."""
+_LEAST_BUDGET = 4.0
+"""Each of the first two gets at least so many degrees of freedom."""
 _WIDEST_FOR_PAIRS = 20.0
 
 
@@ -115,10 +117,11 @@ def _prior_variances(
 ) -> Array:
     """Once a shift is found, the prior is wider for categories with few levels.
 
-    Those are the shares that people check, and that most outcomes depend on. A category that shifts
-    is met exactly. In the others, correcting a share c of each chance imbalance adds c squared to
-    the ratio's noise, and leaves 1 - c of it in a weighted mean. So they share a budget of noise,
-    which follows `spread`, the variance of the stack's ratio.
+    Those are the shares that people check, and that most outcomes depend on. Correcting a share c
+    of a chance imbalance adds c squared to the ratio's noise, and leaves 1 - c of it in a weighted
+    mean. So there are budgets of noise, which follow `spread`, the variance of the stack's ratio.
+    The categories that shift most are met exactly until one budget is spent, since many others may
+    shift only because they go with those. The rest share another.
     Of a wide table's columns, those that were picked differ mostly by chance.
     """
     information, sizes = training.response.information, [grid.points for grid in grids]
@@ -133,7 +136,12 @@ def _prior_variances(
     )
     strengths = np.repeat([training.strengths[grid.column] for grid in grids], sizes)
     shifts = is_few & (strengths > screen.chance(training.layout.columns))
-    budgets = _PAIR_SHARE * signal, max(_LEVEL_SHARE * signal, _LEAST_LEVEL_BUDGET)
+    places = np.repeat(np.arange(len(grids)), sizes)
+    degrees = np.bincount(places, shifts * (1 - shares), len(grids))
+    order = np.argsort([-training.strengths[grid.column] for grid in grids], kind="stable")
+    spent = np.cumsum(degrees[order]) - degrees[order]
+    shifts &= np.isin(places, order[spent < max(_EXACT_SHARE * signal, _LEAST_BUDGET) - 1])
+    budgets = _PAIR_SHARE * signal, max(_LEVEL_SHARE * signal, _LEAST_BUDGET)
     for own, budget in zip((is_pair, is_few & ~shifts), budgets, strict=True):
         variances[own] = _wide_scale(shares[own], budget, own is is_pair) / information
     variances[shifts] = 1.0

@@ -5,7 +5,7 @@ which directions the ratio changes, and becomes the next metric: so idle columns
 difference or a sum of columns is found as one direction.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -141,34 +141,37 @@ def _inputs(
     return found, importance[[term.column for term in found]]
 
 
-def _learned_metric(
-    values: Array, importance: Array, training: Training, named: Array, start: Array
-) -> Array:
-    metric = np.diag(np.sqrt(importance / max(importance.max(), 1e-12) + 0.03))
-    for _ in range(2):
-        metric = _unit_spread(metric, values)
-        points = values @ metric
-        bases, weights, _ = _fit_kernels(points, training, named, start, _METRIC_RANK)
-        slopes = _gradients(bases, weights, points[:2000]) @ metric.T
-        if not slopes.any():
-            break
-        products = slopes.T @ slopes
-        strengths, directions = np.linalg.eigh(0.8 * products + 0.2 * np.diag(products.diagonal()))
-        kept = strengths > 1e-4 * strengths.max()
-        metric = directions[:, kept] * strengths[kept] ** _METRIC_POWER
-    return _unit_spread(metric, values)
+def _next_metric(score: KernelScore, values: Array) -> Array:
+    points = values[:2000] @ score.metric
+    slopes = _gradients(score.bases, score.coefficients, points) @ score.metric.T
+    if not slopes.any():
+        return score.metric
+    products = slopes.T @ slopes
+    strengths, directions = np.linalg.eigh(0.8 * products + 0.2 * np.diag(products.diagonal()))
+    kept = strengths > 1e-4 * strengths.max()
+    return _unit_spread(directions[:, kept] * strengths[kept] ** _METRIC_POWER, values)
 
 
-def fit(training: Training, importance: Array, additive: Additive) -> KernelScore | None:
-    """None if no column can serve as an input."""
+def fits(training: Training, importance: Array, additive: Additive) -> Iterator[KernelScore]:
+    """On many rows a rough fit comes first, which may show that the full one is not worth making.
+    There is no fit if no column can serve as an input."""
     inputs, importance = _inputs(training, importance, additive)
     if not inputs:
-        return None
+        return
     values, start = _stacked(inputs, training.rows), additive(training.rows)
     named = np.array([term.column for term in additive.terms if isinstance(term, Effects)], int)
-    head = slice(_METRIC_ROWS)
-    metric = _learned_metric(values[head], importance, training.take(head), named, start[head])
+
+    def fitted(metric: Array, rank: int, used: slice) -> KernelScore:
+        points, own = values[used] @ metric, training.take(used)
+        bases, weights, found = _fit_kernels(points, own, named, start[used], rank)
+        rest = Additive(found.intercept, tuple(level_terms(named, found)))
+        return KernelScore(tuple(inputs), metric, tuple(bases), tuple(weights), rest)
+
+    metric = np.diag(np.sqrt(importance / max(importance.max(), 1e-12) + 0.03))
+    metric = _unit_spread(metric, values)
+    for _ in range(2):
+        metric = _next_metric(rough := fitted(metric, _METRIC_RANK, slice(_METRIC_ROWS)), values)
+    if training.size > 2 * _METRIC_ROWS:
+        yield rough
     rank = int(np.clip(2 * training.response.information**0.5, 120, 240))
-    bases, weights, fitted = _fit_kernels(values @ metric, training, named, start, rank)
-    rest = Additive(fitted.intercept, tuple(level_terms(named, fitted)))
-    return KernelScore(tuple(inputs), metric, tuple(bases), tuple(weights), rest)
+    yield fitted(metric, rank, slice(None))

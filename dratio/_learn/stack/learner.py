@@ -24,21 +24,21 @@ from dratio._learn.terms import Additive
 from dratio._learn.training import SAMPLED_ROWS, SCREENED, Training, sample_rows
 
 LEARNERS = ("trees", "additive", "kernel", "linear")
-_ROWS_BESIDE_ROUNDS = 120_000
-"""Of each long sample, for the learners that take a sample."""
 _LEAST_TARGET_ROWS = 8000
 _TARGET_ROWS_A_SOURCE_ROW = 3
+_DOMINANT = 0.75
 _LEAST_FOLD_ROWS = 3
 _LEAST_HELD_OUT_ROWS = 200
 
 
-def _models(asked: Sequence[str] | None, training: Training) -> list[str]:
-    """The models that these learners stand for. The additive one covers a narrow linear model."""
+def _models(asked: Sequence[str] | None, training: Training, is_long: bool) -> list[str]:
+    """The models that these learners stand for. The additive one covers a narrow linear model,
+    and a long table's network learns from all its rows."""
     is_wide = training.layout.columns > MOST_INPUTS
     if asked is None:
         asked = [name for name in LEARNERS if is_wide or name != "linear"]
     kernels = ["kernel", *["round kernel"] * (training.layout.columns > SCREENED)]
-    brings = {"trees": ["trees", "rules"], "kernel": kernels}
+    brings = {"trees": ["trees", "rules", *["network"] * (not is_long)], "kernel": kernels}
     return list(dict.fromkeys(model for name in asked for model in brings.get(name, [name])))
 
 
@@ -50,6 +50,18 @@ class _Stacked:
     factors: Array
     loss: float
     learned_rows: Array
+
+    @property
+    def start(self) -> Additive:
+        """What the rounds build on: the additive model if it nearly does by itself, or nothing.
+
+        Rules and a network do better alone than on a model that has the wrong form.
+        """
+        share = dict(zip(self.names, self.factors, strict=True)).get("additive", 0.0)
+        if share <= _DOMINANT * self.factors.sum():
+            return Additive()
+        (merged,) = (score for score in self.stack.scores if isinstance(score, Additive))
+        return Additive.sum_of([(merged, 1 / share)])
 
     def diagnostics(self) -> dict[str, Variable]:
         rows = dict(
@@ -81,7 +93,7 @@ def _with_rounds(base: _Stacked, long: LongRatio, held_out: Training) -> _Stacke
     """Rows that neither has seen set the shares of the stack and of the fit to all rows."""
     both = base.stack, long.rounds.score()
     scores = np.column_stack([score(held_out.rows) for score in both])
-    found = shares.of(scores, np.zeros((2, 1, 1)), held_out.response)
+    found = shares.of(scores, np.zeros((2, 1, 1)), held_out.response, are_calibrated=True)
     kept = np.flatnonzero(found.factors)
     final = [long.finished() if k else base.stack for k in kept]
     return _Stacked(
@@ -147,7 +159,7 @@ class StackLearner(Learner[None]):
         sizes = self.sample_size(None), self.sample_size(source.count_rows())
         return source.sample(min(sizes[0], most)), target.sample(min(sizes[1], most))
 
-    def _stacked(self, training: Training, source: Dataset) -> _Stacked:
+    def _stacked(self, training: Training, source: Dataset, is_long: bool = False) -> _Stacked:
         counts = np.bincount(2 * training.folds + training.response.values, minlength=2 * FOLDS)
         rows = counts.reshape(FOLDS, 2).sum(axis=0)
         if counts.min() < _LEAST_FOLD_ROWS:
@@ -156,7 +168,7 @@ class StackLearner(Learner[None]):
         asked = self.learners or ()
         names = [name for name in asked if isinstance(name, str)] if asked else None
         own = {x.name: partial(x.fit, source.encoding) for x in asked if isinstance(x, UserLearner)}
-        fits = tasks.fit_all(training, _models(names, training), own)
+        fits = tasks.fit_all(training, _models(names, training, is_long), own)
         at_probes = np.array([[fit.at_probes for fit in folds] for folds in fits.values()])
         found = shares.of(
             tasks.out_of_fold([*fits.values()], training), at_probes, training.response
@@ -179,10 +191,10 @@ class StackLearner(Learner[None]):
         held = [block.take(is_out) for block, is_out in pairs]
         if min(_independent(block, partition) for block in held) < _LEAST_HELD_OUT_ROWS:
             return self._stacked(training := of_samples(*samples), source), training
-        training = of_samples(*(block.take(~out).head(_ROWS_BESIDE_ROUNDS) for block, out in pairs))
+        training = of_samples(*(block.take(~out).head(LEAST_ROWS) for block, out in pairs))
         with progress.plan(learning=1, learning_from_all_rows=partition.count / 2):
-            base = self._stacked(training, source)
-            long = LongRatio(source, target, partition, training)
+            base = self._stacked(training, source, is_long=True)
+            long = LongRatio(source, target, partition, training, base.start)
             return _with_rounds(base, long, of_samples(*held)), training
 
     def fit(self, source: Dataset, target: Dataset, settings: None) -> Learned:

@@ -126,7 +126,8 @@ def fit(
     if np.bincount(training.folds, minlength=FOLDS).min() < _LEAST_FOLD_ROWS or not models:
         return CrossFit((Stack(),) * FOLDS, center + scale * means, scale, folds)
     wide = ["linear"] if source.layout.columns > SCREENED else []
-    fits = list(tasks.fit_all(training, [*models, *wide]).values())
+    network = ["network"] if "trees" in models and not is_long else []
+    fits = list(tasks.fit_all(training, [*models, *wide, *network]).values())
     if is_long:
         halves = of_halves(source, standard, weights, folds % 2, training)
         fits.append([tasks.Fold(training, k, {}).judged(halves[k % 2]) for k in range(FOLDS)])

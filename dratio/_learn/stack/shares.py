@@ -9,6 +9,8 @@ from dratio._numerics.response import Response
 
 _PRIOR_STRENGTH = 30.0
 """The factors are drawn towards the learners that do best alone, as if by this many rows."""
+_CALIBRATED_STRENGTH = 3000.0
+"""The same, for a sum of 1, where each learner is known to have the right scale."""
 _SMALLEST_SHARE = 0.02
 _CHANCE_GAIN, _CERTAIN_GAIN = 4.0, 10.0
 """Between these falls in held-out deviance, a shift goes from ignored to fully believed."""
@@ -30,7 +32,9 @@ def _non_negative(hessian: Array, linear: Array) -> Array:
     return np.asarray(nnls((vectors * roots).T, vectors.T @ linear / roots)[0])
 
 
-def _fit(scores: Array, scatter: Array, labels: Response, prior: Array) -> tuple[Array, float]:
+def _fit(
+    scores: Array, scatter: Array, labels: Response, prior: Array, strength: Array
+) -> tuple[Array, float]:
     """Non-negative logistic regression: the factors and the intercept.
 
     The stack averages each learner's folds, which removes their `scatter`. So that part of the
@@ -51,8 +55,7 @@ def _fit(scores: Array, scatter: Array, labels: Response, prior: Array) -> tuple
         at_probes = curvature[probes] * curvature.sum() / curvature[probes].sum()
         noise = np.einsum("akn,bkn->ab", scatter * at_probes, scatter) / scatter.shape[1]
         hessian = centered.T @ (centered * curvature[:, None]) - noise
-        hessian += _PRIOR_STRENGTH * np.eye(len(prior))
-        factors = _non_negative(hessian, working @ centered + _PRIOR_STRENGTH * prior)
+        factors = _non_negative(hessian + strength, working @ centered + strength @ prior)
         factors *= min(1.0, 1.5 / max(factors.sum(), 1e-9))
         intercept = float(working.sum() / curvature.sum() - center @ factors)
     return factors, intercept
@@ -70,14 +73,15 @@ def _highest(score: Array, labels: Response) -> float:
     return float(np.minimum(ordered, np.log(10 * labels.masses[0] * shares)).max())
 
 
-def of(scores: Array, at_probes: Array, labels: Response) -> Shares:
+def of(scores: Array, at_probes: Array, labels: Response, are_calibrated: bool = False) -> Shares:
     """`scores` has a column for each learner. `at_probes` is by learner, fold and first row."""
     scores, at_probes = np.clip(scores, -12, 12), np.clip(at_probes, -12, 12)
     flat = labels.deviance(np.zeros(len(scores)))
     deviances = np.array([labels.deviance(column) for column in scores.T])
     prior = (np.maximum(flat - deviances, 1e-3) / max(flat - deviances.min(), 1e-3)) ** 10
     scatter = at_probes - at_probes.mean(axis=1, keepdims=True)
-    factors, intercept = _fit(scores, scatter, labels, prior / prior.sum())
+    strength = _PRIOR_STRENGTH * np.eye(len(prior)) + _CALIBRATED_STRENGTH * are_calibrated
+    factors, intercept = _fit(scores, scatter, labels, prior / prior.sum(), strength)
     stacked = labels.deviance(scores @ factors + intercept)
     gain = flat - min(stacked, labels.deviance((scores @ factors + intercept) / 2))
     belief = float(np.clip((gain - _CHANCE_GAIN) / (_CERTAIN_GAIN - _CHANCE_GAIN), 0, 1))

@@ -1,5 +1,6 @@
 """A weighted sum of scores, and the ratio that it gives."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ import numpy as np
 from dratio._core.arrays import spans
 from dratio._core.records import Array, Matrix, record
 from dratio._learn.learner import RatioFit
+from dratio._learn.rounds.scores import Rules
 from dratio._learn.stack.kernel import KernelScore
 from dratio._learn.stack.trees import TreeScore
 from dratio._learn.terms import Additive, Score
@@ -30,15 +32,20 @@ class Stack(Score):
         return cls(tuple(scores), tuple(map(float, factors)), highest)
 
     def merged(self) -> "Stack":
-        """The same function, and quicker: all the scores' terms of one column are one term."""
+        """The same function, and quicker: all the scores' terms of one column are one term,
+        and rules over the same cells are one sum."""
+        rules = defaultdict[bytes, list[tuple[Rules, float]]](list)
         additive, others = list[tuple[Additive, float]](), dict[Score, float]()
         for score, factor in zip(self.scores, self.factors, strict=True):
             if isinstance(score, TreeScore | KernelScore):
                 others[replace(score, rest=Additive())], score = factor, score.rest
             if isinstance(score, Additive):
                 additive.append((score, factor))
+            elif isinstance(score, Rules):
+                rules[score.cells.identity].append((score, factor))
             else:
                 others[score] = factor
+        others |= dict.fromkeys(map(Rules.sum_of, rules.values()), 1.0)
         if additive:
             others[Additive.sum_of(additive)] = 1.0
         return Stack.of(others, others.values(), self.highest)

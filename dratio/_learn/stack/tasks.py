@@ -1,6 +1,7 @@
 """The stack's tasks: each fits one model to all folds but one.
 
-There are two rounds, because the second models build on what the first found in the same fold.
+There are two stages. The second's models build on what the first found in the same fold, and are
+left out where the first shows that they would earn nothing.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -13,8 +14,9 @@ from dratio._core.records import Array, record
 from dratio._engine.reduction import given, join
 from dratio._engine.run import run_each
 from dratio._learn.folds import FOLDS
+from dratio._learn.rounds.cells import Cells
+from dratio._learn.rounds.fitting import Rounds, Schedule
 from dratio._learn.stack import additive, dense_shift, interactions, kernel, trees
-from dratio._learn.stack.trees import TreeScore
 from dratio._learn.terms import Additive, Score
 from dratio._learn.training import Training
 
@@ -22,6 +24,10 @@ PROBE_ROWS = 2000
 _TRIAL_ROWS = 8000
 _PROMISING = 0.95
 """A dense model gets all the rows if, on a few, it has this share of the best gain so far."""
+_HOPEFUL = 0.85
+"""The same share for the kernel's rough fit. The rules need the trees to have it too."""
+NETWORK_ROWS = 30_000
+"""With no more effective rows a side, the network adds little to the other learners."""
 
 
 @record
@@ -41,14 +47,14 @@ class Fold:
     """What one task works on. Its methods are the built-in models."""
 
     def __init__(self, whole: Training, number: int, earlier: Mapping[str, FoldFit]) -> None:
-        self.training = whole.take(whole.folds != number)
-        self._held_out = whole.take(whole.folds == number)
-        self._probes, self._earlier = whole.rows[:PROBE_ROWS], earlier
+        is_out = whole.folds == number
+        self.training, self._held_out = whole.take(~is_out), whole.take(is_out)
+        self._whole, self._number, self._earlier = whole, number, earlier
 
     def judged(self, score: Score, importance: Array | None = None) -> FoldFit:
         held_out, response = score(self._held_out.rows), self._held_out.response
         gain = response.deviance(0 * held_out) - response.deviance(held_out)
-        return FoldFit(score, held_out, score(self._probes), gain, importance)
+        return FoldFit(score, held_out, score(self._whole.rows[:PROBE_ROWS]), gain, importance)
 
     def _additive(self) -> Additive:
         score = self._earlier["additive"].score
@@ -70,20 +76,35 @@ class Fold:
         """Trees on top of the additive model."""
         return self.judged(*trees.boost(self.training, self._additive()))
 
+    def _in_rounds(self, has_network: bool) -> FoldFit:
+        training = replace(self.training, seed=self.training.seed + self._number)
+        cells = Cells.of(self._whole, self.training.likeliest_columns())
+        schedule = Schedule.of(training.size, has_network)
+        (fit := Rounds.within(training, cells, schedule)).run(schedule.rounds)
+        return self.judged(fit.score())
+
     def rules(self) -> FoldFit:
-        boosted = self._earlier["trees"].score
-        assert isinstance(boosted, TreeScore)
-        return self.judged(trees.refit(self.training, boosted, self._additive()))
+        return self._in_rounds(has_network=False)
+
+    def network(self) -> FoldFit:
+        """A network with rules of its own."""
+        return self._in_rounds(has_network=True)
+
+    def _has_share(self, fit: FoldFit, share: float) -> bool:
+        return fit.gain > share * max(earlier.gain for earlier in self._earlier.values())
 
     def kernel(self) -> FoldFit:
         parts = [fit.importance for fit in self._earlier.values() if fit.importance is not None]
         importance = np.sum([part / max(part.sum(), 1e-12) for part in parts], axis=0)
-        return self.judged(kernel.fit(self.training, importance, self._additive()) or Additive())
+        rough = self.judged(Additive())
+        for score in kernel.fits(self.training, importance, self._additive()):
+            if not self._has_share(rough := self.judged(score), _HOPEFUL):
+                break
+        return rough
 
     def _dense(self, fit: Callable[[Training], Score]) -> FoldFit:
         found = self.judged(fit(self.training.take(slice(_TRIAL_ROWS))))
-        best = max(earlier.gain for earlier in self._earlier.values())
-        if self.training.size > _TRIAL_ROWS and found.gain > _PROMISING * best:
+        if self.training.size > _TRIAL_ROWS and self._has_share(found, _PROMISING):
             return self.judged(fit(dense_shift.affordable(self.training)))
         return found
 
@@ -98,6 +119,7 @@ Model: TypeAlias = Callable[[Fold], FoldFit]
 
 _FIRST: dict[str, Model] = {"trees": Fold.trees, "additive": Fold.additive}
 _SECOND: dict[str, Model] = {
+    "network": Fold.network,
     "linear": Fold.linear,
     "round kernel": Fold.round_kernel,
     "kernel": Fold.kernel,
@@ -107,32 +129,45 @@ _SECOND: dict[str, Model] = {
 
 
 @record
-class _Round:
+class _Stage:
     training: Training
     models: Sequence[Model]
     earlier: Mapping[str, Sequence[FoldFit]]
 
 
-def _work(shared: _Round, number: int) -> list[FoldFit]:
+def _work(shared: _Stage, number: int) -> list[FoldFit]:
     model, fold = divmod(number, FOLDS)
     earlier = {name: fits[fold] for name, fits in shared.earlier.items()}
     return [shared.models[model](Fold(shared.training, fold, earlier))]
 
 
+def _stage(
+    training: Training, models: Mapping[str, Model], fits: Mapping[str, Sequence[FoldFit]]
+) -> dict[str, list[FoldFit]]:
+    if not models:
+        return {}
+    brief = {name: [replace(fit, held_out=np.zeros(0)) for fit in fits[name]] for name in fits}
+    shared = _Stage(training, list(models.values()), brief)
+    found = run_each("learners", given(shared), _work, join, FOLDS * len(models))
+    return {name: found[k * FOLDS : (k + 1) * FOLDS] for k, name in enumerate(models)}
+
+
 def fit_all(
     training: Training, names: Sequence[str], own: Mapping[str, Model] | None = None
 ) -> dict[str, list[FoldFit]]:
-    """Each model's fit for each fold. The second round needs the additive model in any case."""
+    """The fit for each fold of each model that is worth its cost."""
     second = {name: model for name, model in _SECOND.items() if name in names}
-    needed = {*names, "additive"} if second else names
+    needed = {*names, "additive"} if second.keys() - {"rules", "network"} else names
     first = {name: model for name, model in _FIRST.items() if name in needed} | dict(own or {})
-    fits: dict[str, list[FoldFit]] = {}
-    for models in filter(None, (first, second)):
-        brief = {k: [replace(fit, held_out=np.zeros(0)) for fit in fits[k]] for k in fits}
-        shared = _Round(training, list(models.values()), brief)
-        found = run_each("learners", given(shared), _work, join, FOLDS * len(models))
-        fits |= {name: found[k * FOLDS : (k + 1) * FOLDS] for k, name in enumerate(models)}
-    return {name: fits[name] for name in (*names, *(own or ()))}
+    fits, response = _stage(training, first, {}), training.response
+    gains = {name: sum(fit.gain for fit in fits[name]) for name in fits if name in names}
+    if gains.get("trees", np.inf) <= max(_HOPEFUL * gains.get("additive", 0.0), 0.0):
+        second.pop("rules", None)
+    rows = response.masses.min() if response.loss == "logistic" else response.information / 2
+    if round(rows) <= NETWORK_ROWS:
+        second.pop("network", None)
+    fits |= _stage(training, second, fits)
+    return {name: fits[name] for name in (*names, *(own or ())) if name in fits}
 
 
 def out_of_fold(fits: Sequence[Sequence[FoldFit]], training: Training) -> Array:

@@ -1,19 +1,12 @@
-"""The tree learners: boosted trees, and the few of their rules that stand up to a refit.
-
-Boosting finds where the steps are, but fits noise before it has reached their full height. The
-refit picks the rules that matter, beside the additive model's curves, and gives them full height.
-"""
-
-from dataclasses import replace
+"""The learner of boosted trees."""
 
 import numpy as np
 
 from dratio._core.arrays import column_of, dense
 from dratio._core.records import Array, Matrix, record
-from dratio._learn.terms import Additive, Curve, Effects, Score, level_codes
+from dratio._learn.terms import Additive, Effects, Score, level_codes
 from dratio._learn.training import Training
-from dratio._numerics import glm, screen
-from dratio._numerics.response import Response
+from dratio._numerics import screen
 from dratio._numerics.trees import bins, boosting
 from dratio._numerics.trees.boosting import Growth
 from dratio._numerics.trees.forest import Forest
@@ -27,10 +20,6 @@ _OUTCOME_BAR = 0.3
 """The share of the usual bar for an outcome, whose model errs by bias more than by noise."""
 _OUTCOME_ROWS = 75_000
 """Of a fold. Beyond it the rounds find the fine structure, and large trees are slow to predict."""
-_RULE_TREES = 14
-_RULE_GAIN = 18.0
-"""A rule is the best of thousands that the trees tried, so chance alone gives nearly this much."""
-_RULE_ROWS = 200_000
 
 
 @record
@@ -91,71 +80,3 @@ def boost(training: Training, start: Additive) -> tuple[TreeScore, Array]:
     gains = np.zeros(training.layout.columns)
     gains[columns] = boosted.gains
     return TreeScore(columns, recoded, boosted.forest, start), gains
-
-
-def _stepwise(hessian: Array, linear: Array, chosen: list[int]) -> list[int]:
-    """Add and drop features of a quadratic loss until each one's gain is as it should be."""
-    for _ in range(200):
-        inverse = np.linalg.inv(hessian[np.ix_(chosen, chosen)])
-        theta, crossed = inverse @ linear[chosen], hessian[:, chosen]
-        kept_gains = theta**2 / inverse.diagonal()
-        kept_gains[0] = np.inf  # The intercept stays.
-        if kept_gains.min() < 0.99 * _RULE_GAIN:
-            chosen.pop(int(kept_gains.argmin()))
-            continue
-        unexplained = hessian.diagonal() - ((crossed @ inverse) * crossed).sum(axis=1)
-        gains = (linear - crossed @ theta) ** 2 / np.maximum(unexplained, 1e-3)
-        gains[chosen] = 0.0
-        if gains.max() < _RULE_GAIN:
-            break
-        chosen.append(int(gains.argmax()))
-    return chosen
-
-
-def _quadratic(features: Array, response: Response, score: Array) -> tuple[Array, Array]:
-    """The Hessian and the linear term of the loss about this score, with a weak ridge."""
-    descent, curvature = response.in_units_of(response.dispersion(score)).newton_terms(score)
-    hessian = glm.hessian_of(features, curvature, len(score))
-    hessian += np.diag(1e-5 * hessian.diagonal() + 1.0)
-    return hessian, (descent + curvature * score).astype(np.float32) @ features
-
-
-def _refined(features: Array, response: Response, theta: Array) -> Array:
-    """A few damped Newton steps from theta."""
-    for _ in range(3):
-        score = features @ theta
-        step = np.linalg.solve(*_quadratic(features, response, score)) - theta
-        theta = theta + step / max(1.0, float(np.abs(features @ step).max()))
-    return theta
-
-
-def _sparse_fit(features: Array, response: Response, start: Array) -> Array:
-    """Coefficients, most of them 0. The last feature is the constant."""
-    chosen, score = [features.shape[1] - 1], start
-    # On many rows the trees' own score is close enough to choose by at once.
-    for _ in range(2 if len(score) < 20_000 else 1):
-        hessian, linear = _quadratic(features, response, score)
-        chosen = _stepwise(hessian, linear, chosen)
-        own = features.take(chosen, axis=1)
-        nearest = np.linalg.lstsq(own[:5000], start[:5000], rcond=1e-4)[0]
-        theta = _refined(own, response, nearest)
-        score = own @ theta
-    return np.bincount(chosen, theta, features.shape[1])
-
-
-def refit(training: Training, trees: TreeScore, additive: Additive) -> TreeScore:
-    """The rules learner."""
-    training = training.take(slice(_RULE_ROWS))
-    inputs, _ = _training_inputs(training, trees.columns)
-    forest, nodes = trees.forest, trees.forest.children(_RULE_TREES)
-    curves = [term for term in additive.terms if isinstance(term, Curve)]
-    features = np.zeros((training.size, len(nodes) + len(curves) + 1), np.float32)
-    forest.passes(inputs, _RULE_TREES, nodes, features)
-    for place, curve in enumerate(curves, len(nodes)):
-        features[:, place] = curve(training.rows)
-    features[:, -1] = 1.0
-    theta = _sparse_fit(features, training.response, forest(inputs))
-    factors = theta[len(nodes) : -1]
-    kept = [curve.times(f) for curve, f in zip(curves, factors, strict=True) if f]
-    rules = forest.rescored(nodes, theta[: len(nodes)])
-    return replace(trees, forest=rules, rest=Additive(float(theta[-1]), tuple(kept)))

@@ -9,6 +9,7 @@ from dratio._core.jit import jit
 from dratio._core.records import Array, record
 
 _MOST_LEVELS = 2**16 - 1
+_TILE = 1024
 
 
 @record
@@ -73,25 +74,48 @@ def edges_of(values: Array, count: int) -> Array:
 
 
 @jit()
-def _bins(values: Array, edges: Array) -> Array:
-    """One more than the number of edges below each value, by a search without branches."""
-    size = 1
-    while size <= len(edges):
-        size *= 2
-    padded, out = np.empty(size), np.empty(len(values), np.uint16)
-    for k in range(size):
-        padded[k] = edges[k] if k < len(edges) else np.inf
+def _search(values: Array, edges: Array, below: Array) -> None:
+    """Count the edges below each value into `below`, which starts as zeros. Each halving is a loop
+    over many rows without a branch, so no row waits for another."""
+    for first in range(0, len(values) if len(edges) else 0, _TILE):
+        own, counts, left = values[first : first + _TILE], below[first : first + _TILE], len(edges)
+        while left:
+            step = np.uint32(max(left // 2, 1))
+            last = edges[step - 1 :]
+            for i in range(len(own)):
+                counts[i] += step * np.uint32(last[counts[i]] < own[i])
+            left -= max(left // 2, 1)
+
+
+@jit()
+def _interpolate(values: Array, below: Array, knots: Array, heights: Array, out: Array) -> None:
     for i in range(len(values)):
-        below, step = 0, size // 2
-        while step:
-            below += step * (padded[below + step - 1] < values[i])
-            step //= 2
-        out[i] = below + 1 if values[i] == values[i] else 0
-    return out
+        k = below[i]
+        low, high = knots[k], knots[k + np.uint32(1)]
+        part = min(max(values[i] - low, 0.0), high - low) / max(high - low, 1e-300)
+        found = heights[k] + part * (heights[k + np.uint32(1)] - heights[k])
+        out[i] = found if values[i] == values[i] else out[i]
+
+
+def _below(values: Array, edges: Array) -> Array:
+    _search(values, frozen(np.asarray(edges, float)), below := np.zeros(len(values), np.uint32))
+    return below
 
 
 def cells_of(values: Array, edges: Array) -> Array:
-    return _bins(frozen(values.astype(float, copy=False)), frozen(edges))
+    """One more than the number of edges below each value, or 0 if it is missing."""
+    values = frozen(values.astype(float, copy=False))
+    return np.asarray((_below(values, edges) + 1) * (values == values), np.uint16)
+
+
+def interpolated(values: Array, knots: Array, heights: Array, at_missing: float = np.nan) -> Array:
+    """As `np.interp`, and several times as fast on values in no order."""
+    if len(knots) < 2:
+        return np.where(np.isnan(values), at_missing, np.interp(values, knots, heights))
+    values, knots, heights = (frozen(np.asarray(each, float)) for each in (values, knots, heights))
+    out = np.full(len(values), at_missing, float)
+    _interpolate(values, _below(values, knots[1:-1]), knots, heights, out)
+    return out
 
 
 def cut(rows: Array, levels: Array, count: int = 250) -> Binned:

@@ -1,7 +1,7 @@
 """A sum of trees, as plain arrays that need no library to be stored or evaluated."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -85,40 +85,6 @@ class Forest:
             raise ValueError("The trees split on a column that these rows lack.")
         return _sum_leaves(frozen(rows), *map(frozen, vars(self).values()))
 
-    def children(self, tree_count: int) -> Array:
-        """Every node of the first trees but their roots, parents before their children."""
-        found, level = [], self.roots[:tree_count]
-        while len(level):
-            lefts = self.lefts[level[self.columns[level] != LEAF]]
-            found.append(level := np.concatenate([lefts, lefts + 1]))
-        return np.concatenate([np.zeros(0, np.int32), *found])
-
-    def passes(self, rows: Array, tree_count: int, nodes: Array, out: Array) -> None:
-        """Set out[i, k] to 1 where row i passes through nodes[k]."""
-        places = np.full(len(self.columns), -1, np.int32)
-        places[nodes] = np.arange(len(nodes))
-        arrays = map(frozen, vars(replace(self, roots=self.roots[:tree_count])).values())
-        _mark_nodes(frozen(rows), places, out, *arrays)
-
-    def rescored(self, nodes: Array, scores: Array) -> "Forest":
-        """The forest that adds up these scores over the nodes that a row passes through."""
-        own = dict(zip(nodes[scores != 0].tolist(), scores[scores != 0], strict=True))
-
-        def rebuilt(node: int, above: float) -> Node:
-            total = above + own.get(node, 0.0)
-            if self.columns[node] == LEAF:
-                return Node(total)
-            left, right = (rebuilt(int(self.lefts[node]) + side, total) for side in (0, 1))
-            if left == right and left.left is None:
-                return left
-            flags = self.level_sets[self.level_starts[node] : self.level_starts[node + 1]]
-            levels = np.flatnonzero(flags).tolist() if len(flags) else None
-            split = self.values[node], self.columns[node]
-            return Node(*split, left, right, self.missing_go_left[node], levels)
-
-        trees = [rebuilt(int(root), 0.0) for root in self.roots]
-        return Forest.of([tree for tree in trees if tree != Node()])
-
 
 @jit(inline="always")
 def _goes_left(
@@ -155,28 +121,3 @@ def _sum_leaves(
                     at = lefts[at] + (not left)
                 out[i] += values[at]
     return out
-
-
-@jit()
-def _mark_nodes(
-    rows: Array,
-    places: Array,
-    out: Array,
-    roots: Array,
-    columns: Array,
-    values: Array,
-    lefts: Array,
-    missing_left: Array,
-    starts: Array,
-    flags: Array,
-) -> None:
-    for i in range(len(rows)):
-        for at in roots:
-            while columns[at] != LEAF:
-                value = rows[i, columns[at]]
-                left = _goes_left(
-                    value, values[at], missing_left[at], flags, starts[at], starts[at + 1]
-                )
-                at = lefts[at] + (not left)
-                if places[at] >= 0:
-                    out[i, places[at]] = 1.0

@@ -16,15 +16,22 @@ _RIDGE = 10.0
 _LEAST_BAR = 4.5
 """What a rule must gain in the end, as a chi-squared statistic, beside the cost of its terms."""
 _CANDIDATES = 2000
-_CONDITION_COST, _LEVEL_COST = 1.0, 0.7
-_RELIEF = 8.0
+_CONDITION_COST, _LEVEL_COST = 1.0, 1.4
+_RELIEF = 4.0
 """A rule whose height is this many standard errors is shrunk half as much as a new one."""
+_MOST_RELIEF = 4.0
+"""Two rules that are nearly alike can have large heights that cancel, and so fit noise."""
 _FALL = 0.7
-"""The bar falls by this factor in each step, so that the strongest rules come first."""
+"""The bar falls by this factor or more in each step, so that the strongest rules come first."""
+_LEAST_SPLIT = 3.0
+_NEAR_MISS = 0.3
+"""How much a split counts for that narrowly failed, when the next probes are chosen. It may pass
+with one more condition."""
 _MOST_CONDITIONS = 6
 _MOST_RULES = 5000
 _SPLITS, _REVISED = 250, 700
 """Of one step: the new splits, and the other rules whose heights it sets."""
+_OVERLAP_ROWS = 2**15
 _MOST_PROBES, _PROBED_SHARE, _PROBED_COLUMNS = 400, 30.0, 12
 """Of one pass: the boxes that get histograms, the sum of their shares of the rows, and columns."""
 _DAMPING = 0.03
@@ -88,15 +95,16 @@ def _best_cuts(histograms: Array, out: Array) -> None:
         own, total = histograms[k], 0j
         for cell in range(CELLS):
             total += own[cell]
-        mean = total.real / (total.imag + 1e-9)
+        inverse = 1 / (total.imag + 1e-9)
+        mean = total.real * inverse
         for moved in range(2 if own[0].imag > 0 else 1):
             left = 0j
             for cell in range(moved, CELLS):
                 left += own[cell]
-                spread = left.imag * (1 - left.imag / (total.imag + 1e-9)) + _RIDGE
-                gain = (left.real - mean * left.imag) ** 2 / spread
-                if gain > out[k, 0]:
-                    out[k, 0], out[k, 1], out[k, 2] = gain, cell, moved
+                spread = left.imag * (1 - left.imag * inverse) + _RIDGE
+                excess = left.real - mean * left.imag
+                if excess * excess > (1 + 1e-12) * out[k, 0] * spread:
+                    out[k, 0], out[k, 1], out[k, 2] = excess * excess / spread, cell, moved
                     out[k, 3], out[k, 4] = left.real, left.imag
 
 
@@ -115,9 +123,13 @@ def _lasso(gram: Array, descent: Array, penalties: Array, values: Array) -> None
 
 
 class RuleSearch:
-    """`ask` and `step` take turns. The box without conditions holds the intercept."""
+    """`ask` and `step` take turns. The box without conditions holds the intercept.
 
-    def __init__(self, is_category: Array, seed: int) -> None:
+    `effort` is at most 1, and scales how many boxes a step tries.
+    """
+
+    def __init__(self, is_category: Array, seed: int, effort: float = 1.0) -> None:
+        self._effort, self.overlap_rows = effort, _OVERLAP_ROWS * effort**1.5
         self.heights: dict[Box, float] = {(): 0.0}
         self._is_category, self._rng = is_category, np.random.default_rng(seed)
         self._bar, self._probes, self._asked = np.inf, list[Box]([()]), list[Box]()
@@ -142,11 +154,12 @@ class RuleSearch:
         shape = len(self._probes), len(self._columns), CELLS
         histograms = sums.histograms.reshape(shape[0], -1, CELLS)[:, : shape[1]].copy()
         totals, named = sums.totals[: shape[0]], self._is_category[self._columns]
-        levels = histograms[:, named]
+        used = np.flatnonzero(histograms[0, named].imag.any(axis=0)).max(initial=0) + 1
+        levels = histograms[:, named, :used]
         means = (totals.real / (totals.imag + 1e-9))[:, None, None]
         effects = (levels.real - means * levels.imag) / (levels.imag + 2 * _RIDGE)
         order = np.argsort(effects, axis=2)
-        histograms[:, named] = np.take_along_axis(levels, order, axis=2)
+        histograms[:, named, :used] = np.take_along_axis(levels, order, axis=2)
         cuts = np.zeros((shape[0] * shape[1], 5))
         _best_cuts(histograms.reshape(-1, CELLS), cuts)
         gains = cuts[:, 0].reshape(shape[:2])
@@ -154,30 +167,33 @@ class RuleSearch:
         # By chance, the best way to halve these levels gains 2 / pi for each, give or take a root.
         gains[:, named] -= 2 / np.pi * seen + 3.5 * (np.sqrt(seen) - 1).clip(0)
         found, place = dict[Box, complex](), np.cumsum(named) - 1
-        for best in np.argsort(-gains, axis=None)[:_SPLITS]:
+        count = min(int(_SPLITS * self._effort), np.count_nonzero(gains > _LEAST_SPLIT))
+        for best in np.argsort(-gains, axis=None)[:count]:
             (probe, k), (_, last, moved, *left) = divmod(best, shape[1]), cuts[best]
             cells = order[probe, place[k]].tolist() if named[k] else None
             allowed = 2 ** int(last + 1) - 1 - int(moved)
             if cells is not None:
                 allowed = sum(1 << cell for cell in cells[int(moved) : int(last) + 1])
                 allowed = _smaller_side(allowed, levels[probe, place[k]].imag > 0)
-                left = histograms[probe, k][[bool(allowed >> c & 1) for c in cells]].sum()
+                left = histograms[probe, k, :used][[bool(allowed >> c & 1) for c in cells]].sum()
                 left = [left.real, left.imag]
             box, column = self._probes[probe], int(self._columns[k])
             sides = _narrowed(box, column, allowed), _narrowed(box, column, _ALL ^ allowed)
-            if gains[probe, k] > 1 and len(sides[0]) <= _MOST_CONDITIONS:
+            if len(sides[0]) <= _MOST_CONDITIONS:
                 found[box], found[sides[0]] = totals[probe], complex(*left)
                 found[sides[1]] = totals[probe] - complex(*left)
         return found, float(gains.max())
 
-    def step(self, sums: BoxSums, grows: bool = True) -> None:
+    def step(self, sums: BoxSums, steps_left: int) -> None:
         known = dict(zip(self._asked, sums.totals, strict=True))
-        new, best = self._splits(sums) if grows else ({}, np.inf)
-        if grows:
-            fall = _FALL if len(self.heights) < _MOST_RULES else 1 / _FALL
-            # As in control of false discoveries: the more rules are real, the likelier is another.
-            least = max(_LEAST_BAR, 2.5 * np.log(_CANDIDATES / len(self.heights)))
-            self._bar = max(least, min(fall * self._bar, 0.3 * best))
+        new, best = self._splits(sums)
+        # As in control of false discoveries: the more rules are real, the likelier is another.
+        least = max(_LEAST_BAR, 2.5 * np.log(_CANDIDATES / len(self.heights)))
+        if len(self.heights) < _MOST_RULES:
+            self._bar = max(least, min(_FALL * self._bar, 0.3 * best))
+            self._bar *= (least / self._bar) ** (1 / max(steps_left - 1, 1))
+        else:
+            self._bar /= _FALL
         whole = known[()]
         boxes = [box for box in {**self.heights, **new} if box]
         totals = np.array([known.get(box, new.get(box)) for box in boxes], complex)
@@ -186,7 +202,7 @@ class RuleSearch:
         before = np.array([self.heights.get(box, 0.0) for box in boxes]) * errors
         descent = (totals.real - shares * whole.real - _RIDGE * before / errors) / errors
         penalties = np.sqrt(self._bar + np.array([self._cost(box) for box in boxes]))
-        penalties /= 1 + np.abs(before) / _RELIEF
+        penalties /= np.minimum(1 + (before / _RELIEF) ** 2, _MOST_RELIEF)
         is_new = np.array([box in new for box in boxes], bool)
         urgency = np.where(is_new, np.inf, np.abs(descent - np.sign(before) * penalties))
         chosen = np.sort(np.argsort(-urgency, kind="stable")[: is_new.sum() + _REVISED])
@@ -198,6 +214,8 @@ class RuleSearch:
         self.heights = {(): self.heights[()] + whole.real / whole.imag - moved}
         self.heights |= {boxes[k]: after[k] / errors[k] for k in np.flatnonzero(after)}
         interest = (np.abs(after) + 3 * np.abs(after - before)) * (after != 0)
+        is_near = is_new & (after == 0) & (np.abs(descent) > penalties / 2)
+        interest += _NEAR_MISS * is_near * np.abs(descent)
         self._probes = self._next_probes(boxes, interest, shares)
 
     def _next_probes(self, boxes: list[Box], interest: Array, shares: Array) -> list[Box]:
@@ -211,7 +229,8 @@ class RuleSearch:
             probes.setdefault(rest, min(2 * shares[k], 1.0))
             if rng.random() < 0.3:
                 probes.setdefault(_narrowed(rest, column, _ALL ^ allowed), shares[k])
-            if len(probes) >= _MOST_PROBES or sum(probes.values()) > _PROBED_SHARE:
+            is_costly = sum(probes.values()) > _PROBED_SHARE * self._effort**0.5
+            if is_costly or len(probes) >= _MOST_PROBES * self._effort:
                 break
         return list(probes)
 

@@ -65,9 +65,11 @@ def merge(a: Condensed, b: Condensed) -> Condensed:
     rng = np.random.default_rng([plan.seed, model.size])
     if plan.size and plan.poster is not None:
         model, size = model.without_copies(), max(a.model.size, b.model.size)
-        if size <= condense.GREEDY_SIZE:
+        if plan.poster.max_kl is not None:  # The last step finds the size that meets the limit.
+            size = max(size, plan.size)
+        if size < model.size and size <= condense.GREEDY_SIZE:
             model = condense.condense(model, size, True, rng)
-        else:
+        elif size < model.size:
             model = mixture.thin(model, size, rng)
     elif plan.size and model.size > 8 * plan.size:
         model = condense.summarise(model, plan.size, plan.on_rows, rng)

@@ -19,6 +19,8 @@ DEFAULT_SIZE = 200
 WORKER_BYTES = 2**27
 _LARGEST = 2048  # Of the search for a size that meets an error.
 _MOST_CELLS = 2**31
+_CHUNK_SHARE = 0.7
+"""Each chunk's search ends within this share of `max_kl`, which leaves room for their fusion."""
 
 
 @record
@@ -84,6 +86,8 @@ def _plan(options: DensityOptions, data: Dataset) -> tuple[blocks.Plan, Mixture 
         poster = replace(poster, reference=(dense(poster.reference) - center) / bandwidth)
     if poster is not None and data.cells is not None:
         poster = replace(poster, row_share=1 / rows)
+    if poster is not None and poster.max_kl is not None and data.came_in_chunks:
+        poster = replace(poster, max_kl=_CHUNK_SHARE * poster.max_kl)
     searches = options.tol or options.max_kl
     size = options.components or (_LARGEST // 4 if searches else DEFAULT_SIZE)
     chunk_size = max(512, min(4 * size, 2048), 2 * size) if data.came_in_chunks else 0
@@ -116,6 +120,21 @@ def _final(
     return make(options.components or DEFAULT_SIZE)
 
 
+def _require_limits(options: DensityOptions, size: int, error: float, kl: float) -> None:
+    """A limit that was given is met, or the fit is refused."""
+    for name, limit, value in (("tol", options.tol, error), ("max_kl", options.max_kl, kl)):
+        if limit is None or value <= limit:
+            continue
+        found = f"the most kernels that are allowed, {size:,}, reach {value:.3g}"
+        cure = "widen the bandwidth" + ", or raise n_components" * bool(options.components)
+        if options.poster is not None:
+            found = f'method="{options.poster.objective}" reaches only {value:.3g} on these rows'
+            cure = 'widen the bandwidth, or use method="auto" with no penalty'
+        raise InputError(
+            f"{name}={limit:g} cannot be met: {found}. Give {name}={1.01 * value:.3g}, {cure}."
+        )
+
+
 def fit(options: DensityOptions, data: Dataset) -> Fitted:
     plan, whole = _plan(options, data)
     counts = None if data.cells is None else data.cells.row_weights()
@@ -124,14 +143,15 @@ def fit(options: DensityOptions, data: Dataset) -> Fitted:
     part = data.scan(Reduction("condense", given(plan), *steps, WORKER_BYTES, fan_in))
     errors = blocks.Errors(plan.probes, part.log_sums - np.log(part.model.weights.sum()), whole)
     model, strength, converged = part.model, part.strength, part.converged
-    if plan.poster is None:
+    if plan.poster is None or (plan.size and options.max_kl):
         model = _final(options, model, plan, errors)
     elif plan.size == 0:
         model, strength, converged = penalised.solve(plan.poster, model, errors.kl)
     if not converged:
         raise SolverError('SMO ran out of iterations. Use a smaller bandwidth, or method="auto".')
+    _require_limits(options, model.size, error := errors.l2(model), kl := errors.kl(model))
     density = Density(plan.center + model.points * plan.bandwidth, model.shares, plan.bandwidth)
     numbers = model.numbers
     if counts is not None and options.on_rows:  # A cell is its first row among the expanded ones.
         numbers = np.rint(np.cumsum(counts) - counts).astype(np.int64)[numbers]
-    return Fitted(density, errors.l2(model), errors.kl(model), numbers, strength)
+    return Fitted(density, error, kl, numbers, strength)

@@ -20,6 +20,7 @@ from dratio._papers.kde.mixture import UNIT, Mixture, divergence, draw, log_sums
 _TOLERANCE = 1e-4
 _REWEIGHTINGS = 4
 _GROWTH = 1.3
+_HALVINGS = 8
 
 
 @record
@@ -106,13 +107,29 @@ def solve(
 ) -> tuple[Mixture, float, bool]:
     """The model, the strength that gave it, and whether SMO converged.
 
-    The search returns the last model within `max_kl`, and not the first one past it.
+    The search returns the last model within `max_kl`, and not the first one past it. The step that
+    passes the limit is halved several times, so that the search ends close under it.
     """
     path = _Path(poster, rows)
     best = path.model(poster.strength or 0.0), poster.strength or 0.0
-    if poster.penalty is not None and poster.strength is None and poster.max_kl is not None:
-        for strength in path.strengths():
-            if best[0].size == 1 or kl(model := path.model(strength)) > poster.max_kl:
-                break
-            best = model, float(strength)
+    if poster.penalty is None or poster.strength is not None or (limit := poster.max_kl) is None:
+        return *best, path.converged
+
+    def is_taken(strength: float) -> bool:
+        nonlocal best
+        before = path.a.copy()
+        if kl(model := path.model(strength)) > limit:
+            path.a = before
+            return False
+        best = model, float(strength)
+        return True
+
+    for high in path.strengths():
+        if best[0].size == 1:
+            break
+        if not is_taken(high):
+            for _ in range(_HALVINGS):
+                if not is_taken(middle := (best[1] + high) / 2):
+                    high = middle
+            break
     return *best, path.converged

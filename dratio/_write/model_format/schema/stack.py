@@ -2,7 +2,7 @@
 
 from dratio._learn import terms
 from dratio._learn.rounds.cells import Cells
-from dratio._learn.rounds.fitting import RulesAndNetwork
+from dratio._learn.rounds.scores import Rules, RulesAndNetwork
 from dratio._learn.stack import dense_shift, user_learner
 from dratio._learn.stack.kernel import KernelScore
 from dratio._learn.stack.stack import Stack, StackRatio
@@ -50,6 +50,7 @@ KINDS = (
     Kind("category-pair", terms.Pair, ("columns", "levels"), rules="columns >= 0; levels > 0"),
     Kind("pair-effects", terms.PairEffects, ("pair", "values"), rules="values[n]"),
     Kind("product", terms.Product, ("first", "second")),
+    Kind("shape", terms.Shape, ("index", "knots", "values"), rules="knots[n]; values[n]"),
     Kind(
         "gap-effect",
         _MissingEffect,
@@ -90,9 +91,16 @@ KINDS = (
         rules="columns[k] int >= 0; fixed >= 0; width > 0; parameters[p]",
     ),
     Kind(
+        "rules",
+        Rules,
+        ("cells", "rules", "heights"),
+        rules="heights[rules.count]",
+        holds=Rules.is_sound,
+    ),
+    Kind(
         "rules-and-network",
         RulesAndNetwork,
-        ("cells", "rules", "heights", "network"),
+        ("cells", "rules", "heights", "network", "rest"),
         rules="heights[rules.count]",
         holds=RulesAndNetwork.is_sound,
     ),
