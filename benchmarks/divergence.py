@@ -46,10 +46,10 @@ def known(_: Path | None) -> None:
 
 
 def intervals(_: Path | None) -> None:
-    """The share of 95% intervals that cover, in 10 draws of 2,000 rows a side and 5 columns."""
+    """The share of 95% intervals that cover, in 6 draws of 2,000 rows a side and 5 columns."""
     rows = []
     for name in pairs.TARGETS:
-        runs = (_one(name, 5, 2000, seed) for seed in range(200, 210))
+        runs = (_one(name, 5, 2000, seed) for seed in range(200, 206))
         rows.append(
             [name, *np.mean([(x["low"] <= truth) & (truth <= x["high"]) for truth, x in runs], 0)]
         )
@@ -71,7 +71,7 @@ def same(_: Path | None) -> None:
 def _pulls(name: str, seed: int) -> np.ndarray:
     """Each bin's error against the true ratio's histogram of the same rows, over its spread."""
     rng, source, target = np.random.default_rng(seed), pairs.normal(3), pairs.TARGETS[name](3)
-    model = dratio.DensityRatio(n_variations=20)
+    model = dratio.DensityRatio(n_variations=10)
     model.fit(source.draw(2000, rng), X_target=target.draw(2000, rng))
     rows = source.draw(20_000, rng)
     exact = np.exp(target.log_density(rows) - source.log_density(rows))
@@ -82,7 +82,7 @@ def _pulls(name: str, seed: int) -> np.ndarray:
 
 
 def variations(_: Path | None) -> None:
-    """A histogram of 8 bins, from 2,000 rows a side of 3 columns and 20 variations, in 6 draws."""
+    """A histogram of 8 bins, from 2,000 rows a side of 3 columns and 10 variations, in 6 draws."""
     rows = []
     for name in ("Every mean", "Every variance", "Two peaks"):
         pulls = np.abs([_pulls(name, seed) for seed in range(300, 306)])

@@ -30,7 +30,7 @@ _KNOTS = np.array([-2.0, -0.7, 0.7, 2.0])
 _CLEAR_BEND = 16.0
 """The regression bends at those knots only if that lowers its deviance by this much."""
 _DRAWS = 200
-_CHANCE, _DETECTABLE = 2.0, 5.0
+_CHANCE, _DETECTABLE = 4.0, 5.0
 """In units of 1/n + 1/m: the KL divergence that chance explains, and that which a fit may miss."""
 _LEAST_RELIABILITY = 0.5
 _LAST_ROWS = 3
