@@ -7,31 +7,42 @@ import numpy as np
 from scipy.stats import gmean
 
 import dratio
-from benchmarks import accuracy, shifts
+from benchmarks import accuracy, fine_tables, long_tables, shifts
 from benchmarks.datasets import PAPER_SETS, score
 from benchmarks.harness import main, spread, table
-from dratio._learn.stack import balance, interactions, tasks
+from dratio._learn.stack import balance, interactions, shapes, tasks
 
-LEARNERS = ("trees", "rules", "additive", "kernel", "linear", "round kernel")
-PARTS = (*LEARNERS, "pairs of columns", "balancing")
+LEARNERS = ("trees", "rules", "network", "additive", "kernel", "linear", "round kernel")
+PARTS = (*LEARNERS, "shapes", "pairs of columns", "balancing")
 GROUPS = {
     "Standard cases": [(name, rows) for name in shifts.STANDARD for rows in (1000, 5000)],
     "Other shifts": [(name, 0) for name in accuracy.SHIFTS],
     "The paper's shift": [(name, 0) for name in PAPER_SETS],
+    "Fine structure": [(name, 20_000) for name in fine_tables.DESIGN],
+    "Overlapping structure": [(name, 40_000) for name in long_tables.DESIGN],
 }
+
+
+def _split(name: str, rows: int, folder: Path | None):
+    if not rows:
+        source, target, ratio = accuracy.split(name, folder, 0)
+    elif name in fine_tables.DESIGN:
+        return fine_tables.DESIGN[name].split((rows, rows), 0)
+    elif recipe := long_tables.DESIGN.get(name):
+        source, target = (long_tables.side(recipe, side, rows, folder) for side in (False, True))
+        return source, target, 1 / long_tables.chance(recipe, source, folder)
+    else:
+        source, target, ratio = shifts.split(name, shifts.STANDARD[name], rows, folder, 0)
+    return source, target[:15_000], ratio
 
 
 def _ratios(name: str, rows: int, folder: Path | None) -> list[float]:
     """The learners are fitted once, and each is then kept out of the shares in turn."""
-    source, target, ratio = (
-        shifts.split(name, shifts.STANDARD[name], rows, folder, 0)
-        if rows
-        else accuracy.split(name, folder, 0)
-    )
+    source, target, ratio = _split(name, rows, folder)
     fits, fit_all = {}, tasks.fit_all
 
     def error() -> float:
-        return score(dratio.DensityRatio().fit(source, X_target=target[:15_000]).weights_, ratio)
+        return score(dratio.DensityRatio().fit(source, X_target=target).weights_, ratio)
 
     def without(learner: str | None) -> float:
         def others(*arguments):
@@ -43,6 +54,8 @@ def _ratios(name: str, rows: int, folder: Path | None) -> list[float]:
 
     whole = without(None)
     errors = [without(learner) if learner in fits else whole for learner in LEARNERS]
+    with mock.patch.object(shapes, "search", lambda *_: ([], None)):
+        errors.append(error())
     with mock.patch.object(interactions, "added", lambda additive, *_: additive):
         errors.append(error())
     with mock.patch.object(balance, "tilt", lambda *_: balance.Additive()):

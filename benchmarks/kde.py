@@ -22,6 +22,7 @@ METHODS = {
     "ISE, l0": ("ise", "l0"),
     "KFS, negative l2": ("kfs", "l2"),
 }
+POSTER_BANDWIDTHS = {"banana": 0.6, "flare_solar": 3.0, "breast_cancer": 3.0}
 # The poster's (share kept in percent, KL): with no penalty for ISE and KFS, then each method's.
 POSTER = {
     "banana": (
@@ -58,44 +59,36 @@ def _rows(folder: Path | None, name: str, count: int) -> tuple[np.ndarray, float
     return rows, len(rows) ** (-1 / (rows.shape[1] + 4))
 
 
+def _point(rows: np.ndarray, bandwidth: float, **settings: Any) -> tuple[float, float]:
+    """The percentage of rows kept, and the KL. They are NaN where a limit cannot be met."""
+    loo = {"reference": "loo"} if settings.get("method") == "ise" else {}
+    try:
+        model = dratio.SparseKDE(bandwidth=bandwidth, **settings, **loo).fit(rows)
+    except dratio.InputError:
+        return np.nan, np.nan
+    return 100 * model.n_components_ / len(rows), model.kl_
+
+
 def poster(folder: Path | None) -> None:
     """The poster's shares are multiples of 0.5%, which suggests 200 rows, so we take 200."""
     lines, figure = [], Figure((11, 3.8), layout="constrained")
+    labels = ["ISE, no penalty", "KFS, no penalty", *METHODS]
     for (name, theirs), axes in zip(POSTER.items(), figure.subplots(1, 3), strict=True):
-        rows, bandwidth = _rows(folder, name, 200)
-
-        def point(
-            rows: np.ndarray = rows, bandwidth: float = bandwidth, **settings: Any
-        ) -> tuple[float, float]:
-            loo = {"reference": "loo"} if settings.get("method") == "ise" else {}
-            model = dratio.SparseKDE(bandwidth=bandwidth, **settings, **loo).fit(rows)
-            return 100 * model.n_components_ / len(rows), model.kl_
-
-        ours = {"ISE, no penalty": point(method="ise"), "KFS, no penalty": point(method="kfs")}
+        (rows, scott), wide = _rows(folder, name, 200), POSTER_BANDWIDTHS[name]
+        settings: list[dict[str, Any]] = [{"method": "ise"}, {"method": "kfs"}]
         for (label, (method, penalty)), (_, limit) in zip(METHODS.items(), theirs[2:], strict=True):
-            ours[label] = point(method=method, penalty=penalty, max_kl=limit)
-            axes.plot(
-                *np.transpose(
-                    [
-                        point(method=method, penalty=penalty, max_kl=kl)
-                        for kl in np.geomspace(0.01, 5, 16)
-                    ]
-                ),
-                ".-",
-                label=label,
-            )
-        lines += [
-            [name, label, *map(float, pair), *mine]
-            for (label, mine), pair in zip(ours.items(), theirs, strict=True)
-        ]
-        axes.plot(
-            *np.transpose([point(n_components=k) for k in (2, 4, 8, 16, 32, 64)]),
-            "k.-",
-            label="Default",
-        )
+            own = {"method": method, "penalty": penalty}
+            settings.append(own | {"max_kl": limit})
+            points = [_point(rows, wide, **own, max_kl=kl) for kl in np.geomspace(0.01, 2, 8)]
+            axes.plot(*np.transpose(points), ".-", label=label)
+        for label, pair, own in zip(labels, theirs, settings, strict=True):
+            found = (_point(rows, bandwidth, **own) for bandwidth in (wide, scott))
+            lines.append([name, label, *(f"{k:g}%, {kl:.3f}" for k, kl in (pair, *found))])
+        points = [_point(rows, wide, n_components=k) for k in (1, 2, 4, 8, 16, 32)]
+        axes.plot(*np.transpose(points), "k.-", label="Default")
         axes.plot(*np.transpose(theirs), "x", color="grey", label="Poster")
         axes.set(
-            title=name,
+            title=f"{name}, bandwidth {wide:g}",
             xscale="log",
             yscale="log",
             ylim=(1e-3, None),
@@ -109,7 +102,7 @@ def poster(folder: Path | None) -> None:
         frameon=False,
     )
     figure.savefig(OUT / "kde-tradeoff.png", dpi=90)
-    table(["Data", "Method", "Poster, % kept", "Poster, KL", "Ours, % kept", "Ours, KL"], lines)
+    table(["Data", "Method", "Poster", "Ours, wider bandwidth", "Ours, Scott's"], lines)
 
 
 def poster_readings(folder: Path | None) -> None:

@@ -49,29 +49,37 @@ def catboost(folder: Path | None) -> None:
     _compare(["CatBoost"], folder)
 
 
-def _subtracted(recipe, rows: int, folder: Path | None) -> tuple[pd.DataFrame, np.ndarray]:
-    """The target, some background, and as much again with a weight of -1: 15% of all the rows."""
-    count = int(rows * 0.15 / 0.7)
-    background = long_tables.population(recipe, 2 * count, np.random.default_rng(7), folder)
+def _subtracted(recipe, rows: int, folder: Path | None, is_in_tail: bool):
+    """The target, some background, and as much again with a weight of -1: 15% of all the rows.
+
+    The background is a little narrower than the population, or lies in one column's top twentieth.
+    """
+    count, rng = int(rows * 0.15 / 0.7), np.random.default_rng(7)
+    background = long_tables.population(recipe, 2 * count, rng, folder)
     first = background.columns[:2]
-    background[first] = 0.7 * background[first] + 0.3 * background[first].quantile(0.2)
+    if is_in_tail:
+        background[first[0]] = np.quantile(background[first[0]], rng.uniform(0.95, 1, 2 * count))
+    else:
+        background[first] = 0.7 * background[first] + 0.3 * background[first].quantile(0.2)
     target = pd.concat([side(recipe, True, rows, folder), background], ignore_index=True)
     return target, np.repeat([1.0, -1.0], [rows + count, count])
 
 
-def _signed(method: str, is_pure: bool, rows: int, folder: Path | None) -> float:
-    recipe = KEPT_ASIDE["Cells"]
-    source, (target, weights) = side(recipe, False, rows, folder), _subtracted(recipe, rows, folder)
-    kept = slice(rows if is_pure else None)
+BACKGROUNDS = ("None", "Broad", "In a tail")
+
+
+def _signed(method: str, background: str, name: str, rows: int, folder: Path | None) -> float:
+    recipe = (long_tables.DESIGN | KEPT_ASIDE)[name]
+    target, weights = _subtracted(recipe, rows, folder, background == "In a tail")
+    source, kept = side(recipe, False, rows, folder), slice(rows if background == "None" else None)
     fit = large_peers.hep_ml if method == "GBReweighter" else _default
     return score(fit(source, target[kept], weights[kept]), 1 / chance(recipe, source, folder))
 
 
 def signed(folder: Path | None) -> None:
     methods = ["DensityRatio()", "GBReweighter"]
-    found = spread(_signed, [(m, pure, 100_000, folder) for m in methods for pure in (True, False)])
-    rows = [[m, a, b, b / a] for m, a, b in zip(methods, found[::2], found[1::2], strict=True)]
-    table(["Method", "Pure signal", "15% negative weights", "Ratio"], rows)
+    found = spread(_signed, [(m, b, "Cells", 100_000, folder) for m in methods for b in BACKGROUNDS])
+    table(["Background", *methods], zip(BACKGROUNDS, found[:3], found[3:], strict=True))
 
 
 if __name__ == "__main__":

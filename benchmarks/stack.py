@@ -1,5 +1,6 @@
 """`DensityRatio()` on tables with a known ratio, beside LightGBM and CatBoost."""
 
+import time
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -58,11 +59,15 @@ SMALL_LEVELS: shifts.Chance = lambda t, _: (  # noqa: E731
 
 
 def _case(name: str, rows: int, folder: Path | None, seed: int, methods) -> list[list[float]]:
-    """For each method on one thread: the error of the ratio, that of a mean, and the seconds."""
+    """For each method on one thread: the error of the ratio, that of a mean, and CPU seconds."""
     chance = (shifts.STANDARD | UNSEEN | {"Census": CENSUS, "Questionnaire": SMALL_LEVELS})[name]
     source, target, ratio = shifts.split(name, chance, rows, folder, seed)
-    results = [timed(partial(METHODS[method], source, target)) for method in methods]
-    return [[score(w, ratio), shifts.error_of_means(source, target, w), s] for s, w in results]
+    results = []
+    for method in methods:
+        start, weights = time.process_time(), METHODS[method](source, target)
+        seconds = time.process_time() - start
+        results.append([score(weights, ratio), shifts.error_of_means(source, target, weights), seconds])
+    return results
 
 
 def _compare(cases, folder: Path | None, methods=tuple(METHODS), seeds: int = SEEDS) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from dratio._core.arrays import stack
 from dratio._core.layout import Layout
 from dratio._core.records import Array, Block, Matrix, record
+from dratio._learn.cancellation import Evening
 from dratio._learn.folds import FOLDS, Folds
 from dratio._numerics import screen
 from dratio._numerics.response import Response
@@ -54,7 +55,8 @@ class Training:
     @classmethod
     def of_samples(cls, source: Block, target: Block, layout: Layout, seed: int) -> "Training":
         both = Folds.of(source, target, seed, FOLDS * SUBFOLDS)
-        source, target = both.source, both.target
+        sides = both.source, both.target
+        source, target = map(Evening.of(sides, layout), sides)
         ranks = [(np.arange(block.size) + 0.5) / block.size for block in (source, target)]
         subfolds = np.append(both.source_fold, both.target_fold)
         rows, response = stack([source.rows, target.rows]), Response.of_samples(source, target)

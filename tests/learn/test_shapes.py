@@ -64,6 +64,14 @@ def test_a_curved_boundary_and_a_relation_of_three_columns(chance):
     assert error(model, source, chance(source).to_numpy()) < 0.1
 
 
+def test_background_that_is_subtracted_in_one_tail_costs_little():
+    source, target, background = decays(8000, False), decays(8000, True), decays(6000, False, 1)
+    background["x"] = np.random.default_rng(0).uniform(1.6, 2.5, 6000)
+    both, weights = pd.concat([target, background]), np.repeat([1.0, -1.0], [11_000, 3000])
+    model = dratio.DensityRatio().fit(source, X_target=both, target_weight=weights)
+    assert error(model, source, decay_ratio(source)) < 0.05
+
+
 def test_the_outcome_model_finds_shapes_too():
     rng = np.random.default_rng(1)
     rows = rng.normal(size=(3000, 4))

@@ -32,7 +32,7 @@ LEAST_ROWS = 100_000
 TASK_BYTES = 2**26 + 100 * PART_ROWS
 _MOMENTUM = 0.5
 _FIRST_PARTS = 4
-_GROWING = 0.6
+_GROWING = 0.85
 """For this share of the rounds the number of parts grows: coarse structure needs few rows."""
 _NETWORK_ALONE = 1
 """For so many rounds the network takes the smooth part, which rules fit badly."""
@@ -54,7 +54,7 @@ class Schedule:
         """More rows bear a larger model, and each needs fewer visits."""
         scale = (rows / 1e6) ** 0.5
         return cls(
-            rounds=int(np.clip(4 * np.log2(rows / 40_000), 8, 32)),
+            rounds=int(np.clip(3.4 * np.log2(rows / 40_000), 8, 32)),
             width=has_network * int(np.clip(16 * round(6 * scale), 32, 64)),
             epochs=float(np.clip(1 / scale, 0.5, 2)),
             rate=float(np.clip(0.015 / scale, 0.015, 0.04)),

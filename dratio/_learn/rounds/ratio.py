@@ -9,6 +9,7 @@ from dratio._core.records import Array, Block, record
 from dratio._data.dataset import Dataset
 from dratio._data.units import have_copies
 from dratio._engine import progress
+from dratio._learn.cancellation import Evening
 from dratio._learn.rounds import parts
 from dratio._learn.rounds.cells import Cells
 from dratio._learn.rounds.fitting import Rounds, Schedule
@@ -33,17 +34,18 @@ class Partition:
     """The share of those rows."""
     by_value: bool
     seed: int
+    evening: Evening
 
     @classmethod
-    def of(cls, sizes: Array, samples: Sequence[Block], most: int | None, seed: int) -> "Partition":
+    def of(cls, sizes: Array, samples: Sequence[Block], most: int | None, source: Dataset) -> "Partition":
         """The held-out rows are a small part of the samples, which have the smallest keys too."""
         wanted = np.minimum(sizes, LARGEST_SIZE_RATIO * sizes.min())
         if most is not None:  # Hashes give about the share that is asked for, and not exactly.
             wanted = np.where(wanted <= most, wanted, most - 5 * np.sqrt(most))
         drawn = np.array([sample.size for sample in samples]) / wanted
         held_out = min(_MOST_HELD_OUT_SHARE, _HELD_OUT_ROWS / wanted.sum(), drawn.min() / 4)
-        by_value = have_copies(*samples)
-        return cls(tuple(wanted / sizes), float(wanted.sum()), float(held_out), by_value, seed)
+        shares = tuple(wanted / sizes), float(wanted.sum()), float(held_out)
+        return cls(*shares, have_copies(*samples), source.seed, Evening.of(samples, source.layout))
 
     @property
     def count(self) -> int:
@@ -55,7 +57,8 @@ class Partition:
         return np.where(keys < 1, labels, -1).astype(int)
 
     def __call__(self, is_target: bool, block: Block) -> tuple[Array, Array, Array]:
-        return self.parts_of(is_target, block), np.full(block.size, is_target), block.row_weights()
+        weights = self.evening(block).row_weights()
+        return self.parts_of(is_target, block), np.full(block.size, is_target), weights
 
 
 class LongRatio:

@@ -27,6 +27,8 @@ LEARNERS = ("trees", "additive", "kernel", "linear")
 _LEAST_TARGET_ROWS = 8000
 _TARGET_ROWS_A_SOURCE_ROW = 3
 _DOMINANT = 0.75
+_LEAST_BASE_SHARE = 0.1
+"""With less beside the fit to all rows, the stack is not worth scoring at every row."""
 _LEAST_FOLD_ROWS = 3
 _LEAST_HELD_OUT_ROWS = 200
 
@@ -94,13 +96,16 @@ def _with_rounds(base: _Stacked, long: LongRatio, held_out: Training) -> _Stacke
     both = base.stack, long.rounds.score()
     scores = np.column_stack([score(held_out.rows) for score in both])
     found = shares.of(scores, np.zeros((2, 1, 1)), held_out.response, are_calibrated=True)
-    kept = np.flatnonzero(found.factors)
+    factors, total = found.factors, found.factors.sum()
+    if 0 < factors[0] < _LEAST_BASE_SHARE * total:
+        factors = np.array([0.0, total])
+    kept = np.flatnonzero(factors)
     final = [long.finished() if k else base.stack for k in kept]
     return _Stacked(
-        Stack.of(final, found.factors[kept], found.highest),
+        Stack.of(final, factors[kept], found.highest),
         [*base.names, "all rows"],
         np.append(base.losses, found.losses[1]),
-        np.append(found.factors[0] * base.factors, found.factors[1]),
+        np.append(factors[0] * base.factors, factors[1]),
         found.stack_loss,
         long.rounds.rows,
     )
@@ -186,7 +191,7 @@ class StackLearner(Learner[None]):
         most = LARGEST_SIZE_RATIO * source.count_rows()
         target = target.as_rows(min(most, self.max_rows or most))  # Parts hold people, not cells.
         samples, sizes = self._samples(source, target), _sizes(source, target)
-        partition = Partition.of(sizes, samples, self.max_rows, source.seed)
+        partition = Partition.of(sizes, samples, self.max_rows, source)
         pairs = [(b, partition.parts_of(bool(k), b) == 0) for k, b in enumerate(samples)]
         held = [block.take(is_out) for block, is_out in pairs]
         if min(_independent(block, partition) for block in held) < _LEAST_HELD_OUT_ROWS:

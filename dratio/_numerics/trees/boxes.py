@@ -16,7 +16,7 @@ from dratio._core.jit import jit
 from dratio._core.records import Array, record
 
 CELLS = 256
-_TILE = 2**14
+_TILE = 2**13
 _ONE = np.uint64(1)
 
 Box: TypeAlias = tuple[tuple[int, int], ...]
