@@ -78,7 +78,9 @@ def _signed(method: str, background: str, name: str, rows: int, folder: Path | N
 
 def signed(folder: Path | None) -> None:
     methods = ["DensityRatio()", "GBReweighter"]
-    found = spread(_signed, [(m, b, "Cells", 100_000, folder) for m in methods for b in BACKGROUNDS])
+    found = spread(
+        _signed, [(m, b, "Cells", 100_000, folder) for m in methods for b in BACKGROUNDS]
+    )
     table(["Background", *methods], zip(BACKGROUNDS, found[:3], found[3:], strict=True))
 
 

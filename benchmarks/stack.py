@@ -66,7 +66,9 @@ def _case(name: str, rows: int, folder: Path | None, seed: int, methods) -> list
     for method in methods:
         start, weights = time.process_time(), METHODS[method](source, target)
         seconds = time.process_time() - start
-        results.append([score(weights, ratio), shifts.error_of_means(source, target, weights), seconds])
+        results.append(
+            [score(weights, ratio), shifts.error_of_means(source, target, weights), seconds]
+        )
     return results
 
 

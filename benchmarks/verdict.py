@@ -173,7 +173,7 @@ def _judged(model: Any, ratio: np.ndarray) -> dict[str, Any]:
         "Size": float(model.diagnostics_["ess_share"]),
         "Verdict": summary.verdict,
         "Removed": int(removed[1]) / 100 if removed else np.nan,
-        "Says what it could miss": "too few to show" in str(summary),
+        "Says what it could miss": "can miss" in str(summary),
     }
 
 

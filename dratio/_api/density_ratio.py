@@ -54,7 +54,7 @@ class DensityRatio(RatioEstimator):
     on the held-out rows gives each its share, and the shares are 0 if no shift is found. A last,
     entropy-penalised step then balances the columns over all rows.
 
-    Where both samples have over 50,000 rows, rules and a small network join the stack. They are
+    Above 30,000 rows a side, a small network joins the stack. Above 100,000, it and its rules are
     fitted to every row, in rounds of one task for each 160,000 rows.
 
     Parameters
@@ -76,7 +76,7 @@ class DensityRatio(RatioEstimator):
         The cap on the ratio.
     max_rows : "auto" or int
         The most random rows of each sample to learn from. "auto" takes every row, up to ten
-        times the other sample's. Where one sample has at most 50,000 rows, or `learners` lacks
+        times the other sample's. Where one sample has at most 100,000 rows, or `learners` lacks
         "trees", it takes 300,000, and no more of the target than 8,000 or three times the source.
     given : list of columns, optional
         Give the ratio of the other columns given these, which then keep the source's distribution.

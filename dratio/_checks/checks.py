@@ -122,11 +122,10 @@ class Checks:
     def blind_spot(self) -> str:
         """What the checks could miss."""
         share = _ROWS_TO_SHOW * self.findings.noise
-        where = f"a segment under {100 * share:.2g}% of the rows, or in many such segments"
-        return (
-            "The rows checked are too few to show weights that are off twofold in "
-            f"{where if share < 0.5 else 'any part'}."
+        where = (
+            f"groups smaller than {100 * share:.2g}% of the sample" if share < 0.5 else "any group"
         )
+        return f"The checks can miss a twofold error in {where}."
 
     def variables(self, columns: Sequence[str | int] | None = None) -> list[Variable]:
         """The user's columns or margins, by name or position. By default, the most shifted."""

@@ -57,8 +57,8 @@ class MarginChecks(Checks):
     test_name = "chi-squared tests"
     balance = staticmethod(_balance)
     blind_spot = (
-        "The target is known by its margins alone. The shape of its numbers, how its columns "
-        "go together, and its overlap with the source could not be checked."
+        "With margins alone, the checks cannot judge overlap, the shape of a number, or how "
+        "columns go together."
     )
 
     def _shifts(self, shares: Array, smd: Array, rows: float) -> dict[str, Shift]:

@@ -15,10 +15,7 @@ _HEADLINES = {
     "caution": "Use these weights with care.",
     "unreliable": "Do not trust these weights.",
 }
-_SCOPE = (
-    "This judges balance, not bias: weights cannot see a change in how an outcome depends on "
-    "these columns, nor a difference in any other column."
-)
+_SCOPE = "They cannot see other columns, nor a change in how an outcome depends on these."
 _LEVEL = 0.05
 _MOST_NAMED = 3
 _NEARLY_FLAT = 0.9
@@ -57,14 +54,14 @@ class Summary:
 def _shift(checks: Checks) -> str:
     found, p_value = checks.findings, checks.p_value
     finding = "differ" if p_value <= _LEVEL else "do not clearly differ"
-    text = f"Source and target {finding} ({checks.test_name}, p = {p_value:.2g})."
+    shown = "p < 0.001" if p_value < 0.001 else f"p = {p_value:.2g}"
+    text = f"Source and target {finding} ({checks.test_name}, {shown})."
     parts = [
-        f"{name!r} {100 * shift.size:.0f} to {100 * found.after[name].size:.0f}"
+        f"{name!r} {100 * shift.size:.0f} points before, {100 * found.after[name].size:.0f} after"
         for name, shift in list(found.before.items())[:_MOST_NAMED]
         if shift.size > 0 and shift.p_value < _LEVEL / len(found.before) and p_value <= _LEVEL
     ]
-    sizes = f" Imbalance before and after weighting, in points: {', '.join(parts)}."
-    return text + sizes if parts else text
+    return f"{text} Imbalance: {'; '.join(parts)}." if parts else text
 
 
 def _size(checks: Checks) -> str:
@@ -98,5 +95,5 @@ def summarise(checks: Checks) -> Summary:
     return Summary(
         verdict.decide(found, "no shift" if is_calm else "good"),
         tuple(concern.message for concern in found),
-        (_shift(checks), *_removed(checks), _size(checks), checks.blind_spot, _SCOPE),
+        (_shift(checks), *_removed(checks), _size(checks), f"{checks.blind_spot} {_SCOPE}"),
     )

@@ -115,9 +115,9 @@ def test_more_rows_show_finer_structure_and_the_summary_says_what_fewer_miss():
 
     few, many = waves(800), waves(20_000)
     assert few.summary().verdict == "good"
-    assert re.search(r"too few to show .* under 1\d% of the rows, or in many", str(few.summary()))
+    assert re.search(r"can miss .* smaller than 1\d% of the sample", str(few.summary()))
     assert many.summary().verdict == "caution" and removed(many)[0] < 60
-    assert re.search(r"too few to show .* under 0\.5\d?% of the rows", str(many.summary()))
+    assert re.search(r"can miss .* smaller than 0\.5\d?% of the sample", str(many.summary()))
 
 
 @pytest.mark.parametrize("fitted", [0, 0.3])

@@ -37,7 +37,9 @@ class Partition:
     evening: Evening
 
     @classmethod
-    def of(cls, sizes: Array, samples: Sequence[Block], most: int | None, source: Dataset) -> "Partition":
+    def of(
+        cls, sizes: Array, samples: Sequence[Block], most: int | None, source: Dataset
+    ) -> "Partition":
         """The held-out rows are a small part of the samples, which have the smallest keys too."""
         wanted = np.minimum(sizes, LARGEST_SIZE_RATIO * sizes.min())
         if most is not None:  # Hashes give about the share that is asked for, and not exactly.
