@@ -22,7 +22,7 @@ METHODS = {
     "ISE, l0": ("ise", "l0"),
     "KFS, negative l2": ("kfs", "l2"),
 }
-POSTER_BANDWIDTHS = {"banana": 0.6, "flare_solar": 3.0, "breast_cancer": 3.0}
+POSTER_BANDWIDTHS = {"banana": 0.55, "flare_solar": 2.5, "breast_cancer": 2.5}
 # The poster's (share kept in percent, KL): with no penalty for ISE and KFS, then each method's.
 POSTER = {
     "banana": (
@@ -61,9 +61,8 @@ def _rows(folder: Path | None, name: str, count: int) -> tuple[np.ndarray, float
 
 def _point(rows: np.ndarray, bandwidth: float, **settings: Any) -> tuple[float, float]:
     """The percentage of rows kept, and the KL. They are NaN where a limit cannot be met."""
-    loo = {"reference": "loo"} if settings.get("method") == "ise" else {}
     try:
-        model = dratio.SparseKDE(bandwidth=bandwidth, **settings, **loo).fit(rows)
+        model = dratio.SparseKDE(bandwidth=bandwidth, **settings).fit(rows)
     except dratio.InputError:
         return np.nan, np.nan
     return 100 * model.n_components_ / len(rows), model.kl_
