@@ -76,6 +76,12 @@ def _recorded(dask_scheduler: Any) -> tuple[list[dict[Any, Task]], float]:
     return recorder.graphs, sum(stop - start for start, stop in recorder.spans)
 
 
+def counted(dask_scheduler: Any, start: float) -> tuple[int, float]:
+    """The tasks that were recorded, and how long after `start` the first graph had arrived."""
+    recorder = dask_scheduler.plugins["recorder"]
+    return sum(map(len, recorder.graphs)), recorder.spans[0][0] - start
+
+
 def cpu_seconds(client: Client) -> np.ndarray:
     """The scheduler's so far, and the workers' in all."""
     workers = sum(client.run(time.process_time).values())

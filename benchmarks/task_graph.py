@@ -6,9 +6,11 @@ The jobs read Parquet files. `schedule.py` says what the simulation charges for.
 """
 
 import tempfile
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
+from operator import add
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +20,15 @@ import dratio
 from benchmarks import harness, schedule
 from benchmarks.long_files import write_samples
 from benchmarks.schedule import Recording
+from dratio._engine.blocks import Blocks
+from dratio._engine.parts import shuffle
+from dratio._engine.reduction import Reduction
+from dratio._engine.run import run
+from dratio._learn.rounds import parts
+from dratio._learn.rounds.fitting import Schedule
 
 WORKERS = 64
+_CHUNK_ROWS = 250_000
 
 
 def _fit(folder: Path) -> None:
@@ -79,5 +88,37 @@ def estimate(_: Path | None) -> None:
     _report(_estimate, 3_000_000)
 
 
+def _nothing(*_: object) -> dict[int, None]:
+    return {}
+
+
+def _one(*_: object) -> int:
+    return 1
+
+
+def billion(_: Path | None) -> None:
+    """The graphs of a billion rows a side, on a real scheduler, with tasks that do nothing.
+
+    Every round takes every part here, though a fit's early rounds take only some.
+    """
+    side = Blocks.numbered("source", 10**9 // _CHUNK_ROWS)
+    count, rounds = parts.count_for(2e9), Schedule.of(2e9).rounds
+    shuffled = shuffle("parts", [(side, _nothing)] * 2, count, _one, 30 * parts.PART_ROWS)
+    steps = {
+        "Making the parts": shuffled.loaded,
+        f"{rounds} rounds": lambda: [shuffled.reduce("round", 0, _one, add) for _ in range(rounds)],
+        "One pass over a sample": lambda: run(side, Reduction("pass", int, _one, add, int)),
+    }
+    lines = []
+    with schedule.cluster(2) as client:
+        for name, step in steps.items():
+            client.register_plugin(schedule.Recorder())
+            before, start = schedule.cpu_seconds(client), time.time()
+            step()
+            seconds = (schedule.cpu_seconds(client) - before)[0]
+            lines.append([name, *client.run_on_scheduler(schedule.counted, start=start), seconds])
+    harness.table(["Step", "Tasks", "Seconds until submitted", "The scheduler's CPU, s"], lines)
+
+
 if __name__ == "__main__":
-    harness.main(fit, long_fit, estimate)
+    harness.main(fit, long_fit, estimate, billion)
