@@ -55,7 +55,7 @@ class Answers(pd.DataFrame, metaclass=_AnyFrame):
     def write_banner(self, path: str | os.PathLike[str]) -> None:
         """Write the banner as a formatted workbook (.xlsx), or its figures as any other table."""
         if (banner := self._banner) is None:
-            raise InputError('This table is no banner. Ask for one, as in by=[[], ["sex"]].')
+            raise InputError('This table is not a banner. Ask for one, as in by=[[], ["sex"]].')
         writers.check_format(path := Path(path), writers.TABLE_FORMATS)
         if format_of(path.name) == "excel":
             is_unreliable = banner.verdict == "unreliable"

@@ -149,8 +149,8 @@ class RatioEstimator(Stored[RatioState]):
         predictor = predictor_of(self)
         if not predictor.variations:
             raise InputError(
-                "This model has no variations. Fit DensityRatio(n_variations=20), or with "
-                "--n-variations 20."
+                "This model has no variations. Fit it again with DensityRatio(n_variations=20) "
+                "(--n-variations 20)."
             )
         names = tuple(f"variation_{k + 1}" for k in range(len(predictor.variations)))
         function = partial(side_by_side, predictor.variations)

@@ -30,8 +30,8 @@ from dratio._write.pages import inline
 
 _SEEN = Concern(
     Doubt.UNCHECKED,
-    "These are the source rows of the fit, which cannot show that it holds for others. Fit on one "
-    "part of each sample, and pass the rest.",
+    "These are the source rows of the fit, so they cannot show that its weights hold for other "
+    "rows. Fit on one part of each sample, and pass the rest.",
 )
 
 

@@ -31,7 +31,10 @@ _LEARNERS = ("trees", "additive")
 def _check(inputs: Inputs) -> None:
     roles = inputs.roles
     if roles.treatment is None or roles.is_banner:
-        raise InputError("An effect needs a treatment, and at most one flat list as `by`.")
+        raise InputError(
+            "An effect needs a treatment. Its `by` must be one column or a list of columns, and "
+            "not a list of lists."
+        )
     roles.require_outcomes()
     for name in roles.names("group", place="target"):
         raise InputError(f"Only the target has {name!r}. Groups of an effect must be in the study.")
@@ -65,8 +68,8 @@ def _study(
         return study, problem, value
     if lacking := [name for name in problem.covariates if name not in population.covariates]:
         note(
-            f"The arms are made alike in {listed(lacking)} too, but the target is not matched in "
-            "that. The answer assumes that the effect does not vary with it."
+            f"The arms are balanced on {listed(lacking)} too, but the study is not matched to the "
+            "target on that. The answer assumes that the effect does not vary with it."
         )
     return study.carried_to(population), problem, value
 

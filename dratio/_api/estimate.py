@@ -75,7 +75,7 @@ def _check(inputs: Inputs, weighter: Any, statistic: Any) -> None:
                 )
     for name in roles.names("outcome", place="beside") if inputs.labelled else ():
         raise InputError(
-            f"The outcome {name!r} is given as values, so the labelled rows' own are unknown. "
+            f"The outcome {name!r} is given as values, so it is unknown for the labelled rows. "
             "Make it a column of the source and of the labelled rows, and pass its name."
         )
     if inputs.labelled or roles.names("group", place="target"):

@@ -152,7 +152,7 @@ class KMM(RatioEstimator):
         solvers = ["auto", "newton"] if self.penalty == "entropy" else ["auto", "newton", "osqp"]
         options.choice(f"With penalty={self.penalty!r}, solver", self.solver, *solvers)
         if self.min_ess is not None and self.alpha != "auto":
-            raise InputError("min_ess chooses alpha, so give only one of them.")
+            raise InputError("min_ess chooses alpha. Give only one of min_ess and alpha.")
 
     def _check_plain(self) -> None:
         options.choice("With no penalty, solver", self.solver, "auto", "active_set", "osqp")

@@ -86,7 +86,7 @@ def replicate_weights(
         return fit_and_replicate(model, source, target, n_replicates, **design).table()
     if weighter is not None:
         raise InputError(
-            "Each replicate is weighted again, so a weighter needs its target. Give the target, or "
+            "Each replicate is weighted again, so a weighter needs a target. Give the target, or "
             "leave the weighter out to replicate the design weights alone."
         )
     return replicate_design(source, n_replicates, 0, **design).table()

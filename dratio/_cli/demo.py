@@ -29,10 +29,12 @@ class Demo:
         taken = rng.choice(len(images), 400, replace=False, p=chance / chance.sum())
         target = da.from_array(rng.permutation(images), chunks=(225, -1))
         self.context.say(
-            "Weighting 400 digits with the stack, a task for each learner and fold ..."
+            "Weighting 400 digits with DensityRatio, in a task for each learner and fold ..."
         )
         stack = DensityRatio().fit(images[taken], X_target=target)
-        self.context.say("And with the paper's ensemble, a task for each chunk of the target ...")
+        self.context.say(
+            "Weighting them with EnsembleKMM, in a task for each chunk of the target ..."
+        )
         ensemble = EnsembleKMM().fit(images[taken], X_target=target)
 
         def errors(weights: Array, distance: float) -> list[float]:

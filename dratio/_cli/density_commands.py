@@ -32,7 +32,7 @@ class Kde:
             raise InputError(f"A model is not a {suffix} file. End its name in .dratio.")
         if args.counts and args.weight:
             raise InputError(
-                "Counts are their own weights. Give only one of --counts and --weight."
+                "A count already weights its row. Give only one of --counts and --weight."
             )
         self.model = SparseKDE(**context.settings())
         check_settings(self.model)

@@ -11,14 +11,22 @@ def add(commands: Commands) -> None:
         "find the columns of a stream that have moved from a reference, window by window",
         "dratio drift train.parquet 'logs/*.parquet' --by time --period week --fail-on-drift",
     )
-    parser.add_argument("reference", help=f"the rows as they should be: {DATA}")
-    parser.add_argument("stream", help="the rows to check, likewise")
+    parser.add_argument(
+        "reference", help=f"the rows to compare with, such as training data: {DATA}"
+    )
+    parser.add_argument("stream", help="the new rows to check, given in the same way")
     parser.add_argument("-o", "--output", metavar="OUT", help="also write the whole table")
     parser.add_argument("--report", metavar="FILE", help="also write an HTML report")
     group = parser.add_argument_group("windows")
-    group.add_argument("--by", metavar="NAME", help="the stream's column that gives the windows")
     group.add_argument(
-        "--period", help="if that holds dates: hour, day, week, month, quarter or year"
+        "--by",
+        metavar="NAME",
+        help="the column that cuts the stream into windows; if the reference has it too, its own "
+        "variation sets the alarms' thresholds",
+    )
+    group.add_argument(
+        "--period",
+        help="the length of a window, if --by holds dates: hour, day, week, month, quarter or year",
     )
     group.add_argument(
         "--fail-on-drift",
@@ -26,7 +34,8 @@ def add(commands: Commands) -> None:
         type=float,
         const=0.0,
         metavar="DISTANCE",
-        help="exit with code 7 on any alarm, or only on those over this distance",
+        help="exit with code 7 on any alarm, or only on those whose distance is over this share "
+        "of the rows, such as 0.05",
     )
     for side in ("reference", "stream"):
         group.add_argument(f"--{side}-weight", metavar="NAME", help=f"the {side}'s design weights")

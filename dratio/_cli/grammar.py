@@ -21,14 +21,14 @@ _RUNNING = {
     "--json": "print the result as JSON",
     "--workers N": "start a local cluster of N processes",
     "--scheduler ADDRESS": "use this Dask cluster (default: $DASK_SCHEDULER_ADDRESS)",
-    "--scheduler-file FILE": "read the address from this file",
-    "--tls-ca-file FILE": "the authority's certificate",
-    "--tls-cert FILE": "the client's certificate",
-    "--tls-key FILE": "the client's key",
+    "--scheduler-file FILE": "read the scheduler's address from this file",
+    "--tls-ca-file FILE": "the certificate authority's file, for a cluster with TLS",
+    "--tls-cert FILE": "this client's TLS certificate",
+    "--tls-key FILE": "this client's TLS key",
 }
 _LONG_RUNNING = {
-    "--checkpoint DIR": "keep finished chunks here, and resume from them",
-    "--dry-run": "print the tasks, the memory and any batch script",
+    "--checkpoint DIR": "save finished work in this folder, and resume from it",
+    "--dry-run": "run nothing, and print the job's tasks, memory and any batch script",
 }
 
 Commands: TypeAlias = "argparse._SubParsersAction[Parser]"

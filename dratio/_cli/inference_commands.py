@@ -93,7 +93,9 @@ class _Command:
 
     def _write_weights(self, table: pd.DataFrame) -> None:
         if not table.weights_:
-            raise InputError("A model carries these answers, so there are no weights to write.")
+            raise InputError(
+                "These answers come from a model of the outcome, so there are no weights to write."
+            )
         (name, first), *others = (weights := table.weights_.per_row).items()
         more = {}
         if any((first != own).any() for _, own in others):
@@ -141,15 +143,17 @@ class EstimateCommand(_Command):
         args = context.args
         if not (args.target or args.margins or args.model or args.source_weight or args.fpc):
             raise InputError(
-                "There is no target. Name its file after the source's, or give --margins. For "
-                "weights that exist, give --model or --source-weight."
+                "There is no target. Name its file after the source's, or give --margins. To use "
+                "weights that you already have, give --model or --source-weight."
             )
         if args.weight_by and (args.model or not (args.target or args.margins)):
             raise InputError("--weight-by makes new weights. Give a target, and no --model.")
         if args.merge_levels and not args.weight_by:
             raise InputError("--merge-levels needs groups. Name them in --weight-by.")
         if args.by and args.banner:
-            raise InputError("--by crosses columns, and --banner sets them side by side. Give one.")
+            raise InputError(
+                "--by crosses columns, and --banner sets them side by side. Give only one of them."
+            )
         for side in ("source", "target", "margins", "labelled", "model"):
             if (path := getattr(args, side)) is not None:
                 context.locate(side, path)

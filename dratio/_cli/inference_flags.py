@@ -10,21 +10,23 @@ _FILES = {
     "--report FILE": "also write an HTML report",
 }
 _OF_ESTIMATE = {
-    "--banner NAME ...": "set the total and these columns' groups side by side",
+    "--banner NAME ...": "make a banner table, with the total and these columns' groups side by "
+    "side",
     "--hide-missing": "leave out the groups whose value is missing",
     "--statistic WHAT": "mean (default), total, median, or a quantile such as 0.9",
     "--population X": "the population's size, for a total",
-    "--versus VALUE ...": "give each group of --by less this one, such as 2023 or wave=1",
-    "--labelled FILE": "random rows of the target that have the outcome",
+    "--versus VALUE ...": "give each group's difference from this group of --by, such as 2023 or "
+    "wave=1",
+    "--labelled FILE": "a random sample of the target in which the outcome is known",
 }
 _GROUPS = {
     "--weight-by NAME ...": "weight each group, such as a wave or a state, on its own",
-    "--merge-levels": "merge a level that such a group lacks into the next",
+    "--merge-levels": "if such a group has no rows of a level, merge that level with its neighbour",
 }
 _MARGINS = {"--margins FILE": "the target's margins: a table of variable, level and value"}
 _TARGET_COLUMNS = {
-    "--target-weight NAME": "the target's design weights, or none if each row is one person",
-    "--target-counts NAME": "the target's rows are cells, with these counts",
+    "--target-weight NAME": "the target's column of design weights, or none if it has none",
+    "--target-counts NAME": "the target's column of counts, if it is a table of cells",
 }
 
 
@@ -32,13 +34,18 @@ def _add_shared(parser: argparse.ArgumentParser, *weight: str) -> list[argparse.
     grammar.add_output(parser, "also write the table: .csv, .xlsx, .parquet, ...", required=False)
     add_options(parser, _FILES)
     question, design = map(parser.add_argument_group, ("question", "sampling design"))
-    text = "numbers give means, and text gives shares"
+    text = "the outcome columns: numbers give means, and text gives shares"
     question.add_argument("--outcome", action="extend", nargs="+", required=True, help=text)
     add_options(question, {"--by NAME ...": "answer for each group of these columns"})
-    add_options(question, {"--level X": "of the intervals (default 0.95)"})
+    add_options(question, {"--level X": "the intervals' confidence level (default 0.95)"})
     design.add_argument(*weight, metavar="NAME", help="the sample's column of design weights")
-    design.add_argument("--cluster", metavar="NAME", dest="clusters", help="its column of clusters")
-    add_options(design, {"--strata NAME": "its column of strata"})
+    design.add_argument(
+        "--cluster",
+        metavar="NAME",
+        dest="clusters",
+        help="the sample's column of clusters, such as schools",
+    )
+    add_options(design, {"--strata NAME": "the sample's column of strata"})
     parser.set_defaults(level=0.95)
     return [question, design, reading_flags.add(parser)]
 
@@ -51,13 +58,16 @@ def _add_estimate(commands: Commands) -> None:
         "dratio estimate respondents.csv census.parquet --outcome income vote --by region",
     )
     parser.add_argument("source", help=f"the sample with the outcomes: {DATA}")
-    text = "the population, likewise; not needed with --margins, --model or --source-weight"
+    text = (
+        "the population, given in the same way; not needed with --margins, --model or "
+        "--source-weight"
+    )
     # With nargs="?", a target that follows a flag would be refused.
     parser.add_argument("target", metavar="[target]", help=text).required = False
     question, design, reading = _add_shared(parser, "--source-weight")
     add_options(question, _OF_ESTIMATE)
     parser.set_defaults(statistic="mean")
-    text = "use the weights that 'dratio weights' saved"
+    text = "use the weights of a model saved by 'dratio weights --model'"
     parser.add_argument("--model", metavar="FILE", help=text)
     add_options(design.add_mutually_exclusive_group(), _TARGET_COLUMNS)
     add_options(design, weights_flags.DESIGN)
@@ -80,15 +90,28 @@ def _add_effect(commands: Commands) -> None:
     )
     parser.add_argument("data", help=f"the treated and untreated rows: {DATA}")
     question = _add_shared(parser, "--weight", "--source-weight")[0]
-    question.add_argument("--treatment", required=True, metavar="NAME", help="it has two values")
-    add_options(question, {"--treated VALUE": "the one that marks the treated (default: 1 or yes)"})
-    text = "the effect on the treated (default), everyone, the untreated, or the overlap"
+    question.add_argument(
+        "--treatment",
+        required=True,
+        metavar="NAME",
+        help="the column of the treatment, which has two values",
+    )
+    add_options(
+        question,
+        {"--treated VALUE": "the value that marks the treated (default: 1, true, yes or treated)"},
+    )
+    text = (
+        "the effect on the treated (ATT, the default), on everyone (ATE), on the untreated "
+        "(ATC), or on those who could be in either arm (ATO)"
+    )
     estimands, scales = ["ATT", "ATE", "ATC", "ATO"], ["difference", "ratio", "odds_ratio"]
     question.add_argument("--estimand", type=str.upper, choices=estimands, help=text)
-    text = "how the arms' means are compared"
+    text = "how the two arms' means are compared (default difference)"
     question.add_argument("--scale", choices=scales, default="difference", help=text)
     target = parser.add_argument_group("the effect in another population")
-    add_options(target, {"--target FILE": "its rows or cells"} | _MARGINS)
+    add_options(
+        target, {"--target FILE": "that population's rows, or its table of counts"} | _MARGINS
+    )
     add_options(target.add_mutually_exclusive_group(), _TARGET_COLUMNS)
     add_options(target, weights_flags.TARGET_DESIGN)
     grammar.add_settings(parser, {})

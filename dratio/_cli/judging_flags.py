@@ -15,14 +15,14 @@ from dratio._cli.grammar import (
 
 _WEIGHTS = {
     "--source-weight NAME": "the source's column of design weights",
-    "--target-weight NAME": "the target's design weights, or none if each row is one person",
-    "--target-counts NAME": "the target's rows are cells, with these counts",
+    "--target-weight NAME": "the target's column of design weights, or none if it has none",
+    "--target-counts NAME": "the target's column of counts, if it is a table of cells",
 }
 
 
 def _add_samples(parser: argparse.ArgumentParser, source: str, target: str) -> None:
     parser.add_argument("source", help=f"{source}: {DATA}")
-    parser.add_argument("target", help=f"{target}, likewise")
+    parser.add_argument("target", help=f"{target}, given in the same way")
     add_options(reading_flags.add(parser), _WEIGHTS)
 
 
@@ -32,7 +32,11 @@ def _add_divergence(commands: Commands) -> None:
     _add_samples(parser, "the sample to measure from", "the sample to measure")
     add_output(parser, "also write the table", required=False)
     parser.add_argument(
-        "--level", type=float, default=0.95, metavar="X", help="the intervals' level (default 0.95)"
+        "--level",
+        type=float,
+        default=0.95,
+        metavar="X",
+        help="the intervals' confidence level (default 0.95)",
     )
     add_settings(parser, {})
     add_running(parser, long=True)
@@ -44,20 +48,20 @@ def _add_closure(commands: Commands) -> None:
         "dratio closure model.dratio other_simulation.root other_data.root --report closure.html"
     )
     parser = add_command(commands, "closure", summary, example)
-    parser.add_argument("model", help="from 'dratio weights --model'")
+    parser.add_argument("model", help="a model saved by 'dratio weights --model'")
     _add_samples(parser, "other rows of the source", "other rows of the target")
     add_options(parser, {"--report FILE": "also write an HTML report, with histograms and ratios"})
     add_running(parser)
 
 
 def _add_novelty(commands: Commands) -> None:
-    summary = "give each new row a score and a p-value, for how unlike a reference it is"
+    summary = "score each new row for how unlike a reference sample it is, with a p-value"
     example = "dratio novelty train.parquet today.parquet -o scores.csv"
     parser = add_command(commands, "novelty", summary, example)
     parser.add_argument("reference", help=f"the usual rows: {DATA}")
-    parser.add_argument("data", help="the new rows, likewise")
+    parser.add_argument("data", help="the new rows, given in the same way")
     add_output(parser, "the new rows with score and p_value: .csv, .parquet or another table")
-    text = "write only these columns beside the results, and do not judge by them"
+    text = "write only these columns beside the results, and do not score on them"
     add_options(reading_flags.add(parser), {"--id NAME ...": text})
     add_settings(parser, {})
     add_running(parser)

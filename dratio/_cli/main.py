@@ -62,10 +62,7 @@ class _Interrupts:
 
 def _message(error: BaseException) -> str:
     if isinstance(error, MemoryError):
-        return (
-            f"Out of memory ({error}). Add --dry-run to see what the job needs, and use a larger "
-            "machine or a cluster."
-        )
+        return f"Out of memory ({error}). Use a machine with more memory, or a cluster."
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         where = f" while writing {error.filename}" if error.filename else ""
         return (

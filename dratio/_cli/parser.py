@@ -15,15 +15,17 @@ from dratio._cli.grammar import DATA, Commands, add_command, add_options, add_ou
 
 CLUSTER_FLAGS = ("scheduler", "scheduler_file", "tls_ca_file", "tls_cert", "tls_key", "workers")
 _KDE_SIZE = {
-    "components": "the most kernels (default 200)",
-    "bandwidth": "scott, silverman, cv, auto (suits the size), a number, or one a column",
+    "components": "the largest number of kernels to keep (default 200)",
+    "bandwidth": "the kernels' width: scott, silverman, cv, auto (tuned for the number of "
+    "kernels), a number, or one number for each column, with commas between",
 }
 _KDE_METHOD = {
-    "tol": "the relative L2 error to reach",
-    "max-kl": "the KL divergence to reach",
-    "centers": "free or rows",
-    "method": "auto, or the poster's ise or kfs",
-    "penalty": "l1, l2 or l0, for ise and kfs",
+    "tol": "take the smallest model within this relative L2 error of the full estimate",
+    "max-kl": "take the smallest model within this KL divergence of the full estimate",
+    "centers": "where the kernels may lie: free, or rows to keep them on rows of the data",
+    "method": "what to minimise: auto (the L2 distance to the full estimate), or ise or kfs, the "
+    "published objectives in docs/sparse-kde.md",
+    "penalty": "the sparsity penalty of --method ise or kfs: l1, l2 or l0",
     "alpha": "the penalty's strength",
 }
 
@@ -32,7 +34,7 @@ def _add_predict(commands: Commands) -> None:
     summary = "give a saved model's ratio, or log density, at new rows"
     example = "dratio predict model.dratio new.csv -o ratios.csv"
     parser = add_command(commands, "predict", summary, example)
-    parser.add_argument("model", help="from 'dratio weights --model' or 'dratio kde'")
+    parser.add_argument("model", help="a model saved by 'dratio weights --model' or 'dratio kde'")
     parser.add_argument("data", help=DATA)
     add_output(parser, grammar.TABLE_OUT)
     reading = reading_flags.add(parser, choose=False)
@@ -45,10 +47,10 @@ def _add_kde(commands: Commands) -> None:
     example = "dratio kde 'cells/*.fcs' -o cells.dratio --components 500"
     parser = add_command(commands, "kde", summary, example)
     parser.add_argument("data", help=DATA)
-    add_output(parser, "the model; or .csv, .tsv or .parquet for its centres")
+    add_output(parser, "where to save the model; a .csv, .tsv or .parquet file gets its centres")
     reading = reading_flags.add(parser)
     add_options(reading, {"--weight NAME": "the column of design weights"})
-    add_options(reading, {"--counts NAME": "the rows are cells, with these counts"})
+    add_options(reading, {"--counts NAME": "the column of counts, if each row stands for several"})
     grammar.add_settings(parser, _KDE_SIZE | _KDE_METHOD)
     add_running(parser, long=True)
 
@@ -58,11 +60,14 @@ def _add_compare(commands: Commands) -> None:
     example = "dratio compare patients/*.fcs --arcsinh 150 -o kl.csv --plot map.png"
     parser = add_command(commands, "compare", summary, example)
     parser.add_argument("samples", nargs="+", help="files of data, or models from 'dratio kde'")
-    add_output(parser, "the matrix: .csv, .tsv or .parquet", required=False)
-    add_options(parser, {"--plot FILE": "a map of the samples: .png, .svg or .pdf"})
+    add_output(parser, "write the matrix of divergences: .csv, .tsv or .parquet", required=False)
+    add_options(parser, {"--plot FILE": "draw a map of the samples: .png, .svg or .pdf"})
     reading = reading_flags.add(parser)
     add_options(reading, {"--arcsinh X": "take arcsinh(value / X) first, as in cytometry"})
-    text = "ratio (default), or kde for the poster's sparse KDEs, which their options imply"
+    text = (
+        "ratio (default) learns density ratios; kde compares sparse kernel density estimates, "
+        "and is implied by saved models, --components or --bandwidth"
+    )
     method = grammar.add_settings(parser, _KDE_SIZE)
     method.add_argument("--method", choices=["ratio", "kde"], help=text)
     add_running(parser)

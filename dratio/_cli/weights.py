@@ -55,7 +55,10 @@ def _check_flags(args: Namespace) -> None:
     if (args.merge_levels or args.scale_to_target is not None) and not args.by:
         raise InputError("--merge-levels and --scale-to-target need groups. Name them in --by.")
     for name in (name for name, value in design_of(args).items() if value and not args.replicates):
-        raise InputError(f"--{name.replace('_', '-')} shapes the replicates. Add --replicates 200.")
+        raise InputError(
+            f"--{name.replace('_', '-')} applies only to replicate weights. Add --replicates 200, "
+            "or leave it out."
+        )
     if args.replicates is not None:
         require_count("--replicates", args.replicates)
     if args.n_variations and (args.by or args.replicates):

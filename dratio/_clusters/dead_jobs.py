@@ -53,7 +53,7 @@ def _retry_refused(cluster: Any, refusals: Counter[str]) -> None:
             warn(f"sbatch could not submit a worker's job, and will be tried again: {cause}")
         if refusals[name] > _MOST_REPLACEMENTS:
             cluster.failure = (
-                f"sbatch failed {refusals[name]} times in turn: {cause}. "
+                f"sbatch failed {refusals[name]} times in a row: {cause}. "
                 "Check the [cluster] settings."
             )
         _submit_again(cluster, name)
@@ -83,7 +83,7 @@ async def replace_dead_jobs(cluster: Any) -> None:
                 _submit_again(cluster, name)
             elif deaths[name] == _MOST_REPLACEMENTS + 1:
                 cluster.failure = (
-                    f"{deaths[name]} Slurm jobs in turn ended before their worker connected. The "
+                    f"{deaths[name]} Slurm jobs in a row ended before their worker connected. The "
                     f"last, {job}, is {state}. Check python, prologue, interface and shared_folder "
                     f"under [cluster]. {await _end_of_log(job)}"
                 )

@@ -96,7 +96,9 @@ def cluster_spec(settings: dict[str, Any]) -> ClusterSpec:
     if kind == "existing" and len(remote) != 1:
         raise InputError("An existing cluster needs one of scheduler and scheduler_file.")
     if settings.keys() & _TLS and not (spec.tls_ca_file and spec.tls_cert):
-        raise InputError("TLS needs both the authority's file and a certificate of your own.")
+        raise InputError(
+            "TLS needs both the certificate authority's file and a certificate of your own."
+        )
     if kind == "slurm" and not spec.memory:
         raise InputError('A Slurm cluster needs the memory of each job, such as memory = "8GB".')
     if (least == 0 and not most) or (most and (least or 0) > most):

@@ -100,8 +100,8 @@ class Design:
         if lonely.any() and strata is not None and names is not None:
             note(
                 f"Column {strata.name!r} has a stratum with only one {unit}: "
-                f"{listed(list(map(str, names[lonely])))}. Such a {unit} is compared with the mean "
-                "of all, which errs on the side of a wide interval."
+                f"{listed(list(map(str, names[lonely])))}. Such a {unit} is compared with the "
+                f"mean of all the {unit}s, which errs on the side of a wide interval."
             )
         return cls(units, of_unit, clusters is not None, fractions=fractions)
 

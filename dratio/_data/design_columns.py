@@ -113,8 +113,8 @@ def _with_implied_weights(inputs: Inputs) -> Inputs:
     weights = looked_up(1 / (1 - design.corrections), design.strata_of_rows)
     unit = "clusters" if design.clustered else "rows"
     note(
-        f"No design weights were given, so a row's is the number of {unit} in its stratum's "
-        "population, over the number that were sampled."
+        f"No design weights were given, so each row's is taken to be the number of {unit} in its "
+        "stratum's population, divided by the number that were sampled."
     )
     return replace(inputs, source=with_weights(inputs.source, weights), sample_weight=weights)
 

@@ -236,8 +236,8 @@ def _new_table(columns: Sequence[Column], sample: Sample) -> Known:
     for column, profile in zip(types, table.profiles, strict=True):
         if profile.rows >= ROWS_TO_CALL_EMPTY and not profile.present and not column.has_missing:
             warn(
-                f"Column {column.name!r} of {sample.title} is empty. "
-                "The fit had no missing values in it."
+                f"Column {column.name!r} of {sample.title} is empty, though it had no missing "
+                "values in the fit."
             )
     return _encoded(columns, table)
 

@@ -266,10 +266,10 @@ def _require_no_unnamed_weights(inputs: Inputs, rows: Sample, target: Dataset) -
         is_serial = np.ptp(values) == len(values) - 1 == len(np.unique(values)) - 1
         if is_named or (values.min() >= 0 and np.ptp(values) > 0 and not is_serial):
             raise InputError(
-                f"Column {name!r} of {rows.title} looks like its weights or counts, and "
-                f"nothing names it. For weights, give target_weight={name!r} (--target-weight). "
-                f"For counts, give dratio.Counts(table, {name!r}) (--target-counts). If each "
-                "row is one person, give target_weight=False (--target-weight none)."
+                f"Column {name!r} of {rows.title} looks like its weights or counts, but was not "
+                f"named as either. For weights, give target_weight={name!r} (--target-weight). "
+                f"For counts, give dratio.Counts(table, {name!r}) (--target-counts). If each row "
+                "is one person, give target_weight=False (--target-weight none)."
             )
 
 

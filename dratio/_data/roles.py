@@ -114,8 +114,8 @@ def design_weights(table: Sample, given: Any) -> Array | None:
     found = column.read()
     if found.column.kind != "number" or np.isnan(found.values).any() or found.values.sum() <= 0:
         raise InputError(
-            f"The design weights {column.name!r} must be numbers with a sum above zero, and "
-            "none missing. Mend them."
+            f"The design weights {column.name!r} must be numbers with a sum above zero, and none "
+            "missing. Correct them, or drop those rows."
         )
     return found.values
 

@@ -29,7 +29,10 @@ from dratio._infer.weighting import Weighting, Weightings
 from dratio._read.names import key, listed
 
 _DROP_ADVICE = 'If the question was put to some rows only, say missing="drop" (--missing drop).'
-_NO_COVARIATES = "Those rows are left out. To weight the others for them, name the `columns`."
+_NO_COVARIATES = (
+    "Those rows are left out. To weight the others to stand for them, name the covariates in "
+    "`columns` (--columns)."
+)
 _NO_REFERENCE = "The source has no rows like these in the group that `versus` names."
 _MOST_COMPARED = 60
 """The most groups of one variable that a banner tests against each other."""

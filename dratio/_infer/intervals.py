@@ -79,7 +79,7 @@ class Estimate:
             return found
         if np.count_nonzero(totals) == 1:
             unit = "one cluster" if design.clustered else "one row"
-            return found.without_interval(f"The rows are just {unit}")
+            return found.without_interval(f"The answer rests on just {unit}")
         size = effective_size(shares)
         concerns = verdict.of_effective_size(size, f"The effective sample size is only {size:.0f}.")
         if not concerns and design.clustered and effective_size(totals) < _FEW_CLUSTERS:

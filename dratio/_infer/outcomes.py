@@ -37,6 +37,7 @@ def concerns(outcome: Outcome) -> tuple[Concern, ...]:
     count = int((np.abs(everything - median) >= np.sort(distances)[-count]).sum())
     message = (
         f"The outcome has {count:,} value(s) far from all others, such as "
-        f"{values[distances.argmax()]:g}. If that is a code for a missing value, mend it."
+        f"{values[distances.argmax()]:g}. If that is a code for a missing value, name it in "
+        "`missing` of dratio.read (--missing)."
     )
     return (Concern(Doubt.SUSPECT_VALUES, message),)

@@ -120,7 +120,9 @@ class Weightings:
             alone = Weightings(part.problem, self.settings, Weighting(before, verdict))
             try:
                 if np.count_nonzero(own) < 2:
-                    raise InputError("A group that was weighted on its own has under two of them.")
+                    raise InputError(
+                        "A group that was weighted on its own has under two such rows."
+                    )
                 found = alone.of(own)
             except InputError as error:
                 errors.append(error)

@@ -61,7 +61,7 @@ def data_variables(dataset: "xr.Dataset") -> list[Hashable]:
         if variable.ndim and name not in described and not _BOUNDS.fullmatch(str(name))
     ]
     if skipped := [str(name) for name in dataset.data_vars if name not in kept]:
-        note(f"Skipped what only describes the data: {listed(skipped)}.")
+        note(f"Skipped the variables that only describe the data: {listed(skipped)}.")
     return kept
 
 

@@ -54,8 +54,8 @@ def of_records(data: Any, side: str) -> pd.DataFrame:
         return pd.DataFrame(data)
     except (AttributeError, TypeError, ValueError) as error:
         raise InputError(
-            f"The {side} is no table ({error}). Pass a dict of columns of one length, "
-            "or a list with a dict for each row."
+            f"The {side} cannot be read as a table ({error}). Pass a dict of columns of one "
+            "length, or a list with a dict for each row."
         ) from error
 
 

@@ -340,7 +340,10 @@ def with_weights(sample: Sample, weights: Any) -> Sample:
         return sample
     if isinstance(weights, str):
         if not sample.table:
-            raise InputError(f"The {sample.side}'s weights are a name, but it is not a table.")
+            raise InputError(
+                f"The {sample.side}'s weights are given as a column's name, but it is not a "
+                "table. Pass one weight for each row."
+            )
         return replace(sample, weight_column=weights)
     blocks = sample.blocks
     if is_lazy(weights):
@@ -355,7 +358,9 @@ def with_weights(sample: Sample, weights: Any) -> Sample:
     if not is_dask_collection(weights):
         weights = np.asarray(weights)
     if weights.ndim != 1:
-        raise InputError(f"The {sample.side}'s weights have shape {weights.shape}. Pass one a row.")
+        raise InputError(
+            f"The {sample.side}'s weights have shape {weights.shape}. Pass one weight for each row."
+        )
     if is_instance(weights, "dask.array", "Array") and weights.shape[0] == (blocks.rows or -1):
         weights = weights.rechunk((tuple(blocks.sizes or ()),))
     if is_dask_collection(weights) and len((parts := frames.partitions(weights)).nodes) == len(
@@ -365,6 +370,7 @@ def with_weights(sample: Sample, weights: Any) -> Sample:
     blocks, weights = sample.counted().blocks, np.asarray(weights)
     if len(weights) != blocks.rows:
         raise InputError(
-            f"The {sample.side} has {blocks.rows} rows and {len(weights)} weights. Pass one a row."
+            f"The {sample.side} has {blocks.rows} rows and {len(weights)} weights. Pass one "
+            "weight for each row."
         )
     return replace(sample, blocks=replace(blocks, weights=split_like(weights, blocks)))

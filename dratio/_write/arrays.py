@@ -55,7 +55,7 @@ def with_coordinates(array: "xr.DataArray", columns: Iterable[Column]) -> "xr.Da
     names = {name: str(name).replace("/", "_") for name in array.coords if "/" in str(name)}
     if len({*names.values(), *array.coords}) < len(names) + len(array.coords):
         raise InputError(f"The format allows no slash in {min(map(str, names))!r}. Rename it.")
-    note_changes("In the names {}, _ stands for the slash.", list(map(str, names)))
+    note_changes("In the names {}, each slash is written as _.", list(map(str, names)))
     text = {
         k: (dim, v.values.astype(object)) for k, v in array.coords.items() if v.dtype.kind in "OUT"
     }

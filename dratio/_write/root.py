@@ -40,7 +40,7 @@ def _branches(path: Path, table: pa.Table) -> dict[str, Any]:
     if len(set(names)) < len(names):
         raise InputError(f"Two columns of {path.name} would have one name. Write .parquet.")
     changed = [old for old, new in zip(table.column_names, names, strict=True) if old != new]
-    note_changes("In the names {}, _ stands for a slash, a colon or a bracket.", changed)
+    note_changes("In the names {}, each slash, colon or bracket is written as _.", changed)
     return {n: _branch(path, n, column) for n, column in zip(names, table.columns, strict=True)}
 
 

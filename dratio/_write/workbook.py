@@ -68,7 +68,7 @@ def _columns(chunks: Iterable[pa.Table], sample: Sample | None) -> Iterator[Colu
         if (longest := max(map(len, texts))) > _LONGEST_CELL:
             raise InputError(
                 f"A cell of {column.name[:60]!r} has {longest:,} characters, and a sheet's limit "
-                f"is {_LONGEST_CELL:,}. Write .csv or .parquet, or name other columns with --id."
+                f"is {_LONGEST_CELL:,}. Write .csv or .parquet."
             )
         yield column
 

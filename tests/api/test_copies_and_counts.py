@@ -68,7 +68,7 @@ def test_the_commands_warn_of_that_guess(cli, command, factor):
     name, *flags = command.split()
     for flag, is_guessed in (("--target-weight", True), ("--target-counts", False)):
         code, _, errors = cli(name, "poll.csv", "cells.csv", *flags, flag, "n")
-        assert code == 0 and ("Settle it with dratio.Counts" in errors) == is_guessed
+        assert code == 0 and ("To be sure, use dratio.Counts" in errors) == is_guessed
 
 
 def test_copies_in_an_arm_and_in_the_whole_are_no_lack_of_overlap():

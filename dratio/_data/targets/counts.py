@@ -254,7 +254,7 @@ def recognised(target: Dataset) -> Dataset:
     if _are_whole(block.row_weights()) or block.mass >= max(1000, 10 * block.size):
         warn(
             f"{found}, so its weights are taken for the counts of {block.mass:,.0f} people, which "
-            "sets how precise it is. Settle it with dratio.Counts (--target-counts), and counts "
+            "sets how precise it is. To be sure, use dratio.Counts (--target-counts), and counts "
             "that sum to the number of people who were measured."
         )
         return CountedRows(block, target)

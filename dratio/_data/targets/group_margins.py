@@ -53,7 +53,9 @@ class GroupMargins:
         names = {key(name): name for each in own or [margins] for name in each.variables}
         self.variables = tuple(name for plain, name in names.items() if plain not in self._by)
         if not self.variables:
-            raise InputError("The margins speak only of the groups. Add margins of other columns.")
+            raise InputError(
+                "The margins give only the groups' sizes. Add margins of other columns."
+            )
 
     def _plain(self, place: int, level: str) -> str:
         return key(self._names[place].get(level, level))
@@ -67,7 +69,8 @@ class GroupMargins:
         table = table[table.notna().any(axis=1)]
         if (blank := table[columns].isna().any(axis=1).to_numpy()).any():
             raise InputError(
-                f"Data row {blank.argmax() + 1} of the margins names no group. Fill in each row's."
+                f"Data row {blank.argmax() + 1} of the margins names no group. Give the group in "
+                "every row."
             )
         labels = zip(*(map(text.label, table[name].tolist()) for name in columns), strict=True)
         rows: dict[Label, list[int]] = {}

@@ -108,7 +108,7 @@ class _Columns:
         column = self.finder.require(variable)
         if self.kinds[column] == "date":
             raise InputError(
-                f"The source's column {variable!r} holds dates, which margins cannot speak of. "
+                f"The source's column {variable!r} holds dates, which cannot have a margin. "
                 "Add a column of its year or its band, and give that column's margin."
             )
         return column

@@ -40,8 +40,8 @@ def _candidates(samples: Sequence[Sample], finders: Sequence[Finder]) -> list[st
     is_kept = {n: not (first.about(n).is_bookkeeping or _BOOKKEEPING.fullmatch(n)) for n in names}
     if bookkeeping := [name for name in names if not is_kept[name]]:
         note(
-            f"Left out {listed(bookkeeping)}: a row index, a clock or the like is no feature. "
-            "To use it, name it in `columns` (--columns)."
+            f"Left out {listed(bookkeeping)}: a row index, a clock or the like is not used as "
+            "data. To use it, name it in `columns` (--columns)."
         )
     return [name for name in names if is_kept[name]]
 

@@ -148,8 +148,8 @@ def _meanings(name: str, declared: Sequence[Declared]) -> dict[str, str]:
     for old, new in (pair for about in declared for pair in about.recode.items()):
         if meanings.setdefault(old, new) != new:
             raise InputError(
-                f"In {name!r}, the samples recode {old!r} differently. What is said of one holds "
-                "for all, so change their values in the data."
+                f"In {name!r}, the samples recode {old!r} differently. A recoding applies to "
+                "every sample, so change these values in the data instead."
             )
     return meanings
 

@@ -45,7 +45,8 @@ def chosen(file: Location, names: Sequence[str], variable: str | None) -> str:
     if variable is not None and variable in names:
         return variable
     raise InputError(
-        f"{file.name} holds the arrays {listed(names)}. Name one of them with --variable."
+        f"{file.name} holds the arrays {listed(names)}. Name one of them with --variable "
+        "(variable=)."
     )
 
 

@@ -131,7 +131,8 @@ def _decoded(data: bytes, encoding: str, name: str, line: int) -> str:
     except UnicodeDecodeError as error:
         raise InputError(
             f"{name}, line {line + len(data[: error.end].splitlines()) - 1}, is not in the "
-            f"encoding {encoding}. Name the file's own with --encoding, or save it as UTF-8."
+            f"encoding {encoding}. Name the file's own with --encoding (encoding=), or save it as "
+            "UTF-8."
         ) from error
 
 

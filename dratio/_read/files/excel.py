@@ -86,7 +86,7 @@ def _sheet(file: Location, name: str | None) -> Any:
         if name not in book.sheet_names:
             raise InputError(
                 f"{file.name} has the sheets {listed(book.sheet_names)}. "
-                "Name one of them with --variable."
+                "Name one of them with --variable (variable=)."
             )
         return book.get_sheet_by_name(name)
     visible = calamine.SheetVisibleEnum.Visible

@@ -104,7 +104,8 @@ def _data_set(file: Location, variable: str | None) -> tuple[int, Keywords]:
     found = _data_sets(file)
     if variable is not None and variable not in map(str, range(1, len(found) + 1)):
         raise InputError(
-            f"{file.name} holds {len(found)} data set(s). Give --variable a number from 1."
+            f"{file.name} holds {len(found)} data set(s). Give --variable (variable=) a number "
+            "from 1."
         )
     if variable is None and len(found) > 1:
         # A Coulter .lmd file holds its events twice, at two resolutions.
@@ -114,7 +115,10 @@ def _data_set(file: Location, variable: str | None) -> tuple[int, Keywords]:
                 f"{file.name} holds {len(found)} data sets. Give the number of one with "
                 f"--variable (variable=), or after a colon, as in {file.name}:1."
             )
-        note(f"Read the first of the two forms of the events in {file.name}. See --variable.")
+        note(
+            f"Read the first of the two forms of the events in {file.name}. To read the other, "
+            "use --variable (variable=)."
+        )
     return found[int(variable or 1) - 1]
 
 
@@ -196,7 +200,7 @@ def _spillover(
     except ValueError as error:
         raise InputError(
             f"The spillover matrix of {file.name} cannot be applied: {error}. "
-            "To read the events as they are, add --no-compensation."
+            "To read the events as they are, add --no-compensation (compensate=False)."
         ) from error
 
 

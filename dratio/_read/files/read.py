@@ -195,7 +195,9 @@ def read(
     if isinstance(path, str | os.PathLike):
         sample = _opened_files(os.fspath(path), options, storage_options)
     elif isinstance(path, Sample):
-        raise InputError("This sample is read already. Give all the options to one dratio.read.")
+        raise InputError(
+            "This sample already comes from dratio.read. Give all the options to one dratio.read."
+        )
     elif encoding or variable or rows or storage_options or not compensate:
         raise InputError(
             "encoding, variable, rows, compensate and storage_options are for files, and this is "

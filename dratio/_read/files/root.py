@@ -82,8 +82,8 @@ def read(file: Location, options: ReadOptions) -> Opened:
             raise InputError(f"{file.name} holds no tree. Name a file of events.")
         if name.lstrip("/") not in (*trees, *cycles):
             raise InputError(
-                f"{file.name} holds the tree(s) {listed(trees)}. Name one with --variable, "
-                f"or after a colon, as in {file.name}:{trees[0]}."
+                f"{file.name} holds the tree(s) {listed(trees)}. Name one with --variable "
+                f"(variable=), or after a colon, as in {file.name}:{trees[0]}."
             )
         columns = _columns(directory[name])
         count = int(directory[name].num_entries)  # Geant4 writes it as a float.

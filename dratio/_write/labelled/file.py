@@ -104,8 +104,7 @@ def _write(path: Path, table: pd.DataFrame, arguments: dict[str, Any]) -> None:
     except (library.PyreadstatError, library.ReadstatError) as error:
         if "unable to write" not in str(error).lower():
             raise InputError(
-                f"{path.name} cannot be written: {error}. Write .csv or .parquet, or name other "
-                "columns with --id."
+                f"{path.name} cannot be written: {error}. Write .csv or .parquet."
             ) from error
     # The library does not say what failed. One more write makes the system say it.
     with path.open("ab") as stream:

@@ -121,7 +121,7 @@ def _with_storable_values(variable: Variable, kind: str) -> Variable:
     if fault:
         raise InputError(
             f"Column {variable.name!r} holds {fault}, which {limits.title} cannot store. "
-            "Write .csv or .parquet, or name other columns with --id."
+            "Write .csv or .parquet."
         )
     return variable
 

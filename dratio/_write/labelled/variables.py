@@ -191,12 +191,15 @@ def _with_declared_missing(
     if variable.is_text and all(name in file.cells for file in files):
         stored = pd.concat([file.cells[name] for file in files], ignore_index=True)
         if all(file.definition(name)["is_text"] for file in files):
-            note_changes("The missing codes of {} are plain text now.", [variable.name])
+            note_changes("The missing codes of {} are written as ordinary text.", [variable.name])
             return replace(variable, values=stored.fillna("").astype(object))
     reasons = _reasons(name, files).where(variable.values.isna())
     distinct = sorted(reasons.dropna().unique())
     if variable.values.dtype.kind not in "if" or len(distinct) > len(string.ascii_lowercase):
-        note_changes("The declared missing values of {} are plain ones now.", [variable.name])
+        note_changes(
+            "The declared missing values of {} are written as ordinary missing values.",
+            [variable.name],
+        )
         return variable
     if not distinct:
         return variable

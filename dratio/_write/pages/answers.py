@@ -18,9 +18,9 @@ from dratio._write.pages import markup
 from dratio._write.pages.markup import paragraph
 
 _MEANING = (
-    "The verdict judges the balance of the weights and the rows behind each answer, and not its "
-    "bias. A design effect is the estimate's variance over that from a simple random sample of as "
-    "many rows."
+    "The verdict judges the balance of the weights and the number of rows behind each answer. It "
+    "cannot judge bias. A design effect is the estimate's variance over that from a simple "
+    "random sample of as many rows."
 )
 _BANNER_COLUMNS = 14
 """So many fit the page."""

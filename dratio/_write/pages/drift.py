@@ -60,8 +60,9 @@ def _sizes(rows: pd.Series, by: str | None) -> Figure:
 def _thresholds(table: pd.DataFrame, names: pd.Index, thresholds: Mapping[str, float]) -> str:
     text = (
         "The reference's own windows set these thresholds for each column's whole distribution. "
-        "Faults such as missing values, or values beyond the reference's range, have thresholds of "
-        "their own, which are usually far lower. A window that passes one is shown with that one."
+        "Faults such as missing values, or values beyond the reference's range, have thresholds "
+        "of their own, which are usually far lower. A window that passes such a threshold is "
+        "shown against it."
     )
     if not thresholds:
         text = (

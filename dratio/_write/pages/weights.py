@@ -101,8 +101,8 @@ def survey_facts(
     margin = margin_of_error(size)
     points = f"{margin:.1f}" if margin >= 1 else f"{margin:.2g}"
     return {
-        "Margin of error": f"\u00b1{points} points at 95%, for a share of 50% "
-        "of all rows. It counts the weights, and no clusters or strata.",
+        "Margin of error": f"\u00b1{points} points at 95%, for a share of 50% of all rows. It "
+        "allows for the weights, but not for clusters or strata.",
         "Trimming": _trimming(constraints, weights, by_group),
         "Scale": scale,
     }
@@ -135,7 +135,7 @@ def _shifts(checks: Checks) -> str:
     shown = shifts if len(shifts) <= _ALL_VARIABLES else shifts.head(_SHIFT_ROWS)
     text = "Imbalance is the share of rows that must move for a column to match the target."
     if checks.evidence.has_rows:
-        text += " What chance would add is taken off, and what chance could explain is 0."
+        text += " It is corrected for sampling noise, and is 0 where chance could explain it."
     if len(shown) < len(shifts):
         text += f" These are the {len(shown)} most shifted of {len(shifts):,} columns."
     rows = (
@@ -230,7 +230,9 @@ def _overlap(checks: Checks) -> str:
     diagnostics = checks.diagnostics
     text = overlap_message(diagnostics)
     if not checks.evidence.has_rows:
-        return paragraph(text or "Margins cannot show whether the source reaches all the target.")
+        return paragraph(
+            text or "Margins cannot show whether the source has rows wherever the target does."
+        )
     share = float(diagnostics["uncovered_share"])
     text = text or f"{share:.1%} of the target lies in regions that the source does not reach."
     outside = diagnostics["outside_share"].to_series()
