@@ -17,12 +17,12 @@ from scipy import sparse
 from dratio._core.records import Array
 
 DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError)
-"""What reading a damaged archive can raise."""
+"""The errors that reading a damaged archive can raise."""
 
 Fields: TypeAlias = dict[str, Any]
 """An object's fields, as a file gives them."""
 Split: TypeAlias = Callable[[object], tuple[str, Mapping[str, object]]]
-"""Gives an object's name and fields, or raises TypeError."""
+"""A function that gives an object's name and fields, or raises TypeError."""
 Build: TypeAlias = Callable[[str, Fields], object]
 
 

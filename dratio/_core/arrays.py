@@ -1,4 +1,4 @@
-"""Rows that may be dense or sparse, and cutting them into runs."""
+"""Helpers for dense and sparse matrices, and for cutting their rows into ranges."""
 
 from collections.abc import Iterator, Sequence
 

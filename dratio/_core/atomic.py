@@ -11,7 +11,7 @@ from pathlib import Path
 
 @contextlib.contextmanager
 def errors_naming(path: Path) -> Iterator[None]:
-    """A system error inside names this path, and not the scratch file or nothing at all."""
+    """Make any system error inside name this path, in place of a scratch file or no file."""
     try:
         yield
     except OSError as error:

@@ -50,7 +50,10 @@ _HELD: contextvars.ContextVar[list[str] | None] = contextvars.ContextVar(
 
 @contextlib.contextmanager
 def held_warnings() -> Iterator[list[str]]:
-    """For one fit of many: its warnings go to this list, and its notes to no outer one."""
+    """Yield a list that collects the warnings inside, and keep their notes from outer lists.
+
+    This serves one fit among many, such as a group's.
+    """
     held: list[str] = []
     tokens = _HELD.set(held), _NOTES.set(())
     try:
@@ -61,7 +64,7 @@ def held_warnings() -> Iterator[list[str]]:
 
 
 def note(message: str) -> None:
-    """Record, for the result's notes, something that needs no warning."""
+    """Add a message to the result's notes, without giving a warning."""
     for notes in _NOTES.get():
         if message not in notes:
             notes.append(message)

@@ -17,7 +17,7 @@ def _mix(z: np.uint64) -> np.uint64:
 
 @jit()
 def uniforms(numbers: Array, seed: int) -> Array:
-    """A value in [0, 1) for each number."""
+    """Hash each number, with the seed, to a uniform value in [0, 1)."""
     out = np.empty(len(numbers))
     base = np.uint64(seed + 1) * np.uint64(0xD1342543DE82EF95)
     for i in range(len(numbers)):
@@ -33,7 +33,11 @@ def row_numbers(block: Block) -> Array:
 
 
 def assign(numbers: Array, groups: int, seed: int) -> Array:
-    """Assign each run of `groups` rows to the groups, starting from a random one."""
+    """Assign rows to groups by their numbers.
+
+    Each run of `groups` consecutive rows is dealt out to all the groups, starting from a random
+    one.
+    """
     out = np.empty(len(numbers), np.int64)
     for span in spans(len(numbers), 2**16):
         turns = (uniforms(numbers[span] // groups, seed + 1) * groups).astype(np.int64)

@@ -11,7 +11,11 @@ from numba import njit
 F = TypeVar("F", bound=Callable[..., object])
 
 _OPTIONS: dict[str, Any] = {"nogil": True, "no_cfunc_wrapper": True, "no_rewrites": True}
-"""No kernel is called from C or needs array expressions fused, and both take long to compile."""
+"""Numba's options.
+
+They turn off C wrappers and the fusing of array expressions, which no function here needs, and
+which are slow to compile.
+"""
 
 
 def _save(cache: Any, key: object, code: object) -> None:

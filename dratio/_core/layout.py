@@ -24,9 +24,9 @@ class Layout:
     has_missing: Array
     """Whether each column may hold NaN, which then has a feature of its own."""
     fills: Array
-    """What stands in for a missing number among the features."""
+    """For each column, the value that replaces a missing number among the features."""
     sparse: bool = False
-    """The rows themselves are sparse."""
+    """Whether the encoded rows are a sparse matrix."""
 
     @classmethod
     def of_numbers(cls, width: int, is_sparse: bool = False) -> "Layout":
@@ -47,7 +47,7 @@ class Layout:
 
     @property
     def is_plain(self) -> bool:
-        """The rows are their own features."""
+        """Whether the encoded rows are already features, so that none needs expanding."""
         return not self.levels.any() and not self.has_missing.any()
 
     @property
@@ -55,7 +55,7 @@ class Layout:
         return 4 * (self.columns + int(self.has_missing.sum())) < self.features
 
     def expanded(self) -> "Layout":
-        """The layout of the features."""
+        """The layout in which each feature is a column of its own."""
         wide = self._mostly_zero and self.features > _DENSE_FEATURES
         return Layout.of_numbers(self.features, self.sparse or wide)
 

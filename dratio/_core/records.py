@@ -50,7 +50,7 @@ class Block:
     index: int = 0
     """The chunk's number."""
     offset: int = 0
-    """A number for a chunk's first row, such that the rows of all chunks have distinct numbers."""
+    """The number of the chunk's first row, chosen so that no two chunks share a row number."""
     numbers: Array | None = None
     """Each row's number, if the rows were drawn and so do not follow one another."""
 
@@ -64,7 +64,10 @@ class Block:
 
     @property
     def is_void(self) -> bool:
-        """No row counts. A mass of 0 does not say so, since signed weights can cancel."""
+        """Whether no row counts.
+
+        A total weight of 0 does not show that: signed weights can cancel.
+        """
         return not (self.size if self.weights is None else self.weights.any())
 
     def row_weights(self) -> Array:
@@ -80,7 +83,7 @@ class Block:
         return Block(self.rows[which], weights, self.index, self.offset, numbers)
 
     def head(self, count: int | None) -> "Block":
-        """The first rows. Those of a random sample are a random sample too."""
+        """The first `count` rows. If the block is a random sample, so is the result."""
         return self if count is None or count >= self.size else self.take(slice(count))
 
     def with_rows(self, rows: Matrix) -> "Block":

@@ -19,13 +19,16 @@ _MOST_SINGLE_CHUNKS = 1024
 
 
 def runs_of(chunks: int) -> list[range]:
-    """The chunks that each task takes in turn. Of many, the tasks grow with the square root."""
+    """Divide the chunks into runs, each of which one task reads in turn.
+
+    With many chunks, the number of runs grows only with their square root.
+    """
     size = max(1, math.ceil(math.sqrt(chunks / _MOST_SINGLE_CHUNKS)))
     return [range(chunks)[start : start + size] for start in range(0, chunks, size)]
 
 
 class Loadable(Protocol):
-    """Chunks, or something that can give them when a pass needs them."""
+    """Anything that can give its chunks when a pass needs them."""
 
     @property
     def in_memory(self) -> bool: ...
@@ -52,7 +55,7 @@ class Chunks:
 
     @classmethod
     def of_delayed(cls, parts: Sequence[Any]) -> "Chunks":
-        """The result of a Dask collection's `to_delayed`.
+        """Make chunks from the result of a Dask collection's `to_delayed`.
 
         A chunk's last task is nested in the task that consumes it. The chunk then never waits in
         a worker's memory or crosses the network, and the scheduler has half as much to do.
@@ -85,7 +88,7 @@ class Zipped:
     inputs: Sequence[Loadable]
     chunk_bytes: int = 0
     is_local: bool = False
-    """The inputs are in this process, though they are expressions that do not show it."""
+    """Whether the inputs are in this process, which their expressions do not show."""
 
     @property
     def in_memory(self) -> bool:
@@ -150,7 +153,10 @@ def _loaded(
 
 @dataclass(frozen=True)
 class Blocks:
-    """Chunks of rows with their design weights. `convert` checks each one inside its task."""
+    """A sample's chunks of rows, with their design weights.
+
+    `convert` checks each chunk inside its task.
+    """
 
     side: str
     chunks: Loadable
@@ -160,13 +166,16 @@ class Blocks:
     chunk_bytes: int = 0
     """The size of the largest chunk, or 0 if it is not known."""
     verify: Callable[[], None] | None = None
-    """Raises an error if a file that the chunks are read from has changed."""
+    """A function that raises an error if a file behind the chunks has changed."""
     is_held: bool = False
-    """The rows are kept, here or on the workers, so that another pass over them is cheap."""
+    """Whether the rows are kept, here or on the workers, so that another pass is cheap."""
 
     @contextlib.contextmanager
     def unchanged(self) -> Iterator[None]:
-        """Around a read. A file that has changed is the true cause of any other error."""
+        """Check that the files do not change during the read inside.
+
+        A changed file is reported in place of any other error, since it is the likely cause.
+        """
         verify = self.verify or (lambda: None)
         try:
             yield

@@ -33,7 +33,7 @@ def _split(value: object) -> tuple[str, Mapping[str, object]]:
 
 
 def _build(name: str, fields: archive.Fields) -> object:
-    """Only records of modules that are already loaded, so that a part can run no code."""
+    """Rebuild a saved record. Its module must be loaded already, so that a file can run no code."""
     module, class_name = name.split(":")
     if not is_record(cls := vars(sys.modules[module])[class_name]):
         raise TypeError(f"{name} is not a record")
@@ -59,7 +59,7 @@ def token_of(value: object) -> str:
 
 
 class Stage:
-    """The saved nodes of one pass. Once the pass has ended, its result is the only one."""
+    """The saved results of one pass. Once the pass has ended, only its final result is kept."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -68,7 +68,10 @@ class Stage:
         folder.mkdir(_PRIVATE, exist_ok=True)
 
     def load(self) -> dict[Node, Partials]:
-        """A file that fails its checksum is left out, and so is done again."""
+        """Load the saved results.
+
+        A file that fails its checksum is skipped, and its work redone.
+        """
         values = {}
         for path in self._folder.glob("*.part"):
             with contextlib.suppress(*archive.DAMAGE, OSError):
@@ -94,7 +97,7 @@ class Stage:
 
 
 class Checkpoint:
-    """`reused` counts the chunks that were not done again."""
+    """A folder of one job's saved passes. `reused` counts the chunks that were not done again."""
 
     def __init__(self, folder: Path) -> None:
         self.reused = 0
@@ -164,7 +167,10 @@ def checkpoint(folder: str | os.PathLike[str]) -> Iterator[Checkpoint]:
 
 @contextlib.contextmanager
 def resumable(describe_job: Callable[[], Mapping[str, object]]) -> Iterator[None]:
-    """Reads inside use the checkpoint, if there is one. The job is its inputs and settings."""
+    """Let the passes inside use the checkpoint, if there is one.
+
+    `describe_job` gives the job's inputs and settings, which must match the checkpoint's.
+    """
     if (saved := _ACTIVE.get()) is None:
         yield
         return
@@ -177,7 +183,7 @@ def resumable(describe_job: Callable[[], Mapping[str, object]]) -> Iterator[None
 
 
 def active() -> Checkpoint | None:
-    """The checkpoint that passes are saved in. Those of a fit inside a task are not."""
+    """The checkpoint in which passes are saved, if any. A fit inside a task saves none."""
     saved = _ACTIVE.get()
     return saved if saved and saved._token and not INSIDE_TASK.get() else None
 

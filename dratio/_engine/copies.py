@@ -15,18 +15,21 @@ from dratio._engine.graph import Node, Partials, is_within
 _FIRST_SECONDS = 2.0
 """A pass that ends sooner is cheap to do again, so only its result is kept."""
 _SHARE_OF_TIME = 0.05
-"""The most that copying may take of the time after that."""
+"""The largest share of a pass's time that may go to copying its results to the client."""
 _MOST_BYTES = 256 * 2**20
-"""Of the copies in memory."""
+"""The most bytes that the copies may take in memory."""
 
 
 class Copies:
-    """The copy of a node of the merge tree replaces those of the nodes below it."""
+    """The client's copies of finished nodes of the merge tree.
+
+    The copy of a node replaces those of the nodes below it.
+    """
 
     def __init__(self, stage: Stage | None) -> None:
         self.stage = stage
         self.count = 0
-        """How many have been taken."""
+        """The number of copies that have been taken."""
         self._held: dict[Node, Partials] = {}
         self._offered: dict[Node, Callable[[], Partials]] = {}
         self._due = time.monotonic() + _FIRST_SECONDS
@@ -35,17 +38,20 @@ class Copies:
         return self.stage.load() if self.stage else dict(self._held)
 
     def offer(self, node: Node, children: list[Node], fetch: Callable[[], Partials]) -> None:
-        """This node is finished."""
+        """Note that a node is finished, so that it can be copied in place of its children."""
         for child in children:
             self._offered.pop(child, None)
         self._offered[node] = fetch
 
     def withdraw(self) -> None:
-        """An attempt's offers end with it. They refer back to the copies, and would keep them."""
+        """Drop the offers when an attempt ends.
+
+        They refer to this object, and would keep it alive.
+        """
         self._offered = {}
 
     def take(self, everything: bool = False) -> None:
-        """Copy as much as there is time for, first what stands for the most chunks."""
+        """Copy as many nodes as there is time for, starting with those that cover the most chunks."""
         while self._offered and (everything or time.monotonic() >= self._due):
             start, node = time.monotonic(), max(self._offered, key=len)
             self._keep(node, self._offered.pop(node))

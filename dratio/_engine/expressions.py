@@ -12,7 +12,7 @@ from dratio._engine.blocks import Loadable
 
 @dataclass(frozen=True, eq=False)
 class Leaf:
-    """Values that are kept or read."""
+    """An input of an expression: values for each row that are stored or read."""
 
     chunks: Loadable
 
@@ -57,7 +57,7 @@ class Program:
 
 
 def _in_order(expressions: Sequence[object]) -> list[Leaf | Call]:
-    """Each leaf and call once, after those that it needs."""
+    """List each leaf and call once, after everything that it depends on."""
     found: dict[Leaf | Call, None] = {}
     stack = [(each, False) for each in reversed(expressions)]
     while stack:

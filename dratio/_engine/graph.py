@@ -1,4 +1,7 @@
-"""The one graph shape: a shared node, a task for each run of chunks, and a fixed merge tree."""
+"""The shape of every pass's graph.
+
+It has one shared node, a task for each run of chunks, and a fixed tree of merges.
+"""
 
 import functools
 import uuid
@@ -13,7 +16,7 @@ from dratio._engine.reduction import FAN_IN, AnyReduction
 from dratio._engine.threads import inside_task, single_blas
 
 Partials: TypeAlias = tuple[object, ...]
-"""One part for each reduction of a read."""
+"""One partial result for each of the reductions that share a read."""
 Node: TypeAlias = range
 """A node of the merge tree, as the runs of chunks that it stands for."""
 
@@ -55,7 +58,7 @@ def _work(on_blocks: tuple[Any, ...], shared: Partials, block: object) -> Partia
 
 @inside_task()
 def _fuse(merges: tuple[Any, ...], *parts: Partials) -> Partials:
-    """Merge in order. None is the identity."""
+    """Merge each reduction's partial results in order, skipping any that is None."""
     fused = []
     for number, merge in enumerate(merges):
         values = [part[number] for part in parts if part[number] is not None]
@@ -82,7 +85,7 @@ def children(node: Node, fan_in: int) -> list[Node]:
 
 
 def nodes_from(top: Node, fan_in: int, done: Container[Node] = ()) -> list[Node]:
-    """Parents come first. Nodes below one that is done are left out."""
+    """List the merge tree's nodes, parents first, without those below a finished node."""
     nodes = [top]
     for node in nodes:
         if node not in done:
@@ -91,7 +94,7 @@ def nodes_from(top: Node, fan_in: int, done: Container[Node] = ()) -> list[Node]
 
 
 def task_count(chunks: int) -> int:
-    """The shared node, the chunks' tasks and the merges."""
+    """The number of tasks in a pass: the shared node, the chunks' tasks and the merges."""
     return 1 + len(nodes_from(range(len(runs_of(chunks))), FAN_IN))
 
 
@@ -112,12 +115,15 @@ class Graph:
         return f"dratio_{name}-{self._token}", node.start, node.stop
 
     def shared_task(self) -> Task:
-        """A task and not scattered data, so that it can be made again if its holders die."""
+        """The task that makes the shared values.
+
+        Unlike scattered data, it can be run again if the workers that hold its result die.
+        """
         prepares = DataNode(None, [step.prepare for step in self.passes])
         return Task(self.shared_key, _share, prepares)
 
     def of_one_chunk(self) -> Partials:
-        """The result with no graph, for a single chunk that is in this process."""
+        """Compute the result without a graph, for a single chunk that is in this process."""
         (chunk,) = self.blocks.loaded().nodes
         shared = _share([step.prepare for step in self.passes])
         return _work(tuple(step.on_block for step in self.passes), shared, chunk())

@@ -1,4 +1,4 @@
-"""The one switch between rows that are held and rows that each pass reads again.
+"""Deciding whether rows are kept in memory, or read again by each pass.
 
 Few rows are held in this process. With a cluster, its workers hold all but the fewest.
 """
@@ -19,12 +19,16 @@ from dratio._engine.slices import Recut
 HELD_CELLS = 2**24
 """The most numbers that are held, which take 128 MiB."""
 _FEW_ROWS = 2**17
-"""A pass over so many rows takes less time here than a cluster needs to start it."""
+"""Up to this many rows, a pass takes less time here than a cluster needs to start it."""
 _PIECES, _LEAST_PIECE_ROWS = 48, 2**15
 
 
 def most_cells(side: str = "source") -> int:
-    """A fit passes over the source many times, and over any other sample only once or twice."""
+    """The most numbers of a sample that are kept in memory.
+
+    The source gets more, since a fit passes over it many times, and over other samples only once or
+    twice.
+    """
     return HELD_CELLS if side == "source" else HELD_CELLS // 4
 
 
@@ -38,14 +42,14 @@ def is_for_workers(rows: int) -> bool:
 
 
 def held(side: str, blocks: Sequence[Block], weighted: bool) -> Blocks:
-    """Blocks that are in this process, as the input of further passes."""
+    """Wrap blocks that are in this process as the input of further passes."""
     rows = Chunks.of_values([block.rows for block in blocks])
     weights = Chunks.of_values([block.weights for block in blocks]) if weighted else None
     return Blocks(side, rows, [block.size for block in blocks], weights, is_held=True)
 
 
 def _finer(sizes: Sequence[int]) -> list[int]:
-    """The sizes of pieces that can fill a cluster. They depend on the rows alone."""
+    """Split chunk sizes into enough pieces to fill a cluster, whatever the cluster's size."""
     most = max(_LEAST_PIECE_ROWS, sum(sizes) // _PIECES) if sum(sizes) > _FEW_ROWS else sum(sizes)
     steps = ((size, math.ceil(size / math.ceil(size / most))) for size in sizes if size)
     return [cut.stop - cut.start for cut in chain.from_iterable(spans(*each) for each in steps)]

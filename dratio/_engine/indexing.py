@@ -63,7 +63,7 @@ def _hashed(mask: Array, rows: Array) -> tuple[Any, Any]:
 
 
 def name_of(mask: Array) -> bytes:
-    """A key for a dictionary, which two masks share only if they are the same."""
+    """A dictionary key for a mask, which two masks share only if they are the same."""
     if not isinstance(mask, RowValues):
         return np.packbits(mask).tobytes()
     return repr(tuple(map(int, summed(_hashed, mask, numbers(mask))))).encode()

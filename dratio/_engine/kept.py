@@ -40,13 +40,13 @@ class Tasks:
         return TaskRef(key)
 
     def share(self, value: object) -> TaskRef:
-        """A task of its own, so that each worker gets the value once."""
+        """Put a value in a task of its own, so that each worker gets it only once."""
         return self.add("shared", unchanged, DataNode(None, value))
 
     def for_each_run(
         self, role: str, function: Callable[..., object], source: Input, *arguments: object
     ) -> list[TaskRef]:
-        """Tasks that call the function with the arguments, and last a run of the chunks."""
+        """Add a task for each run of chunks, which calls the function with that run last."""
         chunks = source.loaded()
         self.tasks.update(chunks.graph)
         runs = ([chunks.nodes[k] for k in own] for own in source.runs)
@@ -62,7 +62,7 @@ def listed(name: str, source: Input, function: Callable[[Any], object]) -> list[
 
 
 def _boxed(chunk: object) -> list[object]:
-    """A pass skips a chunk that is None, as an empty block is, but not a box that holds one."""
+    """Wrap a chunk in a list, so that a pass does not skip it if it is None."""
     return [chunk]
 
 
@@ -112,7 +112,7 @@ class Stored(ABC):
     @property
     @abstractmethod
     def holders(self) -> Sequence[Sequence[int]]:
-        """The values that a worker keeps together, as the result of one task."""
+        """The values that each holder keeps. A holder is one task's result on a worker."""
 
     @abstractmethod
     def _add_tasks(self, graph: Tasks) -> list[TaskRef]:
@@ -148,7 +148,7 @@ class Stored(ABC):
         )
 
     def _on_workers(self, client: Any, may_give_up: bool) -> _Made | None:
-        """None if the workers do not live as long as the work takes."""
+        """Make the values on the workers. Give None if the workers die before the work can end."""
         from dratio._engine import remote  # Importing distributed is slow.
 
         def described() -> tuple[dict[Any, Any], list[Any]]:

@@ -12,7 +12,7 @@ _USABLE_SHARE = 0.8
 """Beyond this share of its limit, a Dask worker pauses."""
 _STEP = 50_000_000
 _COPIES_OF_A_CHUNK = 2
-"""As it is stored, and as it is encoded."""
+"""A task holds each chunk twice: as it is stored, and as it is encoded."""
 
 
 def rounded_up(size: float) -> int:
@@ -20,7 +20,7 @@ def rounded_up(size: float) -> int:
 
 
 def written(size: int) -> str:
-    """A size as a cluster's `memory` setting takes it, with nothing rounded away."""
+    """Format a size as a cluster's `memory` setting takes it, without rounding it down."""
     return f"{size / 1e9:g}GB" if size >= 1e9 else f"{size / 1e6:g}MB"
 
 
@@ -31,7 +31,7 @@ class Need:
     chunk: int = 0
     """Bytes of the largest chunk or part, of which each thread has one."""
     task: int = 0
-    """Bytes that each running task holds beside it."""
+    """Bytes that each running task holds in addition to its chunk."""
 
     def on_worker(self, threads: int) -> int:
         """The least memory limit under which the worker keeps going."""
@@ -44,7 +44,7 @@ _EXPECTED: contextvars.ContextVar[tuple[Need, ...]] = contextvars.ContextVar("ne
 
 @contextlib.contextmanager
 def expected(need: Need) -> Iterator[None]:
-    """Inside, the first pass already refuses workers that would be too small for a later one."""
+    """Declare a later pass's need, so that the first pass already refuses workers that lack it."""
     token = _EXPECTED.set((*_EXPECTED.get(), need))
     try:
         yield

@@ -31,12 +31,15 @@ from dratio._engine.threads import inside_task
 State = TypeVar("State")
 
 Split: TypeAlias = Callable[[Block], Mapping[int, Any]]
-"""A block's piece for each part that gets one."""
+"""A function that splits a block into pieces, by the part that each goes to."""
 Bundle: TypeAlias = list[tuple[int, int, object]]
-"""Pieces on their way, in the order of their blocks: the part, the input, and the piece."""
+"""Pieces in transit, in the order of their blocks. Each is (part, input, piece)."""
 
 _MOST_BRANCHES = 16
-"""Of one step of a shuffle. More make more tasks, and fewer move each row more often."""
+"""The most branches in one step of a shuffle.
+
+More branches make more tasks, and fewer move each row more often.
+"""
 _MOST_SINGLE_PARTS = 64
 _MOST_HOLDER_BYTES = 2**26
 
@@ -63,7 +66,7 @@ def _split_and_keep(split: Split, number: int, keeper: Keeper, block: Block | No
 
 
 def _pick(holders: range, count: int, *bundles: Bundle) -> Bundle:
-    """The pieces for some of `count` holders."""
+    """Join some bundles, keeping the pieces that belong to `holders`, out of `count` in all."""
     return [entry for bundle in bundles for entry in bundle if entry[0] % count in holders]
 
 
@@ -91,7 +94,7 @@ def _listed(work: Callable[[Shared, State], Result], shared: Shared, part: State
 
 
 def _routed(graph: Tasks, bundles: list[TaskRef], own: range, count: int) -> list[list[TaskRef]]:
-    """The bundles of each of some holders, out of `count`.
+    """Add tasks that route the bundles to the holders in `own`, and give each holder's bundles.
 
     Each step cuts the holders into branches and joins as many bundles. So no bundle outgrows a
     holder, and there is no task for each pair of block and holder.
@@ -113,7 +116,11 @@ def _routed(graph: Tasks, bundles: list[TaskRef], own: range, count: int) -> lis
 
 
 class _Shuffled(Stored):
-    """The parts are dealt out to the holders in turn, so that neighbours are worked on at once."""
+    """The parts that a shuffle makes.
+
+    They are dealt out to the holders in turn, so that neighbouring parts are worked on at the same
+    time.
+    """
 
     def __init__(
         self,
@@ -154,7 +161,7 @@ class _Shuffled(Stored):
 
 @dataclass(frozen=True)
 class Parts(Generic[State]):
-    """They take memory or disk for as long as this object lasts."""
+    """Regrouped rows, which take memory or disk for as long as this object lasts."""
 
     stored: _Shuffled
     indices: Sequence[int]
@@ -169,7 +176,7 @@ class Parts(Generic[State]):
 
     @cached_property
     def _order(self) -> list[int]:
-        """The places in `indices`, with those of one holder together."""
+        """The positions in `indices`, ordered so that the parts of one holder come together."""
         return sorted(range(len(self)), key=lambda k: self.indices[k] % self.stored.stride)
 
     @property

@@ -18,10 +18,10 @@ from dratio._engine.threads import INSIDE_TASK
 
 _QUIET_SECONDS = 3
 _USUAL_PASSES = 3
-"""A stage that does not know how many passes it has expects so many more than it has had."""
+"""A stage with an unknown number of passes is expected to have this many more to come."""
 _SHARE_OF_A_PLAN = 0.9
 _ALMOST = 0.99
-"""Only the end of the job is 100%."""
+"""The bar stops here until the job has ended."""
 
 
 class _Bar(tqdm):
@@ -41,7 +41,7 @@ class _Plan:
     taken: int = 0
 
     def take(self, share: float | None = None) -> tuple[float, float]:
-        """The span of the next pass or plan."""
+        """Reserve a span of the bar for the next pass or plan."""
         left, self.taken = self.passes - self.taken, self.taken + 1
         share = 1 / left if left > 0 else share or 1 / (self.taken + _USUAL_PASSES - 1)
         return self.bar.n, self.bar.n + share * (self.end - self.bar.n)
@@ -71,7 +71,7 @@ def _current() -> _Plan | None:
 
 @contextlib.contextmanager
 def plan(**shares: float) -> Iterator[None]:
-    """The stages of the work inside, in order, with their rough shares of its time.
+    """Declare the stages of the work inside, in order, with their rough shares of its time.
 
     The first has begun. An underscore in a name is shown as a space.
     """
@@ -102,7 +102,7 @@ def begin(stage: str, passes: int = 0) -> None:
 
 @contextlib.contextmanager
 def one_pass(name: str, chunks: int, done: Iterable[int]) -> Iterator[Callable[[range], None]]:
-    """Gives the function to call with each run of chunks that is finished."""
+    """Show the progress of one pass. Yields the function to call as each run of chunks ends."""
     with contextlib.ExitStack() as stack:
         current = _current() or _Plan(stack.enter_context(_bar("working")), {}, passes=1)
         start, end = current.take()

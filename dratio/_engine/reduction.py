@@ -18,17 +18,20 @@ FAN_IN = 8
 
 @dataclass(frozen=True)
 class Reduction(Generic[Shared, Part, Result]):
-    """The functions are module-level, or partials of such, and change no argument."""
+    """A pass over the rows: a function of each block, and a way to merge the results.
+
+    Its functions are module-level, or partials of such, and change no argument.
+    """
 
     name: str
     prepare: Callable[[], Shared]
-    """Makes what every block needs, once, in a task. It is the place for large inputs."""
+    """Makes what every block needs, once, in a task. Large inputs belong here."""
     on_block: Callable[[Shared, Block], Part | None]
-    """Runs in a task for each block. None is the identity."""
+    """Gives a block's partial result, in a task. A result of None is skipped in merging."""
     merge: Callable[[Part, Part], Part]
-    """Joins parts in the order of their blocks, in a fixed tree of tasks."""
+    """Merges two partial results, in the order of their blocks, in a fixed tree of tasks."""
     finish: Callable[[Part], Result]
-    """Runs on the client."""
+    """Turns the merged result into the final one, on the client."""
     memory: int = 0
     """Bytes that a worker needs beyond the chunk."""
     fan_in: int = FAN_IN
@@ -46,12 +49,12 @@ def tupled(*values: object) -> tuple[object, ...]:
 
 
 def given(value: Shared) -> Callable[[], Shared]:
-    """The `prepare` of a shared value that is ready as it is."""
+    """Return the value unchanged. This is the `prepare` of a shared value that needs no work."""
     return partial(unchanged, value)
 
 
 def join(a: list[Part], b: list[Part]) -> list[Part]:
-    """The merge that keeps every block's part, in order."""
+    """Merge two partial results by keeping both, in order."""
     return a + b
 
 
@@ -62,5 +65,5 @@ def _apply(function: Callable[[Matrix], Array], block: Block) -> list[Array]:
 def per_row(
     name: str, function: Callable[[Matrix], Array]
 ) -> Reduction[Callable[[Matrix], Array], list[Array], Array]:
-    """A function's value at each row."""
+    """The reduction that gathers a function's value at each row."""
     return Reduction(name, given(function), _apply, join, np.concatenate)

@@ -32,11 +32,11 @@ _CANCELLED = (asyncio.CancelledError, concurrent.futures.CancelledError)
 _RETRIES = 2
 
 _PAUSED_SECONDS = 30
-"""Workers that are all paused and idle for so long have nothing left to spill."""
+"""Workers that are all paused and idle for this long have nothing left to spill to disk."""
 
 _approved: weakref.WeakKeyDictionary[Client, set[str]] = weakref.WeakKeyDictionary()
 _workers = weakref.WeakKeyDictionary[Client, tuple[float, dict[str, Any]]]()
-"""What each scheduler last said of its workers, and when. Short passes in a row share it."""
+"""Each scheduler's last report on its workers, and its time. Short passes in a row share one."""
 
 
 def _require_version(who: str, found: object) -> None:
@@ -61,7 +61,7 @@ class _WorkersLostError(Exception):
 
 @contextlib.contextmanager
 def _asking_the_scheduler() -> Iterator[None]:
-    """Inside, an error of the system is one of the connection, and not of a file."""
+    """Report a system error inside as a failure of the connection, and not of a file."""
     try:
         yield
     except (OSError, TimeoutError) as error:
@@ -83,7 +83,7 @@ class _Watch:
         self.need = need
         self.first_workers: set[str] = set()
         self.is_all_new = False
-        """None is left of the workers that were there at first."""
+        """Whether every worker that was there at the start has gone."""
         self.earlier_restarts: int | None = None
         if client not in _approved:
             try:
@@ -136,7 +136,10 @@ class _Watch:
 
     @_asking_the_scheduler()
     def _check_exhaustion(self, workers: dict[str, Any]) -> None:
-        """Where the need was put too low, Dask would restart or pause its workers without end."""
+        """Raise an error if the workers keep restarting, or stay paused, for lack of memory.
+
+        Dask would otherwise go on for ever when the job's need was underestimated.
+        """
         restarts = len(self.client.get_events("worker-restart-memory"))
         if self.earlier_restarts is None:
             self.earlier_restarts = restarts
@@ -161,11 +164,14 @@ class _Watch:
             self._check_exhaustion(self.check())
 
     def arrivals(self, pending: dict[Any, Future]) -> Iterator[tuple[Any, Future] | None]:
-        """Take the futures out of `pending` as they finish. None comes after a quiet moment."""
+        """Yield futures as they finish, and take them out of `pending`.
+
+        After a short wait in which none finishes, yield None.
+        """
         labels: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
         async def announce(label: Any, future: Future) -> None:
-            """`add_done_callback` would start a thread that never ends."""
+            """Report that a future has ended. `add_done_callback` would leave a thread behind."""
             try:
                 await future.exception()
             finally:
@@ -186,7 +192,7 @@ class _Watch:
             yield label, pending.pop(label)
 
     def result(self, future: Future) -> Any:
-        """The value, even if its holder dies first and it has to be made again.
+        """Fetch a future's value, even if its worker dies first and it has to be made again.
 
         Dask's own timeout would abandon the transfer, so a slow one would never arrive.
         """
@@ -283,7 +289,10 @@ def _off_the_workers_thread() -> Iterator[None]:
 
 @_off_the_workers_thread()
 def _retried(attempt: Callable[[], Result]) -> Result:
-    """Dask never runs a cancelled task again, so each attempt must have keys of its own."""
+    """Run an attempt again if the scheduler cancels it.
+
+    Dask never reruns a cancelled task, so each attempt must have keys of its own.
+    """
     retries = _RETRIES
     while True:
         try:
@@ -311,7 +320,7 @@ def run(
     copies: Copies,
     advance: Callable[[Node], None],
 ) -> Partials:
-    """The result of a pass. After a loss it goes on from the client's copies."""
+    """Run a pass on the cluster. If all workers are lost, resume from the client's copies."""
     starts = chain([done], iter(copies.load, None))
     return _retried(
         lambda: _attempt(

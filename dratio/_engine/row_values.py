@@ -31,22 +31,22 @@ from dratio._engine.slices import Recut
 Result = TypeVar("Result")
 
 MOST_PLAIN_ROWS = 2**19
-"""Up to so many rows, a value for each is a plain array in this process."""
+"""Up to this many rows, the values for each row are a plain array in this process."""
 _FAN_IN = 64
-"""The results are small, so few merges are enough."""
+"""The number of results that one task merges. It is large because the results are small."""
 _WINDOW_CELLS = 2**21
 """The numbers that are fetched at once, unless one chunk has more."""
 _LIMIT = contextvars.ContextVar[float | None]("dratio_plain_rows", default=None)
 
 
 def is_long(rows: int) -> bool:
-    """Whether a value for each of so many rows stays beside the chunks."""
+    """Whether a sample has so many rows that values for each of them stay beside its chunks."""
     return rows > (_LIMIT.get() or MOST_PLAIN_ROWS)
 
 
 @contextlib.contextmanager
 def plain_up_to(rows: float | None) -> Iterator[None]:
-    """Inside, this is the limit on plain arrays. Work that needs all rows at once gives `inf`."""
+    """Set the most rows of a plain array, inside. Work that needs all rows at once gives `inf`."""
     token = _LIMIT.set(rows or _LIMIT.get())
     try:
         yield
@@ -55,13 +55,13 @@ def plain_up_to(rows: float | None) -> Iterator[None]:
 
 
 def _called(function: Callable[..., Result], names: Sequence[str], *values: object) -> Result:
-    """The last values are keyword arguments with these names."""
+    """Call a function, passing the last values as keyword arguments with these names."""
     first = len(values) - len(names)
     return function(*values[:first], **dict(zip(names, values[first:], strict=True)))
 
 
 def _inside(value: object) -> Sequence[object]:
-    """What a tuple, a list or a record holds. Any of that may have a value for each row."""
+    """The items of a tuple, a list or a record, any of which may have a value for each row."""
     if isinstance(value, tuple | list):
         return value
     return _fields(value).values() if is_record(type(value)) else ()  # type: ignore[return-value]
@@ -83,7 +83,10 @@ def is_lazy(value: object) -> bool:
 
 
 def _lifted(value: Any, sizes: Sequence[int]) -> tuple[object, object]:
-    """An argument as an expression for chunks of these sizes, and as it is with no rows."""
+    """Turn an argument into an expression over chunks of these sizes.
+
+    Also give the argument as it would be with no rows.
+    """
     if isinstance(value, np.ndarray) and value.shape[:1] == (sum(sizes),):
         return Leaf(chunks_of(value, sizes)), value[:0]
     if isinstance(value, RowValues):
@@ -175,13 +178,16 @@ def _or_empty(empty: Array, chunk: Array | None) -> Array:
 
 
 def of_chunks(chunks: Loadable, sizes: Sequence[int], empty: Array) -> Array:
-    """`empty` has the values' type and shape, with no rows. It stands for a chunk that is None."""
+    """Make `RowValues` from chunks of these sizes.
+
+    `empty` has the values' type and shape, with no rows, and replaces a chunk that is None.
+    """
     expression = Call(partial(_or_empty, empty), (Leaf(chunks),))
     return cast(Array, RowValues(expression, tuple(sizes), empty))
 
 
 def kept(values: Array, name: str = "weights") -> Array:
-    """The same values, computed once. It pays where an expression reads files, or is costly."""
+    """Compute the values once and store them. That pays if they are costly, or read from files."""
     if not isinstance(values, RowValues):
         return values
     chunks = Zipped(unchanged, [chunks_of(values, values.sizes)])
@@ -226,7 +232,7 @@ def numbers(like: "Array | RowValues | Sequence[int]") -> Array:
 
 
 class Summary(NamedTuple):
-    """What one pass finds of some values. Most questions about them need no other."""
+    """Statistics of some values from one pass, which answer most questions about them."""
 
     total: Any
     least: Any
@@ -271,7 +277,10 @@ def _ufunc_where(ufunc: Any, out: Array, where: Array, *inputs: object) -> Array
 
 
 class RowValues(NDArrayOperatorsMixin):
-    """It never changes, so `a *= b` gives `a` a new value. It is pickled as a plain array."""
+    """An immutable array with a value for each row, stored beside a sample's chunks.
+
+    `a *= b` binds `a` to a new one. It is pickled as a plain array.
+    """
 
     def __init__(self, expression: Leaf | Call, sizes: Sequence[int], empty: Array) -> None:
         self.expression, self.sizes, self.empty = expression, tuple(sizes), empty
@@ -397,7 +406,7 @@ class RowValues(NDArrayOperatorsMixin):
         return self
 
     def _at(self, rows: Array) -> Array:
-        """It remembers the rows that it has fetched, because the checks ask for them often."""
+        """Fetch the values at these rows, and cache them, since the checks ask for them often."""
         known, values = self._fetched
         if len(wanted := np.setdiff1d(rows, known)):
             more = self.each(partial(_taken, wanted), numbers(self))
@@ -452,7 +461,7 @@ def _accepts(function: Callable[..., object], args: Any, options: Any) -> bool:
 
 
 class Later:
-    """Anything else that has a value for each row, such as an index. `gathered` makes it."""
+    """A per-row object other than an array, such as an index, that `gathered` makes on demand."""
 
     def __init__(self, make: Callable[[], object]) -> None:
         self.whole = cache(make)
@@ -466,7 +475,7 @@ def _is_gathered(value: object) -> bool:
 
 
 def gathered(value: Any) -> Any:
-    """With any values that stay on the workers brought to this process."""
+    """The same value, with anything that stays on the workers brought to this process."""
     if _is_gathered(value):
         return value
     if isinstance(value, RowValues | Later):

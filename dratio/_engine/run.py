@@ -143,7 +143,7 @@ def run_each(
     memory: int = 0,
     light: bool = False,
 ) -> Part:
-    """A task for each of `count` jobs that need only the shared node and their own number."""
+    """Run `count` jobs as tasks, each of which needs only the shared node and its own number."""
     reduction = Reduction(name, prepare, partial(_on_number, work), merge, unchanged, memory)
     return cast(Part, run(Blocks.numbered("fit", count), reduction, light))
 

@@ -25,7 +25,10 @@ class Draw:
     size: int
     seed: int
     rows: int | None
-    """All the rows, if known. Each chunk can then drop those that cannot be among the smallest."""
+    """The total number of rows, if known.
+
+    Each chunk can then drop the rows whose keys cannot be among the smallest.
+    """
     sparse: bool = False
 
 
@@ -35,7 +38,7 @@ class Drawn:
 
     block: Block
     limit: int
-    """How many rows were asked for. If there are fewer, they are all there is."""
+    """How many rows were asked for. A sample with fewer holds all the rows of the data."""
 
     def has(self, size: int) -> bool:
         return size <= self.limit or self.block.size < self.limit
@@ -59,7 +62,7 @@ def _positions(draw: Draw, numbers: Array, weights: Array | None) -> Array:
 
 
 def candidates(draw: Draw, block: Block) -> Block:
-    """Those of a block's rows that may end up in the sample, each with its number."""
+    """The rows of a block that may end up in the sample, each with its number."""
     if block.numbers is not None or block.weights is not None or not draw.rows:
         numbers = row_numbers(block)
         return replace(block, numbers=numbers).take(_positions(draw, numbers, block.weights))
@@ -69,7 +72,10 @@ def candidates(draw: Draw, block: Block) -> Block:
 
 
 def are_too_many(draw: Draw, pieces: Sequence[Block]) -> bool:
-    """Rows are dropped only once there are twice as many as needed, so that few are copied."""
+    """Whether the candidates should be thinned.
+
+    That waits until there are twice as many as needed, so that few rows are copied.
+    """
     return sum(piece.size for piece in pieces) > 2 * draw.size
 
 
@@ -78,7 +84,7 @@ def _keys(draw: Draw, pieces: Sequence[Block]) -> Array:
 
 
 def thinned(draw: Draw, pieces: Sequence[Block]) -> tuple[Block, ...]:
-    """The sample's rows among some whole blocks and candidates, each still in its own block."""
+    """Keep only the sample's rows among some blocks and candidates, each in its own block."""
     pieces = [candidates(draw, piece) if piece.numbers is None else piece for piece in pieces]
     if not pieces:
         return ()

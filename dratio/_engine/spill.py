@@ -56,7 +56,10 @@ def process_folder() -> str:
 
 @dataclass(frozen=True)
 class Keeper:
-    """Keeps the results of one of `tasks` tasks. If that is None, it keeps them all on disk."""
+    """Stores the results of one of `tasks` tasks, in memory while they fit and then on disk.
+
+    If `tasks` is None, they all go to disk.
+    """
 
     folder: str
     tasks: int | None = None
@@ -74,7 +77,10 @@ class Keeper:
 
 
 def restored(kept: object, folder: Folder | None = None) -> Any:
-    """A graph passes the folder, so that the folder lasts for as long as the graph does."""
+    """Load a value that was spilled to disk, or return one that was not.
+
+    A graph passes `folder` only to keep that folder alive for as long as the graph.
+    """
     if not isinstance(kept, Spilled):
         return kept
     with open(kept.path, "rb") as file:

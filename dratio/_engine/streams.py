@@ -30,7 +30,7 @@ class Cursor:
 
 
 def as_dask_array(values: Array, sizes: Sequence[int]) -> Any:
-    """A value for each row, in chunks of these sizes."""
+    """Turn the values for each row into a Dask array, with chunks of these sizes."""
     import dask.array as da
 
     name, chunks = f"dratio_values-{uuid.uuid4().hex}", chunks_of(values, sizes).loaded()

@@ -10,7 +10,7 @@ from dratio._engine.row_values import is_lazy, numbers, reduced, summed
 
 _CUTS = 2**12
 _MOST_SORTED = 2**18
-"""So many values may be brought to this process, to be sorted."""
+"""The most values that are brought to this process to be sorted."""
 
 
 def _largest(count: int, values: Array, rows: Array) -> tuple[Array, Array]:
@@ -46,7 +46,7 @@ def smallest_distinct(values: Array, most: int) -> tuple[Array, Array]:
 
 
 def evenly_spaced(values: Array, most: int) -> Array:
-    """The values of at most so many rows, from first to last."""
+    """The values of at most `most` evenly spaced rows, from the first to the last."""
     return values[np.linspace(0, len(values) - 1, min(most, len(values))).astype(int)]
 
 
@@ -115,7 +115,7 @@ class Distribution:
 
 
 def quantiles(values: Array, shares: list[float]) -> Array:
-    """As `numpy.quantile` gives them, with every row counting the same."""
+    """The unweighted quantiles of the values, as `numpy.quantile` gives them."""
     if not is_lazy(values):
         return np.asarray(np.quantile(values, shares))
     found, ranks = (

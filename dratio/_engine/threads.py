@@ -38,7 +38,9 @@ def _blas_libraries() -> list[LibController]:
 
 
 def _set_threads(library: LibController, count: int) -> None:
-    """Since 3.8, threadpoolctl lets only the thread that last set OpenBLAS's limit change it.
+    """Set a BLAS library's number of threads, in a way that any thread can undo.
+
+    Since 3.8, threadpoolctl lets only the thread that last set OpenBLAS's limit change it.
 
     A fit may end in another thread than the one that set the limit, so none is left as its owner.
     """
@@ -54,7 +56,7 @@ def _limit_reaches_other_threads(library: LibController) -> bool:
 
 
 class _ProcessSettings:
-    """What overlapping callers share. The last one to leave puts it back."""
+    """The process-wide settings that overlapping fits share. The last to end restores them."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -63,7 +65,10 @@ class _ProcessSettings:
         self._filters: list[object] = []
 
     def enter(self) -> dict[LibController, int]:
-        """Return the former limits that belong to this thread alone, as with OpenMP's BLAS."""
+        """Limit BLAS to one thread.
+
+        Return the former limits that are private to this thread, as those of OpenMP builds are.
+        """
         own_limits = {}
         with self._lock:
             if self._callers == 0:
@@ -93,7 +98,10 @@ class _ProcessSettings:
                     _set_threads(library, count)
 
     def _drop_new_filters(self) -> None:
-        """`catch_warnings`, which scikit-learn and pandas use, leaks filters between threads."""
+        """Remove the warning filters that were added during the fits.
+
+        `catch_warnings`, which scikit-learn and pandas use, leaks filters between threads.
+        """
         kept = [entry for entry in warnings.filters if entry in self._filters]
         if len(kept) < len(warnings.filters):
             warnings.resetwarnings()
