@@ -18,7 +18,7 @@ class Banding:
     """Whether a comma is the decimal mark, where a number could be read in both ways."""
 
     def __call__(self, cells: Cells, missing: tuple[str, ...]) -> Cells:
-        """Text that is no number stays as it is, since it may be a band's own name."""
+        """Replace each number by its band. Other text stays as it is, since it may name a band."""
         if not isinstance(cells, Text) and cells.kind != "number":
             return cells
         formats = ("comma", "dot") if self.prefers_comma else ("dot", "comma")

@@ -26,7 +26,10 @@ _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 @record
 class Typed:
-    """Cells whose type says what they are. NaN is missing, and a vector is a row of a matrix."""
+    """Cells whose stored type already says what they are.
+
+    NaN is missing, and a vector is a row of a matrix.
+    """
 
     kind: Literal["number", "date", "vector", "nested"]
     values: Array
@@ -64,7 +67,7 @@ class Text:
         return np.roll(np.bincount(self.codes + 1, weights, len(self.offsets)), -1)
 
     def spread(self, values: Array) -> Array:
-        """A value for each cell, from one for each label."""
+        """Turn a value for each label into a value for each cell."""
         return np.append(values, np.nan).take(self.codes)
 
     def given(self, missing: Sequence[str]) -> pa.Array:
@@ -90,7 +93,7 @@ class Text:
 
 
 def _without_mark(number: float) -> str:
-    """3167e-3 is 3.167 whatever the decimal mark of the text beside it."""
+    """Write a number without a decimal mark, as 3167e-3, so that both formats read it alike."""
     sign, digits, exponent = Decimal(repr(number)).as_tuple()
     return f"{'-' * sign}{''.join(map(str, digits))}e{exponent}"
 
@@ -109,7 +112,7 @@ def missing_codes(missing: tuple[str, ...], kind: str) -> Array:
 
 
 def without_codes(values: Array, missing: tuple[str, ...], kind: str) -> Array:
-    """NaN in place of the user's codes for a missing value, however those were written."""
+    """Replace the user's codes for a missing value by NaN, however those were written."""
     if not missing or kind not in text.FORMATS:
         return values
     codes = missing_codes(missing, kind)
@@ -166,7 +169,7 @@ def values_of(
 
 
 def rounded(values: Any, bits: int) -> Any:
-    """The values as floats of this size hold them, so that 0.7 is one value in both samples."""
+    """Round the values to floats of this many bits, so that 0.7 is one value in both samples."""
     if bits == 64 or values.dtype.kind != "f" or 8 * values.dtype.itemsize <= bits:
         return values
     with np.errstate(over="ignore"):
@@ -240,7 +243,7 @@ def _coded(array: pa.Array) -> Text:
 
 
 def _mixed(cells: Any) -> Text:
-    """Cells of several types go by the text that they print as, but a number is not parsed."""
+    """Turn cells of several types into text, but keep the value of each that is a number."""
     pairs = [(text.label(c), isinstance(c, float | np.floating | Decimal)) for c in cells]
     codes, distinct = pd.factorize(np.fromiter(pairs, object, len(pairs)))
     labels = text.trimmed(pa.array([label for label, _ in distinct], pa.string()))
@@ -273,7 +276,10 @@ def _from_pandas(series: pd.Series) -> pa.Array | pa.ChunkedArray | Text:
 
 
 def cells_of(chunk: Any, position: int, as_text: bool = False) -> Cells:
-    """A column of an Arrow table or a data frame. `as_text` is for one that holds categories."""
+    """The cells of a column of an Arrow table or a data frame.
+
+    `as_text` reads them as categories.
+    """
     if isinstance(chunk, pa.Table):
         array = chunk.column(position)
     else:

@@ -28,7 +28,7 @@ _DEFAULT_FILLS = {
     "u4": 4294967295,
     "u8": 18446744073709551614,
 }
-"""What NetCDF leaves where nothing was written."""
+"""The values that NetCDF leaves where nothing was written, by type."""
 _REFERENCES = ("bounds", "climatology", "grid_mapping", "ancillary_variables")
 _BOUNDS = re.compile(r".*_(bnds|bounds)")
 _ROWS = re.compile(
@@ -96,7 +96,7 @@ def row_dimension(array: "xr.DataArray", title: str, asked: str | None) -> Hasha
 
 
 def _valid(variable: "xr.Variable", default_fill: bool) -> "xr.Variable | None":
-    """Which values lie in the valid range and were ever written. xarray tests neither."""
+    """Whether each value was written and lies in the valid range. xarray tests neither."""
     stored, attributes = variable.encoding, variable.attrs
     dtype = np.dtype(stored.get("dtype", variable.dtype))
     scale, offset = stored.get("scale_factor", 1), stored.get("add_offset", 0)
@@ -163,7 +163,7 @@ def declared(variable: "xr.Variable") -> Declared:
 
 
 def ordinary_dates(values: Array) -> Array:
-    """Dates of a model's calendar as the same dates of ours. 30 February runs on into March."""
+    """Convert dates of a climate model's calendar to ordinary ones. 30 February runs into March."""
     if values.dtype != object or not any(
         hasattr(value, "calendar") for value in values[pd.notna(values)][:1]
     ):

@@ -1,4 +1,4 @@
-"""Design weights of any scale. Only their ratios matter, and 1e-200 squared is no float."""
+"""Handling design weights of any scale. Only their ratios matter, but 1e-200 squared underflows."""
 
 from dataclasses import replace
 from functools import partial
@@ -17,7 +17,7 @@ _USUAL = 1e-30, 1e30
 
 @record
 class WeightSums:
-    """The sums are in units of the largest weight, whose square may be too small for a float."""
+    """Sums of the design weights, in units of the largest so that their squares do not underflow."""
 
     largest: float = 0.0
     total: float = 0.0
@@ -49,7 +49,7 @@ def require_one_a_row(place: str, rows: int, weights: int) -> None:
 
 
 def usable(weights: Any) -> Array:
-    """Bad weights count as 0 here. They are refused later, by a check that says where they are."""
+    """The weights as floats, with 0 for bad ones. A later check refuses those, and says where."""
     try:
         values = np.asarray(weights, float)
     except (TypeError, ValueError):
@@ -58,7 +58,7 @@ def usable(weights: Any) -> Array:
 
 
 def unit(largest: float) -> float:
-    """What to divide the weights by. Those of a usual size stay as they are: they may be counts."""
+    """The divisor for the weights. It is 1 for weights of a usual size, which may be counts."""
     return 1.0 if largest == 0 or _USUAL[0] < largest < _USUAL[1] else largest
 
 
@@ -77,7 +77,10 @@ def _largest(_: None, block: Block) -> float:
 
 
 def rescaled(blocks: Blocks) -> Blocks:
-    """Weights in Dask are looked at in full only if those of the first chunk are unusual."""
+    """Bring design weights of an extreme size to a usual one.
+
+    Weights in Dask are read in full only if those of the first chunk are extreme.
+    """
     if blocks.weights is None:
         return blocks
     if (weights := blocks.weights.loaded()).in_memory:

@@ -25,13 +25,13 @@ _SPILLED_CELLS = 2**22
 
 
 def fit_for_arrow(frame: Any) -> Any:
-    """A polars frame or query with its 128-bit integers, which Arrow lacks, as their digits."""
+    """Turn the 128-bit integers of a polars frame or query into text, since Arrow lacks them."""
     wide = [name for name, kind in frame.collect_schema().items() if str(kind).endswith("Int128")]
     return frame.cast(dict.fromkeys(wide, str)) if wide else frame
 
 
 def as_arrow(data: Any) -> pa.Table | None:
-    """Arrow's own objects, polars' frames and series, and any table that Arrow can import."""
+    """Convert Arrow's own objects, polars' frames and series, and any table that Arrow can import."""
     if type(data).__module__.split(".")[0] == "polars":
         return fit_for_arrow(data.to_frame() if hasattr(data, "to_frame") else data).to_arrow()
     if isinstance(data, pa.Array | pa.ChunkedArray):
@@ -44,12 +44,12 @@ def as_arrow(data: Any) -> pa.Table | None:
 
 
 def is_dict(data: Any) -> bool:
-    """SciPy's DOK matrix is a mapping too."""
+    """Whether the data are a mapping, other than SciPy's DOK matrix."""
     return isinstance(data, Mapping) and not hasattr(data, "shape")
 
 
 def of_records(data: Any, side: str) -> pd.DataFrame:
-    """A dict of columns, or a list of dicts."""
+    """Make a table from a dict of columns, or from a list of dicts."""
     try:
         return pd.DataFrame(data)
     except (AttributeError, TypeError, ValueError) as error:
@@ -60,13 +60,13 @@ def of_records(data: Any, side: str) -> pd.DataFrame:
 
 
 def levels_of(column: pa.ChunkedArray) -> tuple[str, ...]:
-    """Those of a dictionary type, in their order."""
+    """The levels of a column of Arrow's dictionary type, in their order."""
     parts = (chunk.dictionary.to_pylist() for chunk in column.chunks[:1])
     return tuple(label(value) for part in parts for value in part)
 
 
 def declared(data: Any) -> dict[str, Declared]:
-    """What the types of an Arrow table or a data frame say."""
+    """What the column types of an Arrow table or a data frame declare, such as an order of levels."""
     if isinstance(data, pa.Table):
         indexes = (data.schema.pandas_metadata or {}).get("index_columns", ())
         found = {
@@ -90,7 +90,10 @@ def declared(data: Any) -> dict[str, Declared]:
 
 
 def copied(table: pa.Table) -> pa.Table:
-    """A slice would take the whole table with it to a worker, and so would views of strings."""
+    """Copy a table's values.
+
+    A slice, or views of strings, would take the whole original table with them to a worker.
+    """
     columns = [
         c.cast(pa.large_string()) if c.type == pa.string_view() else c for c in table.columns
     ]
@@ -98,7 +101,9 @@ def copied(table: pa.Table) -> pa.Table:
 
 
 def series_of(column: pa.ChunkedArray) -> pd.Series:
-    """Whole numbers stay whole beside missing values, and cells of several types keep them."""
+    """Make a series in which whole numbers stay whole beside gaps, and mixed cells keep their
+    types.
+    """
     if pa.types.is_union(column.type):
         cells = column.to_pylist()
         whole = [int(c) if isinstance(c, float) and c.is_integer() else c for c in cells]
@@ -147,7 +152,7 @@ def _as_vectors(chunk: Any, _: Sequence[int]) -> pa.Table:
 
 
 def columns_of(chunks: Chunks, positions: Sequence[int], as_vectors: bool = False) -> Chunks:
-    """Chunks of tables or arrays, cut down once they are loaded."""
+    """Select some columns from chunks of tables or arrays, after each chunk is loaded."""
     take = _as_vectors if as_vectors else _taken
     if chunks.in_memory:
         return Chunks.of_values([take(node.value, positions) for node in chunks.nodes])
@@ -162,7 +167,7 @@ def partitions(frame: Any) -> Chunks:
 
 
 def dask_columns(frame: Any, whole: Chunks, positions: Sequence[int]) -> Chunks:
-    """Dask passes the choice of columns on to whatever reads them."""
+    """Select some columns of a Dask frame, in a way that lets Dask read only those."""
     distinct = sorted(set(positions))
     chunks = partitions(frame[[frame.columns[i] for i in distinct]])
     if len(chunks.nodes) != len(whole.nodes):

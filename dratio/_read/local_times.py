@@ -18,7 +18,7 @@ _PACKED_DATE = r"^\s*((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)(?:\.0)?\s*$"
 
 
 def _local(column: Any, are_dates: bool) -> Any:
-    """The Arrow column without its zone. It is None if there is nothing to change."""
+    """The Arrow column in local time without its zone, or None if there is nothing to change."""
     if pa.types.is_dictionary(column.type):
         if not are_dates:
             return None

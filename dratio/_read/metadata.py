@@ -19,27 +19,29 @@ class Declared:
     """What a column's type, its file or the user says of it."""
 
     label: str = ""
-    """Its description, such as the wording of a question."""
+    """The column's description, such as the wording of a question."""
     is_category: bool = False
     order: tuple[str, ...] = ()
     """The levels of a categorical type, in their order."""
     value_labels: Mapping[str, str] = field(default_factory=dict)
     """The label of each code, in the order of the codes. The cells hold the codes."""
     is_bookkeeping: bool = False
-    """It is no feature unless the user names it."""
+    """Whether the column is an index, a clock or the like, which is used only if the user names it.
+    """
     is_vector: bool = False
     channel: str | None = None
-    """Its channel in a cytometer."""
+    """The column's channel in a cytometer."""
     bits: int = 64
     """The precision of an array's floats. A table's first read finds those of its columns."""
     missing_ranges: Ranges = ()
-    """The codes that its file declares missing. The file's own cells no longer hold them."""
+    """The codes that the column's file declares missing. Its cells no longer hold them."""
     stated_kind: str | None = None
-    """"category" or "number", if the user said so."""
+    """The kind that the user stated, if any: "category" or "number"."""
     recode: Mapping[str, str] = field(default_factory=dict)
     """The value that the user says each of these stands for. An empty one is missing."""
     bands: Bands = ()
-    """Its numbers are read as these levels, because the target's counts have only those."""
+    """The bands that the column's numbers are read as, because the target's counts have only those.
+    """
 
 
 def of_array(dtype: np.dtype) -> dict[str, Declared]:
@@ -69,7 +71,8 @@ class TextStyle:
     """How a text file is written. An output that copies its rows is written in the same way."""
 
     encoding: str | None = None
-    """It is None for a file of plain ASCII, and "utf-8-sig" for UTF-8 with a byte order mark."""
+    """The file's encoding: None for plain ASCII, and "utf-8-sig" for UTF-8 with a byte order mark.
+    """
     separator: str = ","
     newline: str = "\n"
 
@@ -79,9 +82,9 @@ class Origin:
     """Where a chunk's rows come from, so that a message can point at one."""
 
     files: tuple[str, ...]
-    """One file, or several small ones."""
+    """The chunk's file, or its several small files."""
     rows: tuple[int, ...]
-    """The rows from each. For a text file it is the lines, some of which may be no rows."""
+    """The number of rows from each file. For a text file it counts lines, which may be more."""
     dialect: str = ""
     """The separator of a text file."""
 

@@ -21,7 +21,7 @@ def listed(names: Sequence[str], most: int = 8) -> str:
 
 @functools.lru_cache(4096)
 def key(name: str) -> str:
-    """Names match whatever their letter case and spacing, and with or without an escape."""
+    """A key under which names match whatever their letter case, spacing or leading apostrophe."""
     name = re.sub(ESCAPED, r"\1", unicodedata.normalize("NFC", name))
     return re.sub(r"[\s_]+", " ", name.casefold()).strip()
 

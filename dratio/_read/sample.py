@@ -43,18 +43,21 @@ class Storage:
     origins: Sequence[Origin] = ()
     """Where each chunk comes from."""
     locations: Sequence[Any] = ()
-    """The `Location` of each file, from which a writer can copy what is not read."""
+    """The `Location` of each file, from which a writer can copy the columns that are not read."""
     styles: Sequence[TextStyle] = ()
     """How each file is written, if they are all text files."""
     row_labels: Callable[[], pa.Table] | None = None
-    """Gives columns that name the rows and are no data, such as NetCDF's coordinates."""
+    """A function that gives the columns which only label the rows, such as NetCDF's coordinates."""
     uncompensated: Callable[[], "Sample"] | None = None
-    """If a spillover matrix is applied, it opens the same files without."""
+    """If a spillover matrix is applied, a function that opens the same files without it."""
 
 
 @dataclass(frozen=True)
 class Sample:
-    """The chunks of a table are pandas frames or Arrow tables; those of an array, matrices."""
+    """A table or an array, as raw chunks.
+
+    A table's chunks are pandas frames or Arrow tables, and an array's are matrices.
+    """
 
     blocks: Blocks
     width: int
@@ -63,9 +66,9 @@ class Sample:
     sparse: bool = False
     index: Callable[[], pd.Index] | None = None
     select: Callable[[tuple[int, ...]], Chunks] | None = None
-    """Gives chunks for which only some columns are read."""
+    """A function that gives chunks for which only some columns are read."""
     declared: Mapping[str, Declared] = field(default_factory=dict)
-    """By column. What holds for a whole array is under the empty name."""
+    """What is declared of each column. What holds for a whole array is under the empty name."""
     options: ReadOptions = field(default_factory=ReadOptions)
     storage: Storage = field(default_factory=Storage)
     only: tuple[str, ...] | None = None
@@ -73,11 +76,14 @@ class Sample:
     without: tuple[str, ...] = ()
     weight_column: str | None = None
     notes: tuple[str, ...] = ()
-    """What was skipped or merged in opening it."""
+    """Notes on what was skipped or merged in opening the sample."""
     stamp: Callable[[], object] | None = None
-    """Gives plain data that changes when the sample does, for a checkpoint."""
+    """A function that gives plain data which changes when the sample does, for a checkpoint."""
     cut_from: "Sample | None" = None
-    """The whole table, if this is one of its columns. The others may show its decimal mark."""
+    """The whole table, if this sample is one of its columns.
+
+    The others may show its decimal mark.
+    """
 
     @property
     def side(self) -> str:
@@ -102,7 +108,7 @@ class Sample:
 
     @property
     def is_one_vector(self) -> bool:
-        """It is a table whose only column holds lists."""
+        """Whether the sample is a table whose only column holds lists."""
         return self.width == 1 and any(about.is_vector for about in self.declared.values())
 
     def about(self, name: str) -> Declared:
@@ -113,7 +119,7 @@ class Sample:
             raise InputError(f"There are no rows in {self.title}. Check its filter or its file.")
 
     def columns(self, positions: Sequence[int]) -> Blocks:
-        """Blocks of a table of just these columns."""
+        """The sample's blocks, with only the columns at these positions."""
         if self.select is not None:
             return replace(self.blocks, chunks=self.select(tuple(positions)))
         return replace(
@@ -121,7 +127,7 @@ class Sample:
         )
 
     def counted(self) -> "Sample":
-        """With the sizes of its chunks known, at the cost of reading a column if they were not."""
+        """The same sample with known chunk sizes, at the cost of reading a column if they were not."""
         if self.blocks.sizes is not None:
             return self
         sizes = counted(self.columns([0]) if self.table else self.blocks).sizes
@@ -170,7 +176,10 @@ def with_categories(sample: Sample, names: Sequence[str]) -> Sample:
 
 
 def block_rows(rows: int, width: int, least: int = 4096) -> int:
-    """Rows in a chunk. It depends on the data alone, so that results do not depend on the cores."""
+    """The number of rows in a chunk.
+
+    It depends on the data alone, so that results do not depend on the number of cores.
+    """
     return max(256, min(max(least, -(-rows // 32)), 2**22 // max(width, 1)))
 
 
@@ -248,7 +257,10 @@ def _data_array(data: Any, side: str, features: str | None) -> Sample:
 
 
 def open_sample(data: Any, side: str, features: str | None = None) -> Sample:
-    """`features` names the dimension of a DataArray that holds its features."""
+    """Open data in memory or in Dask as a sample.
+
+    `features` names the dimension of a DataArray that holds its features.
+    """
     if isinstance(data, Sample):
         return replace(data, blocks=replace(data.blocks, side=side))
     return replace(_open(decoded(data), side, features), stamp=partial(tokenize, data))
@@ -302,7 +314,7 @@ def split_like(values: Array, blocks: Blocks) -> Chunks:
 
 
 def _counts_rows(index: pd.Index) -> bool:
-    """Whether it is 0, 1, 2 and so on, or 1, 2, 3, and so may say nothing of which row is which."""
+    """Whether an index only counts the rows, from 0 or from 1, and so may not identify them."""
     return any(index.equals(pd.RangeIndex(start, start + len(index))) for start in (0, 1))
 
 

@@ -17,7 +17,10 @@ INPUT_NAME = b"dratio.column"
 
 
 def _exact_type(kind: pa.DataType) -> pd.ArrowDtype | None:
-    """NumPy would turn identifiers with missing values into floats, and dates into times."""
+    """The pandas type that keeps this Arrow type exact, where NumPy's would not.
+
+    NumPy turns whole numbers with missing values into floats, and dates into times.
+    """
     exact = pa.types.is_integer(kind) or pa.types.is_boolean(kind) or pa.types.is_date(kind)
     return pd.ArrowDtype(kind) if exact else None
 
@@ -39,13 +42,13 @@ def _with_fields(table: pa.Table, fields: Iterable[pa.Field]) -> pa.Table:
 
 
 def marked(table: pa.Table) -> pa.Table:
-    """The input's columns, each of which remembers its name there, whatever it is called later."""
+    """Record each column's name in its metadata, so that it can be traced after any renaming."""
     fields = (f.with_metadata({**(f.metadata or {}), INPUT_NAME: f.name}) for f in table.schema)
     return _with_fields(table, fields)
 
 
 def renamed(table: pa.Table, names: Iterable[str]) -> pa.Table:
-    """Unlike Arrow's own method, this keeps the table's metadata."""
+    """Rename a table's columns and keep its metadata, which Arrow's own method drops."""
     return _with_fields(table, map(pa.Field.with_name, table.schema, names))
 
 
@@ -70,7 +73,7 @@ def values_in(column: pa.ChunkedArray) -> list[Any]:
 
 
 def with_labels(table: pa.Table, sample: Sample) -> pa.Table:
-    """For a format that cannot hold both codes and labels, a category goes by its levels' names."""
+    """Replace each category's codes by their labels, for a format that cannot hold both."""
     for name, own in input_names(table).items():
         if (about := sample.about(own)).is_category and about.value_labels:
             levels = text.named(table[name].cast(pa.string()), distinct(about.value_labels))

@@ -29,7 +29,7 @@ MISSING_MARKERS = ERROR_WORDS.union(
 )
 """In lower case, what marks a missing value in any column."""
 NONE_WORDS = frozenset({"none", "nil"})
-"""These are missing among dates, and an answer among categories. Among numbers they may be 0."""
+"""Words that are missing among dates, an answer among categories, and perhaps 0 among numbers."""
 MISSING_WORDS = MISSING_MARKERS | NONE_WORDS
 PERCENT, YES_OR_NO = "%", "yes/no"
 
@@ -85,14 +85,14 @@ def trimmed(text: pa.Array) -> pa.Array:
 
 
 def narrowed(text: pa.Array) -> pa.Array:
-    """With ordinary digits and signs in place of full-width ones."""
+    """The text with ordinary digits and signs in place of full-width ones."""
     if pc.all(pc.string_is_ascii(text)).as_py() is not False:
         return text
     return pa.array([value and value.translate(_NARROW) for value in text.to_pylist()], text.type)
 
 
 def named(codes: pa.Array, names: Mapping[str, str]) -> pa.Array:
-    """Each code that has a name is replaced by it. 1, 01 and 1.0 are one code."""
+    """Replace each code that has a name by that name. 1, 01 and 1.0 are one code."""
     if not names:
         return codes
     plain = pc.replace_substring_regex(codes, r"^(-?)0*(\d+?)([.,]0+)?$", r"\1\2")
@@ -139,9 +139,10 @@ def _numbers(text: pa.Array, format: str) -> Array:
 
 
 def stray_letter(words: Iterable[str]) -> str | None:
-    """A letter among these words in lower case that cannot be taken for true or false.
+    """A single letter among these lower-case words that cannot be taken for true or false.
 
-    It can only beside its own kind: F and N differ, as do N and a NUMERAL.
+    A letter is true or false only beside words of its own vocabulary. So F beside N is not, and
+    neither is N beside a NUMERAL.
     """
     words = set(words)
     letters = [word for word in words if len(word) == 1 and word != NUMERAL]
@@ -208,7 +209,7 @@ def ambiguous(text: pa.Array, kind: str) -> pa.Array:
 
 
 def signs(labels: pa.Array) -> dict[str, Array]:
-    """Which of some numbers have each currency sign, the percent sign, or a word for yes or no."""
+    """Which of these numbers have each currency sign, the percent sign, or a word for yes or no."""
     marked = {}
     if pc.any(pc.ascii_is_alpha(labels)).as_py():
         marked[YES_OR_NO] = pc.is_in(pc.ascii_lower(labels), pa.array(_TRUTHS.keys(), labels.type))
@@ -238,7 +239,7 @@ def have_short_years(dates: pa.Array) -> Array:
 
 
 def with_full_years(dates: pa.Array, years: Mapping[int, int]) -> pa.Array:
-    """Dates with each year of two digits written out, as `years` has it."""
+    """Write out each two-digit year in these dates, as `years` gives it."""
     dates = dates.cast(pa.string())
     before, short, after = pc.extract_regex(dates, _SHORT_YEAR).flatten()
     full = pa.array([str(years[y]) if y in years else None for y in range(100)], pa.string())

@@ -28,7 +28,7 @@ _USUAL_CODE = re.compile(r"9+\d?|([6-8])\1+|[78]")
 
 
 class _Joined(dict[str, str]):
-    """The labels of several files. It remembers the codes that they label differently."""
+    """The joined labels of several files, with the codes that the files label differently."""
 
     reworded: tuple[Reworded, ...] = ()
 
@@ -54,7 +54,7 @@ def clashing(names: Labels) -> list[str]:
 
 
 def _matched(known: Labels, own: Labels, recode: Mapping[str, str]) -> dict[str, str]:
-    """The known code of each own one: that with the same name, or else the same code."""
+    """Match each of a file's codes to the known code with the same name, or else the same code."""
     by_name = {key(name): code for code, name in reversed(list(known.items()))}
     codes = {code: by_name[key(name)] for code, name in own.items() if key(name) in by_name}
     taken = {*codes, *codes.values(), *(code for code in own if own[code] in recode.values())}
@@ -113,7 +113,7 @@ def joined(column: str, known: Labels, own: Labels) -> tuple[Labels, dict[str, s
 
 
 def with_both_names(missing: tuple[str, ...], labels: Labels) -> tuple[str, ...]:
-    """A missing value that is named by its code is missing under its label too, and the reverse."""
+    """Extend the missing values, so that each is missing under both its code and its label."""
     names = distinct(labels)
     codes = [code for code, label in labels.items() if code in missing or label in missing]
     words = [names[code] for code in codes if not names[code].isdigit()]
@@ -141,7 +141,10 @@ def non_answers(labels: Labels, low: float = math.inf, high: float = -math.inf) 
         return max(value - high, low - value) > max(2 * (high - low), 10)
 
     def names_itself(code: str) -> bool:
-        """Whether it is a top code such as "99 or older", and not "99. Refused"."""
+        """Whether a code's label repeats it as a value, as in "99 or older" but not "99.
+
+        Refused".
+        """
         words = re.sub(rf"^{re.escape(code)}[.:)]\s", "", labels[code])
         return code in re.findall(r"-?\d+", words.replace(",", ""))
 

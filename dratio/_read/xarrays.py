@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 
 
 def is_instance(data: object, module: str, name: str) -> bool:
-    """No object is of a class whose module has not been imported."""
+    """Test an object's class without importing its module.
+
+    If that is not loaded, the answer is no.
+    """
     return isinstance(data, getattr(sys.modules.get(module), name, ()))
 
 
@@ -29,7 +32,7 @@ def _decoded(array: "xr.DataArray") -> "xr.DataArray":
 
 
 def unwrap(data: Any) -> Any:
-    """A Dataset stands for its data variables, and for its matrix if that is all it has."""
+    """Reduce a Dataset to its data variables, or to its matrix if that is all it has."""
     if not is_instance(data, "xarray", "Dataset"):
         return data
     names = cf.data_variables(data)
@@ -37,7 +40,7 @@ def unwrap(data: Any) -> Any:
 
 
 def decoded(data: Any) -> Any:
-    """By the CF conventions, as its file would be read."""
+    """Decode an xarray object by the CF conventions, as its file would be read."""
     if is_instance(data := unwrap(data), "xarray", "Dataset"):
         return data.assign({name: _decoded(array) for name, array in data.data_vars.items()})
     return _decoded(data) if is_instance(data, "xarray", "DataArray") else data
@@ -92,7 +95,7 @@ def table_dimension(data: "xr.Dataset", title: str) -> Hashable:
 
 
 def dataset_frame(data: "xr.Dataset", side: str) -> Any:
-    """A pandas frame, or a Dask one if the variables are in chunks."""
+    """Turn a Dataset into a pandas frame, or a Dask one if its variables are in chunks."""
     dim = table_dimension(data, f"the {side}")
     if any(variable.chunks for variable in data.data_vars.values()):
         return data.unify_chunks().to_dask_dataframe()[list(data.data_vars)]

@@ -10,7 +10,7 @@ def option(name: str, value: object, *words: object) -> str:
 
 
 def for_column(name: str, column: str) -> str:
-    """An argument that takes a list of columns, such as `numeric`."""
+    """Name an argument that takes a list of columns, such as `numeric`, and its flag."""
     return option(name, [column], column)
 
 

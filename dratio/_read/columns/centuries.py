@@ -12,7 +12,7 @@ from dratio._read.columns.profile import Reading
 SECONDS_A_CENTURY = 36_525 * 86_400
 _USUAL_FIRST_YEAR = 1940
 _UNCLEAR = range(40, 70)
-"""With nothing else to go by, these years are as likely to be long past as far ahead."""
+"""With nothing else to go by, these two-digit years could be in either century."""
 
 Years = tuple[int, ...]
 """The first and the last of some years, or nothing if there are none."""
@@ -38,7 +38,7 @@ def _nearest(short: int, known: Years) -> int | None:
 
 
 def _first_of_run(shorts: Collection[int]) -> int | None:
-    """The first year of the century that holds them, if their own spread shows it."""
+    """The first of the 100 years that hold these two-digit years, or None if that is unclear."""
     if not any(short in _UNCLEAR for short in shorts):
         return _USUAL_FIRST_YEAR
     ordered = np.sort(list(shorts))
@@ -83,6 +83,6 @@ def shift(reading: Reading, years: dict[int, int]) -> float:
 
 
 def to_change(readings: Sequence[Reading], years: dict[int, int]) -> dict[int, int]:
-    """The full years, unless parsing gives just those already."""
+    """The full year of each two-digit one, or nothing if parsing already gives those years."""
     is_same = all(years[y % 100] == y for reading in readings for y in reading.short_years)
     return {} if is_same else years

@@ -18,7 +18,11 @@ def channel_of(sample: Sample, name: str) -> str | None:
 
 
 def position(found: Finder, name: str, channel: str | None) -> int:
-    """A marker is matched to a bare channel, and never to another marker in the same channel."""
+    """Find a column by name, or else by its cytometer channel.
+
+    A marker is matched to a channel without a marker, and never to another marker in the same
+    channel.
+    """
     if found.has(name) or channel not in found.names:
         return found.require(name)
     warn(f"{found.title[0].upper()}{found.title[1:]} has no {name!r}, so {channel!r} is used.")

@@ -1,4 +1,4 @@
-"""A few rows in Python's own types, as a service is asked about them.
+"""A quick way to read a few new rows of plain Python values, as a prediction service gets them.
 
 A float, a date or a known level leaves nothing to settle, and so needs no first pass. A column
 with any other cell is left to `table.read_as`.
@@ -23,14 +23,14 @@ from dratio._read.columns.parser import ColumnType
 from dratio._read.value_labels import clashing
 
 ROWS_TO_CALL_EMPTY = 10
-"""In so many new rows, a column with no value is more than chance."""
+"""With this many new rows, a column that has no value is taken to be empty."""
 _MOST_ROWS = 200
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ].*)?")
 _NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 
 
 def is_few(data: Any) -> bool:
-    """Whether it is a short list, data frame or matrix."""
+    """Whether the data are a short list, data frame or matrix."""
     is_usual = type(data) in (list, pd.DataFrame, np.ndarray) and getattr(data, "ndim", 2) == 2
     return is_usual and 0 < len(data) <= _MOST_ROWS
 

@@ -36,9 +36,10 @@ from dratio._read.sample import Sample
 from dratio._read.text import FORMATS, NUMERAL, stray_letter
 
 _UNEVENNESS = 16
-"""With unknown sizes, a chunk is kept whole up to this many times its share of the held cells."""
+"""If chunk sizes are unknown, a chunk is kept whole up to this many times its share of the cells.
+"""
 _SERIAL_HEAD_ROWS, _SERIAL_ROWS = 256, 2**16
-"""The rows of a chunk that may rule out a serial number, and those that are checked for one."""
+"""How many of a chunk's rows get the quick test for a serial number, and how many the full one."""
 _ROWS_OF_OTHER_COLUMNS = 2000
 
 
@@ -90,7 +91,7 @@ class _Request:
 
 @record
 class Found:
-    """What the pass has found in some of the chunks."""
+    """What the first pass has found in some of the chunks."""
 
     sizes: dict[int, int]
     files: dict[str, tuple[Profile, ...]]
@@ -106,7 +107,7 @@ class Found:
 
 
 def _starts_as_serial(cells: Cells, rows: int) -> bool:
-    """A quick look at the first rows, which is enough to rule out most columns."""
+    """Whether the first rows could be serial numbers. This quickly rules out most columns."""
     rows = min(rows, _SERIAL_HEAD_ROWS)
     if isinstance(cells, Text):
         head = cells.parsed["dot"][cells.codes[:rows][cells.codes[:rows] >= 0]]
@@ -117,7 +118,10 @@ def _starts_as_serial(cells: Cells, rows: int) -> bool:
 
 
 def _with_repeats(profile: Profile, cells: Cells, cuts: tuple[int, ...]) -> Profile:
-    """The profile with what shows a serial number. `cuts` are the rows of the chunk's files."""
+    """Add the counts of repeats, by which a serial number is recognised, to a profile.
+
+    `cuts` are the rows of the chunk's files.
+    """
     if not profile.present:
         return profile
     if "dot" not in profile.fits("number") or not _starts_as_serial(cells, cuts[0]):
@@ -249,7 +253,7 @@ def _decimal_marks(_: None, block: Block) -> list[str]:
 
 
 class ProfiledTable:
-    """A table after its first pass, which making one runs.
+    """A table and what its first pass found. Creating one runs that pass.
 
     Columns go by their place in the plan. A column of design weights is the last.
     """
@@ -282,7 +286,7 @@ class ProfiledTable:
 
     @cached_property
     def shown(self) -> dict[str, set[str]]:
-        """For each file, the formats that some column leaves no doubt of."""
+        """For each file, the formats that at least one of its columns proves."""
         return {
             file: {fits[0] for p in profiles for k in FORMATS if len(fits := p.fits(k)) == 1}
             for file, profiles in self.found.files.items()
@@ -304,13 +308,16 @@ class ProfiledTable:
         return self.found.levels[column]
 
     def reads_as(self, column: int, kind: str) -> bool:
-        """Whether every value is of this kind. Each file may have a format of its own."""
+        """Whether every value of the column reads as this kind.
+
+        Each file may have its own format.
+        """
         if kind == "number" and stray_letter(self.whole(column).words):
             return False
         return all(p.fits(kind) or not p.present for p in self.by_file(column).values())
 
     def misfit(self, column: int, kind: str) -> tuple[float, str]:
-        """The share of values that read as this kind, and where one does not."""
+        """The share of values that read as this kind, and the place of one that does not."""
         fitting, where = 0, ""
         for file, profile in self.by_file(column).items():
             readings = [reading for (k, _), reading in profile.readings.items() if k == kind]

@@ -19,7 +19,7 @@ _OPTIONS = {
 
 
 def _shown(profiles: Iterable[Profile], kind: str) -> set[str]:
-    """The formats that some values leave no doubt of."""
+    """The formats that these profiles prove, because only one format reads all their values."""
     return {fits[0] for profile in profiles if len(fits := profile.fits(kind)) == 1}
 
 
@@ -32,7 +32,7 @@ def _stated(table: ProfiledTable, kind: str) -> set[str]:
 
 
 def _usual(value: str, kind: str, dialect: str) -> str | None:
-    """What most people would mean by this value, in a file with this separator."""
+    """The format in which most people would read this value, in a file with this separator."""
     if kind == "date":
         return "dayfirst" if "." in value[:3] else None
     if dialect == "," or ("," not in value and dialect != ";"):
@@ -49,7 +49,10 @@ def _ambiguous(table: ProfiledTable, column: int, file: str, kind: str, why: str
 
 
 class _Evidence:
-    """What the files of one table show. Those with another separator were written otherwise."""
+    """The formats that one table's files prove.
+
+    They are kept by separator, since files with another separator may follow other conventions.
+    """
 
     def __init__(self, table: ProfiledTable, column: int, kind: str) -> None:
         self.in_column: dict[str, set[str]] = {}
@@ -93,7 +96,7 @@ def _in_fit(
     file: str,
     seen: Sequence[_Evidence],
 ) -> str:
-    """The format of an ambiguous column. `seen` has each table's evidence, and its own first."""
+    """Choose the format of an ambiguous column. `seen` has each table's evidence, its own first."""
     profiles, dialect = table.found.files[file], table.dialects.get(file, "")
     if stated := _stated(table, kind):
         return stated.pop()
@@ -115,7 +118,7 @@ def _in_fit(
 
 
 def _plain(profile: Profile, kind: str) -> str | None:
-    """A format, if it does not matter which, or only one reads the values."""
+    """The format to use if only one reads the values, or both read them alike. Otherwise None."""
     fits = profile.fits(kind) or [FORMATS[kind][0]]
     return None if len(fits) > 1 and profile.ambiguous else fits[0]
 
@@ -157,7 +160,7 @@ def to_keep(
 
 
 def is_firm(tables: Sequence[ProfiledTable], column: int, kind: str) -> bool:
-    """The user stated the format, or the fit relied on it to read a comma."""
+    """Whether the format is fixed: the user stated it, or the fit relied on it to read a comma."""
     values = [value for table in tables for value in table.whole(column).ambiguous]
     return any(_stated(table, kind) for table in tables) or any("," in value for value in values)
 
@@ -173,7 +176,10 @@ def _is_out_of_scale(profile: Profile, column: ColumnType) -> bool:
 def _for_new_file(
     profile: Profile, column: ColumnType, dialect: str, stated: set[str], foreign: set[str]
 ) -> set[str]:
-    """The formats that the evidence points to. Unless that is one, the file is refused."""
+    """The formats that the evidence allows for a new file.
+
+    Unless there is just one, it is refused.
+    """
     fits = profile.fits(column.kind) or [FORMATS[column.kind][0]]
     if not profile.ambiguous or stated.intersection(fits):
         return stated.intersection(fits) or {fits[0]}
@@ -202,7 +208,10 @@ def against_model(table: ProfiledTable, columns: Sequence[ColumnType]) -> dict[s
 def for_new_rows(
     table: ProfiledTable, place: int, column: ColumnType, foreign: dict[str, set[str]]
 ) -> dict[str, str]:
-    """A value is read in one way, or refused, whichever rows come with it."""
+    """Choose each file's format for a column of new rows.
+
+    A value is read in one way, or refused, whichever rows come with it.
+    """
     kind = column.kind
     formats = {}
     for file, profile in table.by_file(place).items():

@@ -1,4 +1,4 @@
-"""Deciding from its profiles what kind of column each one is."""
+"""Deciding each column's kind from its profiles."""
 
 import math
 import re
@@ -29,7 +29,7 @@ IDENTIFIER = "an identifier"
 
 
 class LeftOut(Exception):
-    """The column is better left out. The message says what it looks like."""
+    """Raised for a column that is better left out. The message says what it looks like."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Settled:
     formats: Sequence[dict[str, str]] = ()
     """For a number or a date, the format of each file of each table."""
     years: dict[int, int] = field(default_factory=dict)
-    """The full year of each one of two digits, if any is not the one that parsing gives."""
+    """The full year of each two-digit year, if any differs from the one that parsing gives."""
 
 
 def plain_kind(tables: Sequence[ProfiledTable], column: int) -> str | None:
@@ -60,7 +60,7 @@ def plain_kind(tables: Sequence[ProfiledTable], column: int) -> str | None:
 
 
 def _require_no_identifier(name: str, tables: Sequence[ProfiledTable], column: int) -> None:
-    """Leave out whole numbers that do not repeat, if their name or their density shows why."""
+    """Raise `LeftOut` for whole numbers that do not repeat, and are named or packed like ids."""
     if _WRITTEN_INDEX.fullmatch(name):
         raise LeftOut(IDENTIFIER)
     profiles = [table.whole(column) for table in tables]
@@ -153,7 +153,7 @@ def require_kind(table: ProfiledTable, column: int, name: str, kind: str) -> Non
 
 
 def _require_no_stray_value(name: str, tables: Sequence[ProfiledTable], column: int) -> None:
-    """Numbers or dates with some other values among them are neither levels nor free text."""
+    """Raise an error for a column of numbers or dates that has a few other values among them."""
     found = [table.levels(column) for table in tables]
     size = max(_MANY_LEVELS if each is None else len(each.counts.keys() - {""}) for each in found)
     if size > _FEW_LEVELS:

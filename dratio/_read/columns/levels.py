@@ -22,7 +22,7 @@ from dratio._read.names import listed
 _WHOLE_NUMBER = re.compile(r"0*(\d+?)(\.0+)?")
 _MINUSES = "-", "--", "\u2013"  # Beside a plus, they are steps of a scale.
 _REGIONS = {"EU", "EMEA", "APAC", "LATAM", "US", "GB", "ZA"}
-"""Beside these, NA may be North America or Namibia."""
+"""Codes of regions. In a column that has these, NA may be North America or Namibia."""
 _SHORT_CODE = 3
 _RARE = 0.05
 
@@ -36,7 +36,7 @@ def folded(label: str) -> str:
 
 
 def _are_codes(labels: pa.Array, missing: tuple[str, ...]) -> Array:
-    """Which labels are empty, or one of the user's codes for a missing value."""
+    """Whether each label is empty, or is one of the user's codes for a missing value."""
     found = text.is_among(labels, ("", *missing))
     for format in text.FORMATS["number"] if missing else ():
         values = text.parse(labels, format)
@@ -62,7 +62,7 @@ def codes_of(labels: pa.Array, levels: Sequence[str], missing: tuple[str, ...]) 
 
 
 def _require_na_settled(name: str, tables: Sequence[Levels], others: set[str]) -> None:
-    """NA may be one of some codes in capitals, if they are places or if gaps are left blank."""
+    """Ask whether NA is a code, if the other codes are places, or are capitals beside blank cells."""
     are_codes = bool(others) and all(re.fullmatch("[A-Z]{2,5}", label) for label in others)
     has_blanks = any("NA" in table.counts and "" in table.counts for table in tables)
     if are_codes and (has_blanks or others & _REGIONS):
@@ -111,7 +111,7 @@ def _may_be_distinct(spellings: Sequence[str], tables: Sequence[Levels], is_decl
 
 
 def _are_known_codes(spellings: Sequence[str], tables: Sequence[Levels]) -> bool:
-    """Whether they are short, and each table has all of them or none."""
+    """Whether the spellings are short, and each table has all of them or none."""
     found = ({spelling in table.counts for spelling in spellings} for table in tables)
     return _is_code(spellings[0]) and all(len(each) == 1 for each in found)
 
@@ -177,7 +177,7 @@ def warn_of_respelled(name: str, codes: dict[str, float], levels: Sequence[str])
 
 
 def warn_of_new(name: str, found: Levels | None, new: Sequence[str], side: str) -> None:
-    """`new` are the labels that the source has no weight on."""
+    """Warn that a sample has the levels in `new`, on which the source has no weight."""
     mend = "No weights can stand for those rows. Merge the level into another, or drop them."
     if found is None:
         warn(

@@ -21,22 +21,25 @@ from dratio._read.metadata import Bands, Origin, Ranges
 
 @record
 class ColumnType:
-    """What a column holds and how it is written. The fit settles that, for new rows too."""
+    """What a column holds and how it is written. The fit settles that, and new rows follow it."""
 
     name: str
     kind: str
-    """"number", "date", "category" or "vector"."""
+    """The kind of column: "number", "date", "category" or "vector"."""
     levels: tuple[str, ...] = ()
     length: int = 1
-    """The numbers in a vector."""
+    """How many numbers a vector has."""
     format: str | None = None
-    """How to read text that both formats of its kind fit, if the fit showed that."""
+    """The decimal mark or order of dates for ambiguous text, if the fit showed it."""
     is_firm: bool = False
-    """The user stated the format, or the fit read a comma by it. No separator overrides it."""
+    """Whether the format is fixed, whatever a file's separator suggests.
+
+    It is if the user stated it, or the fit relied on it to read a comma.
+    """
     missing: tuple[str, ...] = ()
     """The user's codes for a missing value."""
     channel: str | None = None
-    """Its cytometer channel, by which a file without markers names it."""
+    """The column's cytometer channel, by which a file without markers names it."""
     compensate: bool = False
     """Whether to undo an FCS file's spillover. Models of format 1 did not."""
     value_labels: tuple[tuple[str, str], ...] = ()
@@ -46,21 +49,24 @@ class ColumnType:
     recode: tuple[tuple[str, str], ...] = ()
     """What the user said that some values and labels stand for."""
     is_numeric: bool = False
-    """The user said to read its numbers as they are written, without their units."""
+    """Whether the user asked to read the numbers as they are written, without their units."""
     signs: tuple[str, ...] = ()
-    """The signs that its numbers were written with, such as "%". The empty one is for none."""
+    """The signs that the numbers were written with, such as "%".
+
+    An empty one marks bare numbers.
+    """
     magnitude: float = 0.0
     """A power of ten that no number in the fit exceeded."""
     no_answers: Ranges = ()
     """Codes that a file of the fit declares missing, or labels as if they were."""
     years: tuple[int, ...] = ()
-    """The first and last year of its dates, by which a year of two digits gets its century."""
+    """The first and last year of the column's dates, which give a two-digit year its century."""
     bands: Bands = ()
     """For a category, the levels into which numbers fall."""
     label: str = ""
-    """What its file calls it, such as the wording of a question."""
+    """The column's label in its file, such as the wording of a question."""
     is_open: bool = False
-    """It is a reference's, so a level that it lacks is a finding, and no cause for a warning."""
+    """Whether new levels pass without a warning, as they do against a reference."""
 
 
 @record
@@ -85,9 +91,9 @@ class ColumnParser:
     formats: Mapping[str, str] = field(default_factory=dict)
     """The decimal mark or the order of dates, by file."""
     years: Mapping[int, int] = field(default_factory=dict)
-    """The full year of each one of two digits, if any is not the one that parsing gives."""
+    """The full year of each two-digit year, if any differs from the one that parsing gives."""
     is_percent: bool = False
-    """Its numbers are percentages without their sign."""
+    """Whether the column's numbers are percentages written without their sign."""
 
     def __call__(self, cells: Cells, file: str) -> Array:
         column = self.type

@@ -37,18 +37,24 @@ class Wanted:
 
     missing: tuple[str, ...] = ()
     as_text: bool = False
-    """Its levels are counted, even if it holds numbers."""
+    """Whether to count the column's levels, even if it holds numbers."""
     kinds: tuple[str, ...] = tuple(text.FORMATS)
-    """The kinds to try its text as. There is one if that is settled, and none for a category."""
+    """The kinds to try the text as.
+
+    There is one if the kind is settled, and none for a category.
+    """
     may_be_serial: bool = False
     names: dict[str, str] = field(default_factory=dict)
     """The level that each code stands for, if a file has labels for them."""
     stated: dict[str, str] = field(default_factory=dict)
     """What the user says that some values and labels stand for, even if that is themselves."""
     recode: dict[str, str] = field(default_factory=dict)
-    """The cells that change by that. A label has been turned into this table's code for it."""
+    """The new value of each cell that `stated` changes.
+
+    Labels are turned into this table's codes.
+    """
     is_numeric: bool = False
-    """The user says that it holds numbers, so any units around them are dropped."""
+    """Whether the user said that the column holds numbers, so that any units are dropped."""
     watched: tuple[tuple[float, float], ...] = ()
     """Ranges of numbers that may be codes, because a file labels them or declares them missing."""
     banding: Banding | None = None
@@ -72,24 +78,27 @@ class Wanted:
 
 @record
 class Reading:
-    """What one format makes of a column. For vectors, there are sums for each element."""
+    """Statistics of a column as read in one format.
+
+    For vectors, there are sums for each element.
+    """
 
     fitting: int = 0
     """How many values the format reads."""
     count: Array | int = 0
-    """The values that fit, less the codes for a missing one."""
+    """How many values fit the format, not counting codes for a missing value."""
     total: Array | float = 0.0
     misfit: tuple[int, int, str] | None = None
     """The chunk, row and text of the first value that does not fit."""
     low: float = math.inf
     high: float = -math.inf
-    """The range of the values, without those that are watched or have a year of two digits."""
+    """`low` and `high` bound the values, apart from suspected codes and two-digit years."""
     watched: tuple[float, ...] = ()
-    """The watched numbers that it has."""
+    """The numbers in the column that may be codes for no answer. See `Wanted.watched`."""
     sizes: dict[str, float] = field(default_factory=dict)
     """The largest number that is written with each sign. The empty sign is for a bare number."""
     short_years: dict[int, int] = field(default_factory=dict)
-    """How many dates have each year of two digits, by the full year that it was first read as."""
+    """How many dates have each two-digit year, keyed by the full year that it was first read as."""
 
     def __add__(self, other: "Reading") -> "Reading":
         return Reading(
@@ -116,35 +125,39 @@ class Profile:
     present: int
     """How many cells are neither empty nor a marker such as NA."""
     readings: dict[tuple[str, str], Reading]
-    """What each kind and format makes of it. The format of a vector is its length."""
+    """The column's `Reading` under each kind and format. The format of a vector is its length."""
     ambiguous: tuple[str, ...] = ()
-    """A few values that both formats read, and differently."""
+    """A few values that the two formats both read, but as different values."""
     example: str = ""
     is_nested: bool = False
     has_short_numbers: bool = False
-    """Beside an ambiguous 1.250 it has a number such as 980, which has no mark at all."""
+    """Whether an ambiguous number such as 1.250 stands beside one with no mark, such as 980."""
     truths: tuple[str, ...] = ()
-    """The words for true and false among its numbers, as they are written."""
+    """The words for true and false among the column's numbers, as they are written."""
     has_numerals: bool = False
     nones: tuple[str, ...] = ()
-    """The words such as "none" that it has, as they are written."""
+    """The words such as "none" in the column, as they are written."""
     misfits: tuple[str, ...] = ()
     """Some of the distinct values that are neither numbers nor dates."""
     errors: int = 0
-    """The cells that show a spreadsheet's error."""
+    """How many cells show a spreadsheet's error."""
     bits: int = 64
-    """The precision of its floats."""
+    """The precision of the column's floats, in bits."""
     repeats: float = 0
-    """How many of its whole numbers repeat one of their chunk and file. If any number is not
-    whole, or they plainly repeat, it is infinite."""
+    """How many whole numbers repeat another in the same chunk and file.
+
+    It is infinite if any number is not whole, or if they plainly repeat.
+    """
     expected_repeats: float = 0.0
-    """How many would repeat if they were drawn at random from their range."""
+    """How many numbers would repeat if they were drawn at random from their range."""
     is_uncounted: bool = False
-    """Its levels are unknown only because it seemed to hold numbers or dates."""
+    """Whether the levels went uncounted only because the column seemed to hold numbers or dates."""
 
     @property
     def words(self) -> tuple[str, ...]:
-        """Its words for true and false in lower case, and `text.NUMERAL` if it has digits too."""
+        """The column's words for true and false in lower case, and `text.NUMERAL` if it has digits
+        too.
+        """
         return (*sorted(set(map(str.lower, self.truths))), *[text.NUMERAL] * self.has_numerals)
 
     def fits(self, kind: str) -> list[str]:
@@ -179,7 +192,7 @@ NOTHING = Profile(0, 0, {})
 
 
 def _one_of_each_mark(values: list[str]) -> tuple[str, ...]:
-    """One value with a dot and one without, since each has its own usual reading."""
+    """Keep one value with a dot and one without, since each has its own usual reading."""
     return tuple({"." in value[:5]: value for value in reversed(values)}.values())
 
 
@@ -270,7 +283,7 @@ def _typed(cells: Typed, wanted: Wanted) -> Profile:
 
 
 def _parsed(labels: pa.Array, kind: str) -> dict[str, Array]:
-    """The labels under each format that stands a chance, going by the first few."""
+    """Parse the labels in each format that their first few do not rule out."""
     head, formats = labels.drop_null()[:_HEAD], text.FORMATS[kind]
     if not text.any_match(head, r"(?i)\d|^([tfyn]|true|false|yes|no)$|inf"):
         return {}
@@ -353,7 +366,10 @@ def _text(cells: Text, counts: Array, wanted: Wanted, chunk: int) -> tuple[Profi
 def examine(
     cells: Cells, wanted: Wanted, chunk: int, weights: Array | None
 ) -> tuple[Profile, Levels | None, Cells]:
-    """The profile, the levels unless there are too many, and the cells with what was parsed."""
+    """Profile one column of a chunk.
+
+    Give the profile, the levels unless there are too many, and the cells with what was parsed.
+    """
     if isinstance(cells, Typed):
         bits = bits_of(cells.values.dtype)
         return replace(_typed(cells, wanted), bits=bits, is_uncounted=True), None, cells

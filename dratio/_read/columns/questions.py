@@ -39,7 +39,7 @@ def _unconfirmed(table: ProfiledTable, place: int, values: Iterable[str]) -> lis
 
 
 def _about_none(name: str, tables: Sequence[ProfiledTable], place: int) -> None:
-    """Among numbers, "none" may be a count of 0 or no answer."""
+    """Ask whether "none" among numbers is a count of 0 or no answer."""
     for table in tables:
         known = {code.lower() for code in table.plan.columns[place].missing}
         if words := [word for word in table.whole(place).nones if word.lower() not in known]:
@@ -51,7 +51,7 @@ def _about_none(name: str, tables: Sequence[ProfiledTable], place: int) -> None:
 
 
 def _largest_fraction(largest_percentage: float) -> float:
-    """Beside percentages, a number without a sign up to this size is a fraction: 0.45 for 45%."""
+    """The largest bare number that is taken for a fraction beside percentages, as 0.45 for 45%."""
     return min(10 * largest_percentage, 1) if largest_percentage <= 1 else 3 * largest_percentage
 
 
@@ -62,7 +62,7 @@ def _about_signs(
     readings: Sequence[Reading],
     fitted: ColumnType | None = None,
 ) -> None:
-    """Currencies, percentages and yes or no must not stand beside numbers of another scale."""
+    """Ask about currencies, percentages or yes and no that stand beside numbers of another scale."""
     sides = [(t.sample.title, r.sizes) for t, r in zip(tables, readings, strict=True)]
     if fitted is not None and not tables[0].plan.columns[place].is_numeric:
         # An older model has no record of its signs, and so shows only that it held numbers.
@@ -109,7 +109,7 @@ def _about_signs(
 
 
 def about_units(name: str, tables: Sequence[ProfiledTable], place: int, has_many: bool) -> None:
-    """Numbers with a unit, such as 34.5 yrs, are neither levels nor free text.
+    """Ask whether numbers with a unit, such as 34.5 yrs, are numbers or categories.
 
     A few doses, such as 5 mg and 10 mg, are levels, unless one is also written without its unit.
     """
@@ -131,7 +131,7 @@ def about_units(name: str, tables: Sequence[ProfiledTable], place: int, has_many
 
 
 def about_padding(name: str, tables: Sequence[ProfiledTable], place: int) -> None:
-    """As numbers, 007 and 7 are one value. A table that has both may mean two codes."""
+    """Ask whether 007 and 7 are one number or two codes, if a table has both."""
     for table in tables:
         found, firsts = table.levels(place), dict[str, str]()
         if found is None or table.plan.columns[place].is_numeric:
@@ -176,7 +176,7 @@ def _about_coded_numbers(
     readings: Sequence[Reading],
     codes: Ranges,
 ) -> None:
-    """A number may be one of the `codes` for no answer, such as 99 for "Refused"."""
+    """Ask about numbers that may be `codes` for no answer, such as 99 for "Refused"."""
     for table, reading in zip(tables, readings, strict=True):
         wanted = table.plan.columns[place]
         found = [code for code in map(text.label, reading.watched) if _is_within(code, codes)]
@@ -190,7 +190,7 @@ def _about_coded_numbers(
 def about_coded_levels(
     name: str, tables: Sequence[ProfiledTable], place: int, codes: Ranges
 ) -> None:
-    """A level may be one of the `codes` that another file declares missing, or its label."""
+    """Ask about levels that match the `codes` which another file declares missing, or their labels."""
     first = tables[0].plan.columns[place].names
     declaring = [t.declared(place) for t in tables if t.declared(place).missing_ranges]
     labels = [about.value_labels for about in declaring] or [first]
@@ -215,7 +215,7 @@ def about_labels(
     readings: Sequence[Reading] = (),
     fitted: ColumnType | None = None,
 ) -> None:
-    """Two files may give one code different labels. `readings` are given for a number.
+    """Ask about a code that two files label differently. `readings` are given for a number.
 
     A category's codes are matched by their labels where they can be. A number's cannot.
     """

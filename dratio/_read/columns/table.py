@@ -40,9 +40,9 @@ class TypedTable:
         self.blocks: Blocks = replace(
             design_weights.in_units(table.blocks, unit), convert=self._parser
         )
-        """Its chunks, whose sizes are known. A pass over them reads the table again."""
+        """The table's chunks, whose sizes are known. A pass over them reads the table again."""
         self.is_held = found.kept_cells is not None
-        """Whether it is so small that the first pass kept all its rows."""
+        """Whether the table is so small that the first pass kept all its rows."""
         self.weighted = table.blocks.weights is not None or self._parser.weights is not None
         self.effective_rows = found.weights.effective_rows
         self.profiles = [table.whole(column.place) for column in columns]
@@ -53,7 +53,7 @@ class TypedTable:
         return self._parser.of_cells(cells.columns, replace(kept, weights=weights))
 
     def held_blocks(self) -> Iterator[Block]:
-        """Every block of a table that is held."""
+        """Every block of a table whose rows the first pass kept."""
         kept = {block.index: block for block in self._table.found.kept}
         for index in range(len(self.blocks)):
             yield self._typed(kept[index]) if index in kept else self._parser.empty(index)
@@ -71,11 +71,12 @@ class TypedTables:
     tables: Sequence[TypedTable]
     columns: Sequence[Settled]
     left_out: dict[str, str]
-    """The first sample's columns that are not used, against the user's expectation, with why."""
+    """The first sample's columns that the user may expect to be used and are not, with the reasons.
+    """
 
 
 def _as_codes_or_labels(sample: Sample, position: int, wanted: Wanted) -> Wanted:
-    """Where a bare value could be another file's code or its label, the rest of its column says."""
+    """Decide from the whole column whether its values are another file's codes or their labels."""
     name, clashes = (sample.names or ())[position], value_labels.clashing(wanted.names)
     if not clashes or not wanted.as_text or sample.about(name).value_labels:
         return wanted
@@ -136,7 +137,7 @@ def _weights(table: ProfiledTable) -> ColumnParser | None:
 
 
 def _needs_levels(tables: Sequence[ProfiledTable], place: int) -> bool:
-    """Whether it holds words, and not so many different ones that it will be left out."""
+    """Whether the column holds words, and not so many different ones that it will be left out."""
     if kinds.plain_kind(tables, place) or any(t.whole(place).is_nested for t in tables):
         return False
     return all(t.whole(place).is_uncounted or t.levels(place) is not None for t in tables)
@@ -202,7 +203,7 @@ def _banding(sample: Sample, about: Declared, fitted: ColumnType) -> Banding | N
 
 
 def _changed_cells(stated: dict[str, str], labels: Labels) -> dict[str, str]:
-    """The cells that the user's words change. A label that is given a number finds its code."""
+    """The new value of each cell that the user recodes. A recoded label is turned into its code."""
     changed = {old: new for old, new in stated.items() if old != new}
     numbers = {old: new for old, new in changed.items() if not math.isnan(as_number(new))}
     return {code: numbers[label] for code, label in labels.items() if label in numbers} | changed

@@ -28,7 +28,7 @@ def cells_of(chunk: Any) -> pd.Series:
 
 
 def stored_cells(column: Sample) -> pd.Series:
-    """The same for a loaded table of one column."""
+    """The cells of a loaded table of one column, as they are stored."""
     parts = list(map(cells_of, _chunks(column)))
     return pd.concat(parts, ignore_index=True).rename((column.names or ())[0])
 
@@ -55,7 +55,10 @@ def _typed_values(column: Sample) -> tuple[ColumnType, Array]:
 
 
 def _as_series(column: ColumnType, values: Array, stored: pd.Series) -> Any:
-    """A column whose stored type already says what it holds keeps that type."""
+    """Make a series of a typed column.
+
+    It keeps its stored type if that already says what it holds.
+    """
     if column.kind == "vector":
         return list(values)
     if column.kind == "date":

@@ -29,7 +29,10 @@ _HEAD_BYTES, _HEAD_LINES = 2**21, 300
 _EVIDENCE_LINES = 5000
 _CELL = re.compile(rb'[^,;\t"]+')
 _NOT_ASCII = "utf-16", "utf-32", "utf-7", "iso2022", "hz"
-"""In these, a byte of ASCII may be part of another character, so the file is converted whole."""
+"""Encodings in which an ASCII byte may be part of another character.
+
+Such a file is converted whole.
+"""
 _TOTALS = re.compile(TOTALS.encode(), re.IGNORECASE)
 _QUOTES_CLOSE_ON_THEIR_LINE = r'\A(?:[^"]*"[^"\r\n]*")*[^"]*\z'
 
@@ -117,7 +120,7 @@ def _scan(
 
 
 def _without_stub(spans: list[_Span]) -> list[_Span]:
-    """A last few rows join those before them, against which a row of totals is checked."""
+    """Join a short last span to the one before, so that a row of totals has rows to be checked by."""
     if len(spans) < 2 or spans[-1].stop - spans[-1].start > CHUNK_BYTES // 2:
         return spans
     *others, a, b = spans
@@ -137,7 +140,7 @@ def _decoded(data: bytes, encoding: str, name: str, line: int) -> str:
 
 
 def _contains(data: bytes, pattern: str) -> bool:
-    """Arrow's regular expressions take linear time, and run without the GIL."""
+    """Whether the bytes match a pattern. Arrow's search takes linear time, and releases the GIL."""
     ends = pa.py_buffer(np.array([0, len(data)], np.int64))
     whole = pa.Array.from_buffers(pa.large_binary(), 1, [None, ends, pa.py_buffer(data)])
     return pc.match_substring_regex(whole, pattern)[0].as_py()
@@ -149,7 +152,7 @@ class _Reader:
     separator: str
     encoding: str
     header: tuple[str, ...]
-    """Every field, as it is written."""
+    """Every field of the header, as it is written."""
     names: tuple[str, ...]
     kept: tuple[int, ...]
     end: int
@@ -165,7 +168,9 @@ class _Reader:
         )
 
     def _unspaced(self, data: bytes) -> bytes:
-        """Arrow takes a quote after a space for text, so such spaces are removed first."""
+        """Remove spaces before an opening quote, which Arrow would otherwise read as part of the
+        text.
+        """
         separator = re.escape(self.separator.encode())
         if f'{self.separator} "'.encode() not in data:
             return data

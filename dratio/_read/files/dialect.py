@@ -11,7 +11,7 @@ from dratio._core.errors import InputError, note, warn
 from dratio._read.text import MISSING_WORDS
 
 BLANK = " \t\u00a0-=_"
-"""A row of nothing else is a rule or a missing value, and not data."""
+"""A row of only these characters is a ruled line or a missing value, and not data."""
 
 _SEPARATORS = "\t;|,"  # A tie goes to the first, since commas also occur inside numbers.
 _NUMBER = re.compile(r"\s*[+-]?[\d.,]*\d([eE][+-]?\d+)?\s*")
@@ -22,7 +22,10 @@ _NO_ANSWER = re.compile(
     r"(?i)\s*(refused|unknown|declined|skipped|dk|don.?t know|no (answer|response)"
     r"|not (asked|stated|applicable|available|sure)|prefer not to (say|answer))\s*"
 )
-"""A first row of these, above numbers, is a respondent and not a row of units."""
+"""Words for no answer.
+
+A first row of these, above numbers, is a respondent and not a row of units.
+"""
 _ANSWER_BOXES = ("Response", "Open-Ended Response")
 _EXTRA_HEADERS = 3
 
@@ -40,7 +43,7 @@ class Header:
     extra: int = 0
     """The number of rows of questions, units or codes under the names."""
     guess: str | None = None
-    """A cell from those rows, if they bear no tool's signature."""
+    """A cell from the extra header rows, if no survey tool's signature shows that they are such."""
 
     def report(self, name: str) -> None:
         if self.titles:
@@ -60,7 +63,7 @@ class Dialect:
     separator: str
     header: Header
     unused: frozenset[int] = frozenset()
-    """Fields with no name and no values."""
+    """The positions of the fields that have no name and no values."""
 
 
 def is_number(cell: str) -> bool:
@@ -115,7 +118,7 @@ def _is_word(cell: str) -> bool:
 
 
 def _describing_cell(row: list[str], below: list[list[str]]) -> str | None:
-    """A cell which shows that the row describes its columns: words over numbers, or questions."""
+    """A cell which shows that a row describes its columns: words over numbers, or a question."""
     if any(map(_NUMBER_OR_DATE.fullmatch, row)):
         return None
     over_numbers, questions, repeated = [], [], 0
@@ -154,7 +157,7 @@ def _filled(left: str, cell: str) -> str:
 
 
 def _names_of_grids(rows: list[Row]) -> list[str] | None:
-    """A survey tool leaves its header blank over a grid's items, and names them in the next row.
+    """Recognise a second header row that names the items of a survey tool's question grids.
 
     Unlike a header under a title, that row does not name the other columns.
     """
@@ -202,7 +205,7 @@ def find_header(rows: list[Row], width: int, name: str, missing: Sequence[str]) 
 
 
 def _under_a_shorter_header(rows: list[Row], at: int, separator: str, name: str) -> Dialect | None:
-    """The first row of the usual width may be data, under a header with fewer fields."""
+    """The dialect of a file whose header has fewer fields than its rows, if this is such a file."""
     (above_line, above), (line, row) = rows[at - 1 : at + 1]
     width = len(row)
     if len(above) == width - 1 and not any(row[-1].strip() for _, row in rows[at:]):

@@ -96,7 +96,7 @@ def _sheet(file: Location, name: str | None) -> Any:
 
 
 def _unmerge(cells: list[list[Any]], ranges: Any, header: int, width: int) -> None:
-    """A merged cell holds its value throughout, unless it is a line of text across the table."""
+    """Fill each merged range with its value, unless it is a line of text across the table."""
     for (top, left), (bottom, right) in ranges:
         if header <= top < len(cells) and (right == left or right - left + 1 < width):
             for row in cells[top : bottom + 1]:

@@ -19,7 +19,7 @@ _PASSING_ERRORS = (errno.EBUSY, errno.EAGAIN, errno.ESTALE, errno.ENETUNREACH, e
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    """fsspec reports most failures of HTTP as a missing file, with the true error behind it."""
+    """Yield an error and its causes. fsspec hides most HTTP failures behind a missing file."""
     while error is not None:
         yield error
         error = error.__cause__
@@ -66,7 +66,7 @@ def _cause(error: BaseException) -> str:
 
 
 def fetched(name: str, action: Callable[[], T]) -> T:
-    """Do it, again if the network fails. Errors of any other origin pass unchanged."""
+    """Run the action, and retry it if the network fails. Other errors pass unchanged."""
     pauses = iter(PAUSES)
     while True:
         try:
@@ -91,7 +91,7 @@ def fetched(name: str, action: Callable[[], T]) -> T:
 
 
 def parsed(name: str, kind: str, action: Callable[[], T]) -> T:
-    """Each library has its own errors for a bad file. They all become one that names it."""
+    """Run the action, and turn any library's error for a bad file into one that names the file."""
     try:
         return fetched(name, action)
     except (InputError, MemoryError):

@@ -27,13 +27,13 @@ Keywords = dict[str, str]
 @dataclass(frozen=True)
 class _Channel:
     offset: int
-    """Bytes from the start of an event."""
+    """The channel's position within an event, in bytes."""
     size: int
     is_integer: bool
     range: float
     decades: float
     start: float
-    """The value at zero, on a logarithmic scale."""
+    """The value that a stored 0 stands for, on a logarithmic scale."""
     gain: float
 
     def values(self, events: Array, order: str) -> Array:
@@ -73,7 +73,10 @@ class _Events:
 
 
 def _keywords(segment: bytes) -> Keywords:
-    """A doubled delimiter is an escape within a value, and after a keyword an empty value."""
+    """Parse a text segment's keywords.
+
+    A doubled delimiter is an escape within a value, and after a keyword it marks an empty value.
+    """
     mark, text = chr(segment[0]), segment[1:].decode(errors="replace")
     pairs = re.findall("([^{0}]+){0}((?:[^{0}]|{0}{0})*)".format(re.escape(mark)), text)
     values = ((key, value.replace(2 * mark, mark).strip()) for key, value in pairs)
@@ -205,7 +208,7 @@ def _spillover(
 
 
 def _names(markers: list[str], channels: list[str]) -> tuple[str, ...]:
-    """A channel goes by its marker. Where channels share one, by both."""
+    """Name each channel by its marker, or by marker and channel where several share a marker."""
     plain = [marker or channel for marker, channel in zip(markers, channels, strict=True)]
     counts = Counter(plain)
     return tuple(

@@ -26,7 +26,10 @@ _LINK = re.compile(r"""(?i)<a\s[^>]*?href=["']([^"'?#]+)["']""")
 Entries: TypeAlias = dict[str, dict[str, Any]]
 """The file system's details, by path."""
 _Patterns: TypeAlias = set[tuple[str, ...]]
-"""What is left of a glob at some path, part by part. The empty one matches everything below."""
+"""The parts of a glob that remain to be matched at some path.
+
+An empty one matches everything below.
+"""
 
 
 def _on_page(fs: Any, folder: str) -> Entries:
@@ -87,7 +90,10 @@ class _Walk:
         self.hidden: list[str] = []
 
     def _is_hidden(self, name: str, is_folder: bool) -> bool:
-        """Whether it is like _SUCCESS, _temporary or a lock file. *.csv does take _old.csv."""
+        """Whether a name is like _SUCCESS, _temporary or a lock file.
+
+        A glob *.csv does take _old.csv.
+        """
         is_asked = self.has_ending and name.startswith("_") and not is_folder and format_of(name)
         return name.startswith((".", "_", "~$")) and "=" not in name and not is_asked
 

@@ -33,7 +33,10 @@ def compression_of(name: str) -> str | None:
 
 
 def format_of(name: str) -> str | None:
-    """Only text is read compressed, and a compressed file with no other ending is taken for CSV."""
+    """The format that a file's name implies, if any.
+
+    Only text is read compressed, and a compressed file with no other ending is taken for CSV.
+    """
     packed = compression_of(name)
     name = name.lower().rstrip("/").removesuffix(packed or "")
     kind = _KINDS.get(_ending(name))

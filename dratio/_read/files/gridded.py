@@ -33,7 +33,7 @@ _UNDECODED: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class _Store:
-    """Each task opens the file for itself, so that nothing stays open between fits."""
+    """A NetCDF file or Zarr store. Each task opens it anew, so nothing stays open between fits."""
 
     open: Callable[[], xr.Dataset]
     default_fill: bool
@@ -83,7 +83,7 @@ class _Store:
 def _row_labels(
     file: Location, store: _Store, dataset: xr.Dataset, dim: Hashable, read: Sequence[Hashable]
 ) -> Callable[[], pa.Table] | None:
-    """Gives the variables along the rows that are not read as data, such as a station's name."""
+    """A function that gives the variables which only label the rows, such as a station's name."""
     along = [name for name, variable in dataset.variables.items() if variable.dims == (dim,)]
     names = [str(name) for name in along if name != dim and name not in read]
     return partial(file.guarded, store.table_rows, names, slice(None), None) if names else None
@@ -106,7 +106,7 @@ def _as_matrix(
 
 
 def _labelled(file: Location, store: _Store, options: ReadOptions) -> Opened:
-    """A matrix among the variables is the sample. If there is none, they are a table's columns."""
+    """Open a dataset as its matrix if it has one, and otherwise as a table of its variables."""
     with store.open() as dataset:
         variables = cf.data_variables(dataset)
         names = tuple(map(str, variables))
@@ -130,7 +130,11 @@ def _labelled(file: Location, store: _Store, options: ReadOptions) -> Opened:
 
 
 def _require_whole(file: Location) -> None:
-    """From a disk, the NetCDF library reads zeros past the end. From memory, it fails."""
+    """Refuse a NetCDF file that is cut short.
+
+    The library reads zeros past the end of a file on disk, so the file is opened from memory, where
+    that fails.
+    """
     library = optional("netCDF4", "netcdf")
     with file.open() as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as memory:
         try:
@@ -169,7 +173,10 @@ def _open_zarr(url: str, zeros: Sequence[str], **options: Any) -> xr.Dataset:
 
 
 def _has_default_fill(array: Any) -> bool:
-    """Zarr 2 fills with 0 unless told otherwise. A writer that packs values has chosen its fill."""
+    """Whether an array's fill value is only Zarr 2's default of 0.
+
+    A writer that packs values is taken to have chosen its fill value.
+    """
     is_packed = "scale_factor" in array.attrs or "add_offset" in array.attrs
     return array.metadata.zarr_format == 2 and array.metadata.fill_value == 0 and not is_packed
 
@@ -207,7 +214,7 @@ def _has_dimensions(array: Any) -> bool:
 
 
 def _unlisted(file: Location, group: Any, name: str) -> dict[str, Any]:
-    """Without a listing, an array can only be asked for by name."""
+    """Fetch one array by name, from a store that cannot be listed."""
     array = group.get(name)
     if array is None or _has_dimensions(array):
         raise InputError(

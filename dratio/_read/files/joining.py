@@ -41,7 +41,7 @@ class Part:
     chunk: StoredChunk
     own: Names
     order: Order | None
-    """None if the file has exactly the sample's columns."""
+    """Where the file has each of the sample's columns, or None if it has exactly those."""
     recoded: Mapping[str, Mapping[str, str]]
     """By column, the first file's codes in place of this one's, where their labels differ."""
 
@@ -89,7 +89,7 @@ class Joined:
     """The parts that make up each chunk of the sample."""
     declared: Mapping[str, Declared]
     refusals: Mapping[str, str]
-    """The error that using each of these columns raises. An unused column raises none."""
+    """The error message that using each of these columns raises. An unused column raises none."""
     remarks: Mapping[str, str]
     """The note that using each of these columns gives."""
 
@@ -142,7 +142,7 @@ def _all_columns(layouts: Mapping[Names, Location]) -> tuple[Names, dict[Names, 
 def _gaps(
     names: Names, orders: Mapping[Names, Order], layouts: Mapping[Names, Location]
 ) -> tuple[dict[str, str], dict[str, str]]:
-    """The refusals and the remarks for columns that some files lack.
+    """The error messages and the notes for columns that some files lack.
 
     Such a column is missing in their rows, unless they may have it under another name.
     """
@@ -170,7 +170,7 @@ def _gaps(
 def _recoded(
     declared: dict[str, Declared], own: Mapping[str, Declared]
 ) -> dict[str, dict[str, str]]:
-    """Add what one file declares to what the others do. Gives the codes that it must change."""
+    """Add what one file declares to what the others do, and give the codes that it must change."""
     changes = {}
     for name, about in own.items():
         known = declared.setdefault(name, about)
@@ -183,7 +183,10 @@ def _recoded(
 
 
 def join(files: Sequence[Location], opened: Sequence[Opened]) -> Joined:
-    """Many small files of one schema share a chunk: tasks are few, and text is parsed once."""
+    """Join the files into one sample.
+
+    Many small files of one schema share a chunk, so that tasks are few and text is parsed once.
+    """
     layouts: dict[Names, Location] = {}
     for file, found in zip(files, opened, strict=True):
         _require_one_kind((files[0], file), (opened[0], found))

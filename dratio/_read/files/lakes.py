@@ -26,7 +26,7 @@ _OTHER_FORMATS = {
     "Lance": ("_versions", r".*\.manifest"),
     "Hive ACID": (r"delete_delta_\d+_\d+.*", ".*"),
 }
-"""Each format is recognised by a folder, and by a file in that folder."""
+"""The logged formats that dratio refuses. Each is recognised by a folder, and a file in it."""
 _LOGS = re.compile(
     "|".join(["_delta_log", "_spark_metadata", *(folder for folder, _ in _OTHER_FORMATS.values())])
 )
@@ -63,7 +63,10 @@ def _copy_log(fs: Any, log: Iterable[str], folder: Path) -> None:
 
 
 def _logged_path(fs: Any, root: str, name: str) -> str:
-    """A Delta log names a file from the table's folder or, as a shallow clone's does, in full."""
+    """The full path of a file in a Delta log.
+
+    The log gives it from the table's folder or, for a shallow clone, in full.
+    """
     scheme, path = urlsplit(name).scheme, name if is_http(fs) else unquote(name)
     if not scheme and not name.startswith("/"):
         return f"{root}/{path}"

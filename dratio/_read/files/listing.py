@@ -55,7 +55,10 @@ def _is_folder(fs: Any, path: str, info: dict[str, Any]) -> bool:
 
 
 def _rank(path: str) -> int:
-    """Beside other data, a text file is a note, and a spreadsheet a codebook or a copy."""
+    """Rank a file by how likely it is only to accompany the data.
+
+    Beside other data, a .txt file is taken for a note, and a spreadsheet for a codebook or a copy.
+    """
     if path.lower().endswith(".txt"):
         return 3
     return {"excel": 2, "stata": 1, "spss": 1}.get(format_of(path) or "", 0)
@@ -80,7 +83,7 @@ def _data_files(entries: Entries, spec: str) -> tuple[list[str], list[str]]:
 
 
 def _once_each(paths: Sequence[str], spec: str) -> list[str]:
-    """Links can lead to one file by several paths."""
+    """Keep one path to each file, since links can lead to a file by several."""
     firsts = {os.path.realpath(path): path for path in reversed(paths)}
     if repeats := len(paths) - len(firsts):
         note(f"Skipped {repeats} link(s) in {spec} to files that are read already.")
@@ -88,7 +91,10 @@ def _once_each(paths: Sequence[str], spec: str) -> list[str]:
 
 
 def _typed(values: list[str | None]) -> pa.Array:
-    """Folders' names are whole numbers or dates only if all are, and print the same as such."""
+    """Type the values of key=value folders.
+
+    They are whole numbers or dates only if all of them are, and print unchanged as such.
+    """
     for convert in (int, datetime.date.fromisoformat):
         with contextlib.suppress(ValueError, OverflowError):
             typed = [value and convert(value) for value in values]
@@ -98,7 +104,7 @@ def _typed(values: list[str | None]) -> pa.Array:
 
 
 def _with_partitions(files: list[Location], below: Sequence[str]) -> list[Location]:
-    """Each key=value folder becomes a column, unless a table's log has given it."""
+    """Give each file a column for each key=value folder, unless a table's log has given it."""
     pairs = [
         folders.partition_of(path) if file.kind in ("parquet", "csv", "tsv") else {}
         for file, path in zip(files, below, strict=True)

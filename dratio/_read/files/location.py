@@ -49,7 +49,7 @@ def is_local(fs: Any) -> bool:
 
 
 def for_each(fs: Any, function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
-    """Requests to a server overlap."""
+    """Apply a function to each item, in several threads at once if the file system is remote."""
     with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
         return list((map if is_local(fs) else pool.map)(function, items))
 
@@ -67,23 +67,23 @@ class Location:
     kind: str
     size: int | None = None
     stamp: tuple[str, ...] = ()
-    """What the file system said of it when it was listed."""
+    """What the file system said of the file when it was listed, by which a change is noticed."""
     partition: Mapping[str, Any] = field(default_factory=dict)
-    """The columns that its key=value folders give it, as Arrow's scalars."""
+    """The columns that the file's key=value folders give it, as Arrow's scalars."""
     columns: tuple[str, ...] | None = None
-    """The columns of the Delta table that it is part of. An older file may lack some."""
+    """The columns of the Delta table that the file is part of. An older file may lack some."""
     member: str | None = None
     """The tree, sheet or data set that was named after a colon."""
     notes: tuple[str, ...] = ()
-    """What the listing skipped beside it."""
+    """Notes on the neighbouring files that the listing skipped."""
     passed_over: tuple["Location", ...] = ()
-    """The readable files among those, which were taken for notes, codebooks or copies."""
+    """The readable files that the listing skipped, taking them for notes, codebooks or copies."""
     copy_again: Callable[[], "Location"] | None = None
-    """If this is a scratch copy, what makes another on a host that cannot see it."""
+    """For a scratch copy, a function that makes another on a host that cannot see this one."""
 
     @property
     def spec(self) -> str:
-        """The path or URL by which it can be opened again."""
+        """The path or URL by which the file can be opened again."""
         path = self.name if self.local else self.fs.unstrip_protocol(self.path)
         return f"{path}:{self.member}" if self.member else path
 
@@ -117,7 +117,7 @@ class Location:
         return data
 
     def guarded(self, action: Callable[..., T], *arguments: object) -> T:
-        """Any failure becomes an error that names this file."""
+        """Run the action, and turn any failure into an error that names this file."""
         return parsed(self.name, self.kind, lambda: action(*arguments))
 
     def unpacked(self, unpack: Callable[[IO[bytes]], Any]) -> "Location":
@@ -136,7 +136,7 @@ class Location:
         return self if self.local else self.unpacked(unchanged)
 
     def extracted(self, member: str | None = None) -> "Location":
-        """A member of a zip archive. It needs no name if it is the only one."""
+        """Extract a member of a zip archive. The only member of an archive needs no name."""
         return self.unpacked(functools.partial(_member, self.name, member))
 
     def decompressed(self) -> "Location":
@@ -146,7 +146,7 @@ class Location:
         return self.extracted() if ending == ".zip" else self.unpacked(_DECOMPRESSORS[ending])
 
     def stream(self, **options: object) -> IO[bytes]:
-        """For reading from start to end, which a server without ranges allows too."""
+        """Open the file for reading from start to end, which needs no range requests."""
         if is_http(self.fs):
             return self.fs.open(self.path, "rb", block_size=0, **options)
         return self.open()

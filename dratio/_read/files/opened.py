@@ -13,7 +13,7 @@ from dratio._read.metadata import Declared, TextStyle
 from dratio._read.sample import block_rows
 
 Positions = tuple[int, ...] | None
-"""Some columns to fit on, or None for all of them, exactly as they are stored."""
+"""The positions of some columns to fit on, or None for all columns exactly as they are stored."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class StoredChunk:
     rows: int
     bytes: int
     is_counted: bool = True
-    """It is False where `rows` counts the lines of a text file, some of which may be no rows."""
+    """Whether `rows` is exact. For a text file it may count lines that hold no row."""
 
     @classmethod
     def of(cls, load: Callable[..., Any], rows: slice, width: int) -> "StoredChunk":
@@ -55,9 +55,9 @@ class Opened:
     """The separator of a text file, which hints at its decimal mark."""
     style: TextStyle | None = None
     row_labels: Callable[[], pa.Table] | None = None
-    """Gives columns that name the rows and are no data. They are copied to outputs."""
+    """A function that gives the columns which only label the rows. They are copied to outputs."""
     refusals: Mapping[str, str] = field(default_factory=dict)
-    """The error that using each of these columns raises. An unused column raises none."""
+    """The error message that using each of these columns raises. An unused column raises none."""
     is_compensated: bool = False
 
     @classmethod

@@ -22,7 +22,7 @@ from dratio._read.names import UNNAMED_INDEX, listed
 CHUNK_CELLS = 2**24
 DICTIONARY_ROWS = 4096  # Fewer rows are not worth a dictionary of their own.
 SEPARATOR_KEY = b"dratio.separator"
-"""Where dratio's output notes that its text came from a file with decimal commas."""
+"""The metadata key by which dratio's output notes that its text has decimal commas."""
 _KEPT_FOOTER_BYTES = 2**14
 _NANOSECOND_RANGE = 2**63 // 1000 - 1
 
@@ -32,7 +32,7 @@ def _stream(file: Location) -> IO[bytes]:
 
 
 def _reader(stream: IO[bytes], **options: object) -> pq.ParquetReader:
-    """`ParquetFile` wraps this, at a cost for each file that is felt when they are small."""
+    """Open Arrow's low-level reader. `ParquetFile` wraps it, at a cost that small files feel."""
     reader = pq.ParquetReader()
     reader.open(stream, pre_buffer=False, page_checksum_verification=True, **options)
     return reader
@@ -45,11 +45,11 @@ class _Layout:
     schema: pa.Schema
     names: tuple[str, ...]
     leaves: dict[str, list[int]]
-    """The stored columns that make up each of ours."""
+    """The stored leaf columns that make up each of the table's columns."""
     text: frozenset[str]
     int96: frozenset[str]
     cells: int
-    """The values in a row, those within lists too."""
+    """The number of values in a row, counting those within lists."""
     declared: dict[str, Declared]
     labels: tuple[str, ...]
     """The columns of an unnamed index, unless they are whole numbers that only count the rows."""
@@ -92,9 +92,11 @@ class _RowGroups:
     groups: tuple[int, ...]
     count: int
     batch: tuple[int, int] | None = None
-    """The size and number of a part of one very large group. Parquet cannot seek within one."""
+    """The size and number of a batch of one very large row group, within which Parquet cannot seek.
+    """
     footer: pq.FileMetaData | None = None
-    """A small file's footer is kept, since parsing it again would be much of the work."""
+    """The parsed footer of a small file, kept because parsing it again would be much of the work.
+    """
 
     def read(self, leaves: list[int], **options: object) -> pa.Table:
         buffer = 0 if self.batch is None else 2**20
@@ -108,7 +110,10 @@ class _RowGroups:
 
 
 def _with_nanoseconds(table: pa.Table, rows: _RowGroups, name: str, leaves: list[int]) -> pa.Table:
-    """INT96 holds both nanoseconds and the year 9999, and Arrow's types only one or the other."""
+    """Read an INT96 time column again in nanoseconds, if it has them and its range allows.
+
+    INT96 holds both nanoseconds and the year 9999, and Arrow's types only one or the other.
+    """
     largest = pc.max(pc.abs(table[name].cast(pa.int64()))).as_py()
     if largest is None or largest > _NANOSECOND_RANGE:
         return table

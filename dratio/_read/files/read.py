@@ -22,7 +22,10 @@ _FORMATS = {".": "dot", ",": "comma", "dmy": "dayfirst", "mdy": "monthfirst"}
 
 
 def column_names(given: str | Sequence[str] | None, sample: Sample) -> tuple[str, ...]:
-    """Names may be given apart or with commas between, and may hold a comma themselves."""
+    """Split a list of column names.
+
+    They may be given apart or with commas between, and a name may hold a comma itself.
+    """
     own, found = set(map(key, sample.names or ())), []
     for text in [given] if isinstance(given, str) else given or ():
         found += [text] if key(text) in own else text.split(",")

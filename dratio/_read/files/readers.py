@@ -39,7 +39,7 @@ _READERS = {
     "stata": "statistical:read",
     "spss": "statistical:read",
 }
-"""Each is imported when it is needed, since some libraries are slow to import."""
+"""The reader of each format. It is imported only when needed, since some libraries load slowly."""
 
 
 def _reader(kind: str) -> Reader:
@@ -53,7 +53,7 @@ def _open(reader: Reader, file: Location, options: ReadOptions) -> Opened:
 
 
 def _refuse_more_data(files: Sequence[Location], names: Sequence[str]) -> None:
-    """A file that the listing passed over as a note or a codebook must not hold more rows.
+    """Raise an error if a file that was skipped as a note or a codebook holds more rows.
 
     One with the name of a file that is read, but for its ending, is a copy of that file.
     """
@@ -73,7 +73,7 @@ def _refuse_more_data(files: Sequence[Location], names: Sequence[str]) -> None:
 
 
 def _row_labels(opened: Sequence[Opened]) -> pa.Table:
-    """A file that has no labels gives gaps in those of the others."""
+    """Join the row labels of all files, with missing values for a file that has none."""
     tables = [
         found.row_labels()
         if found.row_labels

@@ -46,14 +46,14 @@ def _table(
 
 
 def _within(column: Column, form: Any) -> list[Column]:
-    """A record, such as the leaf list x/D:y/I, gives a column for each of its fields."""
+    """Split a record, such as the leaf list x/D:y/I, into a column for each of its fields."""
     if not form.is_record:
         return [column]
     return [each for name in form.fields for each in _within((*column, name), form.content(name))]
 
 
 def _columns(tree: Any) -> list[Column]:
-    """The branches that hold numbers, strings, lists or records. Objects go by their members."""
+    """The branches that hold numbers, strings, lists or records. An object gives its members."""
     if tree.classname == "ROOT::RNTuple":
         return _within((), tree.to_akform()[0])
     uproot = optional("uproot", "root")

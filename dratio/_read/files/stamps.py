@@ -16,7 +16,10 @@ _TIMES = ("mtime", "LastModified", "Last-Modified", "last_modified", "updated", 
 
 
 def _local(path: str) -> tuple[str, ...]:
-    """The time of the last change is there because a copy can restore the time of writing."""
+    """A local file's size and times.
+
+    The time of the last status change is included, because a copy can restore the time of writing.
+    """
     status = os.stat(path)
     return str(status.st_size), str(status.st_mtime_ns), str(status.st_ctime_ns)
 
@@ -48,7 +51,7 @@ def _of_store(file: Location) -> tuple[str, ...]:
 
 
 def stamp(file: Location, info: Mapping[str, object] | None = None) -> tuple[str, ...]:
-    """`info` is the file system's entry for it, if that is at hand."""
+    """What the file system says of a file now. `info` is its entry, if that is at hand."""
     if file.kind == "zarr":
         return _of_store(file)
     if file.local:

@@ -46,7 +46,7 @@ def with_missing_codes(file: Location, encoding: str | None) -> set[str]:
 
 
 def _whole(array: pa.Array) -> pa.Array:
-    """SPSS holds every number as a float, identifiers and codes too."""
+    """Cast floats to integers if they are all whole. SPSS stores even ids and codes as floats."""
     with contextlib.suppress(pa.ArrowInvalid):
         if pa.types.is_floating(array.type) and (pc.max(pc.abs(array)).as_py() or 0) < 2**53:
             return array.cast(pa.int64())
@@ -82,7 +82,7 @@ def _table(
 
 
 def _is_category(labels: dict[str, str], values: set[str], is_nominal: bool) -> bool:
-    """Labels make a category of a column if they tell its values apart, or if it is nominal.
+    """Whether a labelled column is a category: its labels tell its values apart, or it is nominal.
 
     An age with a label on 99 alone stays a number, and so does a scale with labels at its ends,
     or with one label for most of its steps.

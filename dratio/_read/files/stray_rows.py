@@ -1,4 +1,4 @@
-"""Rows that parse, but are no data: a line of totals, and rows that a stray quote has taken in."""
+"""Finding rows that parse but are not data: a line of totals, or rows inside a stray quote."""
 
 import re
 
@@ -16,7 +16,7 @@ _LABEL = re.compile(rf"\s*({TOTALS})\s*:?\s*", re.IGNORECASE)
 
 
 def _ends_in_sum(column: pa.ChunkedArray) -> bool:
-    """The last value is the sum of the others, or more, if they are only the last of many."""
+    """Whether the last value is the sum of the others, or more if those are only the last of many."""
     cells = cells_of(pa.table([column], ["cells"]), 0)
     for format in text.FORMATS["number"]:
         values = values_of(cells, "number", format, ())
@@ -31,7 +31,10 @@ def _ends_in_sum(column: pa.ChunkedArray) -> bool:
 
 
 def refuse_totals(table: pa.Table, name: str) -> None:
-    """A value such as "Total" is only a value, unless the rest of its row bears it out."""
+    """Refuse a table that ends in a row of totals.
+
+    A word such as "Total" counts only if the rest of its row bears it out.
+    """
     if len(table) < 3:
         return
     last = [column[-1].as_py() for column in table.columns]
@@ -44,7 +47,7 @@ def refuse_totals(table: pa.Table, name: str) -> None:
 
 
 def _holds_rows(host: list[str], position: int, separator: str) -> bool:
-    """Without the quotes, the cell's lines would be whole rows, with numbers where this one has."""
+    """Whether a quoted cell's lines would be whole rows, with numbers where its own row has them."""
     line = separator.join(host)
     rows = [row.split(separator) for row in line.splitlines() if row]
     if len(rows) < 2 or any(len(row) != len(host) for row in rows):
