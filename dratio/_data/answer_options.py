@@ -20,7 +20,7 @@ _BOX = re.compile(r"(.+?)(?:_+[^_]+|\.[^.]+|\s*[\[(:].+|(?<=\d)(?:[a-z]|[rc]\d+)
 
 
 def question_of(name: str) -> str | None:
-    """The question that a column may be one box of: q5 for q5_1, q5a, q5r2 or "q5 [bus]"."""
+    """The question that a column may be one tick box of: q5 for q5_1, q5a, q5r2 or "q5 [bus]"."""
     found = _BOX.fullmatch(name)
     return found[1] if found else None
 
@@ -41,7 +41,7 @@ def _offered(found: Variable) -> list[str]:
 
 
 def _with_unchosen(outcome: Outcome, found: Variable) -> Outcome:
-    """A level that nobody chose gets a value that no row has, and so a share of 0."""
+    """Add the levels that nobody chose to an outcome, so that they get a share of 0."""
     if not outcome.has_one_level_a_row or found.column.kind != "category":
         return outcome
     chosen = {folded(found.column.levels[int(value)]): value for value in outcome.levels}
@@ -63,7 +63,7 @@ def _with_unchosen(outcome: Outcome, found: Variable) -> Outcome:
 
 
 def _is_ticked_or_blank(outcome: Outcome, found: Variable) -> bool:
-    """Whether it has one value, and its file offers no other."""
+    """Whether the column is a tick box: it has one value, and its file offers no other."""
     if len(_offered(found)) > 1:
         return False
     if outcome.levels:

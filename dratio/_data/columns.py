@@ -24,13 +24,13 @@ class Column(ColumnType):
     fill: float = 0.0
     """What stands in for a missing number or date: its mean in the source."""
     has_missing: bool = False
-    """The fit met missing values, so they stay NaN and get a feature of their own."""
+    """Whether the fit met missing values. If so, they stay NaN and get a feature of their own."""
     vector: str | None = None
     """The column of lists that this is an element of. The elements follow one another."""
 
     @property
     def origin(self) -> str:
-        """The user's name for it."""
+        """The user's name for the column. For an element of a vector, that is the vector's name."""
         return self.name if self.vector is None else self.vector
 
     def features(self) -> list[str]:
@@ -66,7 +66,7 @@ def types_of(columns: Sequence[Column]) -> list[Column]:
 
 
 def code_of(column: Column, level: str) -> float:
-    """The number that a level has as its code, begins its band with, or is. Otherwise it is NaN."""
+    """The number behind a level: its code, its band's lower end or its own value. Otherwise NaN."""
     codes = (code for code, name in column.value_labels if name == level)
     lows = (low for name, low, _ in column.bands if name == level)
     return as_number(next(chain(codes, lows), level))

@@ -35,15 +35,15 @@ from dratio._engine.sampler import Draw, Drawn
 
 _LARGEST_SAMPLE_CELLS = 2**28
 SAMPLE_ROWS = 4096
-"""The rows a side that tuning and the checks take, unless they ask for more."""
+"""The random rows of each sample that tuning and the checks take, unless they ask for more."""
 _SAMPLE_CELLS = 2**23
 
 FeatureSums: TypeAlias = Callable[[Block], Array]
-"""Gives the sum over a block's rows of the design weight times some features."""
+"""A function that sums, over a block's rows, the design weight times some features."""
 
 
 def bounded(size: int, layout: Layout) -> int:
-    """`size`, or fewer for rows so wide that a sample for our own use would take much memory."""
+    """Limit a random sample's `size`, if the rows are so wide that it would take much memory."""
     if layout.sparse:
         return size
     cells = _SAMPLE_CELLS if size <= SAMPLE_ROWS else 2 * _SAMPLE_CELLS
@@ -65,7 +65,7 @@ def _divide(part: tuple[Array, float]) -> Array:
 def mean_of(
     name: str, sums: FeatureSums, memory: int = 0
 ) -> Reduction[FeatureSums, tuple[Array, float], Array]:
-    """The weighted mean of some features."""
+    """The reduction that gives the weighted mean of some features."""
     return Reduction(name, given(sums), _sum_block, _add, _divide, memory)
 
 
@@ -138,7 +138,7 @@ class Dataset:
     cells: Block | None = None
     """If the rows stand for a table of counts, its cells with the counts as weights."""
     is_condensed = False
-    """The rows are the weighted centres of a sparse KDE, and so are no random sample."""
+    """Whether the rows are the weighted centres of a sparse KDE, and so are not a random sample."""
 
     def __init__(
         self,
@@ -156,7 +156,7 @@ class Dataset:
         self.side = known.blocks.side
         self.weighted = weighted or known.blocks.weights is not None
         self.came_in_chunks = not self.in_memory if came_in_chunks is None else came_in_chunks
-        """The user gave files or a Dask collection, whether or not its rows are now held."""
+        """Whether the user gave files or a Dask collection, even if the rows are now in memory."""
         self.layout = self._stored_layout = encoding.layout(is_sparse)
         self._expands = False
 
@@ -223,7 +223,10 @@ class Dataset:
     def scan_once(
         self, reduction: Reduction[Shared, Part, Result], light: bool = False
     ) -> Result | None:
-        """For rows that are not read again: no moments and no sample. None if there are no rows."""
+        """Run a reduction over rows that are read only once, without taking moments or a sample.
+
+        The result is None if there are no rows.
+        """
         return run(self.known.blocks, self._on_view(reduction), light)
 
     def count_rows(self) -> int:
@@ -246,7 +249,10 @@ class Dataset:
         return self.weighted and self.moments().negative_rows > 0
 
     def sample(self, size: int | None = None) -> Block:
-        """Unknown sizes are counted first, so that the sample does not depend on the chunks."""
+        """Draw random rows.
+
+        Unknown sizes are counted first, so the draw does not depend on the chunks.
+        """
         size = self._affordable(bounded(SAMPLE_ROWS, self.layout) if size is None else size)
         if self.known.drawn is None or not self.known.drawn.has(size):
             self.count_rows()
@@ -286,17 +292,20 @@ class Dataset:
 
     @property
     def sizes(self) -> Sequence[int]:
-        """The rows in each chunk."""
+        """The number of rows in each chunk."""
         self.count_rows()
         return self.known.blocks.sizes or ()
 
     @property
     def is_long(self) -> bool:
-        """Whether a value for each row stays beside the chunks, as `RowValues`."""
+        """Whether the sample is so long that values for each row stay beside its chunks."""
         return row_values.is_long(self.known_rows or 0)
 
     def _kept(self, name: str, function: Callable[[Matrix], Array] | None) -> Array:
-        """A function's values. The same read keeps the design weights and takes the moments."""
+        """Compute and store a function's value at each row.
+
+        The same read keeps the design weights and takes the moments.
+        """
         known, steps = self.known, dict[str, Callable[[Block], object]]()
         if function is not None:
             viewed = self._on_view(
@@ -340,7 +349,7 @@ class Dataset:
         return row_values.of_chunks(Zipped(operator.itemgetter(0), [kept]), sizes, np.zeros(0))
 
     def design_weights(self) -> Array:
-        """Scaled to a mean of 1."""
+        """Each row's design weight, scaled to a mean of 1."""
         if not self.weighted:
             return row_values.full(self.sizes, 1.0)
         if self.known.design_weights is None and self.is_long:
@@ -376,7 +385,7 @@ class Dataset:
 
 
 def held(block: Block, side: str, encoding: Encoding, layout: Layout, seed: int) -> Dataset:
-    """Encoded rows, as a dataset of their own."""
+    """Make a dataset from encoded rows that are in this process."""
     block = block.with_rows(stored_as(block.rows, layout.sparse))
     known = Known(holding.held(side, [block], block.weights is not None))
     return Dataset(known, encoding, seed, is_sparse=layout.sparse)

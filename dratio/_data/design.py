@@ -17,11 +17,15 @@ from dratio._engine.row_values import by_rows, full, is_lazy, kept, numbers, red
 from dratio._read.names import listed
 
 _ROUNDING = 0.01
-"""A weight within this share of its cluster's own does not show that the cluster was subsampled."""
+"""A row's weight within this share of its cluster's does not show that the cluster was subsampled.
+"""
 
 
 def _require_populations(sizes: Array, stated: Array, lowest: Array, names: list[str]) -> None:
-    """`stated` and `lowest` are the highest and the lowest value of `fpc` in each stratum."""
+    """Refuse an `fpc` that varies within a stratum, or is less than the stratum's sample.
+
+    `stated` and `lowest` are its highest and its lowest value in each stratum.
+    """
     mend = "Give each row the number of clusters, or else of rows, in its stratum's population."
     if (varies := ~np.isclose(stated, lowest)).any():
         raise InputError(f"The values of `fpc` differ within {names[varies.argmax()]}. {mend}")
@@ -47,7 +51,7 @@ def _sizes(strata: Array) -> Array:
 
 @record
 class Design:
-    """Units are drawn within strata. A unit is a cluster, or else a row."""
+    """A sampling design, in which units are drawn within strata. A unit is a cluster or a row."""
 
     units: Array
     """The unit of each row."""
@@ -61,7 +65,7 @@ class Design:
     variance is then never taken to be less than that of independent rows.
     """
     fractions: Array | None = None
-    """The share of each stratum's units that was sampled. Without it, units are replaced."""
+    """The share of each stratum's units that was sampled. If None, sampling is with replacement."""
     within: Array | None = None
     """The share of each cluster's rows that was sampled, where `fractions` make that matter."""
 
@@ -73,9 +77,10 @@ class Design:
         strata: Labels | None = None,
         fpc: Array | None = None,
     ) -> "Design":
-        """`rows` is any array with a value for each row, or else the sizes of the chunks.
+        """Make the design from each row's cluster, stratum and `fpc`.
 
-        `fpc` has each row's population of units in its stratum, or the share that was drawn.
+        `rows` is any array with a value for each row, or else the sizes of the chunks. `fpc` has
+        each row's population of units in its stratum, or the share that was drawn.
         """
         stratum = full(rows, np.int8(0)) if strata is None else strata.codes
         names, units, of_unit = None if strata is None else strata.levels, numbers(rows), stratum
@@ -123,7 +128,7 @@ class Design:
         return looked_up(self.strata, self.units) if self.clustered else self.strata
 
     def cut_into(self, sizes: Sequence[int]) -> "Design":
-        """With any `RowValues` in chunks of these sizes."""
+        """The same design, with any `RowValues` cut into chunks of these sizes."""
         if not is_lazy(self):
             return self
         if self.clustered:
@@ -132,7 +137,7 @@ class Design:
         return replace(self, units=numbers(sizes), strata=strata)
 
     def with_copies(self, covariates: Dataset) -> "Design":
-        """Unless the user has said what the units are, a row and its copies make one."""
+        """Make each row and its copies one unit, unless the user has said what the units are."""
         if self.clustered or self.fractions is not None:
             return self
         if (copies := copied_units(covariates)) is None:
@@ -150,7 +155,10 @@ class Design:
         return Design(kept(units), strata, True)
 
     def with_second_stage(self, weights: Array) -> "Design":
-        """A design weight above its cluster's own shows that only some of its rows were drawn."""
+        """Infer the share of each cluster's rows that was drawn, from the design weights.
+
+        A weight above the cluster's own shows that only some were.
+        """
         if self.fractions is None or not self.clustered:
             return self
         rows = np.bincount(self.units)
@@ -159,7 +167,9 @@ class Design:
         return self if is_whole.all() else replace(self, within=rows / np.maximum(stood_for, rows))
 
     def answered_by(self, known: Array) -> "Design":
-        """The design of the rows in this mask. Non-response leaves no stratum whole."""
+        """The design of the rows in this mask, with the sampling fractions lowered for
+        non-response.
+        """
         if self.fractions is None or known.all():
             return self
         of_row = self.strata_of_rows
@@ -173,7 +183,11 @@ class Design:
 
     @property
     def second_stage(self) -> "Design | None":
-        """The draw of rows within clusters, for the variance that the correction takes away."""
+        """The design of the draw of rows within clusters.
+
+        It restores the variance within clusters that the finite-population correction would take
+        away.
+        """
         if self.fractions is None or self.within is None:
             return None
         added = self.fractions[self.strata] * (1 - self.within)
@@ -216,12 +230,18 @@ class Design:
         return cast(Array, parts * (1 - drawn))
 
     def effective_size(self, shares: Array) -> float:
-        """Kish's, with the correction. It is infinite for rows that were all taken for certain."""
+        """Kish's effective sample size, with the finite-population correction.
+
+        It is infinite if every row was certain to be sampled.
+        """
         noise = shares @ shares if self.fractions is None else self._noise(shares).sum()
         return float(shares.sum() ** 2 / noise) if noise > 0 else np.inf
 
     def degrees_of_freedom(self, shares: Array) -> float:
-        """For equally noisy rows with these weights. They are few if a few units carry them."""
+        """The degrees of freedom of a weighted mean's variance, if the rows are equally noisy.
+
+        They are few if a few units carry most of the weight.
+        """
         if not (parts := self._noise(shares)).any():
             return float(len(shares))
         strata = np.count_nonzero(self._by_stratum(parts))

@@ -83,7 +83,7 @@ def of_target(inputs: Inputs, source: Design) -> TargetDesign | None:
 
 
 def _in_source_too(table: Sample, column: Assigned | None) -> str | None:
-    """The source's name for a column of the target's design, if it has no other values there."""
+    """The source's name for a column of the target's design, if the target has all its values."""
     if column is None or column.place != "target" or not finder(table).has(column.name):
         return None
     name = finder(table).names[finder(table).require(column.name)]
@@ -106,7 +106,7 @@ def _with_targets_clusters(inputs: Inputs) -> Inputs:
 
 
 def _with_implied_weights(inputs: Inputs) -> Inputs:
-    """Without design weights, those of equal chances in each stratum follow from `fpc`."""
+    """Derive design weights from `fpc` if none were given, with equal chances in each stratum."""
     if not inputs.roles.fpc or inputs.sample_weight is not None:
         return inputs
     design = of_source(inputs)

@@ -31,8 +31,10 @@ from dratio._read.names import listed
 from dratio._read.sample import Sample, finder, open_sample
 
 SampleSize: TypeAlias = Callable[[int | None], int]
-"""How many random rows a method will ask for: of the first sample, given None, and of the
-others, given the first one's rows."""
+"""A function that gives how many random rows a method needs.
+
+Given None, it answers for the first sample; given that sample's number of rows, for the others.
+"""
 
 MAX_FEATURES = 100_000
 _MOST_DRAWN_CELLS = 2**26
@@ -145,7 +147,7 @@ def _require_width(sample: Sample, width: int, of: str) -> None:
 
 
 def _as_table(sample: Sample, names: Sequence[str], of: str, is_one_vector: bool = False) -> Sample:
-    """An array beside a table is read as a table. Without names of its own it takes `names`."""
+    """Read an array as a table, to go beside a table. Without names of its own it takes `names`."""
     if is_one_vector and sample.is_one_vector:
         return replace(sample, names=tuple(names))
     if sample.table:
@@ -220,7 +222,7 @@ def learn(
 
 
 def _columns_of_array(encoding: Encoding, sample: Sample) -> list[Column]:
-    """How a model of arrays reads a table. It has nothing to fill a missing value with."""
+    """The column types by which a model of arrays reads a table. They fill no missing value."""
     names = encoding.names or sample.names or ()
     number = partial(Column, kind="number", fill=np.nan, bits=encoding.bits)
     if sample.is_one_vector and sample.names:
@@ -268,7 +270,7 @@ _NEW_ROWS = RowCheck("input")
 
 
 def few_rows(encoding: Encoding, data: Any) -> Matrix | None:
-    """The rows that `apply` would give, without Dask. It is None unless the rows are few."""
+    """Encode a few rows as `apply` would, without Dask. The result is None for many rows."""
     if not is_few(data):
         return None
     if not encoding.columns:

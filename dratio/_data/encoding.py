@@ -14,18 +14,21 @@ from dratio._read.names import Finder
 
 @record
 class Encoding:
-    """A model of arrays has a width and perhaps names. A model of tables has columns too."""
+    """How a model reads its columns.
+
+    For arrays that is a width and perhaps names, and for tables also each column's type.
+    """
 
     width: int
     names: tuple[str, ...] | None = None
     columns: tuple[Column, ...] = ()
     feature_dim: str | None = None
     left_out: tuple[tuple[str, str], ...] = ()
-    """The source's columns that were not used, against the user's expectation, each with why."""
+    """The source's columns that the user may expect to be used and are not, with the reasons."""
     notes: tuple[str, ...] = ()
     """What was skipped or merged in reading."""
     bits: int = 64
-    """For a model of arrays, what `Column.bits` is."""
+    """The precision of the floats that a model of arrays was fitted to. See `Column.bits`."""
 
     def layout(self, is_sparse: bool = False) -> Layout:
         if not self.columns:
@@ -37,7 +40,7 @@ class Encoding:
         )
 
     def beside(self, other: "Encoding") -> "Encoding":
-        """With another's columns after its own."""
+        """This encoding with another's columns appended."""
         names = (*(self.names or ()), *(other.names or ()))
         columns = self.columns + other.columns
         return replace(self, width=self.width + other.width, names=names, columns=columns)

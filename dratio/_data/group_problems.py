@@ -38,7 +38,7 @@ class GroupProblems:
     wide_encoding: Encoding
     """The encoding with the source's columns that only the margins have."""
     weighted: Sequence[bool]
-    """Whether the source has design weights, and whether the target's rows have."""
+    """Whether the source has design weights, and whether the target's rows have them."""
     common_target: Blocks | None
     """Rows that have no column for the group, and so are every group's target."""
     stands_for: Callable[[Dataset], Dataset]
@@ -85,7 +85,7 @@ class Absent:
 
     names: tuple[str, ...] = ()
     share: float = 0.0
-    """Their share of the target, or NaN if the target does not say."""
+    """The absent groups' share of the target, or NaN if the target does not say."""
 
 
 def _absent(regrouped: Regrouped, margins: GroupMargins | None) -> Absent:
@@ -100,7 +100,7 @@ def _absent(regrouped: Regrouped, margins: GroupMargins | None) -> Absent:
 
 @dataclass(frozen=True)
 class GroupedSamples:
-    """Both samples, regrouped."""
+    """The source and the target, with their rows regrouped by group."""
 
     problems: GroupProblems
     regrouped: Regrouped

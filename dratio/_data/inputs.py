@@ -90,7 +90,7 @@ def _require_a_survey(cells: Any, labelled: Any) -> None:
 
 
 def identity_of(sample: Sample, weights: Any) -> dict[str, object]:
-    """A sample's rows and design weights, as a checkpoint knows them."""
+    """Plain data by which a checkpoint recognises a sample's rows and design weights."""
     name = f"the {sample.side} files" if sample.files else f"the {sample.side}"
     return {name: sample.stamp and sample.stamp(), f"the {sample.side}'s weights": weights}
 
@@ -100,11 +100,11 @@ class Inputs:
     """The arguments that state a problem. `Problem.of` reads them."""
 
     source: Sample
-    """The whole table, with its design weights."""
+    """The source's whole table, with its design weights."""
     target: Sample | None
-    """The target's rows, its cells or its centres. Margins alone have none."""
+    """The target's rows, its cells or its centres. It is None for margins alone."""
     stands_for: Callable[[Dataset], Dataset]
-    """Turns those, once they are encoded, into the rows that they stand for."""
+    """A function that turns the encoded `target` into the rows that it stands for."""
     margins: Margins | None
     roles: Roles
     columns: Sequence[str] | None
@@ -130,7 +130,10 @@ class Inputs:
         sides: tuple[str, str] = ("source", "target"),
         **roles: Any,
     ) -> "Inputs":
-        """`sides` are what messages call the samples, and `roles` are those of `Roles.of`."""
+        """Open the user's arguments.
+
+        `sides` are what messages call the samples, and `roles` are the arguments of `Roles.of`.
+        """
         dim = feature_dimension(source, target)
         table = opened(source, sides[0], sample_weight, dim)
         rows, stands_for = _rows_of_target(target, sides[1], target_weight, dim)
@@ -164,7 +167,7 @@ class Inputs:
 
     @property
     def compared_with(self) -> Sample | None:
-        """The sample that must have a column too, if it is to be a covariate."""
+        """The sample that a column must also be in, to be a covariate."""
         return self.source if self.roles.treatment and not self.has_target else self.target
 
     def covariates(self, margins: Sequence[str] = (), with_clusters: bool = True) -> Sample:
@@ -176,12 +179,12 @@ class Inputs:
         return replace(self, source=replace(self.source, only=tuple(columns)))
 
     def without_target(self) -> "Inputs":
-        """A study on its own, in which the arms are compared with each other."""
+        """The inputs of a study without its target, for comparing the arms with each other."""
         roles = replace(self.roles, target_cluster=None, target_strata=None)
         return replace(self, target=None, margins=None, target_weight=None, roles=roles)
 
     def on_shared_columns(self) -> "Inputs":
-        """A study beside a target, which may lack some of the study's covariates."""
+        """The inputs of a study with only the covariates that its target has too."""
         if (named := self.columns or self.source.only) is None:
             known = set(map(key, self.margins.variables if self.margins else ()))
             lacking = [
@@ -203,7 +206,7 @@ class Inputs:
         return replace(self, columns=shared or None, source=replace(self.source, only=None))
 
     def identity(self) -> dict[str, object]:
-        """What a checkpoint must agree with."""
+        """Plain data by which a checkpoint recognises these inputs."""
         found = identity_of(self.source, self.sample_weight)
         found["the columns"] = self.roles.identity(), self.columns, self.source.only
         if self.target is not None:

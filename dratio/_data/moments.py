@@ -18,7 +18,7 @@ from dratio._numerics.kernels import scales
 class Moments:
     rows: int
     used_rows: int
-    """Those whose design weight is not zero."""
+    """The number of rows whose design weight is not zero."""
     chunks: int
     mass: float
     square_mass: float
@@ -27,7 +27,7 @@ class Moments:
     between: Array
     """The part of the variance that lies between the chunks' means."""
     negative_rows: int = 0
-    """Those whose design weight is negative. Model files do not keep it."""
+    """The number of rows whose design weight is negative. Model files do not keep it."""
 
     @property
     def effective_rows(self) -> float:
@@ -67,7 +67,10 @@ def merge(a: Moments, b: Moments) -> Moments:
 
 
 def _by_sign(layout: Layout, block: Block) -> list[Moments]:
-    """Of the positive weights, and of the sizes of any negative ones. Together they may cancel."""
+    """A block's moments, taken apart for its positive and its negative weights.
+
+    Taken together, the weights might sum to zero.
+    """
     if block.weights is None or block.weights.min() >= 0:
         return [of_block(layout, block)]
     sizes = (np.maximum(sign * block.weights, 0) for sign in (1, -1))

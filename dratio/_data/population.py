@@ -1,4 +1,4 @@
-"""The size of the population, which a total needs. It is taken only from what states it."""
+"""The size of the population, which a total needs. It is used only if an input states it."""
 
 import numpy as np
 
@@ -8,11 +8,11 @@ from dratio._data.inputs import Inputs
 from dratio._data.targets.counts import LARGE_POPULATION
 
 _MOST_BELOW_ONE = 0.05
-"""A row stands for at least itself. With more weights below 1, they are on some other scale."""
+"""If a larger share of the weights is below 1, they are rescaled and do not count people."""
 
 
 def _is_a_whole(total: float) -> bool:
-    """Whether figures with this sum may be percentages, or shares that were scaled up."""
+    """Whether figures with this sum may be percentages or scaled-up shares, and not counts."""
     return bool(98 <= total <= 102 or np.isclose(total, LARGE_POPULATION))
 
 
@@ -32,7 +32,7 @@ def _people(rows: Dataset) -> float | None:
 
 
 def size_of(inputs: Inputs, source: Dataset, target: Dataset | None) -> float | None:
-    """The size that the user gave; or else the target's, or the sum of the design weights.
+    """The population's size: the user's, or else the target's, or the sum of the design weights.
 
     It is None if nothing states a size, or if what does is smaller than the sample implies.
     """

@@ -29,11 +29,11 @@ from dratio._read.names import Finder, key, listed
 from dratio._read.sample import Sample, finder
 
 _FEWEST_ROWS_A_CLUSTER = 5
-"""Smaller clusters, such as households, are too many to be the levels of a covariate."""
+"""The least mean size of clusters that can be a covariate. Households, say, are too many."""
 _MOST_IN_UNSAMPLED_CLUSTERS = 0.1
-"""With more of the target in clusters that the source lacks, the clusters were sampled."""
+"""If more of the target is in clusters that the source lacks, the clusters count as sampled."""
 _MOST_IN_ONE_ARM = 0.5
-"""With more rows in clusters that have a single arm, the clusters were treated whole."""
+"""If more of the rows are in clusters with a single arm, the clusters count as treated whole."""
 _WRITTEN_WEIGHT = re.compile(r"weight(_\w+)?", re.IGNORECASE)
 NO_DESIGN = Design(np.zeros(0, int), np.zeros(0, int))
 
@@ -43,10 +43,11 @@ class Part:
     """A group of the source, such as a wave or a state, that was weighted on its own."""
 
     rows: Array
-    """The numbers of its rows in the source."""
+    """The numbers of the group's rows in the source."""
     problem: "Problem"
     target_rows: Array | None = None
-    """The same in the target, if that is a survey and has the columns of the groups."""
+    """The numbers of the group's rows in the target, if that is a survey with the groups' columns.
+    """
 
 
 @dataclass(frozen=True)
@@ -55,9 +56,9 @@ class Parts:
 
     each: tuple[Part, ...]
     are_scaled: bool
-    """Each has its share of the target, and not of the source's design weights."""
+    """Whether each group has its share of the target, and not of the source's design weights."""
     have_one_target: bool
-    """Each was weighted to the same rows, so they share those rows' sampling error."""
+    """Whether all groups were weighted to the same rows, and so share their sampling error."""
     storage: object = None
     """The groups' rows are kept on the workers or on disk for as long as this lasts."""
 
@@ -73,18 +74,24 @@ class Problem:
     margins: Matched | None = None
     """The shares and means that the weights must meet."""
     target_moments: Moments | None = None
-    """All that a model which was saved without rows knows of the target's."""
+    """The target's moments, which are all that a model saved without rows knows of it."""
     has_covariates: bool = True
-    """Without any, `source` has one constant column, and serves for its design weights."""
+    """Whether there are covariates.
+
+    If not, `source` has one constant column, and serves only for its design weights.
+    """
     roles: Roles = field(default_factory=Roles)
     design: Design = NO_DESIGN
     """The source's clusters and strata, if intervals are wanted."""
     target_design: TargetDesign | None = None
-    """The target's, if it has any."""
+    """The target's clusters and strata, if it has any."""
     parts: Parts | None = None
-    """If groups were weighted on their own, each has its own target, and the whole has none."""
+    """The groups that were weighted on their own, if any.
+
+    Each then has its own target, and the whole problem has none.
+    """
     seed: int = 0
-    """The seed of the outcome models. The weights follow the datasets' own."""
+    """The seed of the outcome models. The weights use the datasets' own seeds."""
     population: float | None = None
     """The population's size, if intervals are wanted and something states it."""
     outcomes: tuple[Variable, ...] = ()
@@ -103,7 +110,7 @@ class Problem:
     weight_column: str | None = None
     """The name of the source's design weights, if they are a column."""
     names_covariates: bool = False
-    """The user listed the covariates, and did not leave them to the default."""
+    """Whether the user listed the covariates, and did not leave them to the default."""
     files: tuple[Sequence[str], Sequence[str]] = ((), ())
 
     @classmethod
@@ -205,7 +212,10 @@ def _note_columns_without_margins(source: Sample, names: Sequence[str]) -> None:
 
 
 def _with_columns(names: Sequence[str], table: Sample, source: Dataset) -> Dataset:
-    """A margin may be of a column that the target's rows lack. Such columns come last."""
+    """Add the source's columns that have a margin but are not in the target's rows.
+
+    They come last.
+    """
     found = Finder(source.encoding.column_names(), "the source")
     if not (extra := [name for name in names if found.get(name) is None]):
         return source
@@ -214,7 +224,10 @@ def _with_columns(names: Sequence[str], table: Sample, source: Dataset) -> Datas
 
 
 def _numbers_in(sample: Sample, name: str) -> Dataset | None:
-    """A column on its own, if it holds numbers. It is only looked at, so it gives no warnings."""
+    """Read a column on its own, if it holds numbers.
+
+    This is only a look, so it gives no warnings.
+    """
     alone = replace(sample, blocks=replace(sample.blocks, weights=None), weight_column=None)
     with held_warnings(), contextlib.suppress(InputError):
         found = _only(alone, [name], 0)
@@ -223,7 +236,7 @@ def _numbers_in(sample: Sample, name: str) -> Dataset | None:
 
 
 def _without_own_weights(table: Sample, inputs: Inputs) -> Sample:
-    """Weights that dratio wrote are a function of the covariates, and never one themselves."""
+    """Leave out any column of weights that dratio wrote, since it is a function of the covariates."""
     other, skipped = (
         inputs.compared_with,
         set(map(key, (*table.without, table.weight_column or ""))),

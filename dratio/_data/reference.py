@@ -10,7 +10,10 @@ from dratio._read.sample import Sample, finder
 
 
 def beside(table: Sample, other: Sample) -> Sample:
-    """The reference, less the other's weights. It need not have all that the user leaves out."""
+    """Set the reference to skip the other sample's column of weights.
+
+    A column that the user excludes need only be in the other sample.
+    """
     if not table.table:
         return encoder.as_tables([table, other])[0] if other.table else table
     mine, theirs = finder(table), finder(other)
@@ -19,7 +22,7 @@ def beside(table: Sample, other: Sample) -> Sample:
 
 
 def read(table: Sample, seed: int, drawn_rows: int, feature_dim: str | None = None) -> Dataset:
-    """The reference, encoded on its own. The same read draws so many random rows."""
+    """Encode the reference on its own, and draw `drawn_rows` random rows in the same read."""
     (found,) = encoder.learn([table], seed, feature_dim, lambda _: drawn_rows)
     for line in (*table.notes, *found.encoding.notes):
         note(line)

@@ -29,7 +29,10 @@ Label = tuple[str, ...]
 _MOST_GROUPS = 20_000
 _MOST_ROWS = 200_000
 _MOST_CELLS = 2**23
-"""The limits on one task's fit, which takes several times the memory of its rows."""
+"""With `_MOST_ROWS`, the largest group that one task fits.
+
+A fit takes several times its rows' memory.
+"""
 
 
 def _shape(columns: Sequence[Column]) -> list[int]:
@@ -74,7 +77,7 @@ def _tally(columns: Sequence[Column], block: Block) -> Tally:
 
 
 def _joined(rows: Block | None, labels: Block) -> Array:
-    """The rows, then their weights, then their group's codes."""
+    """Put the rows, their weights and their group's codes side by side in one matrix."""
     if rows is None:
         return np.zeros((0, 0))
     return np.column_stack([rows.rows, rows.row_weights(), labels.rows])
@@ -93,12 +96,12 @@ def _separated(weighted: bool, block: Block) -> Block:
 
 @record
 class _Routes:
-    """Where one side's rows go. A small group has the part of its own number."""
+    """Sends each of a sample's rows to its part. A small group's part has the group's number."""
 
     columns: tuple[Column, ...]
     keys: Array
     elsewhere: Mapping[int, list[tuple[int, int]]]
-    """For a block, each large group in it, with its part."""
+    """For each block, the large groups that it holds, each with the part that its rows go to."""
 
     def __call__(self, block: Block) -> dict[int, Array]:
         width = block.rows.shape[1] - len(self.columns)
@@ -118,7 +121,7 @@ def _side_of(side: int, part: tuple[int, list[Array]]) -> Array:
 
 
 def blocks_of(name: str, weighted: bool, chunks: Loadable, sizes: Sequence[int]) -> Blocks:
-    """One side of a group, from its parts."""
+    """The blocks of one sample of a group, from the group's parts."""
     return Blocks(name, chunks, sizes, convert=partial(_separated, weighted))
 
 
@@ -143,7 +146,9 @@ def _in_order(groups: Array, by_group: Array) -> Array:
 
 
 class Regrouped:
-    """The groups that the first side has. A small one is one part, which holds all its sides.
+    """The samples' rows, regrouped by the groups of the first sample.
+
+    A small group is one part, which holds its rows of every sample.
 
     A large one is many parts of bounded size, and is fitted as any large sample is.
     """
@@ -164,7 +169,7 @@ class Regrouped:
         tallies = [run(own.known.blocks, tallying, light=True) or [] for own in labels]
         last = [pd.Series(masses, keys) for _, keys, _, masses in tallies[-1]]
         self.masses = pd.concat(last).groupby(level=0).sum()
-        """The design weight of every group of the last side, by the group's number."""
+        """The total design weight of each group of the last sample, by the group's number."""
         self.sizes = np.zeros((len(sides), len(self.keys)), np.int64)
         for sizes, tally in zip(self.sizes, tallies, strict=True):
             for _, keys, counts, _ in tally:
@@ -201,7 +206,7 @@ class Regrouped:
         return dict(routes)
 
     def blocks(self, group: int) -> list[Blocks]:
-        """Each side of a group, for a fit that this process leads."""
+        """A group's blocks of each sample, for a fit that this process runs."""
         found = []
         for side, rows in enumerate(self._sides):
             sizes = self._parts_of.get((side, group), {group: int(self.sizes[side, group])})
@@ -211,7 +216,10 @@ class Regrouped:
         return found
 
     def in_order_of_rows(self, values: Sequence[tuple[Loadable, Sequence[int]]]) -> Array:
-        """Two values for each of the first side's rows, from each group's own chunks and sizes."""
+        """Put two values for each row back in the order of the first sample's rows.
+
+        `values` has each group's chunks of them, and the chunks' sizes.
+        """
         found = defaultdict[int, list[tuple[int, int]]](list)
         for chunk, keys, counts, _ in self._tally:
             for group, count in zip(places_of(keys, self.keys), counts, strict=True):

@@ -38,7 +38,7 @@ class Assigned:
     name: str
     sample: Sample
     place: Literal["source", "target", "beside"]
-    """Values that were passed beside the table take no role from a column with their name."""
+    """Where the column is. Values passed beside the table leave a column of the same name alone."""
 
     def read(self) -> Variable:
         return variables.variable(self.sample, self.name)
@@ -80,7 +80,11 @@ def _of_name(table: Sample, name: str, role: Role, target: Sample | None) -> Ass
 
 
 def _several(table: Sample, given: Any, role: Role, target: Sample | None = None) -> list[Assigned]:
-    """From a name or a list of names; or from a value for each row, or a table or dict of such."""
+    """The columns for a role.
+
+    They may be given as a name or a list of names, as a value for each row, or as a table or dict
+    of such values.
+    """
     if given is None:
         return []
     if isinstance(given, pd.DataFrame | Mapping):
@@ -126,17 +130,17 @@ class Roles:
 
     outcomes: tuple[Assigned, ...] = ()
     groupings: tuple[tuple[Assigned, ...], ...] = ((),)
-    """The columns of each grouping are crossed. A banner has several groupings side by side."""
+    """The groupings, whose columns are crossed within each. A banner has several side by side."""
     is_banner: bool = False
     treatment: Assigned | None = None
     cluster: Assigned | None = None
     strata: Assigned | None = None
     fpc: Assigned | None = None
-    """The number of clusters, or else of rows, in the population of each row's stratum."""
+    """The column with the number of clusters, or else of rows, in each stratum's population."""
     target_cluster: Assigned | None = None
     target_strata: Assigned | None = None
     weight_by: tuple[Assigned, ...] = ()
-    """Each group of these columns is weighted on its own."""
+    """The columns whose groups are each weighted on their own."""
     window: Assigned | None = None
     """The column of a stream that cuts it into windows."""
 
@@ -203,7 +207,7 @@ class Roles:
         return [*self.outcomes, *groups, *self.weight_by, *filter(None, single)]
 
     def names(self, *roles: Role, place: str = "source") -> set[str]:
-        """The names of the columns that have any of these roles, in the source unless told."""
+        """The names of the columns that have a role, by default those in the source."""
         return {each.name for each in self._assigned if each.role in roles and each.place == place}
 
     def require_outcomes(self) -> None:
@@ -211,11 +215,11 @@ class Roles:
             raise InputError("There is no outcome. Name a column, or give a value for each row.")
 
     def titles(self) -> dict[str, str]:
-        """The label that its file gives each column, such as the wording of a question."""
+        """Each column's label in its file, such as the wording of a question."""
         return {each.name: each.sample.about(each.name).label for each in self._assigned}
 
     def identity(self) -> object:
-        """What a checkpoint must agree with."""
+        """Plain data by which a checkpoint recognises these roles."""
         beside = [(e.sample.stamp or tuple)() for e in self._assigned if e.place == "beside"]
         assigned = [(each.role, each.name, each.place) for each in self._assigned]
         return assigned, beside, list(map(len, self.groupings))

@@ -15,7 +15,10 @@ from dratio._read.metadata import Origin, locate
 
 
 class NotNumeric(InputError, TypeError):
-    """NumPy and scikit-learn callers expect a TypeError for an object that is no number."""
+    """An error for a value that is not a number.
+
+    NumPy and scikit-learn callers expect a TypeError.
+    """
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class RowCheck:
     sizes: Sequence[int] = ()
     """The rows in each chunk of a table, by which a message finds a row's number in its file."""
     has_missing: bool = False
-    """The rows are a table's, and NaN marks a missing value."""
+    """Whether NaN is allowed as a missing value, as it is in a table's rows."""
 
     def _place(self, chunk: int, row: int | None = None) -> str:
         if self.origins and self.sizes and row is not None:

@@ -21,7 +21,7 @@ from dratio._read.sample import Sample
 
 
 def _arcsinh(cofactor: float, layout: Layout, rows: Matrix) -> Matrix:
-    """Only numbers are transformed. Codes and missing values stay as they are."""
+    """Apply arcsinh(value / cofactor) to the numbers. Codes and missing values stay as they are."""
     return np.where(layout.levels > 0, dense(rows), np.arcsinh(dense(rows) / cofactor))
 
 
@@ -40,7 +40,7 @@ def as_rows(given: Any, encoded: Dataset) -> Dataset:
 def encoded_alike(
     samples: Sequence[Any], seed: int, arcsinh: float | None, drawn_rows: int = 0
 ) -> list[Dataset]:
-    """The samples under one encoding. The same read draws so many random rows of each."""
+    """Encode the samples alike, and draw `drawn_rows` random rows of each in the same read."""
     inputs = [rows_or_cells(sample, "sample") for sample in samples]
     # Levels that only some samples have are a difference to measure here, and no fault.
     with warnings.catch_warnings(action="ignore", category=OverlapWarning):

@@ -15,7 +15,7 @@ from dratio._engine.blocks import Blocks
 from dratio._engine.reduction import Reduction, given, join, unchanged
 
 Factors: TypeAlias = Callable[[Block], Array]
-"""Gives a positive factor for each row of an encoded block."""
+"""A function that gives a positive factor for each row of an encoded block."""
 
 
 def _scaled(factors: Factors, block: Block) -> Block:
@@ -35,7 +35,10 @@ def _unpacked(convert: Callable[[Block], Block], factors: Factors, block: Block)
 
 
 def _streamed(blocks: Blocks, factors: Factors) -> Blocks:
-    """Each chunk carries its own design weights, so that a fit can still replace them."""
+    """Blocks whose design weights are multiplied by the factors as each chunk is read.
+
+    The chunks carry their own weights, so that a fit can still replace them.
+    """
     chunks = blocks.with_own_weights()
     convert = partial(_unpacked, blocks.convert, factors)
     return replace(blocks, chunks=chunks, weights=None, convert=convert)

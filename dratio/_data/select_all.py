@@ -21,13 +21,16 @@ def has_lists_of_codes(cells: pd.Series) -> bool:
 
 
 def _parts(answer: str, mark: str) -> list[str]:
-    """A mark within brackets belongs to its option, as in "rail (tram, metro)"."""
+    """Split an answer into options.
+
+    A mark in brackets does not split, as in "rail (tram, metro)".
+    """
     parts = re.split(rf"{re.escape(mark)}(?![^()]*\))", answer)
     return [part.strip() for part in parts if part.strip()]
 
 
 def _are_selections(answers: Sequence[Sequence[str]], mark: str) -> bool:
-    """Whether options come together in different ways, as the halves of "Yes, often" do not.
+    """Whether the answers are lists of options, which combine in varied ways unlike "Yes, often".
 
     A comma is common within an answer, so it needs more evidence than the other marks.
     """

@@ -19,7 +19,7 @@ _USUAL_SHARE = 0.2
 _EXPECTED_ROWS = 20
 """An empty region counts only if a source like the target would have had so many rows in it."""
 _DISJOINT = 0.99
-"""With so much of a column's values beyond the source's, that column only marks the sample."""
+"""If this share of a column's values lies beyond the source's, the samples are disjoint in it."""
 
 
 def beyond(rows: Matrix, low: Array, high: Array) -> Matrix:
@@ -31,7 +31,10 @@ def beyond(rows: Matrix, low: Array, high: Array) -> Matrix:
 
 
 def _limits(column: Array) -> tuple[float, float]:
-    """Past the range by half of it, or by more where the last rows show a long tail."""
+    """The limits beyond which a value is far outside a column.
+
+    They lie half the range past each end, or further where the last rows show a long tail.
+    """
     ordered = np.sort(column[~np.isnan(column)])
     # A column that is nearly always at one value, as a rare word is, shows no range.
     if (
@@ -55,7 +58,7 @@ class Reach:
 
     @classmethod
     def of(cls, rows: Matrix, encoding: Encoding) -> "Reach":
-        """From random rows of the source."""
+        """Find the limits from random rows of the source."""
         layout = encoding.layout()
         low, high = np.full(layout.columns, -np.inf), np.full(layout.columns, np.inf)
         is_filled = (rows != 0).sum(axis=0) >= _USUAL_SHARE * rows.shape[0]
@@ -72,7 +75,10 @@ class Reach:
         return np.where(cells.sum(axis=1) > 0, np.ravel(cells.argmax(axis=1)), -1)
 
     def warn_of(self, far_columns: Array) -> None:
-        """`far_columns` is what `first_far_column` gave."""
+        """Warn of the rows that are far outside.
+
+        `far_columns` is the result of `first_far_column`.
+        """
         counts = np.bincount(far_columns.astype(int) + 1)[1:]
         if not counts.any():
             return
@@ -113,7 +119,10 @@ class Gaps:
 
 
 def _ends(values: Array) -> Array:
-    """A thin tail reaches well past the last row. The spacing of the last few says how far."""
+    """Estimate where a column's distribution ends.
+
+    A thin tail reaches well past the last row, and the spacing of the last few rows says how far.
+    """
     if not len(ordered := np.sort(values[~np.isnan(values)])):
         return np.array([np.inf, 0])
     depth = min(4, len(ordered) // 3)
@@ -123,7 +132,11 @@ def _ends(values: Array) -> Array:
 def _out_of_range(
     layout: Layout, source: Matrix, target: Block, least: float
 ) -> tuple[Array, Array, Array]:
-    """Each number's share outside, the columns where it passes chance, and their target rows."""
+    """Find the numbers whose range the target exceeds.
+
+    Give each one's share outside, the columns where that is beyond chance, and the target's rows
+    that are outside in those.
+    """
     if isinstance(source, np.ndarray):
         low, high = np.fmin.reduce(source), np.fmax.reduce(source)
     else:
@@ -147,7 +160,9 @@ def gaps(
     sizes: tuple[float, float],
     source_units: int,
 ) -> Gaps:
-    """From random rows of both samples, their features' exact means and the rows' effective sizes.
+    """Find the parts of the target that single columns put outside the source.
+
+    It takes random rows of both samples, their features' exact means and their effective sizes.
 
     The shares of levels come from the means, since a few heavy rows may not have been drawn.
     """
@@ -177,7 +192,7 @@ def disjoint_columns(source: Dataset, target: Dataset) -> Array:
 
 @record
 class Unsupported:
-    """Tells the rows that are far outside a source, or have a level that it lacks."""
+    """Finds the rows that are far outside a source, or have a level that it lacks."""
 
     reach: Reach
     layout: Layout
@@ -188,7 +203,7 @@ class Unsupported:
     def by(
         cls, source: Block, means: Array, encoding: Encoding, target: Block | None = None
     ) -> "Unsupported":
-        """From random rows of the source, and the exact means of its features.
+        """Learn the source's support from its random rows and the exact means of its features.
 
         Where the `target` clearly runs past the end of a number's range, that end is the limit.
         """

@@ -15,8 +15,11 @@ from dratio._data.dataset import Dataset
 from dratio._engine.row_values import by_rows
 
 _RARE = 0.2
-"""Repeats are copies if they happen under this share as often in the other sample, and if the
-columns' own frequencies predict under this many of them for a row."""
+"""The threshold for taking repeated rows as copies.
+
+They must repeat under this share as often in the other sample, and the columns' own frequencies
+must predict under this many matches for a row.
+"""
 _LEAST_REPEATS = 3
 _TESTED_COLUMNS = 64
 
@@ -54,7 +57,9 @@ def copied_units(sample: Dataset) -> Array | None:
 
 
 def _are_copies(rows: Matrix, groups: Array, own: Array, other: Array) -> bool:
-    """`own` and `other` count each group of equal rows, in these rows and in the other sample.
+    """Whether equal rows are copies, and not independent draws.
+
+    `own` and `other` count each group of equal rows, in these rows and in the other sample.
 
     Where one sample is part of the other, a group is the same rows in both, and has not recurred.
     """
@@ -80,7 +85,10 @@ def _equal_rows(source: Block, target: Block) -> tuple[list[Array], list[Array],
 
 
 def have_copies(source: Block, target: Block) -> bool:
-    """Whether either sample has. Rows that recur in both, as a postcode's figures do, are none."""
+    """Whether either sample has copied rows.
+
+    Rows that recur in both, as a postcode's figures do, are not copies.
+    """
     return any(_equal_rows(source, target)[2])
 
 

@@ -1,4 +1,4 @@
-"""Reading the columns that are no covariates: outcomes, groups, clusters and treatments."""
+"""Reading the columns that are not covariates: outcomes, groups, clusters and treatments."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -76,7 +76,7 @@ class Variable:
         return np.argsort(declared_order(self.sample, self.column))
 
     def rank(self, value: float) -> float:
-        """Levels come in their declared order, and the missing last."""
+        """A key that sorts levels in their declared order, with the missing value last."""
         if np.isnan(value):
             return np.inf
         return self._places[int(value)] if self.column.kind == "category" else value
@@ -94,7 +94,7 @@ class Variable:
 
 @dataclass(frozen=True)
 class Outcome:
-    """Numbers, whose mean is wanted, or levels, whose shares are."""
+    """An outcome: numbers whose mean is wanted, or levels whose shares are."""
 
     encoded: Column
     values: Array
@@ -117,7 +117,7 @@ class Outcome:
 
     @property
     def has_one_level_a_row(self) -> bool:
-        """Whether its shares sum to 1."""
+        """Whether each row has just one level, so that the shares sum to 1."""
         return bool(self.levels) and not self.combinations
 
     @property
@@ -127,7 +127,7 @@ class Outcome:
 
     @property
     def labels(self) -> list[object]:
-        """One for each of its columns."""
+        """A label for each of the outcome's columns."""
         return list(self.levels.values()) or [""]
 
     def column(self, number: int) -> Array:
@@ -188,7 +188,7 @@ def factorized(values: Any) -> tuple[Array, Array]:
 
 @dataclass(frozen=True)
 class Labels:
-    """A column whose values only tell rows apart."""
+    """A column that only says which rows belong together, such as one of clusters."""
 
     name: str
     codes: Array
@@ -197,7 +197,7 @@ class Labels:
 
 
 def labels(sample: Sample, name: str) -> Labels:
-    """It may have any number of values, and none missing."""
+    """Read a column of clusters or strata. It may have any number of values, but none missing."""
     column = _column(sample, name)
     (name,), (codes, values) = column.names or (), factorized(_stored(column))
     found = np.array([*(text.label(value).strip() for value in values), ""], object)
@@ -259,7 +259,7 @@ def _recoded(codes: pd.Series, values: Array) -> Array:
 
 
 def _require_a_scale(found: Variable, present: set[str]) -> None:
-    """A quantile goes by the codes, and a code for "Don't know" is no step of the scale."""
+    """Refuse a quantile of a labelled scale that has a code such as "Don't know" among its steps."""
     labels, confirmed = dict(found.column.value_labels), dict(found.column.recode)
     codes = [c for c in value_labels.non_answers(labels) if c in present and c not in confirmed]
     if codes:
@@ -279,7 +279,10 @@ def options_of(found: Variable) -> dict[str, tuple[float, ...]]:
 
 
 def as_outcome(found: Variable, by_codes: bool = False) -> Outcome:
-    """`by_codes` takes a labelled scale by its codes."""
+    """Turn a variable into an outcome.
+
+    `by_codes` takes a labelled scale as the numbers of its codes.
+    """
     if found.column.kind == "date":
         raise InputError(
             f"The outcome {found.name!r} holds dates. Turn them into a number, such as days "

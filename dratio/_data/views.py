@@ -1,4 +1,4 @@
-"""Some of a dataset's rows, or its rows with more values. They are never joined."""
+"""Views of a dataset, with fewer rows or with more values for each. They stay in chunks."""
 
 from collections.abc import Callable
 from dataclasses import field, replace
@@ -26,7 +26,7 @@ def _changed(
 
 
 def _blocks(whole: Dataset, values: Array, change: Callable[[Block, Array], Block]) -> Blocks:
-    """Each chunk carries its own design weights and `values`, so new weights can be laid on top."""
+    """Blocks whose chunks carry their own design weights and `values`, so a fit can reweight them."""
     pieces, blocks = chunks_of(values, whole.sizes), whole.known.blocks
     chunks = blocks.with_own_weights(pieces)
     convert = partial(_changed, blocks.convert, change)

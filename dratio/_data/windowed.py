@@ -16,11 +16,11 @@ from dratio._read.sample import Sample, finder
 @dataclass(frozen=True)
 class Windowed:
     rows: Dataset
-    """If there are windows, their column comes last."""
+    """The encoded rows. If there are windows, their column comes last."""
     marks: Dataset | None = None
-    """That column alone."""
+    """The column of the windows, on its own."""
     order: tuple[str, ...] = ()
-    """Its levels, in the order that its type or its codes give them."""
+    """The windows' levels, in the order that the column's type or codes give them."""
 
     @property
     def column(self) -> Column:
@@ -69,7 +69,7 @@ def _narrowed(encoding: Encoding, stream: Sample) -> tuple[Encoding, list[str]]:
 @dataclass(frozen=True)
 class Streams:
     reference: Windowed
-    """It has windows only if the stream has, and it holds their column too."""
+    """The reference. It has windows only if the stream has, and both have their column."""
     stream: Windowed
     encoding: Encoding
     """The columns to compare."""

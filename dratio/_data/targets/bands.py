@@ -33,12 +33,15 @@ _BELOW = rf"(?:<|under|below|less than)\s*{_NUMBER}{_UNIT}"
 
 @dataclass(frozen=True)
 class _Band:
-    """Both ends belong to it."""
+    """A range of numbers, which includes both ends."""
 
     low: float
     high: float
     meets_next: bool = False
-    """It ends where the next begins: "18-29" runs up to 30, and "0-10" leaves 10 to "10-20"."""
+    """Whether the band ends where the next begins.
+
+    "18-29" then runs up to 30, and "0-10" leaves 10 to "10-20".
+    """
 
 
 def _value(written: str) -> float:
@@ -55,7 +58,7 @@ def _ends(pattern: str, label: str) -> list[float]:
 
 
 def _band(label: str) -> _Band:
-    """The ends are NaN if the label is neither a number nor a band."""
+    """Parse a label as a band. The ends are NaN if the label is neither a number nor a band."""
     label = label.strip().lower()
     if found := re.fullmatch(_INTERVAL, label):
         low, high = _value(found[2]), _value(found[3])

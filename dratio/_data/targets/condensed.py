@@ -20,7 +20,7 @@ class Condensed:
     centers: Array
     shares: Array
     sample: Block
-    """Random rows of the data, for tuning and the checks. The centres are no random sample."""
+    """Random rows of the data, for tuning and the checks, which the centres cannot serve."""
     moments: Moments
 
     def _opened(self, rows: Matrix, weights: Array | None) -> Sample:

@@ -1,4 +1,4 @@
-"""A table of counts, as the rows that it stands for, at the cost of its cells.
+"""A table of counts that acts as the rows it stands for, but costs only as much as its cells.
 
 The rows are numbered as `numpy.repeat` would lay them out. Sums over them come from the cells,
 and a random sample is found from the rows' numbers alone.
@@ -26,7 +26,7 @@ from dratio._read.sample import block_rows
 
 _MOST_ROWS = 2**53
 LARGE_POPULATION = 1e8
-"""Cells that hold shares are taken for so many people, which makes them as good as exact."""
+"""Cells that hold shares are taken for this many people, which makes them as good as exact."""
 _MOST_RECOGNISED_CELLS = 2**21
 _WEIGHT_NAME = re.compile(
     r"n|w|pw|counts?|freq|frequency|pop|population|people|persons|n (people|persons)"
@@ -71,7 +71,7 @@ class Counts:
 
 
 def _numbered(block: Block) -> Block:
-    """`CountedRows.split` keeps each part's number beside its weight."""
+    """Unpack the row numbers that `CountedRows.split` keeps beside the weights."""
     weights, numbers = block.row_weights().T
     return replace(block, weights=weights.copy(), numbers=numbers.astype(np.int64))
 
@@ -81,7 +81,11 @@ def _repeated(rows: Matrix, repeats: Array) -> Matrix:
 
 
 class CountedRows(Dataset):
-    """A scan meets the cells, weighted by their counts. All else is that of the expanded rows."""
+    """The rows that a table of counts stands for.
+
+    A scan meets the cells, weighted by their counts. Everything else behaves as the expanded rows
+    would.
+    """
 
     cells: Block
 
@@ -119,7 +123,7 @@ class CountedRows(Dataset):
         return self._viewed(Block(rows, np.ones(size), numbers=numbers))
 
     def hold_if_small(self) -> None:
-        """The cells are held already."""
+        """Do nothing, since the cells are in memory already."""
 
     def as_rows(self, most: int) -> Dataset:
         """A row for each person, or for about `most` random ones. Tasks make them from cells."""
@@ -217,7 +221,7 @@ def _grid_and_collisions(rows: Array) -> tuple[float, float]:
 
 
 def _look_like_cells(block: Block) -> bool:
-    """No two rows are alike, though among so many people some surely would be."""
+    """Whether no two rows are alike, though among so many people some surely would be."""
     if block.size < 2 or len(distinct(block.rows)[0]) < block.size:
         return False
     grid, chance = _grid_and_collisions(dense(block.rows))
@@ -225,7 +229,7 @@ def _look_like_cells(block: Block) -> bool:
 
 
 def _look_like_merged_cells(block: Block) -> bool:
-    """Every combination comes equally often, as when a table of cells has a column to spare."""
+    """Whether every combination comes equally often, as in a table of cells with an unused column."""
     firsts, group = distinct(block.rows)
     is_grid = _grid_and_collisions(dense(block.rows[firsts]))[0] == len(firsts)
     is_even = np.ptp(np.bincount(group)) == 0
@@ -233,7 +237,7 @@ def _look_like_merged_cells(block: Block) -> bool:
 
 
 def recognised(target: Dataset) -> Dataset:
-    """A weighted target as it is, unless it is plainly a table of cells."""
+    """Treat a weighted target as counts if it is plainly a table of cells. Otherwise leave it."""
     if target.layout.sparse or target.count_rows() > _MOST_RECOGNISED_CELLS:
         return target
     if (sample := target.sample()).row_weights().min() < 0:

@@ -32,13 +32,19 @@ def _with_tables(margins: Margins, tables: Sequence[Table]) -> Margins:
 
 
 class GroupMargins:
-    """From a table with a column for the group, or from margins that may cross it with others.
+    """The margins of each group.
+
+    They come from a table with a column for the group, or from margins that cross the group with
+    other columns.
 
     Margins that say nothing of the groups hold for each.
     """
 
     def __init__(self, margins: Margins, by: Mapping[str, Labels]) -> None:
-        """`by` has the value labels of each column, so that a code names a group too."""
+        """Split the margins by group.
+
+        `by` has each column's value labels, so a code names a group too.
+        """
         self._margins, self._by = margins, list(map(key, by))
         self._names = [distinct(labels) for labels in by.values()]
         self._own: dict[Label, Margins | InputError] = {}
@@ -85,7 +91,7 @@ class GroupMargins:
                 self._own[label] = InputError(f"Among this group's own margins: {error}")
 
     def _given(self, table: Table, label: Label) -> Table:
-        """The cells that belong to the group, without its columns. They keep their values."""
+        """The cells of a margin that belong to the group, with the group's columns dropped."""
         names = list(map(key, table.variables))
         fixed = {names.index(name): k for k, name in enumerate(self._by) if name in names}
         inside = [
@@ -141,12 +147,12 @@ class GroupMargins:
 
 
 def _neighbour(place: int, candidates: Array, rows: Array) -> int:
-    """The nearest in the order of the levels, and of two, the one with more rows."""
+    """The nearest candidate in the order of the levels, or of two as near, the one with more rows."""
     return int(min(candidates, key=lambda other: (abs(other - place), -rows[other])))
 
 
 def merged_margins(margins: Margins, source: Dataset) -> tuple[Margins, list[str]]:
-    """The share of each level that the source lacks goes to a neighbour. Also what was merged."""
+    """Give the share of each level that the source lacks to a neighbour, and list those merges."""
     tables, merges = [], []
     for table in margins.tables:
         rows, values = margin_terms.rows_in_cells(table, source), table.values.copy()
@@ -180,7 +186,7 @@ def level_orders(source: Sample, encoding: Encoding, cells: Dataset | None) -> l
 def merged_rows(
     target: Dataset, source: Dataset, orders: Sequence[Array]
 ) -> tuple[Dataset, list[str]]:
-    """As `merged_margins`, for a target's rows."""
+    """Merge each level of a target's rows that the source lacks with a neighbour."""
     changes, merges = [], []
     for position, (column, codes) in enumerate(zip(source.encoding.columns, orders, strict=True)):
         levels = source.layout.starts[position] + codes

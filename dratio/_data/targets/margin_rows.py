@@ -17,7 +17,8 @@ from dratio._read.names import key, listed
 from dratio._read.sample import Sample
 
 NUMBER_FORMATS = "dratio_number_formats"
-"""An attribute of a file's frame: "dot" or "comma" as the user stated, and as the file suggests."""
+"""The key in a frame's `attrs` for its decimal mark, as the user stated and as the file suggests.
+"""
 
 _HEADINGS = (
     ("variable", "var", "column", "margin", "name", "question"),
@@ -71,7 +72,10 @@ def _values(column: pd.Series, stated: str | None, suggested: str | None) -> Arr
 
 
 def _split(variable: str, levels: list[str]) -> tuple[Any, list[Any]]:
-    """Several columns together have the same mark between their names and between their levels."""
+    """Split a crossed margin, such as "sex x educ", into its columns and their levels.
+
+    The names and the levels have the same mark between them.
+    """
     for mark in _SEPARATORS:
         names = tuple(name.strip() for name in variable.split(mark))
         cells = [tuple(part.strip() for part in level.split(mark)) for level in levels]
@@ -86,7 +90,7 @@ def _without_total(levels: list[str], values: list[float]) -> tuple[list[str], l
 
 
 def repeats_by_group(frame: pd.DataFrame) -> bool:
-    """It has a column to spare, and some level of a variable more than once."""
+    """Whether a table of margins seems to be by group: it has a spare column, and repeats a level."""
     named = _three_columns(frame).iloc[:, :2].dropna(how="all")
     pairs = named.assign(**{str(named.columns[0]): named.iloc[:, 0].ffill()})
     return frame.shape[1] > 3 and bool(pairs.duplicated().any())

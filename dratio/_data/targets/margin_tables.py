@@ -87,7 +87,7 @@ def _rounding(values: Array) -> float:
 
 
 def _whole(table: Table) -> float | None:
-    """1 for shares, 100 for percentages, and None for totals."""
+    """The sum that a margin should have: 1 for shares, 100 for percentages, and None for totals."""
     values = table.values
     if values.max() <= 1 and (values.sum() == 1 or (values != values.round()).any()):
         return 1.0
@@ -124,7 +124,10 @@ def _require_same_total(first: Table, other: Table) -> None:
 
 
 def _collapsed(table: Table, shared: Sequence[str]) -> tuple[list[Cell], dict[Cell, float]]:
-    """Each cell's levels of some of its variables, and the shares of those."""
+    """Collapse a margin to the `shared` variables.
+
+    Give each cell's levels of those, and their shares.
+    """
     names = list(map(key, table.variables))
     groups = [tuple(cell[names.index(name)] for name in shared) for cell in table.cells]
     shares: dict[Cell, float] = defaultdict(float)
@@ -134,7 +137,7 @@ def _collapsed(table: Table, shared: Sequence[str]) -> tuple[list[Cell], dict[Ce
 
 
 def _in_line_with(first: Table, other: Table, tolerance: float) -> Table:
-    """`other`, without the rounding by which it differs from `first` on their shared columns."""
+    """Adjust `other` to agree with `first` on their shared columns, where only rounding differs."""
     theirs = set(map(key, other.variables))
     named = [name for name in first.variables if key(name) in theirs]
     wanted = _collapsed(first, list(map(key, named)))[1]
@@ -165,8 +168,10 @@ def in_line(shares: list[Table], tolerance: float) -> list[Table]:
 
 
 def as_shares(tables: Sequence[Table]) -> tuple[list[Table], list[str], float | None]:
-    """The tables, each summing to 1 and agreeing with the others; notes of what was moved; and
-    the size of the population, if any table has totals."""
+    """Rescale the tables to sum to 1 and to agree with each other.
+
+    Also give notes of what was moved, and the size of the population if any table has totals.
+    """
     sums = [table.values.sum() for table in tables]
     are_alike = len(tables) > 1 and sums[0] > 2 and np.ptp(sums) < 1e-9 * sums[0]
     totals = [table for table in tables if are_alike or _whole(table) is None]

@@ -1,4 +1,4 @@
-"""Laying margins over a source: finding their columns and levels, and refusing misfits."""
+"""Matching margins to a source's columns and levels, and refusing those that do not fit."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import field, replace
@@ -27,7 +27,7 @@ from dratio._read.names import Finder, key, listed
 
 _MISSING_LABELS = text.MISSING_MARKERS | {MISSING}
 _UNKNOWN = -2
-"""The level of a missing value, in a margin that has none for it."""
+"""The level number of a missing value, in a margin that has no level for missing values."""
 _EMPTY = 0.99
 """With this share of the rows lacking a value, a margin cannot be met at all."""
 
@@ -40,9 +40,9 @@ class Matched:
     """The encoding of the rows that `terms` read. It may have columns that a target's rows lack."""
     terms: Terms
     cells: Array
-    """`terms.cells` of the source's rows."""
+    """Each source row's cell in each margin, from `terms.cells`."""
     numbers: Array
-    """`terms.numbers` of the source's rows."""
+    """Each source row's values of the numbers whose means are set, from `terms.numbers`."""
     is_missing: tuple[Array | None, ...]
     """For each number, whether each row lacks it. It is None if no row does."""
     goals: Array
@@ -66,7 +66,7 @@ class Matched:
         return [f"{variable}={level}" if level else variable for variable, level in pairs]
 
     def in_own_units(self, means: Array) -> Array:
-        """Means of the features, as shares and as means of the columns themselves."""
+        """Convert the features' means back to shares, and to means in the columns' own units."""
         first, terms = self.first, self.terms
         return np.append(means[:first], terms.centers + terms.scales * means[first:])
 
@@ -114,7 +114,7 @@ class _Columns:
         return column
 
     def _code(self, column: int, label: str) -> int | None:
-        """The level that is spelled so, or else the only one that is spelled nearly so."""
+        """The code of the level with this spelling, or else of the only one spelled nearly so."""
         if (exact := self._codes[column].get(label)) is not None:
             return exact
         alike = [
@@ -123,7 +123,7 @@ class _Columns:
         return alike[0] if len(alike) == 1 else None
 
     def _as_stored(self, column: int, labels: Sequence[str]) -> Sequence[str]:
-        """A labelled column's margin may name the codes or their labels."""
+        """Translate a margin's levels to the column's own, since it may name codes or their labels."""
         names = self._labels[column]
         if not self.levels[column]:
             names = {name: code for code, name in names.items() if not name.isdigit()}
@@ -159,7 +159,7 @@ class _Columns:
 
 
 def _labels(table: Table) -> list[list[str]]:
-    """The levels of each of its variables."""
+    """The levels of each of a margin's variables."""
     return [list(dict.fromkeys(levels)) for levels in zip(*table.cells, strict=True)]
 
 
@@ -181,7 +181,7 @@ def _joined(parts: list[tuple[Array, Array]]) -> tuple[Array, Array]:
 
 
 def read(terms: Terms, source: Dataset) -> tuple[Array, Array]:
-    """`terms.cells` and `terms.numbers` of every row."""
+    """Compute `terms.cells` and `terms.numbers` for every row of the source."""
     if not source.is_long and (terms.crossings or len(terms.columns)):
         return source.scan(Reduction("terms", given(terms), _on_block, join, _joined), light=True)
     none = full(source.sizes, 0.0)[:, None][:, :0]
@@ -190,7 +190,10 @@ def read(terms: Terms, source: Dataset) -> tuple[Array, Array]:
 
 
 def _refuse_levels(variable: str, labels: list[str], cut: Cut, rows: Array, own: _Columns) -> None:
-    """`rows` holds the variable's value in each source row that counts."""
+    """Raise an error if a margin omits a value that the source has.
+
+    `rows` holds the variable's value in each source row that has a weight.
+    """
     values, counts = tally(rows, np.ones_like(rows))
     found = cut(values)
     omitted = [own.label(cut.column, value) for value in values[found == NONE]]
@@ -245,7 +248,10 @@ def _require_rows(title: str, levels: Array, shares: Array, rows: Array) -> None
 
 
 def _check_rows(table: Table, rows: Array) -> None:
-    """`rows` is how many the source has in each cell."""
+    """Refuse a cell that has a share but no source rows, and warn of one with rows but no share.
+
+    `rows` is how many the source has in each cell.
+    """
     names = np.array([" x ".join(cell) for cell in table.cells], object)
     _require_rows(table.title, names, table.values, rows)
     if (unwanted := (rows > 0) & (table.values == 0)).any():
@@ -302,7 +308,7 @@ def _levels_or_unknown(cuts: Sequence[Cut], rows: Matrix) -> Array:
 
 
 def _without_empty_missing(table: Table) -> Table:
-    """A margin that gives no one a missing value says the same as one that omits the level."""
+    """Drop a margin's level for missing values if its share is 0, as if it had been omitted."""
     kept = [
         MISSING not in cell or value > 0
         for cell, value in zip(table.cells, table.values, strict=True)

@@ -73,7 +73,7 @@ class Margins:
 
     @property
     def variables(self) -> tuple[str, ...]:
-        """The columns that the margins speak of, each once."""
+        """The names of the columns that have a margin, each once."""
         if self.repeats:
             raise InputError(
                 "The table of margins gives a level more than once. If it has a column for groups, "
@@ -111,7 +111,10 @@ def _pairs(margins: Any) -> list[tuple[Any, Any]]:
 
 
 def read_margins(path: str | os.PathLike[str], rows: Any = None, **options: Any) -> Margins:
-    """What `--margins` names. `rows` is the target's, and the options are those of `read`."""
+    """Read the file that `--margins` names.
+
+    `rows` are the target's rows, and the options are those of `dratio.read`.
+    """
     frame = margin_rows.of_file(read(path, **options))
     try:
         return Margins(frame, rows)

@@ -16,7 +16,7 @@ class Cut:
 
     column: int
     lows: Array
-    """In rising order. Both ends belong to a band."""
+    """The lower end of each band, in rising order. Both ends belong to a band."""
     highs: Array
     levels: Array
     """The level of each band."""
@@ -37,7 +37,7 @@ class Crossing:
 
     cuts: tuple[Cut, ...]
     cells: Array
-    """For each cell, its level of each cut."""
+    """For each cell, its level in each of the crossed columns."""
 
     def __call__(self, rows: Matrix) -> Array:
         """Each row's cell, or NONE."""

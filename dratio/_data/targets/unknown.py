@@ -1,4 +1,4 @@
-"""Missing values that only the source has. They are unknown, and no group without people.
+"""Missing values that only the source has, which are treated as unknown and not as a level.
 
 The target is given missing values of its own, in the source's proportion and patterns. The source's
 incomplete rows then keep their share and are weighted on their other columns, and the complete
@@ -31,12 +31,13 @@ _RARE, _FAR_RARER = 0.001, 0.1
 """The target counts as complete if its share of missing values is under the first, and under the
 second times the source's."""
 _EMPTY = 0.99
-"""A column with this share missing is no case of non-response. The samples do not overlap in it."""
+"""A column with this share missing is not a case of non-response: the samples do not overlap in it.
+"""
 _MOST_PREDICTORS = 64
 _MOST_CELLS = 2**20
 _QUANTILES = np.linspace(0.125, 0.875, 7)
 _EVEN_STEPS = 0.7548776662466927, 0.5698402909980532
-"""The multiples of these fill the unit square evenly, so shares are met to about one row."""
+"""Steps whose multiples fill the unit square evenly, so that shares are met to about one row."""
 
 
 def _missing_shares(rows: Dataset) -> Array:
@@ -85,7 +86,10 @@ class _Blanking:
     """A row for each pattern, which says for each of the columns whether it is missing."""
     shares: Array
     predictors: tuple[tuple[int, Array, Array], ...] = ()
-    """Each of the other columns with its edges, and its effect between each two."""
+    """The model's predictors.
+
+    Each is another column, its bins' edges and the effect in each bin.
+    """
     intercept: float = 0.0
 
     def log_odds(self, rows: Array) -> Array:
@@ -140,7 +144,7 @@ def _blanking(source: Dataset, target: Dataset, columns: Array) -> _Blanking:
 
 
 def _split_cells(blanking: _Blanking, cells: Block) -> Block:
-    """Each cell is divided exactly among the patterns, or among a few if there are very many."""
+    """Divide each cell's count among the patterns, or among a few if there are very many."""
     chance, counts = expit(blanking.log_odds(cells.rows)), cells.row_weights()
     patterns, shares = list(blanking.patterns), blanking.shares
     if len(shares) > (most := max(_MOST_CELLS // cells.size, 1)):
