@@ -32,7 +32,7 @@ def _features(encoding: Encoding) -> pd.DataFrame:
 
 @np.errstate(all="ignore")
 def _among_known(table: Dataset, moments: Moments) -> tuple[Array, Array]:
-    """Each feature's mean and standard deviation, without the values that stand in for gaps."""
+    """Each feature's mean and standard deviation among the rows where its value is known."""
     layout, mean, variance = table.layout, moments.mean.copy(), moments.variance.copy()
     columns = np.flatnonzero(layout.has_missing & (layout.levels == 0))
     at, fill = layout.starts[columns], layout.fills[columns]
@@ -44,7 +44,7 @@ def _among_known(table: Dataset, moments: Moments) -> tuple[Array, Array]:
 
 
 def table_one(table: Dataset, arms: Sequence[Array], weights: Sequence[Array]) -> pd.DataFrame:
-    """`arms` are the masks of the untreated and the treated, and `weights` are theirs.
+    """Make Table 1 from the masks of the untreated and the treated (`arms`), and their `weights`.
 
     A difference is the treated mean less the untreated, over the arms' pooled standard deviation
     before weighting.
@@ -66,7 +66,7 @@ def table_one(table: Dataset, arms: Sequence[Array], weights: Sequence[Array]) -
 
 
 def with_target(table: pd.DataFrame, problem: Problem) -> pd.DataFrame:
-    """Add the target's own mean or share, in the rows where it has one."""
+    """Add the target's own mean or share to each row of Table 1 for which it has one."""
     known: dict[tuple[str, str], float] = {}
     if (target := problem.target) is not None:
         means = _among_known(target, target.moments())[0]

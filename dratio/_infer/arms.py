@@ -84,7 +84,7 @@ def _treated_value(treatment: Variable, named: object) -> float:
 
 
 def arms_of(treatment: Variable, treated: object) -> tuple[Array, Array, object]:
-    """Which rows are untreated, which are treated, and the value that marks those."""
+    """The masks of the untreated and the treated rows, and the value that marks the treated."""
     is_treated = treatment.values == (value := _treated_value(treatment, treated))
     if missing := (is_missing := np.isnan(treatment.values)).sum():
         warn(f"Left out {missing:,} row(s) where the treatment {treatment.name!r} is missing.")
@@ -93,7 +93,7 @@ def arms_of(treatment: Variable, treated: object) -> tuple[Array, Array, object]
 
 @record
 class PartOfTarget(Learner[None]):
-    """Weights from some rows to a target that is those rows and others.
+    """A learner for a source that is itself part of the target.
 
     Only the ratio to the others is fitted. So no row is on both sides, and each keeps at least
     the weight by which it stands for itself.
@@ -137,7 +137,7 @@ class Study:
     """The masks of the untreated and the treated, without rows whose design weight is 0."""
     estimand: str
     transport: Transport | None = None
-    """If the effect is wanted in another population, its weights are the rows' design weights."""
+    """The weighting to another population, if any. Its weights then act as design weights."""
     _weightings: dict[bytes, list[Weighting]] = field(default_factory=dict)
 
     def carried_to(self, population: Problem) -> "Study":
@@ -164,7 +164,7 @@ class Study:
 
     @property
     def whom(self) -> str:
-        """The population, in words."""
+        """The population on which the effect is wanted, in words."""
         return POPULATIONS[self.estimand] if self.transport is None else "the target"
 
     @cached_property

@@ -18,7 +18,7 @@ _PUNCTUATION = " -\u2013\u2014:;,[]()"
 
 
 def _decimals(cells: pd.DataFrame) -> int:
-    """Enough for three digits of the largest figure, and for the first of the usual error."""
+    """The decimals that show three digits of the largest figure, and one of the median error."""
     sizes = np.array([cells["value"].abs().max() / 100, cells["standard_error"].dropna().median()])
     sizes = sizes[np.isfinite(sizes) & (sizes > 1e-9)]
     return int(np.clip(-np.floor(np.log10(sizes)), 0, 8).max(initial=0))
@@ -30,7 +30,7 @@ def flag(effective_base: float) -> str:
 
 @dataclass(frozen=True)
 class Table:
-    """One question. Its frames have a row for each answer, and the banner's columns."""
+    """One question of a banner. Its frames have a row for each answer, and the banner's columns."""
 
     title: str
     values: pd.DataFrame
@@ -39,11 +39,14 @@ class Table:
     bases: pd.Series
     effective_bases: pd.Series
     is_share: bool
-    """Its values are then percentages."""
+    """Whether the values are shares, which are held as percentages."""
     decimals: int
 
     def as_text(self, measure: str, gap: str = " ") -> pd.DataFrame:
-        """`measure` names the row of a question without levels. `gap` comes before the letters."""
+        """The question's figures and bases as text.
+
+        `measure` names the row of a question without levels, and `gap` comes before the letters.
+        """
         figures = self.values.map(f"{{:z,.{self.decimals}f}}".format, "ignore").fillna("-")
         shown = (figures + gap + self.marks).map(str.strip)
         shown.index = [(row or measure) + ", %" * self.is_share for row in shown.index]
@@ -53,7 +56,10 @@ class Table:
 
 
 def _distinct(titles: Mapping[str, str]) -> dict[str, str]:
-    """Files cut long labels short, so two columns may have the same one."""
+    """Make the titles distinct.
+
+    Files cut long labels short, so two columns may have the same one.
+    """
     counts = Counter(titles.values())
     return {name: own if counts[own] == 1 else f"{own} ({name})" for name, own in titles.items()}
 
@@ -98,10 +104,10 @@ def _tick_boxes(
 @dataclass(frozen=True)
 class Banner:
     cells: pd.DataFrame
-    """A row for each of the table of answers, with its question, its answer and its column."""
+    """The table of answers, with each row's question, answer and column in the banner."""
     level: float
     measure: str
-    """What a figure is unless it is a share, such as "Mean"."""
+    """The name of a figure that is not a share, such as "Mean"."""
 
     @classmethod
     def of(
@@ -112,7 +118,10 @@ class Banner:
         level: float,
         measure: str,
     ) -> "Banner":
-        """`titles` are the labels that a file gives its columns."""
+        """Arrange a table of answers as a banner.
+
+        `titles` are the columns' labels in their file.
+        """
         flat = table.reset_index()
         cells = flat.assign(
             question=flat["outcome"], answer=flat["level"].map(str) if "level" in flat else ""
@@ -141,7 +150,7 @@ class Banner:
 
     @property
     def verdict(self) -> str:
-        """The worst, apart from those of columns that are flagged as too small to test."""
+        """The worst verdict, leaving out the columns that are flagged as too small to test."""
         cells = self.cells
         counted = cells["verdict"][(cells["letter"] == "") | (cells["effective_n"] >= FEW_ROWS)]
         return worst(counted if len(counted) else cells["verdict"])

@@ -17,7 +17,10 @@ from dratio._learn.fits import Ignoring, blanked
 from dratio._learn.learner import Learned, Learner
 
 _CHANCE = 3.0
-"""In standard errors that count clusters. These rest on few, so the bound is wide."""
+"""The largest difference that is put down to chance, in standard errors that count clusters.
+
+Those rest on few clusters, so the bound is wide.
+"""
 _LEAST_DESIGN_EFFECT = 3.0
 
 
@@ -43,7 +46,7 @@ class Blind(Learner[None]):
 
 
 def idle_columns(table: Dataset, treated: Array, clusters: Array | None) -> Array:
-    """The clusters' own covariates in which chance explains how the arms differ.
+    """The cluster-level covariates in which the arms differ by no more than chance.
 
     The weights can leave those to the outcome model. The checks still look at them.
     """

@@ -10,19 +10,25 @@ from dratio._core.records import Array, Matrix, record
 
 @record
 class Thresholds:
-    """At a row, the quantile of the weighted scores with that row's own weight put at infinity."""
+    """Gives each new row's conformal threshold.
+
+    That is a quantile of the weighted scores, with the new row's own weight placed at infinity.
+    """
 
     ratio: Callable[[Matrix], Array]
     uncovered: Callable[[Matrix], Array]
-    """Tells the rows where the source has none. The true ratio has no bound there."""
+    """A function that marks the rows where the source has none.
+
+    The true ratio is unbounded there.
+    """
     scores: Array
-    """In order, and then infinity."""
+    """The source's scores in rising order, followed by infinity."""
     cumulative: Array
     level: float
     design_weight: float
-    """What a new row is taken to have: that of a typical member of the source's population."""
+    """The design weight given to a new row: that of a typical member of the source's population."""
     warns: bool
-    """Each call warns of its own infinite thresholds, because no caller sees them all."""
+    """Whether each call warns of its own infinite thresholds, because no caller sees them all."""
 
     @classmethod
     def of(

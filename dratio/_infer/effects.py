@@ -21,7 +21,7 @@ from dratio._infer.question import Question
 from dratio._infer.tables import Section
 
 _SUSPECT, _NEARLY_DETERMINED, _DETERMINED = 0.04, 0.01, 0.001
-"""Shares of the variance of the outcome's ranks that one covariate leaves unexplained."""
+"""Thresholds on the share of the variance of the outcome's ranks that one covariate leaves."""
 _FEWEST_VARIED = 10
 _RISK_PER_DEVIATION = 0.91
 """The log risk ratio that VanderWeele and Ding take for a difference of one standard deviation."""
@@ -37,9 +37,9 @@ def _unexplained(rows: Array, ranks: Array) -> Array:
 
 
 def _leaks(study: Study, outcome: Outcome, values: Array) -> list[Concern]:
-    """A covariate that all but determines the outcome, in whatever way, was made from it.
+    """Flag a covariate that all but determines the outcome, and so may have been made from it.
 
-    That is not so if the treatment explains most of what the covariate leaves.
+    It is not flagged if the treatment explains most of what the covariate leaves.
     """
     table, sample = study.table, study.table.sample()
     sample = sample.take(np.flatnonzero(outcome.known[row_numbers(sample)]))
@@ -94,7 +94,7 @@ def _arm_mean(
 
 
 def _e_value(treated: Estimate, untreated: Estimate, codes: Array) -> float:
-    """The weakest confounding, as a risk ratio with both, that could explain the estimate away.
+    """The E-value: the weakest confounding, as a risk ratio, that could explain the effect away.
 
     `codes` are the two values of an outcome that has no others. The higher marks the event.
     """
@@ -182,7 +182,9 @@ def _check(study: Study, outcome: Outcome, scale: Scale) -> None:
 def section(
     study: Study, outcome: Outcome, groups: Groups, level: float, scale: Scale
 ) -> tuple[Section, dict[str, float | None]]:
-    """The effects; and for each column of the outcome, the p-value that the groups' are equal."""
+    """The effects on one outcome, and for each of its columns the p-value that all groups share
+    one.
+    """
     _check(study, outcome, scale)
     leaks = [_leaks(study, outcome, outcome.column(k)) for k in range(len(outcome.labels))]
     weightings = study.weightings(outcome.known)

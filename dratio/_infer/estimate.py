@@ -41,16 +41,16 @@ _WAVE = re.compile(r"((survey|fieldwork|interview) )?(wave|round|sweep|period|qu
 
 @dataclass(frozen=True)
 class Asked:
-    """The arguments of `dratio.estimate` that are no part of the problem."""
+    """The arguments of `dratio.estimate` that are not part of the `Problem`."""
 
     statistic: Statistic
     level: float
     versus: object
     drops_missing: bool
     has_weighter: bool
-    """The answers must be exactly those of the weights, with no correction by a model."""
+    """Whether the answers must be exactly those of the weights, with no correction by a model."""
     hides_missing: bool = False
-    """Groups whose value is missing are not shown."""
+    """Whether groups whose value is missing are left out of the table."""
 
 
 def _chosen(problem: Problem, asked: Asked, groups: Groups) -> Estimator:
@@ -133,7 +133,7 @@ def _weighting(outcome: Outcome, weightings: Weightings, asked: Asked) -> Weight
 
 
 def _replicates(weightings: Weightings, weighting: Weighting) -> Replicates:
-    """Only the weights of a fit whose target is at hand can be made again."""
+    """Replicates of the weights. They are weighted again only if the fit's target is at hand."""
     problem, weights = weightings.problem, weighting.weights
     if problem.parts is None and (weighting.checks is None or not problem.has_target):
         if problem.has_covariates:
@@ -143,7 +143,7 @@ def _replicates(weightings: Weightings, weighting: Weighting) -> Replicates:
 
 
 def _compared(estimates: Mapping[int, Estimate], level: float) -> dict[int, tuple[int, ...]]:
-    """For each of some groups, those of the others that are significantly lower."""
+    """For each group, the other groups whose estimates are significantly lower."""
     lower: dict[int, tuple[int, ...]] = dict.fromkeys(estimates, ())
     for a, b in combinations(estimates, 2):
         if sign := sign_of_difference(estimates[a], estimates[b], level):
@@ -199,7 +199,7 @@ def _verdicts(question: Question, weighting: Weighting, problem: Problem) -> dic
 
 
 def _pooled_waves(problem: Problem, groups: Groups) -> list[Concern]:
-    """Waves that are weighted together each keep some of their own imbalance."""
+    """Concerns about waves that were weighted together, since each keeps some of its own imbalance."""
     weighted_on = set(map(key, problem.covariates))
     return [
         Concern(
@@ -243,7 +243,7 @@ def _section(weightings: Weightings, asked: Asked, outcome: Outcome, groups: Gro
 
 
 def _require_sizes(problem: Problem) -> None:
-    """A total needs the size of the population, and of each group that was weighted on its own."""
+    """Refuse a total if the size of the population, or of a group weighted on its own, is unknown."""
     if problem.population is None:
         raise InputError(
             "A total needs the size of the population, and neither the target nor the design "

@@ -43,7 +43,7 @@ _MODEL_ALONE = (
 )
 _REPLICATES = 200
 _CALIBRATED_ROWS = 20_000
-"""The source rows from which the variance of a group that only the target has is found."""
+"""The number of source rows used to find the variance of a group that only the target has."""
 _ROWS_PER_FEATURE = 10
 _MOST_FEATURES = 300
 
@@ -53,11 +53,11 @@ def _size(problem: Problem) -> float:
 
 
 def _in_source_groups(problem: Problem, question: Question) -> Estimates:
-    """The target does not say who is in a group, so each cell has a model of its own."""
+    """Estimate groups whose columns the target lacks, with a model for each group and level."""
     overall, statistic, design = question.overall, question.statistic, problem.design
 
     def linearised(column: int, group: int) -> Array:
-        """Its weighted mean over all rows has the error of the group's statistic."""
+        """A variable whose weighted mean over all rows has the error of the group's statistic."""
         inside, shares = question.inside(group), question.shares(group)
         values = statistic.variable(question.outcome.column(column), shares)
         if statistic.is_total:
@@ -93,7 +93,7 @@ def _shared_models(problem: Problem, question: Question) -> Iterator[Fitted]:
 def _in_shared_groups(
     question: Question, models: Iterable[Fitted], design: Design, size: float
 ) -> Estimates:
-    """Both samples have the groups' columns, so each group is estimated on its own."""
+    """Estimate groups whose columns both samples have, each against its part of the target."""
     for column, model in enumerate(models):
         outcome, values = question.outcome.column(column), question.variable(column)
         for group in question.order:
@@ -129,7 +129,7 @@ def design_based(problem: Problem, question: Question) -> Estimates:
 
 
 def weighted(problem: Problem, question: Question) -> Estimates:
-    """Exactly the statistic under a weighter's weights. The interval covers what they leave."""
+    """The statistic under exactly a weighter's weights. The interval covers the imbalance left."""
     for cell, estimate in _weighted_with_corrections(problem, question):
         is_biased = (
             estimate.correction**2 > 4 * max(estimate.variance, estimate.simple_variance) > 0

@@ -58,14 +58,17 @@ def distinct_rows(values: Array) -> tuple[Array, Array]:
 
 @dataclass(frozen=True)
 class Groups:
-    """Without columns, there is one group of every row."""
+    """The groups of some columns. Without columns, there is one group of every row."""
 
     variables: Sequence[Variable]
     keys: Array
     of_row: Array
     """The group of each source row. It is empty if only the target has the columns."""
     positions: tuple[int, ...] = ()
-    """Where the columns are in the target's rows. This and the rest are set if it has them all."""
+    """The columns' positions in the target's rows.
+
+    This and the later fields are set only if the target has all the columns.
+    """
     places: Mapping[int, int] = field(default_factory=dict)
     """The place of each group that the target has, in the arrays of a pass over it."""
     target_shares: Array = field(default_factory=lambda: np.ones(1))
@@ -76,7 +79,7 @@ class Groups:
 
     @classmethod
     def of(cls, variables: Sequence[Variable], sizes: Sequence[int]) -> "Groups":
-        """`sizes` are those of the source's chunks."""
+        """Find the groups of these variables. `sizes` are those of the source's chunks."""
         if not variables:
             return cls((), np.zeros((1, 0)), full(sizes, np.int16(0)))
         keys, places = distinct_rows(np.column_stack([variable.values for variable in variables]))
@@ -89,7 +92,7 @@ class Groups:
         return more, places[len(self.keys) :]
 
     def without_missing(self) -> "Groups":
-        """The groups that lack a value are hidden. Their rows still count in the weights."""
+        """Hide the groups that lack a value. Their rows still count in the weights."""
         lacking = np.flatnonzero(np.isnan(self.keys).any(axis=1)).tolist()
         return replace(self, hidden=self.hidden.union(lacking))
 
@@ -151,7 +154,7 @@ class Groups:
         return {k: own[0] for k, own in found.items()} if all(found.values()) else {}
 
     def references(self, versus: object, preferred: Collection[str] = ()) -> Array:
-        """For each group, the one with the levels that `versus` names and its own other levels.
+        """For each group, the group that `versus` says to compare it with.
 
         It is -1 where there is no such group. A level that several columns have is taken for that
         of a `preferred` one.

@@ -20,7 +20,7 @@ Limits: TypeAlias = tuple[float, float, float]
 
 FIGURES = "estimate", "standard_error", "low", "high"
 _FEW_EVENTS = 10
-"""With fewer, a share's own variance is often far too small, so the rows' count bounds it."""
+"""With fewer events, a share's estimated variance is often far too small, so it gets a floor."""
 _FEW_CLUSTERS = 10
 _MOST_LEVERAGE = 0.75
 _LARGEST_CRITICAL = 100.0
@@ -36,7 +36,7 @@ def influence(shares: Array, residuals: Array, leverage: Array) -> Array:
 
 @dataclass(frozen=True)
 class Answer:
-    """One row of a table."""
+    """One row of a table of answers."""
 
     figures: dict[str, float]
     rows: int
@@ -50,28 +50,38 @@ class Answer:
 
 @dataclass(frozen=True)
 class Estimate:
-    """It is held on a scale where its error is nearly normal. `transform` leads back from there."""
+    """An estimate with its sampling error.
+
+    It is held on a scale where that error is nearly normal, and `transform` leads back to the
+    statistic's own scale.
+    """
 
     value: float = np.nan
     variance: float = np.nan
     degrees_of_freedom: float = 1.0
     errors: Array = field(default_factory=lambda: np.zeros(0))
-    """The inner product of two estimates' is their covariance."""
+    """The parts of the error. The inner product of two estimates' parts is their covariance."""
     correction: float = 0.0
-    """What the imbalance that the weights leave would add. The interval covers both values."""
+    """The correction for the imbalance that the weights leave.
+
+    The interval covers the estimate both with it and without.
+    """
     skew: float = 0.0
-    """The third moment of its error, over the variance. It moves one limit outwards."""
+    """The third moment of the error, over the variance. It moves one limit outwards."""
     kind: Literal["mean", "share", "quantile"] = "mean"
     transform: Callable[[float], float] = float
     rows: int = 0
     effective_rows: float = np.nan
     simple_variance: float = np.nan
-    """What a simple random sample of as many rows would give."""
+    """The variance that a simple random sample of as many rows would give."""
     concerns: tuple[Concern, ...] = ()
 
     @classmethod
     def of(cls, value: Any, influence: Array, design: Design, shares: Array) -> "Estimate":
-        """`shares` are the weights of the rows that carry it."""
+        """An estimate whose error follows from each row's influence and the sampling design.
+
+        `shares` are the weights of the rows that it rests on.
+        """
         errors, totals = design.errors(influence), design.totals(shares)
         degrees, size = design.degrees_of_freedom(shares), design.effective_size(shares)
         found = cls(float(value), float(errors @ errors), degrees, errors, effective_rows=size)
@@ -99,7 +109,7 @@ class Estimate:
         return replace(self, variance=np.nan).doubted(concern)
 
     def _plus(self, variance: float, degrees: float) -> "Estimate":
-        """With another, independent error. The degrees of freedom follow Satterthwaite's rule.
+        """Add another, independent error. The degrees of freedom follow Satterthwaite's rule.
 
         Their gain is bounded, because a variance from few units is often far too small by chance.
         """
@@ -110,13 +120,16 @@ class Estimate:
         return replace(self, variance=total, degrees_of_freedom=joint)
 
     def plus_target(self, variance: float, rows: float) -> "Estimate":
-        """With the sampling error of a target of so many effective, independent rows."""
+        """Add the sampling error of a target with this effective number of independent rows."""
         if rows < 1.5:
             return self.without_interval("The target's effective sample size is just one")
         return self._plus(variance * (1 + 1 / (rows - 1)), rows - 1)
 
     def plus_survey(self, influence: Array, shares: Array, target: TargetDesign) -> "Estimate":
-        """With the sampling error of a target that has a design. The arrays run over its rows."""
+        """Add the sampling error of a target with clusters or strata.
+
+        The arrays run over its rows.
+        """
         design, errors = target.design, target.design.errors(influence)
         degrees = design.degrees_of_freedom(shares)
         found = self._plus(float(errors @ errors), degrees)
@@ -141,7 +154,10 @@ class Estimate:
         return replace(self, value=value, correction=0.0)
 
     def skewed(self) -> "Estimate":
-        """Few rows of a long-tailed outcome tend to miss its tail, and to understate the error."""
+        """Allow for a long-tailed outcome.
+
+        A few rows tend to miss its tail and understate the error.
+        """
         return replace(self, skew=(self.errors**3).sum() / (self.variance or 1.0))
 
     def correlation(self, other: "Estimate") -> float:
@@ -150,7 +166,10 @@ class Estimate:
         return float(np.clip(self.errors @ other.errors / product**0.5, -1, 1))
 
     def _around(self, value: float, critical: float) -> tuple[float, float]:
-        """Student's. For a share, Wilson's at the sample size that the variance implies."""
+        """Student's interval around a value.
+
+        For a share it is Wilson's, at the sample size that the variance implies.
+        """
         if self.kind != "share":
             half = critical * self.variance**0.5
             shift = self.skew * (2 * critical**2 + 1) / 6  # Cornish and Fisher's first term.
@@ -174,7 +193,10 @@ class Estimate:
 
     @property
     def standard_error(self) -> float:
-        """From the slope of `transform` over two standard errors each way."""
+        """The standard error on the statistic's own scale.
+
+        It comes from the slope of `transform` over two standard errors each way.
+        """
         if self.transform is float or np.isnan(self.variance):
             return float(self.variance**0.5)
         ends = np.array([-2, 2]) * self.variance**0.5 + self.value
@@ -214,7 +236,7 @@ def _odds(share: Limits, of_others: bool) -> Limits:
 
 
 def contrast_limits(a: Limits, b: Limits, correlation: float, scale: Scale) -> Limits:
-    """By the recovery of variance estimates (Zou and Donner), which keeps each interval's skew."""
+    """The interval of a contrast, by Zou and Donner's method, which keeps each interval's skew."""
     if scale == "difference":
         low, high = _lowest_difference(a, b, correlation), -_lowest_difference(b, a, correlation)
         return low, a[1] - b[1], high
@@ -226,19 +248,22 @@ def contrast_limits(a: Limits, b: Limits, correlation: float, scale: Scale) -> L
 
 
 def slope(value: float, scale: Scale) -> float:
-    """Of the function that makes the contrast a difference: itself, its log or its log odds."""
+    """The derivative of the function that makes a contrast a difference: identity, log or logit."""
     return _over(1, {"difference": 1, "ratio": value, "odds_ratio": value * (1 - value)}[scale])
 
 
 def _joint_degrees(a: Estimate, b: Estimate) -> float:
-    """The two may rest on the same clusters, whose degrees of freedom then count only once."""
+    """The degrees of freedom of a contrast.
+
+    Both estimates may rest on the same clusters, which then count only once.
+    """
     parts = np.array([a.variance, b.variance]) + 1e-300
     own = np.array([a.degrees_of_freedom, b.degrees_of_freedom])
     return float(np.minimum(1 / ((parts / parts.sum()) ** 2 @ (1 / own)), own.max()))
 
 
 def sign_of_difference(a: Estimate, b: Estimate, level: float) -> int:
-    """It is 1 if the interval of `a` less `b` lies above 0, -1 if below, and otherwise 0."""
+    """Give 1 if the interval of `a` less `b` lies above 0, -1 if it lies below, and otherwise 0."""
     critical = stdtrit(_joint_degrees(a, b), (1 + level) / 2)
     ends = a.limits(critical), b.limits(critical)
     low, _, high = contrast_limits(*ends, a.correlation(b), "difference")
@@ -249,7 +274,10 @@ def sign_of_difference(a: Estimate, b: Estimate, level: float) -> int:
 def contrast(
     a: Estimate, b: Estimate, correlation: float, level: float, scale: Scale = "difference"
 ) -> Answer:
-    """`a` against `b`. The p-value is the level at which the interval just holds no difference."""
+    """Compare `a` with `b`.
+
+    The p-value is the level at which the interval just reaches no effect.
+    """
     parts, degrees = np.array([a.variance, b.variance]), _joint_degrees(a, b)
 
     def limits(critical: float) -> Limits:

@@ -1,4 +1,4 @@
-"""The model of an outcome that what is known of the target allows.
+"""Models of an outcome, each suited to what is known of the target.
 
 Every estimate is that model's mean over the target, plus the weighted mean of its residuals. Only
 the residuals are then subject to the source's sampling error.
@@ -29,12 +29,12 @@ from dratio._learn.stack import regression
 from dratio._learn.stack.regression import MODELS, CrossFit
 
 _MOST_WITH_TREES = 12
-"""The most models of one outcome that get trees. With more, each is additive."""
+"""The most models of one outcome that use trees. If there are more, all are additive."""
 _MOST_MODELS = 120
 """The most outcome models that one call fits. Further groups use the weights alone."""
 _MOST_FEATURES = 300
 _BATCH_CELLS = 2**22
-"""Models share a pass over the target while their residuals fit in so many numbers."""
+"""Models share a pass over the target while their residuals fit in this many numbers."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,9 @@ class Surveyed:
     target: TargetDesign
 
     def added_to(self, mean: Estimate, place: int, population: float | None) -> Estimate:
-        """The estimate with the target's sampling error. A total gives its population's size.
+        """Add the target's sampling error to an estimate.
+
+        For a total, pass the `population`'s size.
 
         The group's size is then estimated too, and so is a population that is the weights' sum.
         """
@@ -69,22 +71,28 @@ class Fitted:
     leverage: Array
     means: Array
     variances: Array = field(default_factory=lambda: np.zeros(1))
-    """The variances of those means, which come from the target being a sample."""
+    """The variances of the predictions' means, which come from the target being a sample."""
     target_rows: Array = field(default_factory=lambda: np.full(1, np.inf))
     """The effective number of the target's rows behind each mean."""
     sampled: Array = field(default_factory=lambda: np.zeros(0))
     """The centred predictions at a few random rows of the target."""
     surveyed: Surveyed | None = None
-    """If the target has a design, this gives its error, in place of the last three."""
+    """The predictions in a target with clusters or strata. They then give its sampling error."""
 
     @property
     def target_errors(self) -> Array:
-        """For a target of one group. The inner product of two models' is their covariance."""
+        """The parts of the sampling error of a target of one group.
+
+        The inner product of two models' parts is their covariance.
+        """
         sampled = self.sampled if len(self.sampled) else np.ones(1)
         return np.asarray(sampled * np.sqrt(self.variances[0] / (sampled @ sampled or 1.0)))
 
     def with_target_error(self, mean: Estimate, population: float | None) -> Estimate:
-        """Add the sampling error of a target of one group. A total gives its population's size."""
+        """Add the sampling error of a target of one group.
+
+        For a total, pass the `population`'s size.
+        """
         if self.surveyed is not None:
             return self.surveyed.added_to(mean, 0, population)
         mean = replace(mean, errors=appended(mean.errors, self.target_errors))
@@ -100,7 +108,9 @@ def fit(
     arms: Array | None = None,
     models: Sequence[str] = MODELS,
 ) -> CrossFit:
-    """It learns from the rows that have a weight, and is most accurate where that is large.
+    """Cross-fit a model of the outcome to the rows that have a weight.
+
+    The model is most accurate where the weights are large.
 
     Rows count equally, which is the most precise, unless negative ones must cancel others.
     """
@@ -119,7 +129,7 @@ def of_arms(
     seed: int,
     wanted: Sequence[int],
 ) -> dict[int, Array]:
-    """Every row's outcome under some arms, from a mix of a model of both arms and the arm's own.
+    """Predict every row's outcome in some arms, mixing a model of both arms with the arm's own.
 
     The first learns more where the effect is simple, and the second where it is not.
     """
@@ -171,7 +181,10 @@ def _cross_fitted(
 def _on_margins(
     problem: Problem, margins: Matched, variables: Iterable[Array], count: int, shares: Array
 ) -> Iterator[Fitted]:
-    """A regression on the margins. What they leave was weighted to any survey beside them."""
+    """Regress each variable on the margins.
+
+    If a target survey stands beside the margins, the residuals carry its sampling error.
+    """
     regression = Regression(margins.features(), shares)
     for values in variables:
         mean, residuals = regression.fit(values, margins.goals)
@@ -229,7 +242,7 @@ def _joined(problem: Problem, parts: Parts, fits: Sequence[Fitted | None], share
 def _in_parts(
     problem: Problem, parts: Parts, variables: Iterable[Array], count: int, shares: Array
 ) -> Iterator[Fitted]:
-    """Each group that was weighted on its own has a model of its own."""
+    """Fit a separate model in each group that was weighted on its own."""
     for batch in _batches(variables, len(shares)):
         needed = [
             [k for k, values in enumerate(batch) if values[part.rows].any()]

@@ -1,4 +1,4 @@
-"""What is said of an outcome's own values: that some are missing, or look wrong."""
+"""Warnings about an outcome's own values: that some are missing, or look wrong."""
 
 import numpy as np
 

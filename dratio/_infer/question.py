@@ -30,7 +30,11 @@ def _quantile_function(values: Array, shares: Array) -> Callable[[float], float]
 
 @dataclass(frozen=True)
 class Statistic:
-    """A mean, a total or a quantile, each as the weighted mean of some variable; or a function."""
+    """The statistic to estimate.
+
+    A mean, a total or a quantile is expressed as the weighted mean of some variable. Anything else
+    is the user's function.
+    """
 
     quantile: float | None = None
     is_total: bool = False
@@ -38,7 +42,9 @@ class Statistic:
     """The user's own statistic. It takes the mask of a group's rows, and all rows' weights."""
 
     def variable(self, values: Array, shares: Array) -> Array:
-        """For a quantile it is whether each row is below a cut, as in Woodruff's interval.
+        """The variable whose weighted mean gives the statistic.
+
+        For a quantile it is whether each row is below a cut, as in Woodruff's interval.
 
         The cut is on whichever side of the quantile's own value has nearer the share that is
         wanted, which matters where many rows have that value. The variable is scaled to the
@@ -54,7 +60,10 @@ class Statistic:
         return cast(Array, is_below * np.sqrt(wanted * (1 - wanted) / (share * (1 - share))))
 
     def of_mean(self, mean: Estimate, values: Array, shares: Array, size: float) -> Estimate:
-        """From the estimate of the variable's mean, over a population of this size."""
+        """Turn the estimate of the variable's mean into that of the statistic.
+
+        `size` is the population's, for a total.
+        """
         if self.is_total:
             return replace(mean, transform=partial(mul, size))
         if self.quantile is None:
@@ -76,7 +85,7 @@ class Question:
     groups: Groups
     statistic: Statistic = MEAN
     references: Array | None = None
-    """The group that each is compared with, or -1 if there is none. A reference has itself."""
+    """The group that each group is compared with, or -1 for none. A reference group has itself."""
     population: float | None = None
     """The population's size, if the statistic is a total."""
     replicates: Replicates | None = None
@@ -118,11 +127,11 @@ class Question:
 
     @cached_property
     def _lazy_shares(self) -> dict[int, Array]:
-        """Those that take no memory are remembered, with what passes have found of them."""
+        """A cache of the groups' lazy weights, which take no memory and remember their own sums."""
         return {}
 
     def effective_size(self, group: int) -> float:
-        """Kish's, of a group's rows."""
+        """Kish's effective sample size of a group's rows."""
         squares = (shares := self.shares(group)) @ shares
         return float(1 / squares) if squares > 0 else 0.0
 

@@ -37,7 +37,10 @@ def _linear(slopes: Array, features: Matrix) -> Array:
 
 
 class Regression:
-    """It has an intercept, and the features may be collinear. The shares sum to 1."""
+    """A weighted regression with an intercept.
+
+    Features may be collinear, and the weights sum to 1.
+    """
 
     def __init__(self, features: Matrix, shares: Array) -> None:
         self.features, self.shares = features, shares
@@ -65,6 +68,6 @@ class Regression:
         return float(intercept + means @ slopes), kept(values - intercept - self._times(slopes))
 
     def weights(self, means: Array) -> Array:
-        """Those by which `fit` averages the values: the linear calibration to these means."""
+        """The weights by which `fit` averages the values: the linear calibration to these means."""
         step = self._inverse @ (means - self.center)
         return np.asarray(self.shares * (1 + self._times(step) - self.center @ step))

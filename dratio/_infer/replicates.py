@@ -48,14 +48,17 @@ Value = TypeVar("Value")
 
 _QUANTILES = np.array([0.2, 0.4, 0.6, 0.8])
 _MOST_FEATURES = 400
-"""Columns beyond these, the least shifted, count as unbalanced, which widens the intervals."""
+"""The most features that a replicate is calibrated to.
+
+The least shifted columns beyond them count as unbalanced, which widens the intervals.
+"""
 _TARGET_ROWS = 10_000
-"""Enough to give the covariance of the target's means."""
+"""The number of target rows from which the covariance of the target's means is estimated."""
 _TASK_ROWS = 2**16
 """Replicates share a task until they have this many rows in all."""
 _PIECE_CELLS = 2**20
 ROW_BYTES = 120
-"""What the task of one replicate holds for each source row."""
+"""The bytes that one replicate's task holds for each source row."""
 _MANY_UNMET = 0.1
 """Beyond this share of replicates, missing a constraint changes a standard error noticeably."""
 
@@ -76,7 +79,10 @@ def _unit_copies(design: Design, rng: Generator) -> Array:
 
 
 def bootstrap_copies(design: Design, rng: Generator) -> Array:
-    """How often a replicate holds each row. The finite-population correction moves that to 1."""
+    """How often a replicate holds each row.
+
+    The finite-population correction shrinks that towards 1.
+    """
     copies = _unit_copies(design, rng)
     if design.fractions is not None:
         copies = 1 + np.sqrt(design.corrections)[design.strata] * (copies - 1)
@@ -89,7 +95,10 @@ def bootstrap_copies(design: Design, rng: Generator) -> Array:
 
 
 def _column_terms(source: Dataset, target: Dataset, clusters: str | None) -> Terms:
-    """The column of the clusters is left out, since replicates lack some of them."""
+    """The features that replicates are calibrated to.
+
+    The column of the clusters is left out, since each replicate lacks some of them.
+    """
     layout, mine, theirs = source.layout, source.moments(), target.moments()
     spreads = np.sqrt((mine.variance + theirs.variance) / 2)
     spreads = np.where(spreads > 1e-12 * np.abs(mine.mean), spreads, np.inf)
@@ -136,7 +145,7 @@ class _TargetError:
     shares: Array
     """The normalised weights of a sample of the target's rows, or of all rows of a survey."""
     scale: float
-    """The whole target's standard errors over the sample's."""
+    """The whole target's standard errors, divided by those of the sample in `shares`."""
     imbalance: Array
 
     @classmethod
@@ -149,7 +158,11 @@ class _TargetError:
         return cls(TermFeatures.of(terms, sample.rows), sample.shares(), scale, imbalance)
 
     def draw(self, rng: Generator, copies: Array | None) -> Array:
-        """From a survey's own copies, or by the Bayesian bootstrap, which leaves no level empty."""
+        """Draw one error of the target's means.
+
+        It follows a survey's own bootstrap `copies`, or else the Bayesian bootstrap, which leaves
+        no level empty.
+        """
         shares = self.shares * (
             rng.exponential(size=len(self.shares)) if copies is None else copies
         )
@@ -170,7 +183,9 @@ class _Reweighting:
     def of(
         cls, weights: Array, constraints: Constraints, problem: Problem, used: Array | None
     ) -> "_Reweighting":
-        """For weights that were fitted to this problem, or to the rows in the mask `used`."""
+        """Prepare to reweight replicates of weights fitted to this problem, or to the rows in
+        `used`.
+        """
         source, target = problem.source, problem.target
         if used is not None and not used.all():
             source = source.reweighted(source.design_weights() * used)
@@ -198,7 +213,10 @@ class _Reweighting:
     def shares(
         self, copies: Array, target_copies: Array | None, rng: Generator
     ) -> tuple[Array, bool]:
-        """Weights that sum to 1, and whether they miss a constraint. Bounds hold for each copy."""
+        """A replicate's weights, which sum to 1, and whether they miss a constraint.
+
+        Bounds hold for each drawn copy of a row.
+        """
         calibration, values = self.calibration, self.calibration.means.values.copy()
         if not calibration.design @ copies > 0:
             return np.zeros(len(copies)), True
@@ -225,14 +243,17 @@ class _Part:
     rows: Array
     target_rows: Array | None
     reweighting: _Reweighting | None
-    """It is None if the group's target was not kept."""
+    """How the group is weighted again, or None if its target was not kept."""
     target_size: float
-    """The effective number of the target's rows in it. It is infinite for margins."""
+    """The effective number of the target's rows in the group. It is infinite for margins."""
 
 
 @record
 class Replicates:
-    """Replicate i depends on the seed and on i alone. It need not be weighted again."""
+    """Bootstrap replicates of some weights, which may or may not be weighted again.
+
+    Replicate i depends only on the seed and on i.
+    """
 
     weights: Array
     """The weights of the whole sample."""
@@ -271,7 +292,7 @@ class Replicates:
         )
 
     def _copies(self, rng: Generator) -> tuple[Array, Array | None]:
-        """The copies of the source's rows, and of the target's if that has a design."""
+        """Draw how often a replicate holds each source row, and each row of a target with a design."""
         if (target := self.target_design) is None:
             return bootstrap_copies(self.design, rng), None
         drawn = _unit_copies(target.design, rng)
@@ -305,7 +326,7 @@ class Replicates:
         return weights * self.weights.sum() / weights.sum(), is_unmet
 
     def _replicate(self, number: int) -> tuple[Array, bool]:
-        """Its weights, and whether it had to miss a constraint."""
+        """One replicate's weights, and whether it had to miss a constraint."""
         rng = np.random.default_rng([self.seed, number])
         copies, target_copies = self._copies(rng)
         if self.parts:
@@ -365,7 +386,7 @@ def _on_batch(
 def _cut(
     replicates: Replicates, batches: list[slice], pieces: list[slice], block: Block
 ) -> dict[int, tuple[Array, int]]:
-    """A batch's columns for each run of rows, with the number that miss a constraint."""
+    """Cut a batch of replicates into runs of rows, and count those that miss a constraint."""
     columns, unmet = zip(*_on_batch((replicates, unchanged, batches), block.index), strict=True)
     cuts = (np.column_stack([column[rows] for column in columns]) for rows in pieces)
     return {number: (cut, sum(unmet)) for number, cut in enumerate(cuts)}

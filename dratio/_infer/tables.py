@@ -24,7 +24,7 @@ Cell: TypeAlias = tuple[int, int]
 """A column of the outcome, and a group."""
 _MOST_NAMED = 5
 _OF_THE_INTERVAL = "standard_error", "low", "high", "p_value", "e_value"
-"""An unreliable answer has none of these, since its error is of an unknown size."""
+"""The columns that are blank for an unreliable answer, since its error is of an unknown size."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,9 @@ class Section:
     groups: Groups
     answers: Mapping[Cell, Answer]
     weightings: Sequence[Weighting]
-    """One for each arm of an effect, and none where a model alone carries the answers."""
+    """The weights behind the answers: one set for each arm of an effect, and none if a model alone
+    gives the answers.
+    """
     estimator: str
     verdicts: Mapping[int, str] = field(default_factory=dict)
     """The verdict on each group's own weights. By default it is the worst of `weightings`."""
@@ -59,7 +61,10 @@ class OutcomeWeights(Mapping[str, pd.Series]):
 
 
 def _concerns(rows: Iterable[tuple[tuple[object, ...], Answer]]) -> list[str]:
-    """Each once, with the rows that it is about. A lack of an interval is a warning too."""
+    """List each concern once, with the rows that it is about.
+
+    A missing interval also gives a warning.
+    """
     about: dict[Concern, list[str]] = {}
     for label, answer in rows:
         for concern in answer.concerns:
@@ -81,7 +86,7 @@ def _letter(number: int) -> str:
 
 
 def _written(label: object) -> str:
-    """SPSS stores wave 1 as 1.0."""
+    """A label as text, in which a whole float such as SPSS's wave 1.0 is written as 1."""
     return text.label(label) if isinstance(label, float) else str(label)
 
 
@@ -184,14 +189,14 @@ def heterogeneity(result: pd.DataFrame) -> list[str]:
 
 
 def measure(statistic: object) -> str:
-    """What one figure of an `estimate` is."""
+    """The name of one figure of an `estimate`, such as "Mean"."""
     if isinstance(statistic, str):
         return statistic.capitalize()
     return "Estimate" if callable(statistic) else f"Quantile at {statistic}"
 
 
 def title(statistic: object, versus: object) -> str:
-    """What the table of an `estimate` holds."""
+    """The title of the table of an `estimate`."""
     what = f"Quantiles at {statistic}" if isinstance(statistic, float) else "Estimates"
     what = {"total": "Totals", "median": "Medians"}.get(str(statistic), what)
     if isinstance(versus, Mapping):

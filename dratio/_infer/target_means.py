@@ -21,12 +21,15 @@ _RUN_ROWS = 2**14
 Sums: TypeAlias = tuple[Array, Array]
 """The groups' keys, and a row of sums for each."""
 Functions: TypeAlias = Sequence[Callable[[Matrix], Array]]
-"""Each gives one value for a row, or several."""
+"""Functions of the rows, each of which gives one value for a row, or several."""
 
 
 @record
 class TargetMeans:
-    """Each array has a row for each group, and the last two a column for each value."""
+    """Means in each of the target's groups.
+
+    Each array has a row for each group, and the last two have a column for each value.
+    """
 
     keys: Array
     shares: Array
@@ -44,7 +47,7 @@ def _summed(keys: Array, sums: Array) -> Sums:
 
 
 def _values(functions: Functions, columns: int, rows: Matrix) -> Array:
-    """The functions read so many columns. Any others are only for the groups."""
+    """Evaluate the functions on the first `columns` columns. Any others only mark the groups."""
     rows = rows if rows.shape[1] == columns else rows[:, :columns]
     return np.column_stack([np.zeros((rows.shape[0], 0)), *(dense(f(rows)) for f in functions)])
 
@@ -69,7 +72,10 @@ def _merge(a: Sums, b: Sums) -> Sums:
 
 
 def scan(problem: Problem, functions: Functions, by: Sequence[int]) -> TargetMeans:
-    """`by` are the positions of the groups' columns in the problem's grouped target."""
+    """Find the functions' means in each of the target's groups.
+
+    `by` are the positions of the groups' columns in the problem's grouped target.
+    """
     target, columns = cast(Dataset, problem.grouped_target), problem.source.layout.columns
     if target.is_condensed:  # Its few centres match smooth functions, and not trees.
         target = held(target.sample(), target.side, target.encoding, target.layout, target.seed)

@@ -25,7 +25,7 @@ class WeightedMean:
     high: float
     standard_error: float
     bias: float
-    """What the imbalance that the weights leave is estimated to add to `estimate`."""
+    """The estimated bias of `estimate`, from the imbalance that the weights leave."""
 
 
 def with_kept_target(problem: Problem, evidence: Evidence, terms: Terms | None) -> Problem:
@@ -47,7 +47,7 @@ def _kept_source(evidence: Evidence, encoding: Encoding, seed: int) -> tuple[Dat
 def weighted_mean(
     evidence: Evidence, encoding: Encoding, terms: Terms | None, y: Array, level: float, seed: int
 ) -> WeightedMean:
-    """As in `estimate` with a weighter, a model of the outcome gives the variance and the bias.
+    """The weighted mean of `y`, with its variance and bias from a model of the outcome.
 
     `terms` are those of weights that were raked to margins.
     """

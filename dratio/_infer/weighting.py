@@ -34,7 +34,10 @@ class Weighting:
     part_verdicts: tuple[str, ...] = ()
     """The verdict on each of the problem's parts, if groups were weighted on their own."""
     of_whole: str = "no shift"
-    """The verdict on those parts as the whole target, which falls if a group has no weights."""
+    """The verdict on the groups together as the whole target.
+
+    It falls if a group has no weights.
+    """
 
     @classmethod
     def fitted(
@@ -45,8 +48,11 @@ class Weighting:
         clusters: Array | None = None,
         target_rows: Array | None = None,
     ) -> "Weighting":
-        """If the problem's source is a part of the table, the mask `rows` says which, and likewise
-        `target_rows`. `clusters` has one for each row of the table."""
+        """Fit weights to a problem, and check them.
+
+        If the problem's source or target is only a part of the table, the masks `rows` and
+        `target_rows` say which part. `clusters` has a value for each row of the table.
+        """
         mine = clusters if clusters is None or rows is None else clusters[rows]
         theirs = None if clusters is None or target_rows is None else clusters[target_rows]
         found = fit(problem, settings)
@@ -71,7 +77,7 @@ class Weighting:
         return worst(own if is_one_part else [*own, self.of_whole])
 
     def lacking(self, rows: int, message: str) -> "Weighting":
-        """With a warning that so many rows are in groups that have no weights."""
+        """The same weighting, with a warning that this many rows are in groups without weights."""
         warn(message)
         is_many = rows >= WARNING_SHARE * len(self.weights)
         concern = Concern(Doubt.NO_OVERLAP if is_many else Doubt.IMBALANCE, message)
@@ -112,7 +118,9 @@ class Weightings:
         return list(dict.fromkeys(self._covariates.encoding.column_origins()))
 
     def _fitted_in_parts(self, rows: Array, given: Weighting, parts: Parts) -> Weighting:
-        """Each group's rows with an outcome stand for that group, and keep its share."""
+        """Weight each group's rows that have an outcome to stand for that group, and keep its
+        share.
+        """
         weights, verdicts, concerns = np.zeros(len(rows)), [], list(given.concerns)
         errors: list[InputError] = []
         for part, verdict in zip(parts.each, given.part_verdicts, strict=True):
