@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 
 def _coordinate(column: Column) -> Array:
-    """Numbers and dates where those hold every value, and otherwise text."""
+    """A column as a coordinate: numbers or dates if those hold every value, and otherwise text."""
     is_full = None not in column.values
     if column.types == {bool} and is_full:
         return np.array(column.values)

@@ -14,12 +14,12 @@ from dratio._infer.banner import BASE, EFFECTIVE_BASE, Banner, Table, flag
 from dratio._write import destinations, workbook
 
 _MOST_COLUMNS = 16
-"""So many can be read on a printed page. A wider banner goes on in further sheets."""
+"""The most columns that can be read on a printed page. A wider banner goes on in further sheets."""
 _LABEL_WIDTH, _FIGURE_WIDTH = 40, 11
-"""In characters."""
+"""The widths of the columns, in characters."""
 _LINE, _POINTS_A_CHARACTER = 13.5, 5.5
 _PAGE_WIDTH, _PAGE_HEIGHT = 720, 485
-"""The points that can be printed on both A4 and Letter, on their sides."""
+"""The printable area in points that fits both A4 and Letter, in landscape."""
 _HEADING = {"bold": True, "font_color": "white", "bg_color": "#1f3a5f", "text_wrap": True}
 _CENTRED, _RIGHT = {"align": "center"}, {"align": "right"}
 _TITLE = {"bold": True, "bg_color": "#dde5ef", "text_wrap": True}
@@ -80,7 +80,7 @@ class _Sheet:
         self.put(0, text, {**style, "text_wrap": True}, len(self.widths))
 
     def freeze(self, columns: int) -> None:
-        """The rows so far stay in view, and head each printed page."""
+        """Freeze the rows so far, so that they stay in view and head each printed page."""
         self.sheet.freeze_panes(len(self.heights), columns)
         self.sheet.repeat_rows(0, len(self.heights) - 1)
 
@@ -102,7 +102,10 @@ def _figure(value: float, decimals: int) -> float | str:
 
 
 def _headings(sheet: _Sheet, columns: pd.MultiIndex, title: str) -> list[dict[str, object]]:
-    """Write them, and give the style of each column: a rule sets each variable apart."""
+    """Write the banner's headings, and give each column's style.
+
+    A line sets each variable apart.
+    """
     sheet.new_row()
     sheet.put(0, title, _HEADING)
     styles: list[dict[str, object]] = []
@@ -198,7 +201,10 @@ def _notes(book: Any, notes: Mapping[str, Sequence[str]]) -> None:
 
 
 def write(path: Path, banner: Banner, title: str, notes: Mapping[str, Sequence[str]]) -> None:
-    """`notes` are the lines of the last sheet, under their headings."""
+    """Write the banner's workbook.
+
+    `notes` are the lines of its last sheet, under their headings.
+    """
     tables, parts = list(banner.tables()), banner.parts(_MOST_COLUMNS)
     workbook.require_room(len(banner.cells), _MOST_COLUMNS)
     with destinations.writing(path, "data") as draft, workbook.new_workbook(draft) as book:

@@ -20,7 +20,7 @@ from dratio._read.sample import Sample
 from dratio._read.stored_tables import input_name, values_in
 
 EXACT = 10**15
-"""Sheets, SPSS and Stata hold numbers as doubles, and Excel shows only 15 digits."""
+"""Whole numbers below this are exact in sheets, SPSS and Stata. Excel shows only 15 digits."""
 _WHOLE = r"-?[1-9]\d{0,99}|0"
 _FRACTION = (
     r"-?(0|[1-9]\d{{0,14}}|[1-9]\d{{0,2}}({group}\d{{3}}){{1,4}})({mark}\d+)?([eE][+-]?\d\d?)?"
@@ -34,9 +34,9 @@ _VALUES_TO_JUDGE = 1000
 class Column:
     name: str
     values: list[Any]
-    """None stands for a missing value."""
+    """The column's cells, with None for a missing value."""
     origin: str | None
-    """Its name in the input, or None for a column of the result."""
+    """The column's name in the input, or None for a column of the result."""
 
     @property
     def types(self) -> set[type]:

@@ -23,17 +23,17 @@ from dratio._write.cells import decimal_mark, note_changes
 _OPENERS: dict[str | None, Any] = {None: open, ".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _FORMULA = r"\s*[=+\-@]|[\t\r]"
 _INERT = r" *[+\-@][^=+\-*/^&<>|!()\[\]{}\r\n]*|[+-]?[\d.,]*\d[eE][+-]\d+|-+"
-"""With no bracket or operator after the first character, a cell can call and compute nothing."""
+"""Cells that are safe in a spreadsheet: with no bracket or operator, they can compute nothing."""
 
 
 def _guarded(cells: pd.Series) -> pd.Series:
-    """A leading apostrophe stops a spreadsheet from running a cell as a formula."""
+    """Put an apostrophe before each cell that a spreadsheet would run as a formula."""
     is_formula = cells.str.match(_FORMULA, na=False) & ~cells.str.fullmatch(_INERT, na=False)
     return cells.where(~is_formula, "'" + cells)
 
 
 def _with_decimal_commas(numbers: pd.Series) -> pd.Series:
-    """1.125 is written as 1,1250, which cannot be taken for a thousand."""
+    """Write numbers with decimal commas. 1.125 becomes 1,1250, so that it is not read as 1125."""
     cells = numbers.astype("string").str.replace(".", ",", regex=False)
     return cells.where(~cells.str.contains(r",\d{3}$", na=False), cells + "0")
 

@@ -18,7 +18,10 @@ from dratio._read.sample import Sample, Storage
 from dratio._write import parquet
 
 _MARK, _SIGNATURE = "_SUCCESS", "Written by dratio.\n"
-"""Other programs skip a file of this name, and Spark takes it to say that a folder is whole."""
+"""The file that marks the folder as dratio's, and its text.
+
+Other programs skip a file of this name, and Spark takes it to say that a folder is whole.
+"""
 _PART = re.compile(r"part-\d+\.parquet")
 
 if TYPE_CHECKING:
@@ -37,7 +40,7 @@ def is_own(path: Path) -> bool:
 
 
 def _write_part(folder: Path, number: int, digits: int, table: pa.Table, sample: Any) -> None:
-    """A task may run twice, or die halfway, so each try writes in a folder of its own."""
+    """Write one part. A task may run twice or die halfway, so each try has a folder of its own."""
     with tempfile.TemporaryDirectory(prefix=".try-", dir=folder.parent) as scratch:
         name = f"part-{number:0{digits}}.parquet"
         parquet.write(draft := Path(scratch, name), [table], sample)
@@ -74,7 +77,7 @@ def write_in_tasks(
     inputs: Sequence[Loadable],
     sample: Sample,
 ) -> bool:
-    """Each task makes a table from its chunk of each input, and writes it.
+    """Write the parts in tasks, each of which makes a table from its chunk of each input.
 
     The answer is False, and nothing is written, if the workers cannot reach the folder.
     """
@@ -89,7 +92,7 @@ def write_in_tasks(
 
 
 def described(sample: Sample) -> Sample:
-    """What a sample says of its columns and its files' style, without the means to read them."""
+    """A copy of a sample that describes its columns and its files' style, but cannot read them."""
     storage = Storage(styles=sample.storage.styles[:1])
     kept = {name: getattr(sample, name) for name in ("names", "table", "declared", "options")}
     return Sample(Blocks(sample.side, Chunks([])), sample.width, storage=storage, **kept)

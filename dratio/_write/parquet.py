@@ -19,7 +19,7 @@ def _as_strings(column: pa.ChunkedArray) -> pa.Array:
 
 
 def _metadata(first: pa.Table, sample: Sample | None) -> dict[bytes, bytes]:
-    """What the source says of itself, such as its geometry, and how its text is to be read."""
+    """The metadata to write: the source's own, such as its geometry, and how to read its text."""
     metadata = dict(first.schema.metadata or {})
     if pandas := first.schema.pandas_metadata:
         same = {field.name for field in first.schema if input_name(field) == field.name}
@@ -34,7 +34,7 @@ def _metadata(first: pa.Table, sample: Sample | None) -> dict[bytes, bytes]:
 
 
 def _storable(table: pa.Table, metadata: dict[bytes, bytes]) -> pa.Table:
-    """A Parquet column has one type, so a sheet's column of several types becomes text."""
+    """Turn a sheet's column of several types into text, since a Parquet column has one type."""
     columns = [_as_strings(c) if pa.types.is_union(c.type) else c for c in table.columns]
     fields = [
         field.with_type(column.type).with_metadata(
@@ -81,7 +81,11 @@ def _merge(path: Path, parts: Sequence[Path]) -> None:
 
 
 def write(path: Path, chunks: Iterable[pa.Table], sample: Sample | None) -> None:
-    """A column's type can differ between files, so each run of one schema is written apart."""
+    """Write the chunks as one file.
+
+    A column's type can differ between the source's files, so each run of one schema is first
+    written apart.
+    """
     chunks = iter(chunks)
     first = next(chunks)
     metadata, parts = _metadata(first, sample), list[Path]()

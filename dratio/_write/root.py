@@ -20,7 +20,7 @@ def _is_number(kind: pa.DataType) -> bool:
 
 
 def _branch(path: Path, name: str, column: pa.ChunkedArray) -> Any:
-    """Numbers keep their type, and all else is text."""
+    """A column's values as a branch. Numbers keep their type, and all else is text."""
     if pa.types.is_floating(column.type):
         return column.to_numpy().astype(np.float64 if column.type == pa.float64() else np.float32)
     if pa.types.is_nested(column.type) or (_is_number(column.type) and column.null_count):
@@ -35,7 +35,11 @@ def _branch(path: Path, name: str, column: pa.ChunkedArray) -> Any:
 
 
 def _branches(path: Path, table: pa.Table) -> dict[str, Any]:
-    """ROOT reads a slash, a colon or a bracket in a branch's name as the branch's type or shape."""
+    """A table's columns as branches.
+
+    A slash, a colon or a bracket in a name becomes an underscore, since ROOT would read it as the
+    branch's type or shape.
+    """
     names = ["".join("_" if c in "/:[]" else c for c in name) for name in table.column_names]
     if len(set(names)) < len(names):
         raise InputError(f"Two columns of {path.name} would have one name. Write .parquet.")
@@ -49,7 +53,7 @@ def _types(branches: dict[str, Any]) -> dict[str, Any]:
 
 
 def _chunks(path: Path, chunks: Iterable[pa.Table]) -> Iterable[dict[str, Any]]:
-    """Each chunk's branches. uproot would cast those of another type than the first chunk's."""
+    """Yield each chunk's branches, and refuse a change of type, which uproot would cast silently."""
     types = None
     for table in filter(len, chunks):
         branches = _branches(path, table)

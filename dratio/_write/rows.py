@@ -60,7 +60,7 @@ def _free_names(names: Sequence[str], results: Sequence[str], may_repeat: bool) 
 
 
 def _names_of(results: Mapping[str, Array | None]) -> list[str]:
-    """The columns of a matrix are numbered from 1."""
+    """The names of the results' columns. Those of a matrix are numbered from 1."""
     names = []
     for name, own in results.items():
         if own is not None and own.ndim == 2:
@@ -71,7 +71,7 @@ def _names_of(results: Mapping[str, Array | None]) -> list[str]:
 
 
 def _appended(table: pa.Table, names: Sequence[str], *results: Array) -> pa.Table:
-    """`names` are those of the table's own columns, and then those of the results."""
+    """Append the results to a table. `names` are for its own columns and then the results."""
     table = renamed(table, names[: (first := table.num_columns)])
     columns = (column for own in results for column in (own.T if own.ndim == 2 else [own]))
     for name, values in zip(names[first:], columns, strict=True):
@@ -121,7 +121,10 @@ class Rows:
         return pa.table(columns)
 
     def _copied(self) -> Iterator[pa.Table]:
-        """The input's chunks. A sparse matrix would make a table of any size, so it is numbered."""
+        """The input's chunks to copy.
+
+        A sparse matrix could make a huge table, so it gives row numbers.
+        """
         sample = self.sample
         if sample.sparse:
             yield pa.table({"row": np.arange(sample.blocks.rows or 0)})
@@ -140,7 +143,7 @@ class Rows:
             yield table if self._kind in writers.LABELLED_FORMATS else with_labels(table, sample)
 
     def _beside(self, results: Mapping[str, Array | None]) -> Iterator[pa.Table]:
-        """Each chunk with its part of the results. One that is None is not known yet."""
+        """Yield each chunk with its part of the results. A result that is None is not known yet."""
         cursors = {name: Cursor(own) for name, own in results.items() if own is not None}
         names, added = None, _names_of(results)
         for table in self._copied():
@@ -154,7 +157,10 @@ class Rows:
                 yield _appended(table[run], [*names, *added], *own)
 
     def _write_in_tasks(self, draft: Path, results: Mapping[str, Array]) -> bool:
-        """This process writes rows whose labels are kept apart, or that have very many results."""
+        """Have the workers write the output, and say whether they did.
+
+        They do not if the rows' labels are kept apart, or if there are very many results.
+        """
         sample, added = self.sample, _names_of(results)
         if sample.sparse or (not self.ids and (sample.index or sample.storage.row_labels)):
             return False
@@ -196,7 +202,7 @@ class Rows:
             arrays.encoded(self.path, self._array(name, None, {}))
 
     def _note_missing_codes(self) -> None:
-        """Written as numbers, the codes that a file declares missing would pass for answers."""
+        """Note that declared missing values are written as empty cells, lest they pass for answers."""
         names, encoding = self.sample.names or (), self.sample.options.encoding
         files = (f for f in self.sample.storage.locations if f.kind in writers.LABELLED_FORMATS)
         coded = {name for file in files for name in statistical.with_missing_codes(file, encoding)}
@@ -206,7 +212,11 @@ class Rows:
         )
 
     def write(self, results: Mapping[str, Array], attributes: dict[str, Any]) -> None:
-        """A result that is a matrix gives several columns. An array holds only the first result."""
+        """Write the rows with their results.
+
+        A result that is a matrix gives several columns, and an output in an array format holds only
+        the first result.
+        """
         if self._kind in writers.TABLE_FORMATS:
             if self._kind not in writers.LABELLED_FORMATS:
                 self._note_missing_codes()

@@ -18,7 +18,7 @@ from dratio._write.cells import Column, as_text, for_doubles, whole_columns
 
 _MOST_ROWS, _MOST_COLUMNS, _LONGEST_CELL = 2**20 - 1, 2**14, 2**15 - 1
 _FIRST_DAY = 1900, 3
-"""Spreadsheets disagree on the days before March 1900, and have none before that year."""
+"""The first month written as dates. Spreadsheets disagree on the days before March 1900."""
 _FORMATS = {
     int: "0",
     datetime.date: "yyyy-mm-dd",
@@ -29,7 +29,7 @@ _FORMATS = {
 
 
 class _Unrounded(float):
-    """XlsxWriter formats a number to 16 digits, and some doubles need 17."""
+    """A float that keeps all its digits. XlsxWriter would write 16, and some doubles need 17."""
 
     def __format__(self, _: str) -> str:
         return float.__repr__(self).upper()
@@ -79,7 +79,7 @@ def check(path: Path, chunks: Iterable[pa.Table], sample: Sample | None) -> None
 
 
 def write_text(sheet: Any, row: int, column: int, text: str, *style: Any) -> int:
-    """Text is never a formula or a link. XlsxWriter would copy <r>...</r> as markup."""
+    """Write text so that it is never taken for a formula, a link or XlsxWriter's <r> markup."""
     if text.startswith("<r>") and text.endswith("</r>"):
         return sheet.write_rich_string(row, column, text[0], text[1], text[2:])
     return sheet.write_string(row, column, text, *style)
@@ -99,14 +99,17 @@ def new_workbook(path: Path) -> Iterator[Any]:
 
 
 def _short_format(column: Column) -> str:
-    """It shows four digits of the column's largest number."""
+    """A number format that shows four digits of the column's largest number."""
     sizes = (abs(x) for x in column.values if isinstance(x, float) and math.isfinite(x))
     decimals = 3 - math.floor(math.log10(largest := max(sizes, default=0) or 1))
     return "0.000E+00" if not 1e-4 < largest < 1e9 else f"#,##0.{'0' * decimals}".rstrip(".")
 
 
 def _add_sheet(book: Any, columns: Iterable[Column], is_result: bool) -> None:
-    """The cells hold every digit. A table of results shows a few, and prints one page wide."""
+    """Add a sheet whose cells hold every digit.
+
+    A table of results shows only a few, and prints one page wide.
+    """
     styles = {kind: book.add_format({"num_format": shown}) for kind, shown in _FORMATS.items()}
     sheet, bold = book.add_worksheet(), book.add_format({"bold": True})
     widths, to_the_right = {}, book.add_format({"bold": True, "align": "right"})

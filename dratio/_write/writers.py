@@ -46,11 +46,14 @@ _CHECKS = {
     "spss": labelled.check,
     "stata": labelled.check,
 }
-"""Text and Parquet can hold any rows, so they need no check."""
+"""The check that each format makes before the work. Text and Parquet can hold any rows."""
 
 
 def output_path(name: str, formats: Sequence[str]) -> Path:
-    """A table's name that ends in a slash asks for a folder of Parquet files."""
+    """The path of an output.
+
+    A table's name that ends in a slash asks for a folder of Parquet files.
+    """
     is_folder = name.endswith(("/", os.sep)) and format_of(name) in (None, "parquet")
     if not (is_folder and "parquet" in formats):
         return Path(name)
@@ -98,7 +101,7 @@ def check_chunks(path: Path, chunks: Iterable[pa.Table], sample: Sample | None) 
 
 
 def write_chunks(path: Path, chunks: Iterable[pa.Table], sample: Sample | None) -> None:
-    """`sample` is where the columns that are `marked` come from."""
+    """Write a table chunk by chunk. `sample` is where the columns that are `marked` come from."""
     with destinations.writing(path, "data") as draft:
         is_folder = isinstance(path, folder.PartsFolder)
         (folder.write if is_folder else _WRITERS[str(kind_of(path))])(draft, chunks, sample)

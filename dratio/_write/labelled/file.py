@@ -19,7 +19,10 @@ from dratio._write.labelled.limits import LIMITS, within_limits
 from dratio._write.labelled.variables import StoredFile, stored_files, variables_of
 
 _STATA_VERSION = 14
-"""It gives format 118, which every edition of Stata opens. The default, 119, needs Stata/MP."""
+"""This version writes format 118, which every edition of Stata opens.
+
+The default needs Stata/MP.
+"""
 _STATA_END = b"</stata_dta>"
 _NOTE_BYTES = 80
 _ARGUMENTS = {
@@ -39,7 +42,7 @@ _SHARED = {
 
 
 def _of_the_file(source: StoredFile, kind: str) -> dict[str, Any]:
-    """The source's title and notes. What pyreadstat cannot write is named in a note."""
+    """The writer's arguments for the source's title and notes. A note names what cannot be kept."""
     about, limits = source.about, LIMITS[kind]
     title = limits.cut(about.file_label or "", limits.file_label)
     if title != (about.file_label or ""):

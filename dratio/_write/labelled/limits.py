@@ -23,10 +23,10 @@ class Limits:
     value_label: int
     file_label: int
     counts_bytes: bool
-    """Whether those lengths are in bytes of UTF-8, and not in characters."""
+    """Whether lengths are counted in bytes of UTF-8, and not in characters."""
     cell_bytes: int
     illegal: str
-    """What cannot stand in a name."""
+    """A pattern for the characters that cannot stand in a name."""
     reserved: str
     """The names that cannot be used, such as those that start with a digit."""
 
@@ -72,7 +72,10 @@ def _legal(name: str, kind: str) -> str:
 
 
 def _names(variables: Sequence[Variable], kind: str) -> list[str]:
-    """The result's own columns choose first, and then those whose names need no change."""
+    """Give each variable a legal, distinct name.
+
+    The result's own columns choose first, and then those whose names need no change.
+    """
     limits, fold = LIMITS[kind], str.casefold if kind == "spss" else str
     # pyreadstat names Stata's sets of labels by the variable and a count. Those must be valid too.
     numbers = count()
@@ -97,7 +100,7 @@ def _names(variables: Sequence[Variable], kind: str) -> list[str]:
 
 
 def _value_labels(labels: dict[Any, str], limits: Limits) -> dict[Any, str]:
-    """Labels that differ only after the cut end in their codes, and so stay apart."""
+    """Cut value labels to length. Those that would then be equal end in their codes."""
     cut = {code: limits.cut(label, limits.value_label) for code, label in labels.items()}
     spellings = Counter(limits.cut(label, limits.value_label) for label in set(labels.values()))
     for code in (code for code in labels if spellings[cut[code]] > 1 and cut[code] != labels[code]):
@@ -127,7 +130,10 @@ def _with_storable_values(variable: Variable, kind: str) -> Variable:
 
 
 def within_limits(variables: Sequence[Variable], kind: str) -> list[Variable]:
-    """A variable whose name changes, and that has no label, gets its old name as one."""
+    """Cut the variables' names and labels to the format's limits.
+
+    A variable whose name changes, and that has no label, gets its old name as one.
+    """
     limits, fitted = LIMITS[kind], []
     renamed, cut_labels, cut_value_labels = [], [], []
     for variable, name in zip(variables, _names(variables, kind), strict=True):

@@ -34,7 +34,10 @@ _LABELS = {
 class Variable:
     name: str
     values: pd.Series
-    """pyreadstat infers the stored type from these. Stata's .a to .z are letters among them."""
+    """The cells, from which pyreadstat infers the stored type.
+
+    Stata's .a to .z are letters here.
+    """
     is_text: bool = False
     label: str | None = None
     value_labels: dict[Any, str] = field(default_factory=dict)
@@ -150,7 +153,10 @@ def _converted(column: Column, kind: str) -> Variable:
 
 
 def _with_labels(variable: Variable, declared: Declared, kind: str) -> Variable:
-    """Stata labels only whole numbers, and neither format's dates can be labelled here."""
+    """Attach the value labels that the format allows.
+
+    Stata labels only whole numbers, and dates are labelled in neither format.
+    """
     labels: dict[Any, str] = {}
     if variable.is_text and kind == "spss":
         labels = dict(declared.value_labels)
@@ -167,7 +173,10 @@ def _with_labels(variable: Variable, declared: Declared, kind: str) -> Variable:
 
 
 def _reasons(name: str, files: list[StoredFile]) -> pd.Series:
-    """For each row, what its stored value is called. That tells why, where it is missing."""
+    """The label or code of each row's stored value.
+
+    For a missing value, that says why it is missing.
+    """
     parts = []
     for file in files:
         cells = file.cells.get(name, pd.Series(None, file.cells.index, object))
@@ -183,7 +192,7 @@ def _reasons(name: str, files: list[StoredFile]) -> pd.Series:
 def _with_declared_missing(
     variable: Variable, name: str, files: list[StoredFile], kind: str
 ) -> Variable:
-    """The source's kinds of missing value, under their own labels and this format's codes."""
+    """Restore the source's kinds of missing value, with their own labels and this format's codes."""
     if not any(
         name in f.about.missing_ranges or name in f.about.missing_user_values for f in files
     ):
@@ -224,7 +233,10 @@ def _with_declared_missing(
 
 
 def _result(variable: Variable, kind: str) -> Variable:
-    """A column that dratio made. SPSS would show a weight of 0.004 as .00, and with no label."""
+    """Label and format a column that dratio made.
+
+    SPSS would otherwise show a weight of 0.004 as .00.
+    """
     matches = ((re.fullmatch(name, variable.name), own) for name, own in _LABELS.items())
     labels = (found.expand(own) for found, own in matches if found)
     variable = replace(variable, label=next(labels, None), is_result=True)

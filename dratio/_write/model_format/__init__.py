@@ -1,5 +1,5 @@
-"""The model file. docs/model-format.md describes it.
+"""The model file, which docs/model-format.md describes.
 
-`v2` is the schema that is written. Each older format has a module that migrates it as it is read,
-and tests/fixtures holds files of every released format.
+`schema` states what is written, and `v1` migrates format 1 as it is read. The tests hold files of
+every released format.
 """

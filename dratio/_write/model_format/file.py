@@ -30,7 +30,11 @@ def fitted_from(path: Path) -> tuple[str, ...]:
 def save(
     path: Path, model: Model, own_kinds: Sequence[Kind], rows: bool, inputs: Sequence[str]
 ) -> None:
-    """`own_kinds` are those that the estimator adds to the schema. `inputs` are fingerprints."""
+    """Write a model file.
+
+    `own_kinds` are the kinds that the estimator adds to the schema, and `inputs` are the
+    fingerprints of the files that it was fitted from.
+    """
     destinations.check(path, "model", fingerprints=inputs)
     kinds = (*schema.KINDS, *own_kinds)
 
@@ -77,7 +81,7 @@ def _read(path: Path, kinds_of: Callable[[str], Sequence[Kind]]) -> Model:
 
 
 def _tried(model: Model) -> Model:
-    """Whether the records agree on the number of columns shows when they meet a row."""
+    """Try a loaded model on one row, which shows whether its records agree on the columns."""
     state: Any = model.state
     if isinstance(state, DensityState):
         layout = state.encoding.layout()

@@ -1,4 +1,4 @@
-"""The terms in which the schema is stated."""
+"""The building blocks of the model file's schema."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -16,9 +16,9 @@ class Kind:
     cls: type
     fields: tuple[str, ...]
     split: Callable[[Any], tuple[object, ...]] | None = None
-    """Gives the fields' values, if they are not the attributes of those names."""
+    """A function that gives the fields' values, if they are not the attributes of those names."""
     build: Callable[..., object] | None = None
-    """Takes the fields by name, if the class itself does not."""
+    """A function that builds the object from its fields by name, if the class itself does not."""
     renamed: Mapping[str, str] = field(default_factory=dict)
     """The attribute of each field whose name in the code is not its name in the format."""
     rules: str = ""
@@ -29,7 +29,7 @@ class Kind:
     `int` and `bool` ask for those. Types need no rule: the class's annotations give them.
     """
     holds: Callable[[Any], bool] | None = None
-    """What else must be true of the object."""
+    """A test of anything else that must be true of the object."""
 
     def fields_of(self, value: object) -> dict[str, object]:
         own = (getattr(value, self.renamed.get(name, name)) for name in self.fields)
@@ -59,5 +59,5 @@ class Described:
 class Model:
     estimator: Described
     attributes: dict[str, object]
-    """The public ones, without their trailing underscore."""
+    """The model's public attributes, without their trailing underscore."""
     state: object

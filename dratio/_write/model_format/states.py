@@ -25,7 +25,7 @@ NO_FUNCTION = (
 
 @record
 class Conclusions:
-    """What a fit found, in figures that are each of many rows."""
+    """What a fit found, in summary figures that reveal no single row."""
 
     summary: Summary
     shifts: pd.DataFrame
@@ -33,7 +33,7 @@ class Conclusions:
     source: Moments
     target: Moments
     margins: pd.DataFrame
-    """As in `Evidence`."""
+    """The table of margins, as in `Evidence.margins`."""
     squares: float
     """The sum of the squared weights, by which weights that are made again are recognised."""
     seed: int
@@ -42,7 +42,7 @@ class Conclusions:
     ratio: Array | None = None
     """The ratio at the source's rows, only if the fitted function does not give it."""
     order: int = 0
-    """Beside that, a checksum of the order of the rows."""
+    """A checksum of the order of the source's rows, which goes with `ratio`."""
 
 
 @record
@@ -53,9 +53,9 @@ class Predictor:
     fit: RatioFit | None
     reach: Reach | None
     conclusions: Conclusions | None = None
-    """Files of format 3 have none."""
+    """What the fit found. Files of format 3 lack it."""
     variations: tuple[RatioFit, ...] = ()
-    """The refits to resampled rows."""
+    """The ratios that were refitted to resampled rows."""
 
 
 @record
@@ -81,7 +81,10 @@ class DensityState:
     encoding: Encoding
     density: Density
     data: Side
-    """A model that was saved without rows has only the moments, and an empty sample."""
+    """The data's moments and random rows.
+
+    A model that was saved without rows has an empty sample.
+    """
 
 
 @record
@@ -93,9 +96,9 @@ class GroupedState:
     """Each group's number, from its codes."""
     factors: Array
     models: tuple[Any, ...]
-    """Estimators, or in a file the bytes of their own files. None for a group that failed."""
+    """Each group's estimator, or in a file its bytes. It is None for a group that failed."""
     index: pd.Index
     absent: tuple[str, ...] = ()
     """The groups that only the target has."""
     absent_share: float = 0.0
-    """Their share of the target, or NaN if it is not known."""
+    """The absent groups' share of the target, or NaN if it is not known."""

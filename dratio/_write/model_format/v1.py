@@ -62,7 +62,7 @@ def _build(name: str, fields: Fields) -> object:
 
 
 def _side(survey: Fields, layout: Layout, used_rows: int) -> Side:
-    """Format 1 kept its sample as features, in the order of the rows."""
+    """Rebuild what format 1 kept of a sample. It stored features, in the order of the rows."""
     totals = {name: survey[name] for name in ("rows", "chunks", "mass", "square_mass")}
     figures = {name: survey[name] for name in ("mean", "variance", "between")}
     rows = layout.compact(survey["sample_rows"])

@@ -73,7 +73,7 @@ def _is_in_range(value: Any, words: str) -> bool:
 
 
 def check_rules(name: str, fields: Mapping[str, Any], rules: str) -> None:
-    """`Kind.rules` describes the notation. A field that is None or absent passes."""
+    """Check a record's fields against `Kind.rules`. A field that is None or absent passes."""
     sizes: dict[str, int] = {}
     for rule in filter(None, map(str.strip, rules.split(";"))):
         field, _, shape, words = typing.cast(re.Match[str], _RULE.fullmatch(rule)).groups()

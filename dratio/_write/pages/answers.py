@@ -23,11 +23,11 @@ _MEANING = (
     "random sample of as many rows."
 )
 _BANNER_COLUMNS = 14
-"""So many fit the page."""
+"""The most columns of a banner that fit across the page."""
 
 
 def disclosure_of(problem: Problem) -> Disclosure:
-    """Beside the covariates' rare levels, those of the outcomes and of the groups."""
+    """The rare levels that a report must not name, among the covariates, outcomes and groups."""
     samples = [side.sample() for side in (problem.source, problem.target) if side is not None]
     found = Disclosure.of(problem.source.encoding, samples)
     variables = [*problem.outcomes, *(each for by in problem.groupings for each in by)]
@@ -42,7 +42,7 @@ def disclosure_of(problem: Problem) -> Disclosure:
 
 
 def _is_hidden(table: pd.DataFrame, disclosure: Disclosure) -> tuple[Array, Disclosure]:
-    """An answer for a group of under 5 rows, or for a level of so few, would tell of those rows."""
+    """Which answers to hide, because their group or level has under 5 rows and would reveal them."""
     is_hidden = table["n"].between(1, FEWEST_ROWS - 1).to_numpy()
     hidden = table.index[is_hidden].to_frame()
     shown = table.index[~is_hidden].to_frame()
@@ -88,7 +88,7 @@ def page(
     facts: Mapping[str, object],
     disclosure: Disclosure,
 ) -> str:
-    """For answers that do not rest on one fitted estimator."""
+    """The report for answers that do not rest on one fitted estimator."""
     header = {"Data": markup.described(source), **facts}
     header["Estimator"] = table.attrs["estimator"]
     header["Covariates"] = listed(table.attrs["covariates"], 20) or "none"

@@ -17,12 +17,12 @@ from dratio._write.pages.plots import _AFTER, _BEFORE, _TARGET, _label
 
 _FIT = "\u03c7\u00b2 / degrees of freedom"
 _EDGE_TICKS = 15
-"""Bins of uneven width are no more than this, so that all their edges are marked."""
+"""The most edges that an axis marks. Uneven bins are never more, so all their edges are marked."""
 _LARGEST_PULL = 5
 
 
 def _mark_bins(axis: Any, binning: Binning) -> None:
-    """Every level is named, and every edge of a number, or every few of many."""
+    """Mark every level on the axis, and every edge of a number's bins, or every few if many."""
     edges = [place for place in binning.ticks if place % 1]
     step = max(-(-len(edges) // _EDGE_TICKS), 1)
     named = [place for place in binning.ticks if not place % 1]
@@ -111,7 +111,10 @@ def _pairs(checks: Checks) -> str:
 
 
 def render(checks: Checks, problem: Problem, summary: Summary, notes: Sequence[str]) -> str:
-    """A target of margins alone has no histograms, so its page shows the margins."""
+    """The closure report.
+
+    For a target of margins alone, it shows margins in place of histograms.
+    """
     summary, notes = summary.disclosed(checks.disclosure), checks.disclosure.lines(notes)
     has_rows = checks.evidence.has_rows
     sections = {

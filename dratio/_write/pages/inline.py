@@ -16,7 +16,7 @@ Destination: TypeAlias = str | os.PathLike[str] | bool | None
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """A whole HTML page. A notebook shows it in a frame, which keeps their styles apart."""
+    """A whole HTML page. A notebook shows it in a frame, so that their styles do not mix."""
 
     html: str
 

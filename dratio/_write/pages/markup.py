@@ -62,7 +62,7 @@ def cell(value: object) -> str:
 def table(
     header: Sequence[str], rows: Iterable[Sequence[object]], text: Sequence[int] = (0,)
 ) -> str:
-    """The columns in `text` hold words, and the others figures."""
+    """An HTML table. The columns in `text` hold words, and the others figures."""
 
     def line(tag: str, values: Sequence[object]) -> str:
         kinds = (' class="text"' if k in text else "" for k in range(len(values)))
@@ -85,7 +85,7 @@ def facts(values: Mapping[str, object]) -> str:
 
 
 def frame(data: pd.DataFrame, **decimals: int) -> str:
-    """The columns in `decimals` have so many in every row."""
+    """A data frame as an HTML table. `decimals` fixes the number of decimals of some columns."""
     if any(data.index.names) or not pd.api.types.is_integer_dtype(data.index):
         data = data.reset_index(names=[name or "" for name in data.index.names])
     text = [k for k, kind in enumerate(data.dtypes) if not pd.api.types.is_numeric_dtype(kind)]
@@ -111,7 +111,7 @@ def _spanned(data: pd.DataFrame) -> str:
 
 
 def banner(title: str, data: pd.DataFrame, parts: Iterable[Sequence[int]]) -> str:
-    """The first level of its columns spans the others, and the runs of columns are stacked.
+    """A banner as HTML. The first level of its columns spans the others, and its parts are stacked.
 
     The second line of a cell is set small, under its figure.
     """
@@ -139,12 +139,12 @@ def image(figure: Figure, description: str) -> str:
 
 
 def gallery(images: Iterable[str]) -> str:
-    """Side by side, as far as the window allows."""
+    """Lay images side by side, as far as the window allows."""
     return f'<div class="pair gallery">{"".join(images)}</div>'
 
 
 def page(title: str, top: str, sections: Iterable[tuple[str, str]]) -> str:
-    """A section with no body is left out."""
+    """A whole HTML page. A section with no body is left out."""
     body = "".join(f"<h2>{escape(name)}</h2>{markup}" for name, markup in sections if markup)
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8">'

@@ -23,7 +23,7 @@ _MOST_ROWS = 20
 
 class _Figure(Figure):
     def _repr_png_(self) -> bytes:
-        """A notebook can then show the figure even if pyplot was never imported."""
+        """Render the figure for a notebook, which works even if pyplot was never imported."""
         self.savefig(buffer := io.BytesIO(), format="png")
         return buffer.getvalue()
 
@@ -39,7 +39,7 @@ def _axes(
 
 
 def _label(name: Any, most: int = 32) -> str:
-    """Users' text is never read as mathematics."""
+    """Shorten a user's text for a plot, and keep Matplotlib from reading it as mathematics."""
     text = str(name)
     return (text if len(text) <= most else text[: most - 1] + "\u2026").replace("$", r"\$")
 
@@ -72,7 +72,7 @@ def largest(differences: pd.DataFrame) -> pd.DataFrame:
 
 
 def love_plot(differences: pd.DataFrame, label: str) -> Figure:
-    """Of the largest standardised differences, in the columns "before" and "after"."""
+    """Plot the largest standardised differences, from the columns "before" and "after"."""
     figure, axes = _before_and_after(largest(differences))
     axes.axvspan(-0.1, 0.1, color=_TARGET, alpha=0.3, linewidth=0, label="Within 0.1")
     axes.set(xlabel=label, title="Balance")
@@ -81,7 +81,10 @@ def love_plot(differences: pd.DataFrame, label: str) -> Figure:
 
 
 def overlap(shares: Array) -> Figure:
-    """`shares` are by stage (before and after weighting), by arm, and by bin of the propensity."""
+    """Plot the two arms' propensities, before and after weighting.
+
+    `shares` has the axes stage, arm and bin of the propensity.
+    """
     figure, panels = _axes(8.4, 3.4, columns=2)
     edges, top = np.linspace(0, 1, shares.shape[2] + 1), 105 * shares.max()
     for axes, own, stage in zip(panels, 100 * shares, ("Before", "After"), strict=True):
@@ -109,7 +112,10 @@ def shifts(checks: Checks, title: Callable[[str], str] = str) -> Figure:
 
 
 def _draw(axes: Any, variable: Variable) -> None:
-    """A row for each level or group. A margin that is only a mean has one row, in its units."""
+    """Draw one variable, with a row for each level or bin.
+
+    A margin that is only a mean has one row, in its own units.
+    """
     if variable.labels or variable.means is None:
         labels, values, unit = variable.labels, 100 * variable.shares, "Share, %"
     else:

@@ -130,7 +130,10 @@ def page(
     weights: Sequence[Array],
     call: Described,
 ) -> str:
-    """`problem` is the study's before any weighting, and `weights` are those of the two arms."""
+    """The report of an effect.
+
+    `problem` is the study's before any weighting, and `weights` are those of the two arms.
+    """
     sample, name = call.sample, cast(Variable, problem.treatment).name
     name = sample.about(name).label or name
     estimand = study.estimand if study.transport is None else "The mean effect in the target"

@@ -22,7 +22,7 @@ from dratio._write.pages import markup, plots
 from dratio._write.pages.markup import image, paragraph, table
 
 _ALL_VARIABLES = 60
-"""Up to so many, every variable is shown. Of more, the most shifted are."""
+"""Up to this many variables are all shown. Beyond that, only the most shifted are."""
 _SOME_VARIABLES = 12
 _SHIFT_ROWS = 20
 _NAME_IN_RULE = re.compile(r"(?:^|(?<= and ))\S+(?: x \S+)*(?= )")
@@ -49,7 +49,10 @@ def _described(side: Side) -> str:
 
 
 def _titles(checks: Checks) -> Callable[[str], str]:
-    """Gives the label that a column has in its file, or else its name. It takes crossings too."""
+    """A function that gives a column's label in its file, or else its name.
+
+    It takes crossings too.
+    """
     labels = {column.name: column.label for column in checks.encoding.columns}
     counts = Counter(labels.values())
     titles = {
@@ -61,7 +64,10 @@ def _titles(checks: Checks) -> Callable[[str], str]:
 
 
 def _trimming(constraints: Constraints, weights: Array, by_group: bool) -> str:
-    """Where groups were weighted on their own, the bounds hold in each."""
+    """Describe the bounds on the weights.
+
+    Groups that were weighted on their own each have their own.
+    """
     low, high = constraints.weight_bounds or (0.0, np.inf)
     least, most = np.nanmin(weights), np.nanmax(weights)
     mean, said = "its group's mean" if by_group else "the mean", []
@@ -79,7 +85,7 @@ def _trimming(constraints: Constraints, weights: Array, by_group: bool) -> str:
 
 
 def margin_of_error(effective_size: float) -> float:
-    """In percentage points, at 95%, for a share of one half."""
+    """The 95% margin of error of a share of one half, in percentage points."""
     return 98 / effective_size**0.5
 
 
@@ -199,7 +205,7 @@ def _variable(variable: Variable) -> str:
 
 
 def _as_in_its_file(variable: Variable, checks: Checks) -> Variable:
-    """With its column's label, and its levels by their labels, in the order of their codes."""
+    """The variable with its column's label, and with its levels labelled and in their codes' order."""
     columns = (each for each in checks.encoding.columns if each.name == variable.name)
     labels = dict(column.value_labels) if (column := next(columns, None)) else {}
     names = [x if x in labels.values() else labels.get(x, x) for x in variable.labels]
@@ -262,7 +268,9 @@ def render(
     constraints: Constraints,
     total: float | None = None,
 ) -> str:
-    """`first` are sections of HTML that come before the verdict. `total` is the weights' sum."""
+    """The report of a fit, as HTML. `first` are sections that come before the verdict, and `total`
+    is the weights' sum.
+    """
     summary, notes = summarise(checks).disclosed(checks.disclosure), checks.disclosure.lines(notes)
     sections = {
         "Verdict": markup.verdict(summary),

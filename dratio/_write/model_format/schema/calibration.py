@@ -1,4 +1,4 @@
-"""A ratio that was moved to meet means, margins or bounds."""
+"""The schema of a ratio that was calibrated to means, margins or bounds."""
 
 from dratio._data.targets.terms import Crossing, Cut, Terms
 from dratio._learn.calibration.fit import Calibrated, OnMoreColumns
@@ -16,7 +16,7 @@ _CALIBRATED = (
 
 
 def _calibrated(terms: Terms, **fields: object) -> Calibrated:
-    """Compiled code looks coefficients up by cell, and checks no bounds."""
+    """Build a calibrated ratio, and check its coefficients' number, which compiled code does not."""
     fit = Calibrated(terms=terms, **fields)  # type: ignore[arg-type]
     if fit.coefficients.shape != (terms.starts[-1] + len(terms.columns) + 1,):
         raise ValueError("a calibrated ratio needs one coefficient for each of its terms")

@@ -1,4 +1,4 @@
-"""What a model keeps of the data, for its checks."""
+"""The schema of what a model keeps of the data for its checks."""
 
 from types import NoneType
 from typing import Any

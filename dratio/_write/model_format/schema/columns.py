@@ -1,4 +1,4 @@
-"""How a model's columns are read and encoded."""
+"""The schema of how a model's columns are read and encoded."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ def _agrees(encoding: Encoding) -> bool:
 
 
 def _column(**fields: Any) -> Column:
-    """Before format 4, a column's mean is all that shows the size of its numbers."""
+    """Build a column. Before format 4 no `magnitude` was stored, so the column's mean stands in."""
     return Column(**{"magnitude": abs(fields.get("fill", 0.0)), **fields})
 
 

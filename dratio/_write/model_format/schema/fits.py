@@ -1,4 +1,4 @@
-"""Fitted ratios and densities."""
+"""The schema of fitted ratios and densities."""
 
 from dratio._learn import fits
 from dratio._learn.fits import Ignoring

@@ -1,4 +1,4 @@
-"""The model itself, and the labelled containers among its settings and attributes."""
+"""The schema of the model itself, and of the labelled containers in its settings and attributes."""
 
 from typing import Any
 

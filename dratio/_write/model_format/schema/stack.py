@@ -1,4 +1,4 @@
-"""Trees, and the stack of learners."""
+"""The schema of trees, and of the stack of learners."""
 
 from dratio._learn import terms
 from dratio._learn.rounds.cells import Cells
@@ -16,7 +16,7 @@ _FOREST = ("roots", "columns", "values", "lefts", "gaps_go_left", "level_starts"
 
 
 class _MissingEffect:
-    """Format 2 has these, and they open as curves."""
+    """The effect of a missing value as format 2 stores it. It is opened as a curve."""
 
 
 KINDS = (
