@@ -22,12 +22,14 @@ if TYPE_CHECKING:
 
 class _AnyFrame(type):
     def __instancecheck__(cls, instance: object) -> bool:
-        """`assert_frame_equal` then lets a plain data frame equal a table of answers."""
+        """Count any data frame as an instance, so `assert_frame_equal` can compare one with
+        answers.
+        """
         return isinstance(instance, pd.DataFrame)
 
 
 class Answers(pd.DataFrame, metaclass=_AnyFrame):
-    """A table of answers, which keeps what it hands over through `round`, `copy` and the like.
+    """A table of answers, whose weights, banner and balance survive `round`, `copy` and the like.
 
     Those cannot go in `attrs`, which `concat` compares and Parquet files store.
     """
@@ -80,7 +82,10 @@ def banner_of(table: Answers) -> Banner | None:
 
 
 def _without_advice(note: str) -> str:
-    """The sentences that name a flag are for the analyst, and not for a workbook's reader."""
+    """Drop a note's sentences that name a flag.
+
+    They are for the analyst, not a workbook's reader.
+    """
     first, *others = re.split(r"(?<=\.) (?=[A-Z])", note)
     return " ".join([first, *(sentence for sentence in others if "--" not in sentence)])
 

@@ -68,7 +68,7 @@ _RAKING_SETTINGS = (
 
 
 class RatioEstimator(Stored[RatioState]):
-    """A subclass stores its settings, and turns them into a learner."""
+    """The base of the density-ratio estimators. A subclass turns its settings into a learner."""
 
     # With metadata routing on, a pipeline or a search hands the target over without being asked.
     __metadata_request__fit = {"X_target": True, "target_weight": True}  # noqa: RUF012
@@ -79,11 +79,11 @@ class RatioEstimator(Stored[RatioState]):
     diagnostics_: xr.Dataset
 
     def _learner(self) -> Learner[Any]:
-        """Check the settings. No data is read."""
+        """Check the settings, and give the learner that they describe. No data is read."""
         raise NotImplementedError
 
     def _constraints(self) -> Constraints:
-        """What a calibration to margins must keep to."""
+        """The constraints that a calibration to margins must keep to."""
         return Constraints(options.cap(getattr(self, "max_weight", None)))
 
     def fit(
@@ -272,7 +272,9 @@ class RatioEstimator(Stored[RatioState]):
         return (conclusions_of(self) or checks_of(self).findings).shifts.set_index("column")
 
     def segments(self) -> pd.DataFrame:
-        """A few rules, with the share of the `source`, the `weighted` source and the `target`.
+        """Rules that pick out groups of rows whose share differs between the samples.
+
+        Each has its share of the `source`, the `weighted` source and the `target`.
 
         Half of the rows pick the rules, and the other half measure them. `margin` is the 95%
         margin of error of the weighted share less the target's. Those left furthest off come first.
@@ -360,7 +362,7 @@ def _on_first_columns(function: Callable[[Matrix], Array], count: int, rows: Mat
 
 
 def inputs_of(source: Any, target: Any, **others: Any) -> Inputs:
-    """The inputs of a fit, which cannot do without a target."""
+    """Open the inputs of a fit, and raise an error if there is no target."""
     if target is None:
         raise InputError("There is no target. Pass its rows, dratio.Counts or dratio.Margins.")
     return Inputs.of(source, target, **others)
@@ -449,7 +451,7 @@ def function_of(predictor: Predictor) -> RatioFit:
 
 
 def conclusions_of(estimator: RatioEstimator) -> Conclusions | None:
-    """What was saved in place of the rows, if the model was saved without them."""
+    """The conclusions that a model keeps in place of its rows, if it was saved without them."""
     check_is_fitted(estimator)
     return estimator._state.conclusions if isinstance(estimator._state, Predictor) else None
 

@@ -49,7 +49,7 @@ def _as_fitted(sample: Sample, encoding: Encoding) -> Sample:
 
 
 def _stated(inputs: Inputs, encoding: Encoding, given: Sequence[str]) -> Inputs:
-    """Unless the user names others, the columns to check are the fit's."""
+    """The inputs of the test. Unless the user names other columns, those of the fit are checked."""
     columns = inputs.columns
     if columns is not None and given:
         columns = [*([columns] if isinstance(columns, str) else columns), *given]
@@ -72,7 +72,7 @@ def of(
     inputs: Inputs,
     report: inline.Destination,
 ) -> Summary:
-    """`fitted` are the moments of the fit's source, by which its rows are recognised."""
+    """Run a closure test. `fitted` are the moments of the fit's source, which identify its rows."""
     inline.check(report)
     given = [encoding.origins()[k] for k in encoding.positions(settings.given)]
     with job(reading=2, checking=2) as work:

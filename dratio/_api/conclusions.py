@@ -14,7 +14,7 @@ from dratio._write.model_format.states import Conclusions, Predictor, RatioState
 
 _ORDERED_ROWS = 200
 _OF_SINGLE_ROWS = ("largest_row", "row")
-"""The dimensions of the diagnostics that run over rows."""
+"""The dimensions of the diagnostics that run over single rows."""
 
 
 def _order(sample: Block) -> int:
@@ -25,7 +25,7 @@ def _order(sample: Block) -> int:
 
 
 def _within_bounds(ratio: Array, design: Array, constraints: Constraints) -> Array:
-    """`weight_bounds` hold for the ratio times the design weight, which `predict` cannot know."""
+    """Apply `weight_bounds`, which hold for the ratio times the design weight and not in `predict`."""
     if constraints.weight_bounds is None:
         return ratio
     (low, high), sizes = constraints.weight_bounds, np.where(design, np.abs(design), 1.0)

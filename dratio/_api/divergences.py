@@ -23,7 +23,7 @@ from dratio._learn.learner import Learned
 from dratio._learn.stack.learner import StackLearner
 
 _LEARNER = StackLearner(None, None, np.inf)
-"""A divergence is of the samples, so it takes the default learner, with no cap on the ratio."""
+"""The learner of divergences. They describe the samples, so it is the default with no cap."""
 
 
 def of_fit(checks: Checks, level: float) -> pd.DataFrame:
@@ -40,7 +40,7 @@ def of_fit(checks: Checks, level: float) -> pd.DataFrame:
 
 
 def of_inputs(inputs: Inputs, seed: int, level: float) -> pd.DataFrame:
-    """What a fit to these inputs would give, without the cost of that fit."""
+    """The divergences that a fit to these inputs would give, without the cost of that fit."""
     settings = Settings("DensityRatio", _LEARNER, Constraints(np.inf), seed)
     with job(reading=1, learning=9) as work:
         problem = work.problem(inputs, settings, {"the method": "divergence", "random_state": seed})
@@ -53,7 +53,7 @@ def of_inputs(inputs: Inputs, seed: int, level: float) -> pd.DataFrame:
 
 
 def between(named: Mapping[Any, Any], rows: int, seed: int, arcsinh: float | None = None) -> Array:
-    """The KL divergence of each sample from each other, from so many random rows of each."""
+    """The KL divergence of each sample from each other, from `rows` random rows of each."""
     with job(reading=1, learning=9):
         datasets = samples.encoded_alike(list(named.values()), seed, arcsinh, rows)
         first = datasets[0]

@@ -25,7 +25,10 @@ from dratio._read.names import key, listed
 from dratio._write import destinations, writers
 
 _LEARNERS = ("trees", "additive")
-"""Other learners would double the weights' cost, for detail that the outcome model mends anyway."""
+"""The learners of the arms' weights.
+
+More would double the cost, for detail that the outcome model corrects anyway.
+"""
 
 
 def _check(inputs: Inputs) -> None:

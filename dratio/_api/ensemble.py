@@ -55,7 +55,7 @@ class Ensemble(RatioEstimator):
         return list(self.estimator) if is_list else [self.estimator]
 
     def _constraints(self) -> Constraints:
-        """Those of the first estimator that has any."""
+        """The constraints of the first estimator that has any."""
         found = [
             settings_of(part).constraints
             for part in self._estimators()

@@ -90,7 +90,10 @@ def _check(inputs: Inputs, weighter: Any, statistic: Any) -> None:
 
 
 def _page(table: Answers, inputs: Inputs, found: Weightings, weighter: Any, title: str) -> str:
-    """Its header describes the weights of the whole sample, whatever the outcomes lack."""
+    """The report of an estimate.
+
+    Its header describes the weights of the whole sample, even if some rows lack an outcome.
+    """
     from dratio._write.pages import answers, weights  # Importing matplotlib is slow.
 
     disclosure = answers.disclosure_of(found.problem)

@@ -40,7 +40,7 @@ _LONG_ROWS = 2**17
 
 
 def packed(model: RatioEstimator) -> Array:
-    """The bytes of its model file, with its rows if it has them."""
+    """The bytes of a model's file, with its rows if it has them."""
     with tempfile.TemporaryDirectory() as folder:
         model.save(path := Path(folder, "group.dratio"), rows=has_rows(model))
         return np.fromfile(path, np.uint8)
@@ -68,7 +68,7 @@ class GroupFit:
     rare: tuple[str, ...] = ()
     """If the model has left its rows behind, the levels that few of them have."""
     stored: Loadable | None = None
-    """If so, one chunk on the workers that holds the whole model."""
+    """If the model has left its rows on the workers, the one chunk there that holds all of it."""
 
     def with_rows(self) -> Any:
         if self.stored is None:
@@ -107,9 +107,9 @@ class GroupJob:
     settings: Settings
     problems: GroupProblems
     packs: bool
-    """Each model is returned as the bytes of its file, which a checkpoint can keep."""
+    """Whether each model is returned as the bytes of its file, which a checkpoint can keep."""
     leaves_rows: bool
-    """The source is long and lazy, so each model's rows stay on the workers."""
+    """Whether each model's rows stay on the workers, as they do for a long, lazy source."""
 
     def _fit(self, group: int, sides: Sequence[Blocks]) -> GroupFit:
         problem, merges = self.problems.problem(group, sides)
@@ -121,7 +121,10 @@ class GroupJob:
         )
 
     def fit(self, group: int, sides: Sequence[Blocks]) -> GroupFit:
-        """Whatever is wrong with this group alone is its result, and stops no other."""
+        """Fit one group.
+
+        An error that concerns this group alone is returned, and stops no other.
+        """
         with held_warnings() as warnings, collected_notes() as notes:
             try:
                 fitted = self._fit(group, sides)
@@ -161,7 +164,10 @@ class GroupJob:
         ]
 
     def fit_all(self, regrouped: Regrouped) -> list[GroupFit]:
-        """Each small group is a task. This process leads the fit of each large one."""
+        """Fit every group.
+
+        Each small one is a task, and this process runs the fit of each large one.
+        """
         small, large = (np.flatnonzero(regrouped.is_large == x).tolist() for x in (False, True))
         progress.begin("fitting_groups", passes=bool(small) + len(large))
         fits, problems = {}, self.problems

@@ -71,7 +71,7 @@ def _name(label: Label) -> str:
 
 
 def _index(labels: Sequence[Label], by: Sequence[str]) -> pd.Index:
-    """Whole numbers, such as those of waves, are numbers again."""
+    """The index of `groups_`. Labels that are all whole numbers, as waves are, become numbers."""
     levels: list[Any] = []
     for own in zip(*labels, strict=True):
         are_whole = all(x.removeprefix("-").isdecimal() and str(int(x)) == x for x in own)
@@ -81,7 +81,7 @@ def _index(labels: Sequence[Label], by: Sequence[str]) -> pd.Index:
 
 
 def _named(causes: dict[str, list[str]]) -> str:
-    """Groups with the same message come together."""
+    """A line for each message, naming the groups that it is about."""
     lines = [f"{listed(names)}: {cause}" for cause, names in causes.items()]
     more = ["... The others are in groups_."] * (len(lines) > _MOST_NAMED)
     return "".join(f"\n  {line}" for line in lines[:_MOST_NAMED] + more)
@@ -117,7 +117,7 @@ def _nothing_stands_for(groups: Sequence[str]) -> str:
 
 
 def verdict_on_absent(state: GroupedState) -> str:
-    """What follows for the whole sample from the groups that only the target has."""
+    """The verdict on the whole sample that follows from the groups that only the target has."""
     if not state.absent:
         return "no shift"
     return "unreliable" if state.absent_share >= WARNING_SHARE else "caution"
@@ -134,7 +134,7 @@ class _ByGroup:
 
     state: GroupedState
     ratios: Sequence[tuple[int, RatioFit] | None]
-    """Each with the number of columns that it reads."""
+    """Each group's fitted ratio, with the number of columns that it reads."""
 
     def __call__(self, rows: Matrix) -> Array:
         state, out = self.state, np.full(rows.shape[0], np.nan)
@@ -229,7 +229,7 @@ class Grouped(Stored[GroupedState]):
         sample_weight: Any = None,
         target_weight: Any = None,
     ) -> Self:
-        """As any estimator's `fit`. The target may be rows, `Counts` or `Margins`.
+        """Weight each group to its part of a target of rows, `Counts` or `Margins`.
 
         A table of margins may have a column for the group, and a dict may cross the group with
         each variable.
@@ -291,7 +291,7 @@ class Grouped(Stored[GroupedState]):
     def _factors(
         self, labels: Sequence[Label], fits: Sequence[GroupFit], sizes: Array
     ) -> tuple[Array, Array]:
-        """What multiplies each group's ratio, and its weights."""
+        """The factors that multiply each group's ratio and its weights, to give it its share."""
         done = np.array([fit.verdict != FAILED for fit in fits])
         source, target = np.array([[fit.source_mass, fit.target_mass] for fit in fits]).T
         unknown = list(map(_name, compress(labels, done & np.isnan(target))))
@@ -306,7 +306,7 @@ class Grouped(Stored[GroupedState]):
         return factors, shares * sizes[done].sum() / sizes
 
     def _store(self, state: Any, attributes: Any) -> Self:
-        """A model file holds the groups' own files, and the table without its labels."""
+        """Keep a fit, and label its table of groups, which a model file holds without labels."""
         labels = regrouping.labels_of(state.by, state.keys)
         self._places = {tuple(map(key, label)): group for group, label in enumerate(labels)}
         self._places |= {label: group for group, label in enumerate(labels)}
@@ -323,7 +323,10 @@ class Grouped(Stored[GroupedState]):
         return stored
 
     def _disclosure(self) -> Disclosure:
-        """A level that is rare in any group is named in none."""
+        """The levels that a report must not name.
+
+        One that is rare in any group is named in none.
+        """
         with_rows = (own for own in self._state.models if own and has_rows(own))
         rare = {x for own in with_rows for x in checks_of(own).disclosure.rare}
         return Disclosure(tuple(rare.union(self._rare)))

@@ -20,7 +20,10 @@ from dratio._read.sample import Sample
 
 
 def chunk_rows(sample: Sample) -> Sequence[int]:
-    """For a text file these are lines, and for a Dask frame they are not known."""
+    """The rows in each chunk.
+
+    For a text file these are lines, and for a Dask frame they are unknown.
+    """
     return sample.blocks.sizes or [sum(origin.rows) for origin in sample.storage.origins] or [0]
 
 
@@ -50,20 +53,22 @@ def need_of(settings: Settings, source: Sample, target: Sample | None) -> Need:
 
 
 def _sample_size(settings: Settings, source_rows: int | None) -> int:
-    """The most random rows that a fit and its checks will ask for, as in `Learner`."""
+    """The most random rows that a fit and its checks will ask for. See `Learner.sample_size`."""
     return max(settings.learner.sample_size(source_rows), rows_to_check(settings, source_rows))
 
 
 @dataclass(frozen=True)
 class Job:
     notes: list[str]
-    """Gains each note and warning that is given during the job."""
+    """The notes and warnings that have been given during the job."""
     _contexts: contextlib.ExitStack
 
     def claim(
         self, inputs: Callable[[], Mapping[str, object]], options: Mapping[str, object]
     ) -> None:
-        """From here on, passes use any checkpoint. It must be for these inputs and options."""
+        """Let later passes use any checkpoint, and refuse one that was made for other inputs or
+        options.
+        """
         self._contexts.enter_context(checkpoint.resumable(lambda: {**options, **inputs()}))
 
     def problem(
@@ -90,7 +95,7 @@ class Job:
 
 @contextlib.contextmanager
 def job(**stages: float) -> Iterator[Job]:
-    """`stages` are those of the progress bar, with their rough shares of the time."""
+    """Set up a job. `stages` are those of the progress bar, with their rough shares of the time."""
     with (
         collected_notes() as notes,
         single_blas(),

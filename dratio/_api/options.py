@@ -36,7 +36,7 @@ def number(
     high: float = np.inf,
     closed: bool = False,
 ) -> None:
-    """A number above `low`, or from it if `closed`, and below `high`."""
+    """Check that a setting is a number above `low`, or from it if `closed`, and below `high`."""
     real = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if not is_one_of(value, choices) and not (
         real and (low < value or (closed and low == value)) and value < high
@@ -54,7 +54,7 @@ def count(name: str, value: Any, *choices: object, low: int = 1) -> None:
 
 
 def positives(name: str, value: Any, *choices: object) -> None:
-    """One positive number, or a list of them."""
+    """Check that a setting is one positive number, or a list of them."""
     if is_one_of(value, choices):
         return
     values = np.asarray(value)
@@ -103,7 +103,7 @@ def bandwidths(value: Any) -> Bandwidth:
 
 
 def columns_or_flag(name: str, value: Any) -> bool | tuple[str | int, ...]:
-    """True for all columns, False for none, or some by name or position."""
+    """Check that a setting is True for all columns, False for none, or some by name or position."""
     if isinstance(value, bool | None):
         return bool(value)
     if isinstance(value, str):
@@ -114,14 +114,14 @@ def columns_or_flag(name: str, value: Any) -> bool | tuple[str | int, ...]:
 
 
 def columns(name: str, value: Any) -> tuple[str | int, ...]:
-    """One column or several, by name or position. None is no column."""
+    """Check that a setting is one column or several, by name or position. None is no column."""
     if isinstance(value, bool) or np.ndim(value) > 1:
         raise InputError(f"{name}={value!r} must be a list of columns.")
     return () if value is None else tuple(np.atleast_1d(np.asarray(value, object)))
 
 
 def weight_bounds(value: Any) -> tuple[float, float] | None:
-    """(low, high) about a mean weight of 1. None leaves a side open."""
+    """Check that the bounds are (low, high) around a mean weight of 1. None leaves a side open."""
     if value is None:
         return None
     ends = list(value) if isinstance(value, list | tuple | np.ndarray) and np.ndim(value) else []

@@ -96,7 +96,7 @@ def replicate_weights(
 class Replicated:
     weights: Array
     columns: Array
-    """A column for each replicate."""
+    """The replicate weights, with a column for each replicate."""
     source: Sample
 
     @classmethod
@@ -125,7 +125,7 @@ def require_count(name: str, count: Any) -> None:
 
 
 def replicate_design(source: Any, count: int, seed: int, **design: Any) -> Replicated:
-    """`replicate_weights` with no target."""
+    """Replicate the design weights, as `replicate_weights` does with no target."""
     require_count("n_replicates", count)
     with job(reading=1, replicating=4) as work, plain_up_to(np.inf):
         inputs = design_columns.completed(Inputs.of(source, None, **design))
@@ -139,7 +139,7 @@ def replicate_design(source: Any, count: int, seed: int, **design: Any) -> Repli
 def fit_and_replicate(
     model: RatioEstimator | Grouped, source: Any, target: Any, count: int, **design: Any
 ) -> Replicated:
-    """`replicate_weights`, which leaves this very model fitted."""
+    """Do what `replicate_weights` does, but fit this very model and not a copy."""
     require_count("n_replicates", count)
     settings = settings_of(template_of(model) if isinstance(model, Grouped) else model)
     with job(reading=1, learning=8, checking=1, replicating=10) as work, plain_up_to(np.inf):

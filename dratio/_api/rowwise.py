@@ -23,7 +23,7 @@ from dratio._read.xarrays import is_instance
 
 
 def _as_rows(encoding: Encoding, data: Any) -> Any:
-    """One row becomes a list of one record. Anything else stays as it is.
+    """Wrap a single row as a list of one record. Anything else stays as it is.
 
     One row is a dict of single values, or a series that is indexed by the columns' names.
     """
@@ -52,7 +52,7 @@ class Rowwise:
     function: Callable[[Matrix], Array]
     name: str
     reach: Reach | None = None
-    """If it is given, rows beyond it are counted in a warning."""
+    """The source's limits. If they are given, rows beyond them are counted in a warning."""
     columns: tuple[str, ...] = ()
     """If the function gives several values for each row, their names."""
 

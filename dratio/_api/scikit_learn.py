@@ -34,7 +34,7 @@ def _delegated(name: str) -> Any:
 
 
 def _is_fitted(weighter: Any) -> bool:
-    """A model that was saved without its rows has notes, but no weights."""
+    """Whether a weighter is fitted. One that was saved without rows has notes, but no weights."""
     return has_rows(weighter) or hasattr(weighter, "notes_")
 
 
@@ -78,12 +78,15 @@ class ImportanceWeighted(MetaEstimatorMixin, BaseEstimator):
         return cast(Self, copy)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickle serves predictions, so its weighters hold no rows."""
+        """Pickle the model for prediction, with no rows of the data in its weighters."""
         state = dict(super().__getstate__())
         return state | {k: without_rows(state[k]) for k in ("weighter", "weighter_") if k in state}
 
     def set_params(self, **params: Any) -> Self:
-        """New settings for a fitted weighter replace it with one that is not fitted."""
+        """Set parameters.
+
+        New settings for a fitted weighter replace it with one that is not fitted.
+        """
         if _is_fitted(self.weighter) and any(name.startswith("weighter__") for name in params):
             self.weighter = clone(self.weighter)
         return cast(Self, super().set_params(**params))
@@ -130,7 +133,10 @@ class ImportanceWeighted(MetaEstimatorMixin, BaseEstimator):
         target_weight: Any = None,
         **params: Any,
     ) -> Self:
-        """Any other arguments, such as `eval_set`, go to the model's own `fit`."""
+        """Weight X to the target, and fit the model under those weights.
+
+        Any other arguments, such as `eval_set`, go to the model's own `fit`.
+        """
         argument = weight_argument(self.estimator)
         options.number("power", self.power, closed=True)
         if isinstance(sample_weight, str):
@@ -191,7 +197,7 @@ class _WeightedScorer:
             return self.scorer(estimator, X, y, sample_weight=design * _ratio(self.weighter, X))
 
     def _accept_sample_weight(self) -> bool:
-        """A search with several metrics asks this of each scorer."""
+        """Say that this scorer takes `sample_weight`, which a search with several metrics asks."""
         return True
 
     def get_metadata_routing(self) -> MetadataRequest:

@@ -24,8 +24,10 @@ def labels(index: pd.Index) -> pd.Index:
 
 
 def settle(model: Stored[Any], source: Sample | None, sizes: Sequence[int]) -> None:
-    """Bring the weights here if the source is here. They then outlive a cluster, and any change
-    that the user makes to the source."""
+    """Fetch the weights now if the source is in this process.
+
+    They then outlive a cluster, and any change that the user makes to the source.
+    """
     if source is None:
         return
     if source.blocks.in_memory:

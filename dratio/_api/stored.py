@@ -29,11 +29,17 @@ State = TypeVar("State", RatioState, DensityState, GroupedState)
 
 _FROM_THE_ENCODING = ("n_features_in_", "feature_names_in_")
 _OF_ROWS = ("weights_", "ratio_", "diagnostics_")
-"""A model without rows lacks the first two, and in format 3 the last."""
+"""The attributes that come from rows.
+
+A model without rows lacks the first two, and in format 3 also the last.
+"""
 
 
 class RowsNotSaved(InputError, AttributeError):
-    """It is an AttributeError too, so that `hasattr` can ask for the weights."""
+    """Raised when a model needs rows that were not saved.
+
+    It is an AttributeError too, so that `hasattr` can ask for the weights.
+    """
 
     def __str__(self) -> str:
         return (
@@ -64,7 +70,7 @@ class PerRow:
 
 
 def per_row(model: object, name: str = "weights_") -> Array:
-    """`weights_` or `ratio_`, left where it is."""
+    """A model's `weights_` or `ratio_`, without fetching it from the workers."""
     return cast(Array, vars(model)[name] if name in vars(model) else getattr(model, name))
 
 
@@ -75,15 +81,15 @@ def has_rows(model: object) -> bool:
 
 class Stored(BaseEstimator, Generic[State]):
     _kinds: ClassVar[Sequence[Kind]] = ()
-    """What this estimator's fits add to the model format."""
+    """The kinds of record that this estimator's fits add to the model format."""
 
     _state: State
     _cache: dict[str, Any]
-    """What was worked out from the fit when it was first asked for."""
+    """Results that are worked out from the fit when they are first asked for."""
     _inputs: tuple[str, ...] = ()
-    """The fingerprints of the files that it was fitted from, which no output may replace."""
+    """The fingerprints of the files that the model was fitted from, which no output may replace."""
     _file: str | None = None
-    """The fingerprint of the file that it was loaded from."""
+    """The fingerprint of the file that the model was loaded from."""
     _chunks: tuple[int, ...] = ()
     """The rows in each chunk of the source, if the weights are to be lazy as the source is."""
     notes_: tuple[str, ...]
@@ -184,7 +190,7 @@ def remember_inputs(model: Stored[Any], *inputs: object) -> None:
 
 
 def state_of(model: Stored[State]) -> State:
-    """All that a fit keeps beside its public attributes. It must have been kept with its rows."""
+    """All that a fit keeps beside its public attributes. The model must still have its rows."""
     return model._fitted()
 
 

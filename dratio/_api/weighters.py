@@ -32,7 +32,7 @@ _COMPARED_ROWS = 200
 def _require_fitted_to(
     model: RatioEstimator, source: Dataset, rows: Array, design: Array | None, title: str
 ) -> None:
-    """Its weights would be wrong for any other rows than these, or other design weights."""
+    """Refuse a weighter that was fitted to other rows than these, or with other design weights."""
     theirs, weights = state_of(model).evidence.source.sample, per_row(model)
     if is_same := len(rows) == len(weights):
         mine = source.sample()
@@ -97,7 +97,7 @@ def _weights_again(model: RatioEstimator, source: Dataset, title: str) -> Array:
 
 
 def _as_predicted_by(model: RatioEstimator | Grouped, sample: Sample) -> tuple[Dataset, Array]:
-    """The same for a model that was saved without rows, whose weights are made again."""
+    """Read the source as a model saved without rows does, and make its weights again."""
     models = [model] if isinstance(model, RatioEstimator) else state_of(model).models
     if (kept := base.conclusions_of(next(filter(None, models)))) is None:
         raise RowsNotSaved

@@ -13,7 +13,7 @@ from dratio._read.sample import Sample, finder
 
 
 def _recoding(word: str, sample: Sample) -> tuple[str, str, str]:
-    """The column, the old value and the new one. A column's name may have a colon of its own."""
+    """Split COLUMN:OLD=NEW into its three parts. A column's name may have a colon of its own."""
     left, mark, new = word.rpartition("=")
     splits = [(left[:i], left[i + 1 :]) for i, letter in enumerate(left) if letter == ":"]
     if not mark or not splits:
@@ -38,7 +38,10 @@ class ColumnFlags:
                     yield readers.read([file], "input", like.options).names or ()
 
     def _is_for(self, sample: Sample, name: str) -> bool:
-        """A column that no input has counts as this one's, so that the slip is reported."""
+        """Whether a flag's column belongs to this sample.
+
+        A column that no input has counts as its own, so that the misspelling is reported.
+        """
         if finder(sample).has(name):
             return True
         if key(name) not in self._known:

@@ -47,7 +47,8 @@ class Context:
         self._column_flags = ColumnFlags(args, self.inputs)
         self.destinations: list[Path] = []
         self.exit_code = 0
-        """For a command that has written its outputs and still has bad news."""
+        """The exit code, which a command sets if it has written its outputs and still has bad news.
+        """
         self._specs: list[str] = []
         self.outputs = destinations.together(self.destinations)
         """Every output takes its place when this closes without an error, and none otherwise."""

@@ -24,7 +24,7 @@ from dratio._read.sample import Sample, finder
 from dratio._write import writers
 
 _CLIENT_BYTES = 450_000_000
-"""The libraries, the compiled code, and the random rows that tuning and the checks take."""
+"""The client's memory for the libraries, the compiled code and the random rows that it checks."""
 _KEPT_BYTES = 300_000_000
 """What a process holds of the values that are kept for each row. The rest is spilled to disk."""
 _WRITTEN_WHOLE = ("excel", "spss", "stata", "zarr", "netcdf")
@@ -39,13 +39,16 @@ def _need(model: object, first: Sample, second: Sample | None = None) -> Need:
 
 
 def _holds_every_row(command: Any) -> bool:
-    """Replicates, and estimates whose groups are weighted on their own, need all rows at once."""
+    """Whether the command needs all rows at once, as replicates and --weight-by do."""
     args = command.context.args
     return bool(getattr(args, "replicates", None) or getattr(args, "weight_by", None))
 
 
 def _sizes(command: Any, samples: list[Sample], spec: ClusterSpec) -> tuple[int, int]:
-    """The bytes of the client and of a worker. With threads, the client does all the work."""
+    """The memory that the client and each worker need.
+
+    With threads, the client does all the work.
+    """
     need, rows = _need(command.model, *samples), sum(chunk_rows(samples[0]))
     held = rows if _holds_every_row(command) else min(rows, MOST_PLAIN_ROWS)
     client = _CLIENT_BYTES + need.shared + need.task + 4 * need.chunk + ROW_BYTES * held

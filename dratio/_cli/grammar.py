@@ -51,7 +51,7 @@ def _numbers(text: str) -> list[float]:
 
 
 def _setting(text: str) -> object:
-    """A number, a list of numbers, None or a word. The estimator says which it allows."""
+    """Parse a setting as a number, a list of numbers, None or a word. The estimator checks it."""
     for kind in (int, float, _numbers):
         try:
             return kind(text)
@@ -74,7 +74,7 @@ def add_command(
 
 
 def add_options(group: argparse._ActionsContainer, options: dict[str, str]) -> None:
-    """Each is written as in the help: "--json", "--report FILE" or "--id NAME ...".
+    """Add options, each written as in the help: "--json", "--report FILE" or "--id NAME ...".
 
     N stands for a whole number, and X for any number.
     """
@@ -94,7 +94,10 @@ def add_output(parser: argparse.ArgumentParser, text: str, required: bool = True
 
 
 def add_settings(parser: argparse.ArgumentParser, flags: dict[str, str]) -> argparse._ArgumentGroup:
-    """Estimator settings. One that is not given is absent, and the estimator's default holds."""
+    """Add flags for an estimator's settings.
+
+    One that is not given keeps the estimator's default.
+    """
     group = parser.add_argument_group("method")
     for flag, text in (flags | {"seed": "the random seed (default 0)"}).items():
         group.add_argument(

@@ -44,7 +44,7 @@ _NEED_A_TARGET = (
 
 
 def _flat(table: pd.DataFrame) -> pd.DataFrame:
-    """The labels as columns, each of one type."""
+    """The table with its index turned into columns, each of one type."""
     labels = table.index.to_frame(index=False)
     mixed = {name: str for name in labels if labels[name].dtype == object}
     return pd.concat([labels.astype(mixed), table.reset_index(drop=True)], axis=1)
@@ -65,7 +65,7 @@ class _Command:
         options.number("--level", args.level, high=1)
 
     def _ask(self, by: Any, treatment: str | None = None, **design: Any) -> None:
-        """Check the columns before any work."""
+        """Check the question's columns before any work."""
         args = self.context.args
         outcome = list(column_names(args.outcome, self.source))
         self.question = dict(outcome=outcome, by=by, **design)

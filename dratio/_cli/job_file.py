@@ -39,7 +39,7 @@ def _load(path: Path) -> dict[str, Any]:
 
 
 def _placed(table: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """Paths in a job file start from its own folder."""
+    """Resolve the paths in a table of a job file, which start from the file's own folder."""
     local = {
         k: v for k, v in table.items() if k in _PATHS and isinstance(v, str) and "://" not in v
     }
@@ -93,7 +93,7 @@ def _arguments(path: Path) -> Namespace:
 
 
 def arguments(given: Namespace) -> Namespace:
-    """The flags given to `dratio run` override the file."""
+    """The arguments of the job's command. The flags given to `dratio run` override the file."""
     try:
         args = _arguments(Path(given.job))
     except InputError as error:

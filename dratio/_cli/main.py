@@ -14,7 +14,7 @@ from dratio._core.errors import ClusterError, InputError, SolverError
 
 _CODES = {InputError: 2, SolverError: 3, ClusterError: 4, OSError: 5, MemoryError: 5}
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
-"""With Python's 700, collections take a fifth of the time of the imports."""
+"""The garbage collector's threshold. At Python's 700, it takes a fifth of the imports' time."""
 
 
 class _Interrupts:
@@ -73,7 +73,7 @@ def _message(error: BaseException) -> str:
 
 
 def _start_quickly() -> None:
-    """In a process of our own, a small job is mostly imports, which need no garbage collection."""
+    """Put off garbage collection, since a small job is mostly imports, which leave no garbage."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
 

@@ -68,7 +68,7 @@ def _check_flags(args: Namespace) -> None:
 
 
 def warn_of_kept_margins(args: Namespace, source: Sample, variables: Sequence[str]) -> None:
-    """Beside a target's rows, `--columns` chooses those of the fit, and margins may add others."""
+    """Warn of margins that are met although --columns or --exclude leaves their columns out."""
     chosen = set(map(key, (args.target is None and source.only) or variables))
     chosen -= set(map(key, column_names(args.exclude, source)))
     if left_out := [name for name in variables if key(name) not in chosen]:
@@ -89,7 +89,7 @@ def _bounds(written: list[str]) -> tuple[float | None, ...]:
 
 
 def _figure(value: float) -> float | None:
-    """JSON has no NaN, which stands for what could not be checked."""
+    """A figure for JSON, with None in place of the NaN that marks what could not be checked."""
     return None if np.isnan(value) else value
 
 

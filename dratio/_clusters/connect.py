@@ -24,7 +24,7 @@ _CONNECT_SECONDS = 10
 
 @contextlib.contextmanager
 def _settings_kept() -> Iterator[None]:
-    """Starting a cluster changes settings of this process too.
+    """Restore the settings of this process that starting a cluster changes.
 
     Dask sets its workers' variables here, such as OMP_NUM_THREADS=1, and adds to a list of routes.
     """
@@ -80,7 +80,10 @@ def _security(spec: ClusterSpec) -> Any:
 
 
 def _address(spec: ClusterSpec) -> str:
-    """Dask would wait for a missing scheduler file for ever, so it is read here."""
+    """The scheduler's address.
+
+    Its file is read here, since Dask would wait for ever for a missing one.
+    """
     try:
         return spec.scheduler or json.loads(Path(str(spec.scheduler_file)).read_text())["address"]
     except (OSError, ValueError, KeyError, TypeError) as error:
@@ -91,7 +94,10 @@ def _address(spec: ClusterSpec) -> str:
 
 
 def _reach(spec: ClusterSpec) -> Any:
-    """The client is not made the default, which it would stay even if it failed to connect."""
+    """Connect to a scheduler.
+
+    The client is not made the default, which it would stay even if it failed to connect.
+    """
     from distributed import Client
 
     address, security = _address(spec), _security(spec)
@@ -109,7 +115,7 @@ def _reach(spec: ClusterSpec) -> Any:
 
 @contextlib.contextmanager
 def _uninterrupted_exit(stack: contextlib.ExitStack) -> Iterator[None]:
-    """A second Ctrl-C or SIGTERM must not cut short the cancelling of workers and batch jobs."""
+    """Close the stack, and let no second Ctrl-C or SIGTERM cut short the cancelling of jobs."""
     try:
         yield
     finally:
@@ -128,7 +134,7 @@ def _uninterrupted_exit(stack: contextlib.ExitStack) -> Iterator[None]:
 
 @contextlib.contextmanager
 def connected(spec: ClusterSpec) -> Iterator[None]:
-    """Inside, fits run on this cluster."""
+    """Start or reach the cluster, and run the fits inside on it."""
     if spec.kind == "threads":
         with dask.config.set(scheduler="threads"):
             yield

@@ -13,16 +13,19 @@ from typing import Any
 from dratio._core.errors import warn
 
 _POLL_SECONDS = 10
-"""Often enough that Slurm still knows the job, and seldom enough for a shared controller."""
+"""Slurm is polled often enough that it still knows the job, and seldom enough to spare it."""
 _MOST_REPLACEMENTS = 3
-"""One after another. A bad node may kill a job or two; a bad setting kills them all."""
+"""The most replacements in a row.
+
+A bad node may kill a job or two; a bad setting kills them all.
+"""
 _ENDED = {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL"}
 _ENDED |= {"OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"}
 _LOG_LINES = 15
 
 
 async def _output(*command: str) -> str:
-    """Nothing, if Slurm does not answer."""
+    """A command's standard output, which is empty if Slurm does not answer."""
     done = await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True)
     return done.stdout
 
@@ -42,7 +45,10 @@ def _submit_again(cluster: Any, name: str) -> None:
 
 
 def _retry_refused(cluster: Any, refusals: Counter[str]) -> None:
-    """A busy controller or a limit on jobs passes, so sbatch is tried while any worker is left."""
+    """Retry the jobs that sbatch refused, while any worker is left.
+
+    A busy controller or a limit on jobs is often temporary.
+    """
     for name, job in list(cluster.workers.items()):
         if (cause := getattr(job, "refusal", None)) is None:
             if refusals.pop(name, 0) > _MOST_REPLACEMENTS:
@@ -60,7 +66,10 @@ def _retry_refused(cluster: Any, refusals: Counter[str]) -> None:
 
 
 async def replace_dead_jobs(cluster: Any) -> None:
-    """Runs beside the scheduler. `cluster.failure` tells the client why no worker will come."""
+    """Replace dead jobs, running beside the scheduler.
+
+    `cluster.failure` tells the client why no worker will come.
+    """
     deaths, refusals = Counter[str](), Counter[str]()
     while True:
         await asyncio.sleep(_POLL_SECONDS)

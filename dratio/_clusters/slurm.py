@@ -23,14 +23,17 @@ from dratio._core.errors import ClusterError, InputError
 from dratio._read.files.formats import optional
 
 _SURPLUS_SECONDS = 300
-"""How long a job may be needless before it is cancelled. Dask's 3 s would give up every place in
-the queue whenever the client works alone between two passes."""
+"""How long a job may be idle before it is cancelled.
+
+Dask's 3 s would give up every place in the queue whenever the client works alone between two
+passes.
+"""
 
 _ONE_THREAD_EACH = "export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1"
 
 
 def _jobqueue() -> Any:
-    """Importing it replaces the handler of Ctrl-C with one that skips all clean-up."""
+    """Import dask-jobqueue, but keep our handler of Ctrl-C. Its own would skip all clean-up."""
     handler = signal.getsignal(signal.SIGINT)
     module = optional("dask_jobqueue", "cluster")
     if signal.getsignal(signal.SIGINT) is not handler:
@@ -58,7 +61,7 @@ def _security(folder: Path) -> Any:
 
 def _job_class() -> Any:
     class Job(_jobqueue().slurm.SLURMJob):  # type: ignore[misc]
-        """dask-jobqueue would put the paths of the keys in the script without quotes."""
+        """A Slurm job that quotes the paths of its TLS keys, which dask-jobqueue would not."""
 
         def __init__(
             self, *args: Any, security: Any, worker_extra_args: list[str], **options: Any
@@ -70,7 +73,10 @@ def _job_class() -> Any:
             super().__init__(*args, worker_extra_args=quoted, **options)
 
         async def start(self) -> None:
-            """A job that could not be submitted is left to `replace_dead_jobs`, with the cause."""
+            """Submit the job.
+
+            One that is refused is left to `replace_dead_jobs`, with the cause.
+            """
             try:
                 await super().start()
             except (RuntimeError, ValueError, OSError) as error:
@@ -80,7 +86,7 @@ def _job_class() -> Any:
 
 
 def _python(spec: ClusterSpec) -> str:
-    """A path is quoted. Anything else, such as "$VENV/bin/python", is for the job's shell."""
+    """The job's Python command. A path is quoted, and anything like "$VENV/bin/python" is not."""
     python = spec.python or dask.config.get("jobqueue.slurm.python", None) or sys.executable
     return shlex.quote(python) if os.path.exists(python) else python
 
@@ -121,7 +127,7 @@ def batch_script(spec: ClusterSpec, loopback: str) -> str:
 
 
 def _require_accepted(spec: ClusterSpec, loopback: str) -> None:
-    """dask-jobqueue only logs a refusal from sbatch, and the job would wait for nothing."""
+    """Raise an error if sbatch would refuse the job. dask-jobqueue only logs that, and then waits."""
     if shutil.which("sbatch") is None:
         raise ClusterError(
             "There is no sbatch here. "

@@ -23,7 +23,7 @@ PATH_KEYS = ("scheduler_file", "shared_folder", *_TLS)
 
 @dataclass(frozen=True)
 class ClusterSpec:
-    """docs/clusters.md explains each key."""
+    """The settings of a cluster. docs/clusters.md explains each key."""
 
     kind: str = "threads"
     wait: str | None = None
@@ -49,7 +49,7 @@ class ClusterSpec:
 
     @property
     def worker_bytes(self) -> int | None:
-        """A Slurm job is one worker, whose threads share the job's memory."""
+        """Each worker's memory. A Slurm job is one worker, whose threads share the job's memory."""
         return None if self.memory is None else parse_bytes(self.memory)
 
 
@@ -76,7 +76,7 @@ def _check_value(name: str, value: object) -> None:
 
 
 def cluster_spec(settings: dict[str, Any]) -> ClusterSpec:
-    """Without a `kind`, it follows from the keys that are given."""
+    """Check a cluster's settings. If `kind` is not given, it follows from the other keys."""
     settings = dict(settings)
     remote = settings.keys() & {"scheduler", "scheduler_file"}
     implied = "local" if "workers" in settings else "threads"
