@@ -22,9 +22,7 @@ if TYPE_CHECKING:
 
 class _AnyFrame(type):
     def __instancecheck__(cls, instance: object) -> bool:
-        """Count any data frame as an instance, so `assert_frame_equal` can compare one with
-        answers.
-        """
+        """Count any data frame as an instance, so that `assert_frame_equal` accepts a plain one."""
         return isinstance(instance, pd.DataFrame)
 
 

@@ -25,7 +25,7 @@ def _order(sample: Block) -> int:
 
 
 def _within_bounds(ratio: Array, design: Array, constraints: Constraints) -> Array:
-    """Apply `weight_bounds`, which hold for the ratio times the design weight and not in `predict`."""
+    """Apply `weight_bounds`, which need the design weights that `predict` cannot know."""
     if constraints.weight_bounds is None:
         return ratio
     (low, high), sizes = constraints.weight_bounds, np.where(design, np.abs(design), 1.0)

@@ -66,9 +66,7 @@ class Job:
     def claim(
         self, inputs: Callable[[], Mapping[str, object]], options: Mapping[str, object]
     ) -> None:
-        """Let later passes use any checkpoint, and refuse one that was made for other inputs or
-        options.
-        """
+        """Let later passes use any checkpoint. Refuse one made for other inputs or options."""
         self._contexts.enter_context(checkpoint.resumable(lambda: {**options, **inputs()}))
 
     def problem(

@@ -127,7 +127,7 @@ def batch_script(spec: ClusterSpec, loopback: str) -> str:
 
 
 def _require_accepted(spec: ClusterSpec, loopback: str) -> None:
-    """Raise an error if sbatch would refuse the job. dask-jobqueue only logs that, and then waits."""
+    """Raise an error if sbatch would refuse the job. dask-jobqueue would only log it and wait."""
     if shutil.which("sbatch") is None:
         raise ClusterError(
             "There is no sbatch here. "

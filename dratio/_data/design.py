@@ -167,9 +167,7 @@ class Design:
         return self if is_whole.all() else replace(self, within=rows / np.maximum(stood_for, rows))
 
     def answered_by(self, known: Array) -> "Design":
-        """The design of the rows in this mask, with the sampling fractions lowered for
-        non-response.
-        """
+        """The design of the rows in this mask, with sampling fractions lowered for non-response."""
         if self.fractions is None or known.all():
             return self
         of_row = self.strata_of_rows

@@ -236,7 +236,7 @@ def _numbers_in(sample: Sample, name: str) -> Dataset | None:
 
 
 def _without_own_weights(table: Sample, inputs: Inputs) -> Sample:
-    """Leave out any column of weights that dratio wrote, since it is a function of the covariates."""
+    """Leave out any weights that dratio wrote, since they are a function of the covariates."""
     other, skipped = (
         inputs.compared_with,
         set(map(key, (*table.without, table.weight_column or ""))),

@@ -259,7 +259,7 @@ def _recoded(codes: pd.Series, values: Array) -> Array:
 
 
 def _require_a_scale(found: Variable, present: set[str]) -> None:
-    """Refuse a quantile of a labelled scale that has a code such as "Don't know" among its steps."""
+    """Refuse a quantile of a scale that has a code such as "Don't know" among its steps."""
     labels, confirmed = dict(found.column.value_labels), dict(found.column.recode)
     codes = [c for c in value_labels.non_answers(labels) if c in present and c not in confirmed]
     if codes:

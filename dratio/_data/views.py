@@ -26,7 +26,7 @@ def _changed(
 
 
 def _blocks(whole: Dataset, values: Array, change: Callable[[Block, Array], Block]) -> Blocks:
-    """Blocks whose chunks carry their own design weights and `values`, so a fit can reweight them."""
+    """Blocks whose chunks carry their design weights and `values`, so a fit can reweight them."""
     pieces, blocks = chunks_of(values, whole.sizes), whole.known.blocks
     chunks = blocks.with_own_weights(pieces)
     convert = partial(_changed, blocks.convert, change)

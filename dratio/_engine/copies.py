@@ -51,7 +51,7 @@ class Copies:
         self._offered = {}
 
     def take(self, everything: bool = False) -> None:
-        """Copy as many nodes as there is time for, starting with those that cover the most chunks."""
+        """Copy as many nodes as there is time for, first those that cover the most chunks."""
         while self._offered and (everything or time.monotonic() >= self._due):
             start, node = time.monotonic(), max(self._offered, key=len)
             self._keep(node, self._offered.pop(node))

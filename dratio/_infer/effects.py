@@ -182,9 +182,7 @@ def _check(study: Study, outcome: Outcome, scale: Scale) -> None:
 def section(
     study: Study, outcome: Outcome, groups: Groups, level: float, scale: Scale
 ) -> tuple[Section, dict[str, float | None]]:
-    """The effects on one outcome, and for each of its columns the p-value that all groups share
-    one.
-    """
+    """The effects on one outcome, and for each of its columns the p-value of heterogeneity."""
     _check(study, outcome, scale)
     leaks = [_leaks(study, outcome, outcome.column(k)) for k in range(len(outcome.labels))]
     weightings = study.weightings(outcome.known)

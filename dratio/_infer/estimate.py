@@ -199,7 +199,7 @@ def _verdicts(question: Question, weighting: Weighting, problem: Problem) -> dic
 
 
 def _pooled_waves(problem: Problem, groups: Groups) -> list[Concern]:
-    """Concerns about waves that were weighted together, since each keeps some of its own imbalance."""
+    """Concerns about waves that were weighted together, since each keeps some imbalance."""
     weighted_on = set(map(key, problem.covariates))
     return [
         Concern(
@@ -243,7 +243,7 @@ def _section(weightings: Weightings, asked: Asked, outcome: Outcome, groups: Gro
 
 
 def _require_sizes(problem: Problem) -> None:
-    """Refuse a total if the size of the population, or of a group weighted on its own, is unknown."""
+    """Refuse a total if the population, or a group weighted on its own, has no known size."""
     if problem.population is None:
         raise InputError(
             "A total needs the size of the population, and neither the target nor the design "

@@ -183,9 +183,7 @@ class _Reweighting:
     def of(
         cls, weights: Array, constraints: Constraints, problem: Problem, used: Array | None
     ) -> "_Reweighting":
-        """Prepare to reweight replicates of weights fitted to this problem, or to the rows in
-        `used`.
-        """
+        """Prepare for replicates of weights fitted to this problem, or to the rows in `used`."""
         source, target = problem.source, problem.target
         if used is not None and not used.all():
             source = source.reweighted(source.design_weights() * used)
@@ -292,7 +290,7 @@ class Replicates:
         )
 
     def _copies(self, rng: Generator) -> tuple[Array, Array | None]:
-        """Draw how often a replicate holds each source row, and each row of a target with a design."""
+        """Draw how often a replicate holds each row of the source, and of a target with a design."""
         if (target := self.target_design) is None:
             return bootstrap_copies(self.design, rng), None
         drawn = _unit_copies(target.design, rng)

@@ -35,9 +35,7 @@ class Section:
     groups: Groups
     answers: Mapping[Cell, Answer]
     weightings: Sequence[Weighting]
-    """The weights behind the answers: one set for each arm of an effect, and none if a model alone
-    gives the answers.
-    """
+    """The weights behind the answers: a set for each arm, or none if a model alone gives them."""
     estimator: str
     verdicts: Mapping[int, str] = field(default_factory=dict)
     """The verdict on each group's own weights. By default it is the worst of `weightings`."""

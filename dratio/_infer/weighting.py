@@ -118,9 +118,7 @@ class Weightings:
         return list(dict.fromkeys(self._covariates.encoding.column_origins()))
 
     def _fitted_in_parts(self, rows: Array, given: Weighting, parts: Parts) -> Weighting:
-        """Weight each group's rows that have an outcome to stand for that group, and keep its
-        share.
-        """
+        """Weight each group's rows with an outcome to stand for that group, and keep its share."""
         weights, verdicts, concerns = np.zeros(len(rows)), [], list(given.concerns)
         errors: list[InputError] = []
         for part, verdict in zip(parts.each, given.part_verdicts, strict=True):

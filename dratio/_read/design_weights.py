@@ -17,7 +17,7 @@ _USUAL = 1e-30, 1e30
 
 @record
 class WeightSums:
-    """Sums of the design weights, in units of the largest so that their squares do not underflow."""
+    """Sums of the design weights, in units of the largest so that squares do not underflow."""
 
     largest: float = 0.0
     total: float = 0.0

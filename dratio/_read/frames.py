@@ -31,7 +31,7 @@ def fit_for_arrow(frame: Any) -> Any:
 
 
 def as_arrow(data: Any) -> pa.Table | None:
-    """Convert Arrow's own objects, polars' frames and series, and any table that Arrow can import."""
+    """Convert Arrow's own objects, polars' frames and series, and any table that Arrow imports."""
     if type(data).__module__.split(".")[0] == "polars":
         return fit_for_arrow(data.to_frame() if hasattr(data, "to_frame") else data).to_arrow()
     if isinstance(data, pa.Array | pa.ChunkedArray):
@@ -66,7 +66,7 @@ def levels_of(column: pa.ChunkedArray) -> tuple[str, ...]:
 
 
 def declared(data: Any) -> dict[str, Declared]:
-    """What the column types of an Arrow table or a data frame declare, such as an order of levels."""
+    """What the types of an Arrow table or a data frame declare, such as an order of levels."""
     if isinstance(data, pa.Table):
         indexes = (data.schema.pandas_metadata or {}).get("index_columns", ())
         found = {
@@ -101,9 +101,7 @@ def copied(table: pa.Table) -> pa.Table:
 
 
 def series_of(column: pa.ChunkedArray) -> pd.Series:
-    """Make a series in which whole numbers stay whole beside gaps, and mixed cells keep their
-    types.
-    """
+    """Make a series in which whole numbers stay whole beside gaps, and mixed cells keep types."""
     if pa.types.is_union(column.type):
         cells = column.to_pylist()
         whole = [int(c) if isinstance(c, float) and c.is_integer() else c for c in cells]

@@ -127,7 +127,7 @@ class Sample:
         )
 
     def counted(self) -> "Sample":
-        """The same sample with known chunk sizes, at the cost of reading a column if they were not."""
+        """The same sample with known chunk sizes, which may cost the read of a column."""
         if self.blocks.sizes is not None:
             return self
         sizes = counted(self.columns([0]) if self.table else self.blocks).sizes

@@ -53,7 +53,7 @@ def _types(branches: dict[str, Any]) -> dict[str, Any]:
 
 
 def _chunks(path: Path, chunks: Iterable[pa.Table]) -> Iterable[dict[str, Any]]:
-    """Yield each chunk's branches, and refuse a change of type, which uproot would cast silently."""
+    """Yield each chunk's branches, and refuse a change of type, which uproot would cast."""
     types = None
     for table in filter(len, chunks):
         branches = _branches(path, table)

@@ -202,7 +202,7 @@ class Rows:
             arrays.encoded(self.path, self._array(name, None, {}))
 
     def _note_missing_codes(self) -> None:
-        """Note that declared missing values are written as empty cells, lest they pass for answers."""
+        """Note that declared missing values become empty cells, so as not to pass for answers."""
         names, encoding = self.sample.names or (), self.sample.options.encoding
         files = (f for f in self.sample.storage.locations if f.kind in writers.LABELLED_FORMATS)
         coded = {name for file in files for name in statistical.with_missing_codes(file, encoding)}

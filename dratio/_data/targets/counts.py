@@ -229,7 +229,7 @@ def _look_like_cells(block: Block) -> bool:
 
 
 def _look_like_merged_cells(block: Block) -> bool:
-    """Whether every combination comes equally often, as in a table of cells with an unused column."""
+    """Whether every combination comes equally often, as in cells with an unused column."""
     firsts, group = distinct(block.rows)
     is_grid = _grid_and_collisions(dense(block.rows[firsts]))[0] == len(firsts)
     is_even = np.ptp(np.bincount(group)) == 0

@@ -147,7 +147,7 @@ class GroupMargins:
 
 
 def _neighbour(place: int, candidates: Array, rows: Array) -> int:
-    """The nearest candidate in the order of the levels, or of two as near, the one with more rows."""
+    """The nearest candidate in the levels' order. A tie goes to the one with more rows."""
     return int(min(candidates, key=lambda other: (abs(other - place), -rows[other])))
 
 

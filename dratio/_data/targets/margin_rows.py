@@ -90,7 +90,7 @@ def _without_total(levels: list[str], values: list[float]) -> tuple[list[str], l
 
 
 def repeats_by_group(frame: pd.DataFrame) -> bool:
-    """Whether a table of margins seems to be by group: it has a spare column, and repeats a level."""
+    """Whether margins seem to be by group: their table has a spare column, and repeats a level."""
     named = _three_columns(frame).iloc[:, :2].dropna(how="all")
     pairs = named.assign(**{str(named.columns[0]): named.iloc[:, 0].ffill()})
     return frame.shape[1] > 3 and bool(pairs.duplicated().any())

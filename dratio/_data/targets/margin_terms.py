@@ -123,7 +123,7 @@ class _Columns:
         return alike[0] if len(alike) == 1 else None
 
     def _as_stored(self, column: int, labels: Sequence[str]) -> Sequence[str]:
-        """Translate a margin's levels to the column's own, since it may name codes or their labels."""
+        """Translate a margin's levels to the column's own. It may name codes or their labels."""
         names = self._labels[column]
         if not self.levels[column]:
             names = {name: code for code, name in names.items() if not name.isdigit()}

@@ -62,7 +62,7 @@ def codes_of(labels: pa.Array, levels: Sequence[str], missing: tuple[str, ...]) 
 
 
 def _require_na_settled(name: str, tables: Sequence[Levels], others: set[str]) -> None:
-    """Ask whether NA is a code, if the other codes are places, or are capitals beside blank cells."""
+    """Ask whether NA is a code, if the others are places, or are capitals beside blank cells."""
     are_codes = bool(others) and all(re.fullmatch("[A-Z]{2,5}", label) for label in others)
     has_blanks = any("NA" in table.counts and "" in table.counts for table in tables)
     if are_codes and (has_blanks or others & _REGIONS):

@@ -155,9 +155,7 @@ class Profile:
 
     @property
     def words(self) -> tuple[str, ...]:
-        """The column's words for true and false in lower case, and `text.NUMERAL` if it has digits
-        too.
-        """
+        """The column's lower-case words for true and false, and `text.NUMERAL` if it has digits."""
         return (*sorted(set(map(str.lower, self.truths))), *[text.NUMERAL] * self.has_numerals)
 
     def fits(self, kind: str) -> list[str]:

@@ -62,7 +62,7 @@ def _about_signs(
     readings: Sequence[Reading],
     fitted: ColumnType | None = None,
 ) -> None:
-    """Ask about currencies, percentages or yes and no that stand beside numbers of another scale."""
+    """Ask about currencies, percentages or yes and no beside numbers of another scale."""
     sides = [(t.sample.title, r.sizes) for t, r in zip(tables, readings, strict=True)]
     if fitted is not None and not tables[0].plan.columns[place].is_numeric:
         # An older model has no record of its signs, and so shows only that it held numbers.
@@ -190,7 +190,7 @@ def _about_coded_numbers(
 def about_coded_levels(
     name: str, tables: Sequence[ProfiledTable], place: int, codes: Ranges
 ) -> None:
-    """Ask about levels that match the `codes` which another file declares missing, or their labels."""
+    """Ask about levels that match `codes` which another file declares missing, or their labels."""
     first = tables[0].plan.columns[place].names
     declaring = [t.declared(place) for t in tables if t.declared(place).missing_ranges]
     labels = [about.value_labels for about in declaring] or [first]

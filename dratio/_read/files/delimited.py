@@ -120,7 +120,7 @@ def _scan(
 
 
 def _without_stub(spans: list[_Span]) -> list[_Span]:
-    """Join a short last span to the one before, so that a row of totals has rows to be checked by."""
+    """Join a short last span to the one before, so that a row of totals can be checked."""
     if len(spans) < 2 or spans[-1].stop - spans[-1].start > CHUNK_BYTES // 2:
         return spans
     *others, a, b = spans
@@ -168,9 +168,7 @@ class _Reader:
         )
 
     def _unspaced(self, data: bytes) -> bytes:
-        """Remove spaces before an opening quote, which Arrow would otherwise read as part of the
-        text.
-        """
+        """Remove spaces before an opening quote, which Arrow would otherwise read as text."""
         separator = re.escape(self.separator.encode())
         if f'{self.separator} "'.encode() not in data:
             return data

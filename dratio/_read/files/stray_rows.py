@@ -16,7 +16,7 @@ _LABEL = re.compile(rf"\s*({TOTALS})\s*:?\s*", re.IGNORECASE)
 
 
 def _ends_in_sum(column: pa.ChunkedArray) -> bool:
-    """Whether the last value is the sum of the others, or more if those are only the last of many."""
+    """Whether the last value is the sum of the others, or more if those are the last of many."""
     cells = cells_of(pa.table([column], ["cells"]), 0)
     for format in text.FORMATS["number"]:
         values = values_of(cells, "number", format, ())
@@ -47,7 +47,7 @@ def refuse_totals(table: pa.Table, name: str) -> None:
 
 
 def _holds_rows(host: list[str], position: int, separator: str) -> bool:
-    """Whether a quoted cell's lines would be whole rows, with numbers where its own row has them."""
+    """Whether a quoted cell's lines would be whole rows, with numbers where its row has them."""
     line = separator.join(host)
     rows = [row.split(separator) for row in line.splitlines() if row]
     if len(rows) < 2 or any(len(row) != len(host) for row in rows):

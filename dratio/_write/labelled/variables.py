@@ -192,7 +192,7 @@ def _reasons(name: str, files: list[StoredFile]) -> pd.Series:
 def _with_declared_missing(
     variable: Variable, name: str, files: list[StoredFile], kind: str
 ) -> Variable:
-    """Restore the source's kinds of missing value, with their own labels and this format's codes."""
+    """Restore the source's kinds of missing value, with their labels and this format's codes."""
     if not any(
         name in f.about.missing_ranges or name in f.about.missing_user_values for f in files
     ):

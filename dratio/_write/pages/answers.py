@@ -42,7 +42,7 @@ def disclosure_of(problem: Problem) -> Disclosure:
 
 
 def _is_hidden(table: pd.DataFrame, disclosure: Disclosure) -> tuple[Array, Disclosure]:
-    """Which answers to hide, because their group or level has under 5 rows and would reveal them."""
+    """Which answers to hide, because they would reveal a group or level of under 5 rows."""
     is_hidden = table["n"].between(1, FEWEST_ROWS - 1).to_numpy()
     hidden = table.index[is_hidden].to_frame()
     shown = table.index[~is_hidden].to_frame()

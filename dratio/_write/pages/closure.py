@@ -17,7 +17,7 @@ from dratio._write.pages.plots import _AFTER, _BEFORE, _TARGET, _label
 
 _FIT = "\u03c7\u00b2 / degrees of freedom"
 _EDGE_TICKS = 15
-"""The most edges that an axis marks. Uneven bins are never more, so all their edges are marked."""
+"""The most edges that an axis marks, which is enough for all those of uneven bins."""
 _LARGEST_PULL = 5
 
 

@@ -205,7 +205,7 @@ def _variable(variable: Variable) -> str:
 
 
 def _as_in_its_file(variable: Variable, checks: Checks) -> Variable:
-    """The variable with its column's label, and with its levels labelled and in their codes' order."""
+    """The variable with its column's label, and its levels labelled and in their codes' order."""
     columns = (each for each in checks.encoding.columns if each.name == variable.name)
     labels = dict(column.value_labels) if (column := next(columns, None)) else {}
     names = [x if x in labels.values() else labels.get(x, x) for x in variable.labels]
@@ -268,9 +268,7 @@ def render(
     constraints: Constraints,
     total: float | None = None,
 ) -> str:
-    """The report of a fit, as HTML. `first` are sections that come before the verdict, and `total`
-    is the weights' sum.
-    """
+    """A fit's report. `first` are sections before the verdict, and `total` is the weights' sum."""
     summary, notes = summarise(checks).disclosed(checks.disclosure), checks.disclosure.lines(notes)
     sections = {
         "Verdict": markup.verdict(summary),

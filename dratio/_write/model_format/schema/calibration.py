@@ -16,7 +16,7 @@ _CALIBRATED = (
 
 
 def _calibrated(terms: Terms, **fields: object) -> Calibrated:
-    """Build a calibrated ratio, and check its coefficients' number, which compiled code does not."""
+    """Build a calibrated ratio, and count its coefficients, which compiled code does not."""
     fit = Calibrated(terms=terms, **fields)  # type: ignore[arg-type]
     if fit.coefficients.shape != (terms.starts[-1] + len(terms.columns) + 1,):
         raise ValueError("a calibrated ratio needs one coefficient for each of its terms")
