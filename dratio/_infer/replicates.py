@@ -290,7 +290,7 @@ class Replicates:
         )
 
     def _copies(self, rng: Generator) -> tuple[Array, Array | None]:
-        """Draw how often a replicate holds each row of the source, and of a target with a design."""
+        """Draw how often a replicate holds each row of the source, and of a target survey."""
         if (target := self.target_design) is None:
             return bootstrap_copies(self.design, rng), None
         drawn = _unit_copies(target.design, rng)
