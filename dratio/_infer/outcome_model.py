@@ -31,7 +31,7 @@ from dratio._learn.stack.regression import MODELS, CrossFit
 _MOST_WITH_TREES = 12
 """The most models of one outcome that use trees. If there are more, all are additive."""
 _MOST_MODELS = 120
-"""The most outcome models that one call fits. Further groups use the weights alone."""
+"""The most models for groups that the target lacks. With more, the weights are used alone."""
 _MOST_FEATURES = 300
 _BATCH_CELLS = 2**22
 """Models share a pass over the target while their residuals fit in this many numbers."""
