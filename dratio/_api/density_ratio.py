@@ -54,8 +54,9 @@ class DensityRatio(RatioEstimator):
     on the held-out rows gives each its share, and the shares are 0 if no shift is found. A last,
     entropy-penalised step then balances the columns over all rows.
 
-    Above 30,000 rows a side, a small network joins the stack. Above 100,000, it and its rules are
-    fitted to every row, in rounds of one task for each 160,000 rows.
+    A small network joins the stack above 30,000 source rows, or sooner if the table has fine
+    structure. Above 100,000 rows a side, it and its rules are fitted to every row, in rounds of one
+    task for each 160,000 rows.
 
     Parameters
     ----------

@@ -71,7 +71,7 @@ def _posterior(hessian: Array, precision: Array, linear: Array) -> tuple[Array, 
     mode, determined = np.zeros((2, len(linear)))
     kept = np.flatnonzero(precision < _LARGEST_PRECISION)
     matrix = hessian[np.ix_(kept, kept)]
-    ridge = precision[kept] + 1e-6 * matrix.diagonal()  # The sums were made in single precision.
+    ridge = precision[kept] + 1e-6 * abs(matrix.diagonal())  # The sums are in single precision.
     failed = True
     while failed:
         lower, failed = lapack.dpotrf(matrix + np.diag(ridge), lower=1, clean=1)

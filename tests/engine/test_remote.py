@@ -141,7 +141,6 @@ def test_the_default_outlives_a_worker_and_resumes_in_the_middle_of_its_rounds(
     make_cluster, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(learner, "LEAST_ROWS", 3000)
-    monkeypatch.setattr(learner, "_ROWS_BESIDE_ROUNDS", 300)
     source, target = (da.from_array(rows, (2000, 3)) for rows in oracles.shifted(6000, 6000)[:2])
     one_round, trained, members = fitting.Rounds._round, fitting.trained, []
     monkeypatch.setattr(fitting, "trained", lambda *args: members.append(1) or trained(*args))

@@ -6,7 +6,7 @@ left out where the first shows that they would earn nothing.
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 
@@ -17,8 +17,9 @@ from dratio._learn.folds import FOLDS
 from dratio._learn.rounds.cells import Cells
 from dratio._learn.rounds.fitting import Rounds, Schedule
 from dratio._learn.stack import additive, dense_shift, interactions, kernel, trees
-from dratio._learn.terms import Additive, Score
+from dratio._learn.terms import Additive, Score, Shape
 from dratio._learn.training import Training
+from dratio._numerics.response import Response
 
 PROBE_ROWS = 2000
 _TRIAL_ROWS = 8000
@@ -26,8 +27,9 @@ _PROMISING = 0.95
 """A dense model gets all the rows if, on a few, it has this share of the best gain so far."""
 _HOPEFUL = 0.85
 """The same share for the kernel's rough fit. The rules need the trees to have it too."""
-NETWORK_ROWS = 30_000
-"""With no more effective rows a side, the network adds little to the other learners."""
+_NETWORK_ROWS, _NETWORK_INFORMATION, _SHAPED_INFORMATION = 30_000, 12_000, 3500
+"""The effective source rows and the information from which the network is always fitted; and the
+information from which it is fitted to a table that has shapes."""
 
 
 @record
@@ -152,6 +154,25 @@ def _stage(
     return {name: found[k * FOLDS : (k + 1) * FOLDS] for k, name in enumerate(models)}
 
 
+def _needs_network(
+    response: Response, fits: Mapping[str, Sequence[FoldFit]], gains: Mapping[str, float]
+) -> bool:
+    """On a short table the network costs as much as all other learners, and seldom gains much.
+
+    It does where shapes in several columns beat the trees, since those may be glimpses of a
+    relation that is too complex for them. An outcome's row counts as half a row of each side.
+    """
+    rows, information = response.information / 2, response.information / 4
+    if response.loss == "logistic":
+        rows, information = response.masses[0], response.information
+    if round(rows) > _NETWORK_ROWS and information > _NETWORK_INFORMATION:
+        return True
+    if information < _SHAPED_INFORMATION or gains.get("additive", 0) <= gains.get("trees", np.inf):
+        return False
+    terms = (term for fit in fits["additive"] for term in cast(Additive, fit.score).terms)
+    return sum(isinstance(term, Shape) and len(term.columns) > 1 for term in terms) >= FOLDS
+
+
 def fit_all(
     training: Training, names: Sequence[str], own: Mapping[str, Model] | None = None
 ) -> dict[str, list[FoldFit]]:
@@ -159,12 +180,11 @@ def fit_all(
     second = {name: model for name, model in _SECOND.items() if name in names}
     needed = {*names, "additive"} if second.keys() - {"rules", "network"} else names
     first = {name: model for name, model in _FIRST.items() if name in needed} | dict(own or {})
-    fits, response = _stage(training, first, {}), training.response
+    fits = _stage(training, first, {})
     gains = {name: sum(fit.gain for fit in fits[name]) for name in fits if name in names}
     if gains.get("trees", np.inf) <= max(_HOPEFUL * gains.get("additive", 0.0), 0.0):
         second.pop("rules", None)
-    rows = response.masses.min() if response.loss == "logistic" else response.information / 2
-    if round(rows) <= NETWORK_ROWS:
+    if not _needs_network(training.response, fits, gains):
         second.pop("network", None)
     fits |= _stage(training, second, fits)
     return {name: fits[name] for name in (*names, *(own or ())) if name in fits}
