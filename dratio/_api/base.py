@@ -33,11 +33,13 @@ from dratio._checks.margins import kind_of_checks
 from dratio._checks.overlap import Uncovered
 from dratio._checks.summary import Summary, summarise
 from dratio._core.errors import InputError, warn
+from dratio._core.hashing import row_numbers
 from dratio._core.records import Array, Matrix
 from dratio._data.inputs import Inputs
 from dratio._data.problem import Problem
 from dratio._data.targets.terms import Terms
 from dratio._engine import progress
+from dratio._engine.row_values import is_lazy
 from dratio._infer.conformal import Thresholds, warn_of_infinite
 from dratio._infer.weighted_mean import WeightedMean, weighted_mean
 from dratio._learn.calibration.constraints import Constraints
@@ -228,7 +230,7 @@ class RatioEstimator(Stored[RatioState]):
             raise InputError(
                 f"The score of row {missing.argmax()} is NaN. Fit on the rows that have a score."
             )
-        is_lazy = is_dask_collection(X)
+        is_in_dask = is_dask_collection(X)
         uncovered = Uncovered.of(state.evidence, state.encoding)
         thresholds = Thresholds.of(
             function_of(predictor),
@@ -237,10 +239,10 @@ class RatioEstimator(Stored[RatioState]):
             self.weights_,
             self.ratio_,
             level,
-            is_lazy,
+            is_in_dask,
         )
         result = Rowwise(encoding, thresholds, "threshold")(X)
-        if not is_lazy:
+        if not is_in_dask:
             warn_of_infinite(np.asarray(result), level, "rows")
         elif state.evidence.has_rows and encoding is state.encoding:
             # A worker's own warning may reach only its log.
@@ -431,6 +433,9 @@ def fit_to(
     results = {"weights": weights.values, "ratio": learned.ratio, "diagnostics": checks.diagnostics}
     estimator._store(state, {**results, **learned.attributes, "notes": ()})
     settle(estimator, source, problem.source.sizes)
+    if is_lazy(weights.values):  # The summary and `save` then need no cluster.
+        weights.values[row_numbers(checks.evidence.source.kept())]
+        learned.ratio[row_numbers(checks.evidence.source.sample)]
 
 
 def relabel(estimator: RatioEstimator, index: pd.Index) -> None:

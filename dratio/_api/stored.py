@@ -18,7 +18,7 @@ from dratio._core import registry
 from dratio._core.errors import InputError
 from dratio._core.records import Array
 from dratio._data.encoding import Encoding
-from dratio._engine.row_values import gathered
+from dratio._engine.row_values import gathered, is_lazy
 from dratio._read.sample import Sample
 from dratio._write.destinations import fingerprint
 from dratio._write.model_format.kinds import Described, Kind, Model
@@ -99,9 +99,20 @@ class Stored(BaseEstimator, Generic[State]):
         tags.input_tags.sparse = True
         return tags
 
+    def _shown(self) -> Self:
+        """A copy without the attributes that scikit-learn would fetch from workers to list them."""
+        shown = object.__new__(type(self))
+        vars(shown).update(
+            (k, v) for k, v in vars(self).items() if k not in _OF_ROWS or not is_lazy(v)
+        )
+        return shown
+
+    def __dir__(self) -> list[str]:
+        return sorted({*BaseEstimator.__dir__(self._shown()), *vars(self)})
+
     def _repr_html_inner(self) -> str:
         """What a notebook shows: the settings, and under those a fitted model's verdict."""
-        diagram, summary = str(self._html_repr()), getattr(self, "summary", None)
+        diagram, summary = str(self._shown()._html_repr()), getattr(self, "summary", None)
         if summary is None or "_state" not in vars(self):
             return diagram
         with contextlib.suppress(RowsNotSaved):  # A file of format 3 may have no verdict.

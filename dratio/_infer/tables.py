@@ -14,6 +14,7 @@ from dratio._core.records import Array
 from dratio._data.problem import Problem
 from dratio._data.variables import Outcome
 from dratio._engine.row_values import gathered, is_lazy
+from dratio._engine.sealed import seal
 from dratio._infer.groups import Groups
 from dratio._infer.intervals import FIGURES, Answer
 from dratio._infer.weighting import Weighting
@@ -124,6 +125,8 @@ def weights_of(sections: Sequence[Section], source: Sample) -> OutcomeWeights:
     }
     if source.blocks.in_memory:  # They then outlive a cluster, and any change to the source.
         weights = {name: gathered(values) for name, values in weights.items()}
+    for values in weights.values():
+        seal(values)
     return OutcomeWeights(weights, source.labels(is_lazy([*weights.values()])))
 
 

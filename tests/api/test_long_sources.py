@@ -71,6 +71,7 @@ def test_a_fit(model, target, short_is_long, tmp_path):
     with nothing_gathered():
         model.fit(source, X_target=target, sample_weight="w").save(tmp_path / "m")
         model.report(tmp_path / "report.html")
+        assert "weights_" in dir(model) and "<div" in model._repr_html_()
         array = model.to_xarray()
         assert array.chunks and str(model.summary()) == wanted[1]
     np.testing.assert_allclose(array, wanted[0], 1e-6)
@@ -131,6 +132,24 @@ def test_a_cluster_gives_the_bits_of_threads_at_a_real_size(long_files, make_clu
     np.testing.assert_array_equal(first.weights_, wanted)
     client.close()
     np.testing.assert_array_equal(second.weights_, wanted)
+
+
+def test_weights_are_never_made_again_from_other_rows(
+    short_is_long, make_cluster, tmp_path, monkeypatch
+):
+    short_is_long()
+    monkeypatch.setattr("dratio._engine.holding.HELD_CELLS", 0)
+    SOURCE.to_parquet(path := tmp_path / "source.parquet")
+    client = make_cluster(1, processes=False, protocol="tcp")
+    sources = dd.read_parquet(path), dd.read_parquet(path).persist()
+    of_file, of_persisted = (dratio.DensityRatio().fit(s, X_target=MARGINS) for s in sources)
+    client.close()
+    SOURCE[::-1].to_parquet(path)
+    for model, cause in ((of_file, "has changed since"), (of_persisted, "cannot be read again")):
+        with pytest.raises(dratio.InputError, match=cause):
+            model.weights_  # noqa: B018
+        model.save(tmp_path / "m")
+        assert dratio.load(tmp_path / "m").summary().verdict == model.summary().verdict == "good"
 
 
 @pytest.fixture
