@@ -33,17 +33,17 @@ def test_the_error_falls_from_a_short_table_to_a_long_one(tmp_path):
     )
 
 
-def test_the_network_earns_a_share_of_a_middling_table():
+def test_the_network_earns_a_share_where_a_relation_is_too_complex_for_shapes():
     rng = np.random.default_rng(3)
-    source, pool = rng.normal(size=(31_000, 4)), rng.normal(size=(70_000, 4))
+    source, pool = rng.normal(size=(10_000, 4)), rng.normal(size=(30_000, 4))
 
     def chance(x):
-        return 0.6 + 0.4 * np.sin(2 * x[:, 0] * x[:, 1] + 2 * np.abs(x[:, 2] - x[:, 3]))
+        return 1 - 0.8 * (np.hypot(x[:, 0] - x[:, 1], x[:, 2] - x[:, 3]) < 1.2)
 
-    target = pool[rng.random(len(pool)) < chance(pool)][:31_000]
-    model = dratio.DensityRatio(learners=["trees"]).fit(source, X_target=target)
-    assert model.diagnostics_["learner_share"].sel(learner="network") > 0.6
-    assert error(model, source, chance(source)) < 0.5
+    target = pool[rng.random(len(pool)) < chance(pool)][:10_000]
+    model = dratio.DensityRatio().fit(source, X_target=target)
+    assert model.diagnostics_["learner_share"].sel(learner="network") > 0.3
+    assert error(model, source, chance(source)) < 0.3
 
 
 def inside_an_ellipse(table):

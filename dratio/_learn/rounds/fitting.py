@@ -32,7 +32,7 @@ LEAST_ROWS = 100_000
 TASK_BYTES = 2**26 + 100 * PART_ROWS
 _MOMENTUM = 0.5
 _FIRST_PARTS = 4
-_GROWING = 0.8
+_GROWING = 0.85
 """For this share of the rounds the number of parts grows: coarse structure needs few rows."""
 _NETWORK_ALONE = 1
 """For so many rounds the network takes the smooth part, which rules fit badly."""

@@ -32,7 +32,7 @@ _MOST_RULES = 5000
 _SPLITS, _REVISED = 250, 700
 """Of one step: the new splits, and the other rules whose heights it sets."""
 _OVERLAP_ROWS = 2**15
-_MOST_PROBES, _PROBED_SHARE, _PROBED_COLUMNS = 400, 25.0, 12
+_MOST_PROBES, _PROBED_SHARE, _PROBED_COLUMNS = 400, 20.0, 12
 """Of one pass: the boxes that get histograms, the sum of their shares of the rows, and columns."""
 _DAMPING = 0.03
 """Keeps a step short along rules that the sample cannot tell apart."""
@@ -229,7 +229,7 @@ class RuleSearch:
             probes.setdefault(rest, min(2 * shares[k], 1.0))
             if rng.random() < 0.3:
                 probes.setdefault(_narrowed(rest, column, _ALL ^ allowed), shares[k])
-            is_costly = sum(probes.values()) > _PROBED_SHARE * self._effort**0.47
+            is_costly = sum(probes.values()) > _PROBED_SHARE * self._effort**0.35
             if is_costly or len(probes) >= _MOST_PROBES * self._effort:
                 break
         return list(probes)
