@@ -38,7 +38,7 @@ def test_margins_that_are_met(tmp_path):
     model = with_margins(np.repeat([2, 2 / 3], [100, 300]), {"HS": 0.5, "BA": 0.5})
     model.save(tmp_path / "m", rows=True)
     for one in (model, dratio.load(tmp_path / "m")):
-        assert one.summary().verdict == "good" and "could not be checked" in str(one.summary())
+        assert one.summary().verdict == "good" and "cannot judge overlap" in str(one.summary())
         assert one.shifts().loc["educ", ["before", "after"]].tolist() == pytest.approx([0.25, 0])
         assert one.segments().iloc[0].tolist()[:4] == ["educ = HS", 0.25, pytest.approx(0.5), 0.5]
         assert one.shift_test().p_value < 1e-6
