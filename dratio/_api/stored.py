@@ -101,11 +101,11 @@ class Stored(BaseEstimator, Generic[State]):
 
     def _shown(self) -> Self:
         """A copy without the attributes that scikit-learn would fetch from workers to list them."""
-        shown = object.__new__(type(self))
+        shown: Any = object.__new__(type(self))
         vars(shown).update(
             (k, v) for k, v in vars(self).items() if k not in _OF_ROWS or not is_lazy(v)
         )
-        return shown
+        return cast(Self, shown)
 
     def __dir__(self) -> list[str]:
         return sorted({*BaseEstimator.__dir__(self._shown()), *vars(self)})
