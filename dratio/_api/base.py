@@ -27,6 +27,7 @@ from dratio._api.stored import (
     remember_inputs,
     resolved_settings,
 )
+from dratio._checks import seen_rows
 from dratio._checks.checks import Checks, ShiftTest
 from dratio._checks.diagnostics import check
 from dratio._checks.margins import kind_of_checks
@@ -188,6 +189,7 @@ class RatioEstimator(Stored[RatioState]):
         `dratio.estimate` takes clusters and strata, and corrects the mean by a model of `y`.
         """
         state = self._fitted()
+        _require_unconditional(self, "means")
         options.number("level", level, high=1)
         y = self._for_each_source_row(y, "outcome")
         if not (finite := np.isfinite(y)).all():
@@ -224,6 +226,7 @@ class RatioEstimator(Stored[RatioState]):
         """
         state, predictor = self._fitted(), predictor_of(self)
         encoding = predictor.encoding
+        _require_unconditional(self, "thresholds")
         options.number("level", level, high=1)
         scores = self._for_each_source_row(scores, "list of scores")
         if (missing := np.isnan(scores)).any():
@@ -318,9 +321,10 @@ class RatioEstimator(Stored[RatioState]):
             of columns. True shows it in a notebook.
         """
         predictor, kept = predictor_of(self), conclusions_of(self)
-        fitted = kept.source if kept else None
+        fitted = closure.FittedRows(kept.source, kept.sketch) if kept else None
         if isinstance(self._state, RatioState):
-            fitted = self._state.evidence.source.moments
+            side = self._state.evidence.source
+            fitted = closure.FittedRows(side.moments, seen_rows.sketch(side.sample))
         weights = {"sample_weight": sample_weight, "target_weight": target_weight}
         inputs = inputs_of(X, X_target, columns=columns, **weights)
         function, settings = function_of(predictor), settings_of(self)
@@ -357,6 +361,14 @@ class RatioEstimator(Stored[RatioState]):
         said = resolved_settings(self), self.notes_, "Weighting report"
         page = weights.render(checks_of(self), *said, {}, self._constraints(), total)
         return inline.deliver(page, path)
+
+
+def _require_unconditional(estimator: RatioEstimator, what: str) -> None:
+    if options.columns("given", getattr(estimator, "given", None)):
+        raise InputError(
+            f"Weights with `given` do not stand for the target, so they give no {what} for it. "
+            "Fit again without `given`."
+        )
 
 
 def _on_first_columns(function: Callable[[Matrix], Array], count: int, rows: Matrix) -> Array:
@@ -412,7 +424,7 @@ def fit_to(
     estimator: RatioEstimator, problem: Problem, settings: Settings, source: Sample | None
 ) -> None:
     """Weight a problem, check the weights, and keep both on the estimator."""
-    if problem.target is None:
+    if problem.target is None and not settings.given:  # With `given`, margins are refused.
         warn_of_idle_settings(estimator)
     progress.begin("learning", passes=1 + bool(settings.given) + bool(settings.n_variations))
     stated, problem = problem, conditioned(problem, settings.given)

@@ -6,13 +6,16 @@ from dataclasses import replace
 import numpy as np
 
 from dratio._api.job import job
-from dratio._checks import verdict
+from dratio._checks import concerns, seen_rows, verdict
+from dratio._checks.checks import Checks
 from dratio._checks.diagnostics import check, rows_to_check
 from dratio._checks.summary import Summary, summarise
 from dratio._checks.verdict import Concern, Doubt
 from dratio._core.errors import InputError
+from dratio._core.records import Array, record
 from dratio._data import encoder
 from dratio._data.columns import types_of
+from dratio._data.dataset import Dataset
 from dratio._data.encoding import Encoding
 from dratio._data.inputs import Inputs
 from dratio._data.moments import Moments
@@ -25,14 +28,18 @@ from dratio._learn.learner import Learned, RatioFit
 from dratio._read.cells import as_number
 from dratio._read.columns.table import as_in_fit
 from dratio._read.files.read import with_statements
+from dratio._read.names import listed
 from dratio._read.sample import Sample, finder
 from dratio._write.pages import inline
 
 _SEEN = Concern(
     Doubt.UNCHECKED,
-    "These are the source rows of the fit, so they cannot show that its weights hold for other "
-    "rows. Fit on one part of each sample, and pass the rest.",
+    "Many of these are source rows of the fit, so they cannot show that its weights hold for "
+    "other rows. Fit on one part of each sample, and pass the rest.",
 )
+_FAR_OFF = 0.25
+"""A fitted column that is left off by more than this share of the rows fails the test."""
+_UNLIKE = "Check that these rows come from the fit's two populations, or fit on more rows."
 
 
 def _as_fitted(sample: Sample, encoding: Encoding) -> Sample:
@@ -59,20 +66,46 @@ def _stated(inputs: Inputs, encoding: Encoding, given: Sequence[str]) -> Inputs:
     return replace(inputs, source=_as_fitted(source, encoding), target=target, columns=columns)
 
 
-def _is_same(found: Moments, fitted: Moments) -> bool:
-    means = found.mean[: len(fitted.mean)]
-    return found.rows == fitted.rows and np.allclose(means, fitted.mean, 1e-9, 1e-12)
+@record
+class FittedRows:
+    """What identifies the source of a fit."""
+
+    moments: Moments
+    sketch: Array | None
+
+    def include(self, source: Dataset) -> bool:
+        found, own = source.moments(), self.moments
+        if found.rows == own.rows and np.allclose(
+            found.mean[: len(own.mean)], own.mean, 1e-9, 1e-12
+        ):
+            return True
+        return self.sketch is not None and seen_rows.are_shared(self.sketch, source.sample())
+
+
+def _judged(checks: Checks, encoding: Encoding, settings: Settings, is_seen: bool) -> Summary:
+    summary, added = summarise(checks), [_SEEN] * is_seen
+    fitted, left = set(encoding.column_origins()), checks.findings.after
+    if far := [k for k in checks.findings.unbalanced if k in fitted and left[k].size > _FAR_OFF]:
+        message = (
+            f"The weights leave {listed(far)} over {100 * _FAR_OFF:.0f} points off the target."
+        )
+        added.append(Concern(Doubt.NO_CLOSURE, message))
+    lines, limits = summary.concerns, settings.constraints
+    if limits.weight_bounds is None and limits.min_ess is None:
+        lines = tuple(line.replace(concerns.LOOSEN, _UNLIKE) for line in lines)
+    lines = (*(each.message for each in added), *lines)
+    return replace(summary, verdict=verdict.decide(added, summary.verdict), concerns=lines)
 
 
 def of(
     function: RatioFit,
     encoding: Encoding,
-    fitted: Moments | None,
+    fitted: FittedRows | None,
     settings: Settings,
     inputs: Inputs,
     report: inline.Destination,
 ) -> Summary:
-    """Run a closure test. `fitted` are the moments of the fit's source, which identify its rows."""
+    """Run a closure test."""
     inline.check(report)
     given = [encoding.origins()[k] for k in encoding.positions(settings.given)]
     with job(reading=2, checking=2) as work:
@@ -94,12 +127,7 @@ def of(
         checks = check(
             problem, Weights(ratio * design / mean, Learned(ratio / mean), disjoint), settings
         )
-        summary = summarise(checks)
-        if fitted and _is_same(source.moments(), fitted):
-            concerns = (_SEEN.message, *summary.concerns)
-            summary = replace(
-                summary, verdict=verdict.decide([_SEEN], summary.verdict), concerns=concerns
-            )
+        summary = _judged(checks, encoding, settings, bool(fitted and fitted.include(source)))
         if report:
             from dratio._write.pages import closure as page  # Importing matplotlib is slow.
 

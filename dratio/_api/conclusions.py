@@ -3,6 +3,7 @@
 import numpy as np
 import xarray as xr
 
+from dratio._checks import seen_rows
 from dratio._checks.checks import Checks
 from dratio._checks.summary import summarise
 from dratio._core.hashing import fingerprints, row_numbers
@@ -59,6 +60,7 @@ def of(state: RatioState, checks: Checks, ratio: Array, constraints: Constraints
         weight_column=state.weight_column,
         ratio=None if is_given else ratio,
         order=0 if is_given else _order(evidence.source.sample),
+        sketch=seen_rows.sketch(evidence.source.sample),
     )
 
 

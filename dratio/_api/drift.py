@@ -41,6 +41,19 @@ def _note_empty_periods(starts: Sequence[Any], period: str) -> None:
         note(f"The stream has no rows for at least one {period} after the window(s) {names}.")
 
 
+def _note_unusual_windows(streams: Streams, monitor: Monitor) -> None:
+    columns: dict[tuple[float, ...], list[str]] = {}
+    for name, own in monitor.unusual.items():
+        columns.setdefault(tuple(own), []).append(name)
+    for keys, names in columns.items():
+        labels = list(map(alarms.written, _labels(keys, streams.reference.column)))
+        note(
+            f"The reference's window(s) {listed(labels, 3)} are far from its others in "
+            f"{listed(names)}, and so do not set those thresholds. If that was a fault, drop those "
+            "rows from the reference."
+        )
+
+
 def _table(streams: Streams, monitor: Monitor, period: str | None) -> pd.DataFrame:
     side, labels = streams.stream, list[object](["all"])
     theirs = windows_of(side, period)
@@ -139,6 +152,7 @@ def drift(
         streams = Streams.of(inputs, period is not None, seed, windows.sample_size(1))
         progress.begin("thresholds")
         monitor = Monitor(streams, period)
+        _note_unusual_windows(streams, monitor)
         progress.begin("comparing")
         table = _table(streams, monitor, period)
     table.attrs["notes"] = list(work.notes)

@@ -18,7 +18,6 @@ from dratio._data.variables import Variable, as_outcome
 from dratio._engine import progress
 from dratio._infer import arm_balance, arms, effects, tables
 from dratio._infer.arms import POPULATIONS, Study
-from dratio._infer.groups import Groups
 from dratio._infer.intervals import Scale
 from dratio._learn.fit import Settings
 from dratio._read.names import key, listed
@@ -178,9 +177,9 @@ def effect(
         _check(inputs)
         study, problem, value = _study(work, inputs, settings, estimand, treated)
         outcomes = list(map(as_outcome, problem.outcomes))
-        groups = Groups.of(problem.groupings[0], problem.source.sizes)
+        groups, absent = effects.groups_in(study)
         progress.begin("estimating", passes=6 * len(outcomes))
-        found = [effects.section(study, y, groups, level, scale) for y in outcomes]
+        found = [effects.section(study, y, groups, absent, level, scale) for y in outcomes]
         sections = [section for section, _ in found]
         flat = tables.table(sections, problem, work.notes)
         result = Answers.of(flat, tables.weights_of(sections, inputs.source))

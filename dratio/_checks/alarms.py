@@ -23,6 +23,8 @@ _CHANCE = 1.5
 """In units of a measure's `noise`. A window that shows less may still have moved this far."""
 _LEAST_SPREAD = 0.3
 """The spread of a measure's steps counts as at least this share of the largest."""
+_BLUNT = 0.5
+"""A threshold over this misses most drift, so a few windows alone may not raise it so far."""
 _MOST_NAMED = 3
 
 
@@ -60,6 +62,25 @@ def _margin(windows: int) -> float:
     return 1.4 + 10 / windows
 
 
+def _threshold(steps: Sequence[float], windows: int) -> float:
+    largest = max(steps)
+    spread = max(largest - float(np.median(steps)), _LEAST_SPREAD * largest)
+    return largest + _margin(windows) * spread
+
+
+def _unusual(steps: Mapping[int, float]) -> list[int]:
+    """The few windows that blunt a threshold, and would raise an alarm against the others."""
+    order = sorted(steps, key=steps.__getitem__)
+    ordered, count = [steps[k] for k in order], len(order)
+    if _threshold(ordered, count) <= _BLUNT:
+        return []
+    for kept in range(max(count - count // 4, FEWEST_WINDOWS), count):
+        rest = _threshold(ordered[:kept], kept)
+        if rest < ordered[kept] and _threshold(ordered[: kept + 1], kept + 1) > _BLUNT:
+            return sorted(order[kept:])
+    return []
+
+
 @dataclass(frozen=True)
 class Thresholds:
     """If the reference has no windows there are none, and all drift beyond chance is an alarm."""
@@ -68,20 +89,24 @@ class Thresholds:
     """By column and kind of measure."""
     rows: float = 0.0
     """The size of the smallest window that set them."""
+    unusual: Mapping[str, list[int]] = field(default_factory=dict)
+    """By column, the places of the windows that had no part in its thresholds."""
 
     @classmethod
     def of(cls, windows: Sequence[Measures], rows: float) -> "Thresholds":
-        seen: dict[tuple[str, str], list[float]] = {}
-        for name, own in (each for window in windows for each in window.items()):
-            for kind, measure in own.items():
-                step = np.fmax(measure.step, _CHANCE * measure.noise)
-                seen.setdefault((name, kind), []).append(step)
+        seen: dict[tuple[str, str], dict[int, float]] = {}
+        for place, window in enumerate(windows):
+            for name, own in window.items():
+                for kind, measure in own.items():
+                    step = np.fmax(measure.step, _CHANCE * measure.noise)
+                    seen.setdefault((name, kind), {})[place] = step
+        found = {name: _unusual(own) for (name, kind), own in seen.items() if kind == WHOLE}
         steps = {}
-        for key, own_steps in seen.items():
-            largest = max(own_steps)
-            spread = max(largest - np.median(own_steps), _LEAST_SPREAD * largest)
-            steps[key] = largest + _margin(len(windows)) * spread
-        return cls(steps, rows)
+        for (name, kind), by_place in seen.items():
+            left_out = found.get(name, [])
+            if usual := [step for place, step in by_place.items() if place not in left_out]:
+                steps[name, kind] = _threshold(usual, len(windows) - len(left_out))
+        return cls(steps, rows, {name: places for name, places in found.items() if places})
 
     def of_whole_columns(self) -> dict[str, float]:
         return {name: min(step, 1.0) for (name, kind), step in self.steps.items() if kind == WHOLE}

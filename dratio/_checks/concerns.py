@@ -24,6 +24,17 @@ _MANY_COPIES = 1.2
 """Fewer change a standard error by under a tenth."""
 _MUCH_UNKNOWN = 0.25
 _MOST_NAMED = 3
+_MIN_ESS = "DensityRatio's min_ess trades some balance for more."
+_COLLECT = "Collect more source rows."
+_MATCH = "use match_means (--match-means)."
+LOOSEN = "If that matters, loosen any limit on the weights, or collect more source rows."
+
+
+def without_settings(message: str) -> str:
+    """The message with advice that holds where the weights have no settings, as for an effect."""
+    collect = "collect more source rows where they are few."
+    message = message.replace(_MIN_ESS, _COLLECT).replace(_MATCH, collect)
+    return message.replace(LOOSEN, f"If that matters, {collect}")
 
 
 def _percent(share: float) -> str:
@@ -34,9 +45,7 @@ def _of_size(checks: Checks, is_shifted: bool) -> list[Concern]:
     mine, theirs = checks.effective_rows
     size = checks.size_kept * mine
     noisy = f"The effective sample size is only {size:,.0f}, so estimates will be noisy. " + (
-        "DensityRatio's min_ess trades some balance for more."
-        if checks.size_kept < _COSTLY
-        else "Collect more source rows."
+        _MIN_ESS if checks.size_kept < _COSTLY else _COLLECT
     )
     if size < verdict.FEW_ROWS or checks["ess_share"] < _LEAST_SIZE_SHARE:
         return verdict.of_effective_size(size, noisy) or [Concern(Doubt.NOISY_WEIGHTS, noisy)]
@@ -94,8 +103,7 @@ def _imbalances(checks: Checks, is_calm: bool) -> list[str]:
 def _of_balance(checks: Checks, is_calm: bool) -> list[Concern]:
     if messages := _imbalances(checks, is_calm):
         is_default = checks.estimator == "DensityRatio" or not checks.evidence.has_rows
-        loosen = "If that matters, loosen any limit on the weights, or collect more source rows."
-        messages = [" ".join([*messages, loosen if is_default else "Try dratio.DensityRatio()."])]
+        messages = [" ".join([*messages, LOOSEN if is_default else "Try dratio.DensityRatio()."])]
     is_named = np.isin(checks["column"], checks.findings.unbalanced)
     sizes = np.where(is_named, 0.0, checks.unequal_means("after"))
     if sizes.any():
@@ -103,7 +111,7 @@ def _of_balance(checks: Checks, is_calm: bool) -> list[Concern]:
         messages.append(
             f"The mean of {checks['feature'][worst]!r} is still {sizes.max():.2f} standard "
             "deviations from the target's. If it matters, "
-            + ("use match_means (--match-means)." if is_covered else "narrow the target.")
+            + (_MATCH if is_covered else "narrow the target.")
         )
     return [Concern(Doubt.IMBALANCE, message) for message in messages]
 

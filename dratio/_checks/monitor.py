@@ -55,6 +55,8 @@ class Monitor:
             self._tallies = Tallies.of(data, self._cells, own, len(own.rows))
             self._usual = self._tallies.in_all()
         self.thresholds = Thresholds()
+        self.unusual: dict[str, list[float]] = {}
+        """By column, the keys of the reference's windows that had no part in its thresholds."""
         if len(own.keys):
             self._set_thresholds(chosen)
 
@@ -87,6 +89,7 @@ class Monitor:
         found = windows.compared(against_rest, side.rows, own, chosen)
         measures = list(map(self._of_own_window, chosen, found))
         self.thresholds = Thresholds.of(measures, own.rows[chosen].min())
+        self.unusual = {k: own.keys[chosen[x]].tolist() for k, x in self.thresholds.unusual.items()}
         if side.column.kind != "category":
             sample = self.sample.take(is_used := places[self._window_of_row] >= 0)
             is_clock = faults.clocks(np.asarray(sample.rows), self._window_of_row[is_used])
@@ -99,6 +102,7 @@ class Monitor:
                 f"Only missing values raise an alarm in {listed(clocks)}, where the reference "
                 "counts up like a clock from one window to the next."
             )
+        self.unusual = {name: keys for name, keys in self.unusual.items() if name not in clocks}
         steps = self.thresholds.steps
         lifted = {key: np.inf for key in steps if key[0] in clocks and key[1] != tallies.MISSING}
         self.thresholds = replace(self.thresholds, steps={**steps, **lifted})

@@ -15,6 +15,7 @@ from dratio._checks.alarms import Measure
 from dratio._core.arrays import dense, spans
 from dratio._core.records import Array, Block, record
 from dratio._data.dataset import Dataset
+from dratio._data.row_check import AS_INFINITE
 from dratio._engine.reduction import Reduction, given, unchanged
 
 MISSING, RANGE, NEW_LEVELS, LEVELS = "missing values", "range", "new levels", "levels"
@@ -51,7 +52,8 @@ class Cells:
     """What is counted. The first cell has every row, and each column's cells follow.
 
     A column's first cell is for missing values. A category then has one for new levels, and one for
-    each level. A number has one each for far values, those under its range, and those over it.
+    each level. A number has one each for far values, those under its range, those over it, and
+    infinite ones.
     """
 
     levels: Array
@@ -64,7 +66,7 @@ class Cells:
 
     @property
     def starts(self) -> Array:
-        return 1 + np.append(0, np.cumsum(np.where(self.levels > 0, 2 + self.levels, 4)))
+        return 1 + np.append(0, np.cumsum(np.where(self.levels > 0, 2 + self.levels, 5)))
 
     def _members(self, rows: Array) -> tuple[Array, Array]:
         """Pairs of a row and a cell that counts it."""
@@ -72,7 +74,8 @@ class Cells:
         is_varied = width > 10 * _ROUNDING * np.abs(self.high)
         reach = np.where(is_varied, _FAR * width, np.inf)
         is_far = (rows < self.low - reach) | (rows > self.high + reach)
-        own = np.select([is_far, rows < self.low, rows > self.high], [1, 2, 3], -1)
+        is_infinite = np.abs(rows) >= AS_INFINITE
+        own = np.select([is_infinite, is_far, rows < self.low, rows > self.high], [4, 1, 2, 3], -1)
         own = np.where(np.isnan(rows), 0, np.where(self.levels > 0, 2 + rows, own)).astype(int)
         row, column = np.nonzero(own >= 0)
         cells = self.starts[column] + own[row, column]
@@ -167,6 +170,8 @@ def measures(
             yield column, measure(RANGE, grown)
             wild = measure(RANGE, grown[grown == start + 1])
             yield column, replace(wild, kind="far values", noise=0.0)
+            if (share := found[own[-1]]) > 0:  # A reference has none, so chance explains none.
+                yield column, Measure("infinite values", RANGE, share, share, 0.0, 0.0)
         else:
             yield column, measure(NEW_LEVELS, own[1:2])
             furthest = np.lexsort([abs(steps[own[2:]]), is_clear[own[2:]]])[-1:]

@@ -20,6 +20,8 @@ class Doubt(Enum):
     NO_INTERVAL = auto()
     LEAK = auto()
     """A covariate holds the outcome."""
+    NO_CLOSURE = auto()
+    """On other rows, the weights leave a column that they were fitted to far from the target."""
     FEW_ROWS = auto()
     IMBALANCE = auto()
     NOISY_WEIGHTS = auto()
@@ -33,7 +35,13 @@ class Doubt(Enum):
     """Worth saying, and no reason for doubt by itself."""
 
 
-_UNRELIABLE = {Doubt.NO_OVERLAP, Doubt.TOO_FEW_ROWS, Doubt.NO_INTERVAL, Doubt.LEAK}
+_UNRELIABLE = {
+    Doubt.NO_OVERLAP,
+    Doubt.TOO_FEW_ROWS,
+    Doubt.NO_INTERVAL,
+    Doubt.LEAK,
+    Doubt.NO_CLOSURE,
+}
 _HARMLESS = {Doubt.UNCHECKED_COLUMN, Doubt.REMARK}
 
 

@@ -76,7 +76,7 @@ def _arguments(path: Path) -> Namespace:
     for name in positional:
         if not isinstance(keys.get(name), str):
             raise InputError(f'[inputs] needs {name} = "PATH".')
-    if command != "closure" and not isinstance(keys.get("output"), str):
+    if command not in ("closure", "divergence") and not isinstance(keys.get("output"), str):
         raise InputError(f'[outputs] needs {_OUTPUT_KEYS.get(command, "table")} = "PATH".')
     inputs = [keys.pop(name) for name in positional]
     grammar = parser.build()

@@ -62,13 +62,21 @@ def _with_unchosen(outcome: Outcome, found: Variable) -> Outcome:
     return replace(outcome, levels=levels)
 
 
-def _is_ticked_or_blank(outcome: Outcome, found: Variable) -> bool:
-    """Whether the column is a tick box: it has one value, and its file offers no other."""
+def _tick(outcome: Outcome, found: Variable) -> float | None:
+    """The code of a tick, if the column has one value and its file offers no other. Text is 1."""
     if len(_offered(found)) > 1:
-        return False
+        return None
     if outcome.levels:
-        return len(outcome.levels) == 1
-    return outcome.is_share and bool(np.nanmin(outcome.values) == 1)
+        return 1.0 if len(outcome.levels) == 1 else None
+    low, high = float(np.nanmin(outcome.values)), float(np.nanmax(outcome.values))
+    is_code = low == high == 1 or (low == high > 1 and low % 1 == 0 and not outcome.known.all())
+    return low if is_code else None
+
+
+def _boxes(ticks: dict[int, float]) -> list[int]:
+    """The columns that are one question's boxes. Each is ticked with 1, or with its own code."""
+    has_own_codes = 1 < len(set(ticks.values())) == len(ticks)
+    return [k for k, tick in ticks.items() if tick == 1 or has_own_codes]
 
 
 def completed(outcomes: Sequence[Outcome], variables: Sequence[Variable]) -> list[Outcome]:
@@ -77,11 +85,14 @@ def completed(outcomes: Sequence[Outcome], variables: Sequence[Variable]) -> lis
     Columns such as q5_1 and q5_2 that are each ticked or blank are one question, which those who
     ticked any box have answered. A labelled box on its own was put to everyone.
     """
-    found, questions = list(map(_with_unchosen, outcomes, variables)), defaultdict(list)
+    found, questions = (
+        list(map(_with_unchosen, outcomes, variables)),
+        defaultdict[str, dict[int, float]](dict),
+    )
     for k, (outcome, variable) in enumerate(zip(outcomes, variables, strict=True)):
-        if _is_ticked_or_blank(outcome, variable):
-            questions[question_of(outcome.name) or outcome.name].append(k)
-    for boxes in questions.values():
+        if (tick := _tick(outcome, variable)) is not None:
+            questions[question_of(outcome.name) or outcome.name][k] = tick
+    for boxes in map(_boxes, questions.values()):
         if all(outcomes[k].known.all() for k in boxes):
             continue
         is_alone = len(boxes) == 1

@@ -69,7 +69,8 @@ class _Encoder:
     def of(cls, columns: Sequence[Column], check: RowCheck, may_fill: bool = True) -> "_Encoder":
         names, has_missing = [c.name for c in columns], any(c.has_missing for c in columns)
         fills = np.array(list(map(_stand_in, columns)), float) if may_fill else None
-        return cls(fills, replace(check, names=names, has_missing=has_missing))
+        is_open = any(column.is_open for column in columns)
+        return cls(fills, replace(check, names=names, has_missing=has_missing, is_open=is_open))
 
     def fill(self, rows: Array) -> Array:
         if self.fills is not None and len(absent := np.isnan(rows).ravel().nonzero()[0]):
@@ -182,7 +183,9 @@ def _array(encoding: Encoding, sample: Sample, of: str) -> Known:
         order = list(map(finder(sample).require, encoding.names))
     else:
         _require_width(sample, encoding.width, of)
-    check = RowCheck(sample.side, encoding.names, order, sample.storage.origins)
+    check = RowCheck(
+        sample.side, encoding.names, order, sample.storage.origins, is_open=encoding.is_open
+    )
     is_finer = sample.about("").bits > encoding.bits
     convert = partial(_rounded, check, encoding.bits) if is_finer else check
     return Known(replace(design_weights.rescaled(sample.blocks), convert=convert))
@@ -224,7 +227,9 @@ def learn(
 def _columns_of_array(encoding: Encoding, sample: Sample) -> list[Column]:
     """The column types by which a model of arrays reads a table. They fill no missing value."""
     names = encoding.names or sample.names or ()
-    number = partial(Column, kind="number", fill=np.nan, bits=encoding.bits)
+    number = partial(
+        Column, kind="number", fill=np.nan, bits=encoding.bits, is_open=encoding.is_open
+    )
     if sample.is_one_vector and sample.names:
         return [number(name, vector=sample.names[0]) for name in encoding.features()]
     if encoding.names is None:
@@ -293,5 +298,5 @@ def few_rows(encoding: Encoding, data: Any) -> Matrix | None:
         rest = replace(encoding, columns=tuple(encoding.columns[k] for k in unread))
         parsed = apply(rest, open_sample(data, "input"))
         typed[:, unread] = parsed.scan_once(per_row("collect", dense), light=True)
-    encode.check.require_finite(encode.fill(typed))
-    return typed
+    encode.check.require_finite(found := encode.check.bounded(encode.fill(typed)))
+    return found

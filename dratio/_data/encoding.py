@@ -29,6 +29,8 @@ class Encoding:
     """What was skipped or merged in reading."""
     bits: int = 64
     """The precision of the floats that a model of arrays was fitted to. See `Column.bits`."""
+    is_open: bool = False
+    """Whether it is a reference's, against which any value may be judged. See `Column.is_open`."""
 
     def layout(self, is_sparse: bool = False) -> Layout:
         if not self.columns:

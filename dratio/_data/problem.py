@@ -1,17 +1,15 @@
 """The problem that an entry point was given, stated once for everything that follows."""
 
 import contextlib
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
-from dratio._core.arrays import column_of
 from dratio._core.errors import InputError, held_warnings, note
 from dratio._core.records import Array
-from dratio._data import design_columns, encoder, population, regrouping, roles, views
+from dratio._data import design_columns, encoder, own_weights, population, regrouping, roles, views
 from dratio._data.dataset import Dataset, Known
 from dratio._data.design import Design, TargetDesign
 from dratio._data.encoding import Encoding
@@ -23,7 +21,6 @@ from dratio._data.targets.margin_terms import Matched
 from dratio._data.variables import Variable
 from dratio._engine.blocks import Blocks
 from dratio._engine.row_values import chunks_of, full
-from dratio._engine.summaries import smallest_distinct
 from dratio._read.banding import OUTSIDE
 from dratio._read.names import Finder, key, listed
 from dratio._read.sample import Sample, finder
@@ -34,7 +31,6 @@ _MOST_IN_UNSAMPLED_CLUSTERS = 0.1
 """If more of the target is in clusters that the source lacks, the clusters count as sampled."""
 _MOST_IN_ONE_ARM = 0.5
 """If more of the rows are in clusters with a single arm, the clusters count as treated whole."""
-_WRITTEN_WEIGHT = re.compile(r"weight(_\w+)?", re.IGNORECASE)
 NO_DESIGN = Design(np.zeros(0, int), np.zeros(0, int))
 
 
@@ -243,21 +239,12 @@ def _without_own_weights(table: Sample, inputs: Inputs) -> Sample:
     )
     if other is None or table.only is not None:
         return table
-    for name in filter(_WRITTEN_WEIGHT.fullmatch, table.names or ()):
-        is_shared = key(name) not in skipped and finder(other).get(name) is not None
-        if is_shared and (column := _numbers_in(table, name)):
-            values = column.apply(partial(column_of, column=0), "column")
-            values = values[~np.isnan(values)]
-            counts = np.array([len(values), np.count_nonzero(values)])
-            if (
-                np.isclose(values.sum(), counts, 1e-5).any()
-                and len(smallest_distinct(values, 3)[0]) > 2
-            ):
-                note(
-                    f"Left out {name!r}: it has a mean of 1, as the weights that dratio writes do."
-                )
-                table = replace(table, without=(*table.without, name))
-    return table
+    names = [name for name in table.names or () if finder(other).get(name) is not None]
+    unused = {name for name in names if key(name) in skipped}
+    found = own_weights.among(names, unused, partial(_numbers_in, table), other is inputs.source)
+    if found:
+        note(f"Left out {listed(found)}: the names and values are those of weights by dratio.")
+    return replace(table, without=(*table.without, *found))
 
 
 def _require_no_unnamed_weights(inputs: Inputs, rows: Sample, target: Dataset) -> None:

@@ -40,4 +40,4 @@ def for_other_rows(encoding: Encoding) -> Encoding:
         for column in encoding.columns
     )
     width = sum(len(column.features()) for column in columns) or encoding.width
-    return replace(encoding, width=width, columns=columns)
+    return replace(encoding, width=width, columns=columns, is_open=True)

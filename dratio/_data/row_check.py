@@ -13,6 +13,9 @@ from dratio._read.cells import LARGEST
 from dratio._read.design_weights import require_one_a_row
 from dratio._read.metadata import Origin, locate
 
+AS_INFINITE = LARGEST / 10
+"""What stands for an infinite value, in rows that are judged against a reference."""
+
 
 class NotNumeric(InputError, TypeError):
     """An error for a value that is not a number.
@@ -34,6 +37,8 @@ class RowCheck:
     """The rows in each chunk of a table, by which a message finds a row's number in its file."""
     has_missing: bool = False
     """Whether NaN is allowed as a missing value, as it is in a table's rows."""
+    is_open: bool = False
+    """Whether an infinite value passes as a very large one, as it does against a reference."""
 
     def _place(self, chunk: int, row: int | None = None) -> str:
         if self.origins and self.sizes and row is not None:
@@ -63,6 +68,13 @@ class RowCheck:
                 f"{self._place(block.index)} holds a value that is not a number ({error}). "
                 "Pass a data frame to use categories and dates."
             ) from error
+
+    def bounded(self, rows: Matrix) -> Matrix:
+        if not self.is_open:
+            return rows
+        if isinstance(rows, np.ndarray):
+            return rows.clip(-AS_INFINITE, AS_INFINITE)
+        return sparse.csr_array((self.bounded(rows.data), rows.indices, rows.indptr), rows.shape)
 
     def require_finite(self, rows: Matrix, chunk: int = 0) -> None:
         if self.has_missing:
@@ -105,7 +117,7 @@ class RowCheck:
         return weights
 
     def __call__(self, block: Block) -> Block:
-        rows: Any = self._as_float(block)
+        rows: Any = self.bounded(self._as_float(block))
         if self.order is not None:
             rows = np.ascontiguousarray(rows[:, self.order])
         self.require_finite(rows, block.index)

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from dratio._checks.concerns import without_settings
 from dratio._checks.verdict import Concern, Doubt, worst
 from dratio._core.errors import InputError, OverlapWarning, warn
 from dratio._core.records import Array, record
@@ -149,7 +150,9 @@ class Study:
         population = replace(population, design=self.design)
         found = Weightings(population, self.settings).of(self.arms[0] | self.arms[1])
         prefix = "With the study as the source:"
-        found = replace(found, concerns=tuple(f"{prefix} {line}" for line in found.concerns))
+        found = replace(
+            found, concerns=tuple(f"{prefix} {without_settings(line)}" for line in found.concerns)
+        )
         problem = replace(self.problem, source=self.table.reweighted(found.weights))
         arms = self.arms[0] & (found.weights != 0), self.arms[1] & (found.weights != 0)
         return Study(problem, self.settings, arms, "ATE", Transport(population, found))
@@ -228,7 +231,7 @@ class Study:
                 warn(f"The arms overlap poorly. {prefix} {each.message}", OverlapWarning)
             else:
                 warnings.warn(each.message, stacklevel=2)
-        concerns = tuple(f"{prefix} {line}" for line in found.concerns)
+        concerns = tuple(f"{prefix} {without_settings(line)}" for line in found.concerns)
         return Weighting(found.weights, found.verdict, concerns)
 
     def weightings(self, known: Array) -> list[Weighting]:

@@ -15,6 +15,7 @@ from dratio._data.variables import Outcome
 from dratio._engine.row_values import summed
 from dratio._infer import intervals, outcome_model, outcomes
 from dratio._infer.arms import ARMS, Study
+from dratio._infer.estimate import groups_of
 from dratio._infer.groups import Groups
 from dratio._infer.intervals import Answer, Estimate, Scale, influence, slope
 from dratio._infer.question import Question
@@ -179,8 +180,25 @@ def _check(study: Study, outcome: Outcome, scale: Scale) -> None:
     outcomes.warn_of_missing(outcome, outcomes.STOOD_FOR)
 
 
+def groups_in(study: Study) -> tuple[Groups, set[int]]:
+    """The groups of the study and of any target, and the numbers of those that the target lacks."""
+    by, read = study.problem.roles.groupings[0], study.problem.groupings[0]
+    groups = Groups.of(read, study.table.sizes)
+    if study.transport is None or (target := study.transport.problem.grouped_target) is None:
+        return groups, set()
+    names = target.encoding.column_names()
+    shared = [k for k, each in enumerate(by) if each.place != "beside" and each.name in names]
+    if not shared:
+        return groups, set()
+    theirs = groups_of(study.transport.problem, [by[k] for k in shared], [read[k] for k in shared])
+    if len(shared) == len(by):
+        return theirs, set(range(len(theirs.keys))) - set(theirs.places)
+    counts = np.bincount(groups.of_row, 1.0 * np.isin(theirs.of_row, list(theirs.places)))
+    return groups, set(np.flatnonzero(counts == 0).tolist())
+
+
 def section(
-    study: Study, outcome: Outcome, groups: Groups, level: float, scale: Scale
+    study: Study, outcome: Outcome, groups: Groups, absent: set[int], level: float, scale: Scale
 ) -> tuple[Section, dict[str, float | None]]:
     """The effects on one outcome, and for each of its columns the p-value of heterogeneity."""
     _check(study, outcome, scale)
@@ -201,6 +219,8 @@ def section(
         for group in range(len(groups.keys)):
             untreated, treated = (
                 _arm_mean(k, questions[k], column, group, study, predictions.get(k, values))
+                if group not in absent
+                else Estimate.lacking("The target has no such rows.")
                 for k in (0, 1)
             )
             answers[column, group] = _answer(

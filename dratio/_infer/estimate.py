@@ -80,13 +80,11 @@ def _check(outcome: Outcome, weightings: Weightings, asked: Asked) -> None:
         outcomes.warn_of_missing(outcome, f"{fate} {_DROP_ADVICE}")
 
 
-def _groups(
-    problem: Problem, asked: Asked, by: Sequence[Assigned], read: Sequence[Variable]
+def groups_of(
+    problem: Problem, by: Sequence[Assigned], read: Sequence[Variable], uses_target: bool = True
 ) -> Groups:
     """The groups of one grouping, with the target's shares in them if it has their columns."""
-    rows, target = problem.source.sizes, problem.grouped_target
-    if problem.margins is not None or asked.statistic.function is not None:
-        target = None
+    rows, target = problem.source.sizes, problem.grouped_target if uses_target else None
     names = target.encoding.column_names() if target else []
     is_only_targets = any(each.place == "target" for each in by)
     if target is None or any(each.place == "beside" or each.name not in names for each in by):
@@ -272,6 +270,8 @@ def sections(weightings: Weightings, asked: Asked) -> list[Section]:
     for outcome in wanted:
         _check(outcome, weightings, asked)
     progress.begin("estimating", passes=3 * len(wanted))
-    grouped = map(partial(_groups, problem, asked), problem.roles.groupings, problem.groupings)
+    uses_target = problem.margins is None and asked.statistic.function is None
+    grouping = partial(groups_of, problem, uses_target=uses_target)
+    grouped = map(grouping, problem.roles.groupings, problem.groupings)
     groupings = [each.without_missing() if asked.hides_missing else each for each in grouped]
     return [_section(weightings, asked, each, groups) for each in wanted for groups in groupings]

@@ -21,6 +21,7 @@ from dratio._engine import progress
 from dratio._engine.reduction import given, join
 from dratio._engine.run import run_each
 from dratio._learn.calibration.fit import OnMoreColumns
+from dratio._learn.calibration.learner import CalibratedLearner
 from dratio._learn.conditional import conditioned
 from dratio._learn.fit import Settings, fit
 from dratio._learn.learner import RatioFit
@@ -49,6 +50,17 @@ def _resampled(data: Dataset, by_value: bool, seed: int) -> Dataset:
     return scaled(data, draws)
 
 
+def _limited_as(source: Dataset, settings: Settings) -> Settings:
+    """The settings, with their limits on the weights of this source and not of its resample."""
+    learner, constraints = settings.learner, settings.constraints
+    if constraints.weight_bounds is None and constraints.min_ess is None:
+        return settings
+    design = source.design_weights()
+    if isinstance(learner, CalibratedLearner):
+        learner = replace(learner, constraints=replace(learner.constraints, design=design))
+    return replace(settings, learner=learner, constraints=replace(constraints, design=design))
+
+
 def _refit(shared: tuple[Problem, Settings, bool], number: int) -> list[RatioFit]:
     problem, settings, by_value = shared
     seeds = np.random.default_rng([settings.seed, number]).integers(2**62, size=2).tolist()
@@ -57,7 +69,7 @@ def _refit(shared: tuple[Problem, Settings, bool], number: int) -> list[RatioFit
     with held_warnings():  # The fit itself has given them.
         try:
             stated = conditioned(replace(problem, source=source, target=target), settings.given)
-            found = fit(stated, settings).learned.fit
+            found = fit(stated, _limited_as(problem.source, settings)).learned.fit
         except InputError as error:
             raise InputError(f"Variation {number + 1} cannot be fitted. {error}") from error
     if found is None:

@@ -181,3 +181,11 @@ def test_the_weighting_report_and_the_weights_can_be_sent_out(poll, cli):
     assert f"\u00b1{196 * np.sqrt(0.25 / size):.1f} points" in top and "sum to 8,000" in top
     assert "above 3 times the mean (rows at that bound: 0)" in top and "Your sex" in top
     assert rest.index("<h3>Your sex") < rest.index(">Woman<") < rest.index(">Man<")
+
+
+def test_boxes_that_each_hold_their_own_code_are_one_question():
+    is_ticked = np.random.default_rng(0).random((200, 3)) < [0.3, 0.5, 0.2]
+    names = ["q5_1", "q5_2", "q5_3"]
+    poll = pd.DataFrame(np.where(is_ticked, [1, 2, 3], np.nan), columns=names).assign(w=1.0)
+    found = dratio.estimate(poll, None, names, sample_weight="w", missing="drop")
+    np.testing.assert_allclose(found["estimate"], is_ticked[is_ticked.any(axis=1)].mean(axis=0))

@@ -60,3 +60,38 @@ def test_table_one_has_each_arms_means_among_the_known(tmp_path):
     assert found.love_plot().axes[0].get_yticklabels()[0].get_text() == "ill"
     page = Path(tmp_path / "report.html").read_text("utf-8")
     assert f"{row['treated_before']:.2f} (" in page and "The arms&#x27; overlap" in page
+
+
+@pytest.mark.parametrize("by", ["age", ["age", "half"]])
+@pytest.mark.filterwarnings("ignore")
+def test_a_group_that_only_one_population_has_gets_no_effect(by):
+    study, target = STUDY.assign(half=STUDY.index % 2), pd.DataFrame({"age": ["old"] * 497})
+    target = pd.concat([target, pd.DataFrame({"age": ["child"] * 3})], ignore_index=True)
+    found = dratio.effect(study[:700], "z", "y", target=target, by=by)
+    ages = found.index.get_level_values("age")
+    assert np.allclose(found["estimate"][ages == "old"], 5, atol=0.4)
+    assert found["estimate"][ages != "old"].isna().all()
+    assert set(found["verdict"][ages != "old"]) == {"unreliable"}
+    if by == "age":
+        assert set(ages) == {"child", "old", "young"} and found.attrs["heterogeneity"]["y"] is None
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_effect_advises_no_setting_that_it_lacks():
+    target = dratio.Margins({"ill": 1.9})
+    said = " ".join(dratio.effect(STUDY[:400], "z", "y", target=target).attrs["concerns"])
+    assert "Collect more source rows" in said
+    assert not any(word in said for word in ("min_ess", "match_means", "loosen"))
+
+
+def test_weights_of_any_scale_are_no_covariates_and_a_bodys_weight_is_one():
+    study = STUDY[:300]
+    made = np.exp(study["y"] / 9)
+    expected = dratio.effect(study, "z", "y")["estimate"]
+    scaled = {"weight": made / made.sum() * 100_000, "weight_1": 333 * made**2}
+    for columns in (scaled, {"ratio": made, "variation_1": made**2}):
+        assert dratio.effect(study.assign(**columns), "z", "y")["estimate"].equals(expected)
+    with pytest.raises(dratio.InputError, match="'ratio' may be the weights"):
+        dratio.effect(study.assign(ratio=made), "z", "y")
+    kilos = np.tile([143, 154, 144, 153, 176], 60) / 2.2
+    assert "weight" in dratio.effect(study.assign(weight=kilos), "z", "y").attrs["covariates"]

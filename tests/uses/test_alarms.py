@@ -145,3 +145,28 @@ def test_days_are_those_of_the_column(time, ending, tmp_path):
 def test_seconds_since_1970_get_a_way_on():
     with pytest.raises(dratio.InputError, match="to_datetime"):
         dratio.drift(flights(99, 0), flights(99, 1).assign(time=1711324800), "time", period="day")
+
+
+def steady(numbers, seed):
+    values = np.random.default_rng(seed).normal(10, 2, 300 * len(numbers))
+    return pd.DataFrame({"week": np.repeat(numbers, 300), "x": values})
+
+
+@pytest.mark.parametrize("fault", [np.nan, 0.0])
+def test_one_broken_week_of_the_reference_does_not_silence_its_column(fault):
+    reference, stream = steady(range(12), 0), steady([20, 21, 22], 1)
+    reference.loc[reference["week"] == 3, "x"] = fault
+    stream["x"] += stream["week"].map({20: 0, 21: 4, 22: np.nan})
+    found = dratio.drift(reference, stream, by="week")
+    assert set(alarms(found)) == {(21, "x"), (22, "x")}
+    assert "window(s) '3' are far from its others in 'x'" in " ".join(found.attrs["notes"])
+
+
+def test_an_infinite_value_is_an_alarm_and_hides_no_other(cli):
+    reference, stream = steady(range(6), 0), steady([7, 8, 9], 1)
+    stream.loc[:299, "x"] += 10
+    stream.loc[500, "x"] = np.inf
+    assert alarms(dratio.drift(reference, stream, by="week")).keys() == {(7, "x"), (8, "x")}
+    reference.to_csv("r.csv", index=False), stream.to_csv("s.csv", index=False)
+    code, out, _ = cli("drift", "r.csv", "s.csv", "--by", "week", "--fail-on-drift")
+    assert code == 7 and "Drift in 2 of 3 windows" in out

@@ -81,3 +81,16 @@ def test_the_command_reads_as_the_fit_did(cli):
     code, out, _ = cli("run", "job.toml", "--json")
     assert code == 0 and json.loads(out)["verdict"] == "good" and not json.loads(out)["concerns"]
     assert "Worst pairs" in Path("c.html").read_text("utf-8")
+
+
+def test_a_part_of_the_fits_rows_proves_nothing_even_to_a_saved_model(model, tmp_path):
+    model.save(tmp_path / "m.dratio")
+    for each in (model, dratio.load(tmp_path / "m.dratio")):
+        found = each.closure(SOURCE[500:2000], X_target=NEW_TARGET[:1500])
+        assert found.verdict == "caution" and "source rows of the fit" in found.concerns[0]
+
+
+def test_a_fitted_column_that_is_far_off_fails(model):
+    found = model.closure(NEW_SOURCE[:1000], X_target=events(1000, 3, pt=0.4, width=1.2))
+    assert found.verdict == "unreliable" and "leave 'width' over 25 points" in found.concerns[0]
+    assert "loosen" not in str(found)

@@ -62,7 +62,7 @@ def test_the_command_and_a_saved_model_agree_with_the_library(model, cli):
         (["pt"], dratio.Margins({"kind": {"e": 0.2, "mu": 0.3, "tau": 0.5}}), "target's rows"),
     ],
 )
-@pytest.mark.filterwarnings("ignore:With margins alone")
+@pytest.mark.filterwarnings("error:With margins alone")
 def test_a_ratio_that_cannot_be_known_is_refused(given, target, message):
     with pytest.raises(dratio.InputError, match=message):
         additive(given=given).fit(SOURCE, X_target=target)
@@ -73,5 +73,9 @@ def test_conditional_weights_give_no_estimate_of_the_target(model):
     for weighter in (model, additive(given=["pt"])):
         with pytest.raises(dratio.InputError, match="do not stand for the target"):
             dratio.estimate(source, TARGET, "y", weighter=weighter)
+    with pytest.raises(dratio.InputError, match="do not stand for the target"):
+        model.weighted_mean(source["y"])
+    with pytest.raises(dratio.InputError, match="do not stand for the target"):
+        model.conformal(source["y"], TARGET)
     with pytest.raises(dratio.InputError, match="cannot be set inside"):
         dratio.Ensemble([additive(given=["pt"])]).fit(SOURCE, X_target=TARGET)

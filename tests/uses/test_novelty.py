@@ -90,3 +90,13 @@ def test_the_command(cli):
     )
     assert code == 0 and json.loads(out)["flagged"] == (wanted["p_value"] <= 0.01).sum()
     pd.testing.assert_frame_equal(found, wanted, check_names=False, atol=1e-3)
+
+
+@pytest.mark.parametrize("rows", [3, 600])
+@pytest.mark.parametrize("kind", [pd.DataFrame, np.array, sparse.csr_array])
+def test_an_infinite_value_makes_its_row_novel(kind, rows):
+    reference, new = (table[["pt", "width"]].copy() for table in (REFERENCE[:300], events(rows, 1)))
+    usual = dratio.novelty(kind(reference), kind(new))
+    new.iloc[0, 0], new.iloc[1, 1] = np.inf, -np.inf
+    found = dratio.novelty(kind(reference), kind(new))
+    assert (found["p_value"][:2] == 1 / 301).all() and found[2:].equals(usual[2:])

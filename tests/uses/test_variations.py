@@ -86,3 +86,13 @@ def test_commands_write_a_friend_tree(model, cli):
     assert code == 2 and "mine.root" in error
     with uproot.open("mine.root") as file:
         assert file.keys() == ["events;1"]
+
+
+@pytest.mark.parametrize("target", [TARGET, dratio.Margins({"pt": 0.4})])
+def test_variations_keep_to_the_bounds(target):
+    settings = {"learners": ["additive"]} if target is TARGET else {}
+    model = dratio.DensityRatio(n_variations=3, weight_bounds=(0.4, 2), **settings)
+    varied = model.fit(SOURCE, X_target=target).predict_variations(NEW)
+    assert varied.min(axis=None) == pytest.approx(0.4) and np.allclose(varied.max(), 2)
+    means = varied.mul(NEW["pt"], axis=0).sum() / varied.sum()
+    assert means.std() > 1e-3 and means.mean() == pytest.approx(0.4, abs=0.12)

@@ -29,6 +29,8 @@ class Constraints:
     balance_tol: float | Literal["auto"] | None = None
     weight_bounds: tuple[float, float] | None = None
     min_ess: float | None = None
+    design: Array | None = None
+    """For resampled rows, the design weights before resampling, to which the limits apply."""
 
     @property
     def asks_nothing(self) -> bool:

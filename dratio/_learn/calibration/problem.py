@@ -73,7 +73,10 @@ class Calibration:
         margins: Matched | None,
     ) -> "Calibration":
         means = mean_constraints(constraints, source, target, margins)
-        return cls(means, source.design_weights(), 0.0, constraints)
+        weights, design = source.design_weights(), constraints.design
+        if design is None:
+            return cls(means, weights, 0.0, constraints)
+        return cls(means, design, 0.0, constraints, copies=weights / np.where(design, design, 1.0))
 
     @property
     def shares(self) -> Array:

@@ -66,7 +66,7 @@ class ColumnType:
     label: str = ""
     """The column's label in its file, such as the wording of a question."""
     is_open: bool = False
-    """Whether new levels pass without a warning, as they do against a reference."""
+    """Whether new levels and infinite values pass in silence, as they do against a reference."""
 
 
 @record

@@ -43,6 +43,8 @@ class Conclusions:
     """The ratio at the source's rows, only if the fitted function does not give it."""
     order: int = 0
     """A checksum of the order of the source's rows, which goes with `ratio`."""
+    sketch: Array | None = None
+    """Sums of hashes of the source's rows, by which a closure test knows a part of them."""
 
 
 @record

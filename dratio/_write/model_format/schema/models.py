@@ -90,9 +90,9 @@ KINDS = (
         Conclusions,
         (
             *("summary", "shifts", "segments", "source", "target", "margins", "squares", "seed"),
-            *("weight_column", "ratio", "order"),
+            *("weight_column", "ratio", "order", "sketch"),
         ),
-        rules="squares > 0; seed >= 0; ratio[n] >= 0",
+        rules="squares > 0; seed >= 0; ratio[n] >= 0; sketch[k]",
     ),
     Kind(
         "summary", Summary, ("verdict", "concerns", "facts"), holds=lambda x: x.verdict in VERDICTS
