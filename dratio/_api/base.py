@@ -30,6 +30,7 @@ from dratio._api.stored import (
 from dratio._checks import seen_rows
 from dratio._checks.checks import Checks, ShiftTest
 from dratio._checks.diagnostics import check
+from dratio._checks.disclosure import with_levels_hidden
 from dratio._checks.margins import kind_of_checks
 from dratio._checks.overlap import Uncovered
 from dratio._checks.summary import Summary, summarise
@@ -130,7 +131,10 @@ class RatioEstimator(Stored[RatioState]):
         attributes = attributes_of(self, "weights_", "ratio_")
         attributes["diagnostics"] = conclusions.diagnostics_of(checks)
         attributes["notes"] = checks.disclosure.lines(self.notes_)
-        encoding = replace(predictor.encoding, notes=())
+        # Margins name every level themselves, and are matched to the levels again by name.
+        rare = checks.disclosure.features if state.evidence.has_rows else frozenset()
+        columns = tuple(with_levels_hidden(each, rare) for each in predictor.encoding.columns)
+        encoding = replace(predictor.encoding, columns=columns, notes=())
         return copy.copy(self)._store(
             replace(predictor, encoding=encoding, conclusions=kept), attributes
         )

@@ -39,7 +39,7 @@ from dratio._api.stored import (
     resolved_settings,
     without_rows,
 )
-from dratio._checks.disclosure import FEWEST_ROWS, Disclosure
+from dratio._checks.disclosure import FEWEST_ROWS, Disclosure, with_levels_hidden
 from dratio._checks.overlap import WARNING_SHARE
 from dratio._checks.summary import Summary
 from dratio._checks.verdict import worst
@@ -333,7 +333,11 @@ class Grouped(Stored[GroupedState]):
 
     def _without_rows(self) -> Self:
         state, disclosure = self._state, self._disclosure()
-        models, encoding = tuple(map(without_rows, state.models)), replace(state.encoding, notes=())
+        models, columns = tuple(map(without_rows, state.models)), state.encoding.columns
+        named = {x for own in models if own for x in predictor_of(own).encoding.features()}
+        rare, count = set(state.encoding.features()) - named, len(columns) - len(state.by)
+        columns = (*(with_levels_hidden(each, rare) for each in columns[:count]), *columns[count:])
+        encoding = replace(state.encoding, columns=columns, notes=())
         table = self._table.assign(cause=self._table["cause"].map(disclosure.text))
         state = replace(state, encoding=encoding, models=models, index=pd.RangeIndex(0))
         return copy.copy(self)._store(

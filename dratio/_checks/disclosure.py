@@ -4,14 +4,16 @@ The terminal shows messages as they are, since they help to find a slip in one's
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dratio._core.arrays import column_of
 from dratio._core.records import Array, Block
+from dratio._data.columns import Column
 from dratio._data.encoding import Encoding
+from dratio._read.columns.levels import with_hashes
 
 FEWEST_ROWS = 5
 WITHHELD = "(a rare level)"
@@ -30,6 +32,14 @@ def rare_codes(samples: Iterable[Block], column: int, levels: int) -> Array:
         codes = column_of(sample.rows, column)
         counts = np.maximum(counts, np.bincount(codes[codes >= 0].astype(int), minlength=levels))
     return counts < FEWEST_ROWS
+
+
+def with_levels_hidden(column: Column, features: Collection[str]) -> Column:
+    """The column, with hashes for the levels of these features, unless its codebook names them."""
+    stated = (*column.value_labels, *column.recode, *column.bands)
+    named = {part for each in stated for part in each}
+    rare = {x for x in column.levels if f"{column.name}={x}" in features and x not in named}
+    return replace(column, levels=with_hashes(column.levels, rare)) if rare else column
 
 
 @dataclass(frozen=True)

@@ -25,13 +25,14 @@ def _is_unrounded(column: Dataset) -> bool:
 
 
 def _is_scaled(column: Dataset) -> bool:
-    """Whether the values have a mean of 1, or were scaled to a whole total."""
+    """Whether the values have a mean of 1, or were scaled to a round total."""
     values = column.apply(partial(column_of, column=0), "column")
     values = values[~np.isnan(values)]
     total, counts = float(values.sum()), np.array([len(values), np.count_nonzero(values)])
     if np.isclose(total, counts, 1e-5).any():
         return len(smallest_distinct(values, 3)[0]) > 2
-    return bool(np.isclose(total, round(total, 2), 1e-12, 0)) and _is_unrounded(column)
+    stated = round(total, 2 if total < 1e6 else 0)  # A large sum is near some cent by chance.
+    return bool(np.isclose(total, stated, 1e-13, 0)) and _is_unrounded(column)
 
 
 def among(

@@ -4,6 +4,7 @@ import numpy as np
 
 from dratio._core.errors import InputError
 from dratio._data.dataset import Dataset
+from dratio._data.design import Design
 from dratio._data.inputs import Inputs
 from dratio._data.targets.counts import LARGE_POPULATION
 
@@ -54,3 +55,15 @@ def size_of(inputs: Inputs, source: Dataset, target: Dataset | None) -> float | 
     # Plain rows are the whole population only if the design weights do not claim a larger one.
     is_too_small = not target.weighted and of_design is not None and of_design > 1.25 * size
     return None if size < rows or is_too_small else size
+
+
+def is_whole(target: Dataset | None, source: Dataset, design: Design) -> bool:
+    """Whether the target lists or counts the population that `fpc` gives, to within 1%."""
+    if design.fractions is None or target is None or (target.weighted and target.cells is None):
+        return False
+    size = source.moments().mass
+    if not design.clustered:
+        size = (
+            np.bincount(design.strata, minlength=len(design.fractions)) / design.fractions
+        ).sum()
+    return bool(np.isclose(target.moments().mass, size, 0.01))

@@ -90,6 +90,8 @@ class Problem:
     """The seed of the outcome models. The weights use the datasets' own seeds."""
     population: float | None = None
     """The population's size, if intervals are wanted and something states it."""
+    is_target_whole: bool = False
+    """Whether the target is the whole population, and so has no sampling error."""
     outcomes: tuple[Variable, ...] = ()
     groupings: tuple[tuple[Variable, ...], ...] = ((),)
     """For each of the roles' groupings, the columns that the source has."""
@@ -383,6 +385,11 @@ def _unweighted(inputs: Inputs, covariates: Sequence[str]) -> tuple[str, ...]:
 
 
 def _with_design(problem: Problem, inputs: Inputs, design: Design) -> Problem:
+    is_whole = not problem.target_design and population.is_whole(
+        problem.target, problem.source, design
+    )
+    if is_whole:
+        note("The target is as large as the population of `fpc`, so it has no sampling error.")
     design = design.cut_into(problem.source.sizes)
     if problem.has_covariates:
         design = design.with_copies(problem.source)
@@ -391,6 +398,7 @@ def _with_design(problem: Problem, inputs: Inputs, design: Design) -> Problem:
     return replace(
         problem,
         design=design,
+        is_target_whole=is_whole,
         population=population.size_of(inputs, problem.source, problem.target),
         unweighted=_unweighted(inputs, problem.covariates) if inputs.has_target else (),
     )

@@ -206,6 +206,7 @@ class _Reweighting:
         error = _TargetError.of(
             means.terms_of_rows(), target, is_survey, imbalance[~means.is_margin]
         )
+        error = replace(error, scale=0.0) if problem.is_target_whole else error
         return cls(replace(calibration, means=means), None, error)
 
     def shares(

@@ -89,6 +89,8 @@ def scan(problem: Problem, functions: Functions, by: Sequence[int]) -> TargetMea
     spread = np.maximum(second[:, 1:] - 2 * means * first[:, 1:] + means**2 * squares, 0.0)
     shares, sizes = mass[:, 0] / mass.sum(), (mass**2 / squares)[:, 0]
     variances = spread / mass**2
+    if problem.is_target_whole:
+        sizes, variances = np.full(len(sizes), np.inf), 0 * variances
     return TargetMeans(keys[occupied], shares, sizes, means + center, variances, sampled - center)
 
 

@@ -63,7 +63,7 @@ class Finder:
         if position is not None and self.names[position] in self._repeated:
             raise InputError(
                 f"More than one column of {self.title} is named {self.names[position]!r}. "
-                "Rename them, or leave them out with `exclude` (--exclude)."
+                "Rename them, or leave them out of the fit (its `exclude`, --exclude)."
             )
         return position
 

@@ -98,7 +98,7 @@ class Rows:
     def of(cls, path: Path, sample: Sample, ids: Sequence[str]) -> "Rows":
         if ids and format_of(path.name) == "npy":
             raise InputError(
-                f"{path} cannot hold the --id columns. Write .csv or .parquet, or use --exclude."
+                f"{path} cannot hold the --id columns. Write .csv or .parquet, or leave --id out."
             )
         positions = list(dict.fromkeys(map(finder(sample).require, ids))) if ids else []
         # Ids in a text file are codes, and not amounts: 1.10 is not 1.1.

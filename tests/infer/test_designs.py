@@ -344,3 +344,17 @@ def test_counts_may_have_bands_of_a_number(form, tmp_path):
         assert found.to_dict() == pytest.approx(banded.groupby("age")["y"].mean().to_dict())
         with pytest.raises(dratio.InputError, match="numbers in none of them"):
             model.fit(poll.assign(age=poll["age"] - 2), X_target=counts)
+
+
+def test_a_target_that_is_the_whole_population_of_fpc_has_no_error():
+    rng = np.random.default_rng(0)
+    everyone = pd.DataFrame({"x": rng.choice(["a", "b"], 1000)})
+    everyone["y"] = 3 * (everyone["x"] == "a") + rng.normal(size=1000)
+    sample = everyone[rng.random(1000) < np.where(everyone["x"] == "a", 0.9, 0.7)].assign(N=1000)
+    counts = everyone.value_counts(["x"]).reset_index()
+    expected = np.sqrt((1 - len(sample) / 1000) / len(sample))
+    for target in (everyone[["x"]], dratio.Counts(counts, "count")):
+        found = dratio.estimate(sample, target, "y", fpc="N")
+        assert found["standard_error"].item() == pytest.approx(expected, rel=0.15)
+    found = dratio.estimate(sample, everyone[["x"]][:500], "y", fpc="N")
+    assert found["standard_error"].item() > 3 * expected

@@ -90,6 +90,10 @@ def test_the_commands(cli):
     code, out, _ = cli("divergence", "a.csv", "c.csv", "--columns", "x0", "-o", "found.tsv")
     found = pd.read_csv("found.tsv", sep="\t", index_col="divergence")
     assert code == 0 and "total_variation" in out and found["low"]["kl"] < 0.5 < found["high"]["kl"]
+    with open("job.toml", "w", encoding="utf-8") as job:
+        job.write('command = "divergence"\n[inputs]\nsource = "a.csv"\ntarget = "c.csv"\n')
+        job.write('columns = ["x0"]\n')
+    assert cli("run", "job.toml")[1] in out
     assert "--method kde" in cli("compare", "?.csv", "--method", "ratio", "--components", 9)[2]
 
 

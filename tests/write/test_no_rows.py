@@ -60,7 +60,7 @@ def test_a_saved_model_holds_no_row_and_gives_the_same_weights(model, target, tm
     source = SOURCE.assign(half=np.arange(403) % 2, w=DESIGN)
     model.fit(source, X_target=target, sample_weight="w").save(tmp_path / "m")
     text, arrays = contents(tmp_path / "m")
-    assert b"example.org" not in text and b"987654321" not in text
+    assert b"example.org" not in text and b"987654321" not in text and b"kuru" not in text
     assert not any(403 in array.shape or 701 in array.shape for array in arrays)
     assert not any(987654321.25 in array for array in arrays if array.dtype.kind == "f")
     loaded = dratio.load(tmp_path / "m")
@@ -145,3 +145,20 @@ def test_reports_and_saved_summaries_name_no_rare_level_and_quote_no_row(cli):
     for text in (*pages, f"{saved.summary()} {saved.notes_} {saved.segments().to_string()}"):
         for secret in ("kuru", "987654321", "9.87654e", "987,654", "Patient", "in row"):
             assert secret not in text
+
+
+def test_rare_levels_are_saved_as_hashes_and_read_as_before(tmp_path):
+    def rows(counts):
+        return pd.DataFrame({"ill": np.repeat(["flu", "none", "Kuru", "Pica"], counts)})
+
+    source = rows([100, 100, 1, 4])
+    model = dratio.DensityRatio(learners=["additive"], match_means=True)
+    model.fit(source, X_target=rows([150, 50, 4, 1])).save(tmp_path / "m")
+    text, arrays = contents(tmp_path / "m")
+    text = b"".join([text, *(a.tobytes() for a in arrays)]).replace(b"\0", b"").lower()
+    assert b"flu" in text and b"kuru" not in text and b"pica" not in text
+    dratio.load(tmp_path / "m").save(tmp_path / "again")
+    new = pd.DataFrame({"ill": ["Kuru", "kuru.", "Pica", "flu", "gout"]})
+    assert model.predict(new).round(3).nunique() == 4
+    for own in (new, new.iloc[np.arange(2000) % 5]):
+        assert dratio.load(tmp_path / "again").predict(own).equals(model.predict(own))

@@ -1,9 +1,10 @@
 """Which values are levels, which are missing, and which are one level spelled twice."""
 
+import hashlib
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,7 @@ from dratio._core.errors import InputError, OverlapWarning, note, warn
 from dratio._core.layout import UNSEEN
 from dratio._core.records import Array
 from dratio._read import text
-from dratio._read.cells import without_codes
+from dratio._read.cells import as_number, without_codes
 from dratio._read.columns import advice
 from dratio._read.columns.profile import MAX_LEVELS, Levels, Wanted
 from dratio._read.metadata import Declared
@@ -25,6 +26,7 @@ _REGIONS = {"EU", "EMEA", "APAC", "LATAM", "US", "GB", "ZA"}
 """Codes of regions. In a column that has these, NA may be North America or Namibia."""
 _SHORT_CODE = 3
 _RARE = 0.05
+_HASHED = re.compile(r"\(rare level ([0-9a-f]{8}):[0-9a-f]{16}\)")
 
 
 def folded(label: str) -> str:
@@ -47,6 +49,28 @@ def _are_codes(labels: pa.Array, missing: tuple[str, ...]) -> Array:
     return found
 
 
+def _hashed(salt: str, label: str) -> str:
+    return f"(rare level {salt}:{hashlib.sha256((salt + label).encode()).hexdigest()[:16]})"
+
+
+def with_hashes(levels: Sequence[str], rare: Collection[str]) -> tuple[str, ...]:
+    """The levels, with a salted hash in place of each rare one. `codes_of` reads both alike.
+
+    Numbers stay, since their hashes would hide nothing. So do the words for a missing value.
+    """
+    salt = hashlib.sha256(repr(levels).encode()).hexdigest()[:8]
+    counts = Counter(map(folded, levels))
+
+    def shown(level: str) -> str:
+        if level not in rare or _HASHED.fullmatch(level) or level.lower() in text.MISSING_MARKERS:
+            return level
+        if not np.isnan(as_number(level)):
+            return level
+        return _hashed(salt, folded(level) if counts[folded(level)] == 1 else f"={level}")
+
+    return tuple(map(shown, levels))
+
+
 def codes_of(labels: pa.Array, levels: Sequence[str], missing: tuple[str, ...]) -> Array:
     """Each label's place among the levels. NaN if it is missing, UNSEEN if it is not there."""
     places = pc.index_in(labels, pa.array(levels, labels.type))
@@ -57,7 +81,14 @@ def codes_of(labels: pa.Array, levels: Sequence[str], missing: tuple[str, ...]) 
         keys = list(map(folded, levels))
         counts = Counter(keys)
         known = {key: code for code, key in enumerate(keys) if counts[key] == 1}
-        codes[unknown] = [known.get(folded(v), UNSEEN) for v in labels.take(unknown).to_pylist()]
+        salt = next((found[1] for level in levels if (found := _HASHED.fullmatch(level))), None)
+
+        def code_of(label: str) -> float:
+            own = folded(label)
+            forms = (_hashed(salt, f"={label}"), _hashed(salt, own), own) if salt else (own,)
+            return next((known[form] for form in forms if form in known), UNSEEN)
+
+        codes[unknown] = list(map(code_of, labels.take(unknown).to_pylist()))
     return codes
 
 
@@ -171,6 +202,7 @@ def warn_of_respelled(name: str, codes: dict[str, float], levels: Sequence[str])
         (levels[int(code)], label)
         for label, code in codes.items()
         if code >= 0 and label != levels[int(code)] and not folded(label).isdigit()
+        if not _HASHED.fullmatch(levels[int(code)])
     ]
     if pairs:
         warn(f"In {name!r}, these are read as one level: {_groups(pairs)}.")

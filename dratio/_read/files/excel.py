@@ -148,7 +148,7 @@ def read(file: Location, options: ReadOptions) -> Opened:
     refusals = {
         names[column]: f"Column {names[column]!r} of {file.name} has formulas whose results were "
         f"never saved, as in {address}. Open the file in a spreadsheet program, have it "
-        "calculated and save it, or leave the column out with --exclude (exclude=)."
+        "calculated and save it, or leave the column out of the fit (its --exclude, or exclude=)."
         for (row, column), address in reversed(markup.unsaved.items())
         if row >= header.lines and column in names
     }
