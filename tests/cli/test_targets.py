@@ -53,7 +53,7 @@ def test_margins_bounds_and_a_total_in_a_new_process():
     assert (weights.sum(), weights.min(), weights.max()) == pytest.approx((4e6, 5e3, 2e4))
     assert (shares("sex")["f"], shares("voted")["no"]) == pytest.approx((5200, 4000))
     assert result["mmd_after"] is None
-    assert "could not be checked" in " ".join(result["facts"])
+    assert "cannot judge overlap" in " ".join(result["facts"])
     assert "'id', 'age' have no margin" in " ".join(result["notes"])
     assert "voted" in Path("r.html").read_text()
 

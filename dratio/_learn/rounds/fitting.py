@@ -55,7 +55,7 @@ class Schedule:
         scale = (rows / 1e6) ** 0.5
         return cls(
             rounds=int(np.clip(3.4 * np.log2(rows / 40_000), 8, 32)),
-            width=has_network * int(np.clip(16 * round(6 * scale), 32, 64)),
+            width=has_network * int(np.clip(16 * round(8 * scale), 32, 64)),
             epochs=float(np.clip(1 / scale, 0.5, 2)),
             rate=float(np.clip(0.015 / scale, 0.015, 0.04)),
             effort=float(np.clip(0.6 * scale, 0.15, 1)),
