@@ -24,6 +24,8 @@ from dratio._infer.tables import Section
 _SUSPECT, _NEARLY_DETERMINED, _DETERMINED = 0.04, 0.01, 0.001
 """Thresholds on the share of the variance of the outcome's ranks that one covariate leaves."""
 _FEWEST_VARIED = 10
+_EMPTIED = 1e-5
+"""A margin of 0 leaves a group under this much of its weight, though never quite none."""
 _RISK_PER_DEVIATION = 0.91
 """The log risk ratio that VanderWeele and Ding take for a difference of one standard deviation."""
 
@@ -184,8 +186,12 @@ def groups_in(study: Study) -> tuple[Groups, set[int]]:
     """The groups of the study and of any target, and the numbers of those that the target lacks."""
     by, read = study.problem.roles.groupings[0], study.problem.groupings[0]
     groups = Groups.of(read, study.table.sizes)
-    if study.transport is None or (target := study.transport.problem.grouped_target) is None:
+    if study.transport is None:
         return groups, set()
+    if (target := study.transport.problem.grouped_target) is None:
+        sides = study.transport.problem.source.design_weights(), study.population
+        before, after = (np.bincount(groups.of_row, each / each.sum()) for each in sides)
+        return groups, set(np.flatnonzero(np.abs(after) < _EMPTIED * before).tolist())
     names = target.encoding.column_names()
     shared = [k for k, each in enumerate(by) if each.place != "beside" and each.name in names]
     if not shared:

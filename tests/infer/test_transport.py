@@ -77,6 +77,13 @@ def test_a_group_that_only_one_population_has_gets_no_effect(by):
 
 
 @pytest.mark.filterwarnings("ignore")
+def test_a_group_with_a_margin_of_zero_gets_no_effect():
+    target = dratio.Margins({"age": {"old": 1, "young": 0}})
+    found = dratio.effect(STUDY[:400], "z", "y", target=target, by="age").loc["y"]
+    assert found["estimate"].isna().to_dict() == {"old": False, "young": True}
+
+
+@pytest.mark.filterwarnings("ignore")
 def test_an_effect_advises_no_setting_that_it_lacks():
     target = dratio.Margins({"ill": 1.9})
     said = " ".join(dratio.effect(STUDY[:400], "z", "y", target=target).attrs["concerns"])

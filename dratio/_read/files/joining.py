@@ -161,7 +161,8 @@ def _gaps(
                 refusals[name] = (
                     f"There is no column {name!r} in {file}, which has {listed(others)} instead. "
                     "If that is the same column, give it the same name. If not, add an empty "
-                    f"column {name!r} to that file, or leave it out of the fit (its --exclude, or exclude=)."
+                    f"column {name!r} to that file, or leave it out of the fit (its --exclude, "
+                    "or exclude=)."
                 )
                 break
     return refusals, remarks
