@@ -1,6 +1,7 @@
 """Rows as a byte for each column: a number's quantile, or a category's level."""
 
 import numpy as np
+from scipy.special import ndtri
 
 from dratio._core.arrays import column_of, dense
 from dratio._core.records import Array, Matrix, record
@@ -13,6 +14,7 @@ from dratio._numerics.trees.boxes import CELLS
 
 _MOST_PAGES = 8
 _CUT_ROWS = 60_000
+_ALIKE, _FEW_VALUES = 0.1, 8
 
 
 @record
@@ -52,8 +54,8 @@ class Cells:
     def network(self, rows: Matrix, width: int, seed: int) -> Network:
         """An untrained network over these cells, whose inputs are scaled to these random rows.
 
-        A number keeps its own scale unless its tails are heavy, so that a difference of two
-        columns is one direction. Its missing values are an input of their own.
+        A number enters on its own scale, so that a difference of two columns is one direction,
+        and by its normal score too if that differs. Its missing values are an input of their own.
         """
         tables = list[tuple[int, Array]]()
         for k in np.flatnonzero(~self.is_category).tolist():
@@ -65,7 +67,10 @@ class Cells:
                 counts = np.bincount(own, minlength=CELLS)
                 seen = np.flatnonzero(counts)
                 means = np.bincount(own, scores)[seen] / counts[seen]
-                tables.append((k, np.append(0.0, np.interp(np.arange(1, CELLS), seen, means))))
+                normal = ndtri((np.cumsum(counts) - counts / 2)[seen] / len(own))
+                is_alike = np.average((normal - means) ** 2, weights=counts[seen]) < _ALIKE**2
+                for scale in [means] if is_alike or len(seen) < _FEW_VALUES else [means, normal]:
+                    tables.append((k, np.append(0.0, np.interp(np.arange(1, CELLS), seen, scale))))
             if np.isnan(column_of(rows[:_CUT_ROWS], column)).any():
                 tables.append((k, 1.0 * (np.arange(CELLS) == 0)))
         values = np.reshape([table for _, table in tables], (-1, CELLS))

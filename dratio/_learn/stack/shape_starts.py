@@ -4,6 +4,7 @@ A cell's real part is its rows' sum of the descent, and its imaginary part that 
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -97,11 +98,24 @@ def _starts(
     yield next(profiles.along_best(surface.reshape(1, -1), descent, curvature))
 
 
+def _product_gain(table: Array) -> float:
+    """What products of two smooth curves gain. The additive learner has those for less."""
+    cosines = np.cos(np.pi * np.outer([1, 2], np.arange(COARSE) + 0.5) / COARSE)
+    products, known = np.kron(cosines, cosines), table[:-1, :-1].ravel()
+    sums = products @ known.real
+    return float(sums @ np.linalg.solve((products * known.imag) @ products.T + np.eye(4), sums))
+
+
 def of_pair(numbers: Sequence[Number], table: Array, curves: Array) -> Unit:
-    """`curves` is what the two numbers' smooth curves give each cell. Part of it is the shape's."""
+    """`curves` is what the two numbers' smooth curves give each cell. Part of it is the shape's.
+
+    Where a product of smooth curves does half as well, the gain is what the shape adds to that.
+    """
     first, second = (number.at_bins(COARSE) for number in numbers)
     functions = [np.repeat(first, COARSE + 1, axis=1), np.tile(second, COARSE + 1)]
     fit = index_fit(functions, table.real.ravel(), table.imag.ravel())
     starts = (fit.imitating(*start) for start in _starts(first, second, table, curves))
     tried = [fit.refined(unit, _TRIAL_STEPS, prunes=False) for unit in starts]
-    return fit.refined(max(tried, key=lambda unit: unit.gain), _STEPS)
+    best = fit.refined(max(tried, key=lambda unit: unit.gain), _STEPS)
+    rival = _product_gain(table)
+    return replace(best, gain=best.gain - rival) if rival > best.gain / 2 else best
