@@ -14,7 +14,7 @@ from dratio._numerics.trees.boxes import CELLS
 
 _MOST_PAGES = 8
 _CUT_ROWS = 60_000
-_ALIKE, _FEW_VALUES = 0.1, 8
+_ALIKE, _FEW_VALUES, _ROWS_FOR_BOTH = 0.1, 8, 100_000
 
 
 @record
@@ -55,7 +55,8 @@ class Cells:
         """An untrained network over these cells, whose inputs are scaled to these random rows.
 
         A number enters on its own scale, so that a difference of two columns is one direction,
-        and by its normal score too if that differs. Its missing values are an input of their own.
+        and given enough rows, by its normal score too if that differs. Its missing values are an
+        input of their own.
         """
         tables = list[tuple[int, Array]]()
         for k in np.flatnonzero(~self.is_category).tolist():
@@ -69,7 +70,8 @@ class Cells:
                 means = np.bincount(own, scores)[seen] / counts[seen]
                 normal = ndtri((np.cumsum(counts) - counts / 2)[seen] / len(own))
                 is_alike = np.average((normal - means) ** 2, weights=counts[seen]) < _ALIKE**2
-                for scale in [means] if is_alike or len(seen) < _FEW_VALUES else [means, normal]:
+                is_few = len(seen) < _FEW_VALUES or rows.shape[0] < _ROWS_FOR_BOTH
+                for scale in [means] if is_alike or is_few else [means, normal]:
                     tables.append((k, np.append(0.0, np.interp(np.arange(1, CELLS), seen, scale))))
             if np.isnan(column_of(rows[:_CUT_ROWS], column)).any():
                 tables.append((k, 1.0 * (np.arange(CELLS) == 0)))
