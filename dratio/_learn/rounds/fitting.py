@@ -31,6 +31,7 @@ LEAST_ROWS = 100_000
 """A sample with more is long. Its rows are learned from in parts, and no longer fold by fold."""
 TASK_BYTES = 2**26 + 100 * PART_ROWS
 _MOMENTUM = 0.5
+_FEW_COLUMNS = 8
 _FIRST_PARTS = 4
 _GROWING = 0.85
 """For this share of the rounds the number of parts grows: coarse structure needs few rows."""
@@ -50,13 +51,14 @@ class Schedule:
     """See `RuleSearch`."""
 
     @classmethod
-    def of(cls, rows: float, has_network: bool = True) -> "Schedule":
-        """More rows bear a larger model, and each needs fewer visits."""
+    def of(cls, rows: float, columns: int, has_network: bool = True) -> "Schedule":
+        """More rows bear a larger model, and each needs fewer visits. With few columns the rules
+        cost little, so the network gets more of the time."""
         scale = (rows / 1e6) ** 0.5
         return cls(
             rounds=int(np.clip(3.4 * np.log2(rows / 40_000), 8, 32)),
             width=has_network * int(np.clip(16 * round(8 * scale), 32, 64)),
-            epochs=float(np.clip(1 / scale, 0.5, 2)),
+            epochs=float(np.clip(1 / scale, 1 if columns <= _FEW_COLUMNS else 0.5, 2)),
             rate=float(np.clip(0.015 / scale, 0.015, 0.04)),
             effort=float(np.clip(0.6 * scale, 0.15, 1)),
         )

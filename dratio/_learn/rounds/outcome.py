@@ -28,7 +28,8 @@ def of_halves(
 ) -> list[Score]:
     """Two models. Each has seen no row of the half with its number."""
     cells, rows = Cells.of(training), np.count_nonzero(weights) / 2
-    count, schedule, found = parts.count_for(rows), Schedule.of(rows), list[Score]()
+    count, found = parts.count_for(rows), list[Score]()
+    schedule = Schedule.of(rows, source.layout.columns)
     values = np.column_stack([halves, outcome, weights / np.abs(weights).max()]).astype(np.float32)
     partition = partial(_in_halves, count, source.seed)
     assigned = parts.assigned(

@@ -73,7 +73,7 @@ class LongRatio:
         start: Additive,
     ) -> None:
         """Fit all but the last rounds, without the held-out rows."""
-        cells, schedule = Cells.of(training), Schedule.of(partition.rows)
+        cells, schedule = Cells.of(training), Schedule.of(partition.rows, source.layout.columns)
         self._all = range(partition.count)
         samples = (source, partial(partition, False)), (target, partial(partition, True))
         progress.begin("learning_from_all_rows", passes=schedule.rounds + 3)

@@ -81,7 +81,7 @@ class Fold:
     def _in_rounds(self, has_network: bool) -> FoldFit:
         training = replace(self.training, seed=self.training.seed + self._number)
         cells = Cells.of(self._whole, self.training.likeliest_columns())
-        schedule = Schedule.of(training.size, has_network)
+        schedule = Schedule.of(training.size, training.layout.columns, has_network)
         (fit := Rounds.within(training, cells, schedule)).run(schedule.rounds)
         return self.judged(fit.score())
 
