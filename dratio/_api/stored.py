@@ -76,7 +76,7 @@ def per_row(model: object, name: str = "weights_") -> Array:
 
 def has_rows(model: object) -> bool:
     """Whether a model has been fitted, and has kept its weights."""
-    return "weights_" in vars(model) or hasattr(model, "weights_")
+    return "weights_" in getattr(model, "__dict__", ()) or hasattr(model, "weights_")
 
 
 class Stored(BaseEstimator, Generic[State]):
