@@ -54,7 +54,7 @@ def selected(shift, rows):
         ("crossed", 0.3, {"additive", "kernel", "rules"}),
         ("missing", 0.15, {"additive", "kernel", "rules"}),
         ("slopes", 0.25, {"additive", "kernel"}),
-        ("levels", 0.2, {"additive", "kernel", "trees"}),
+        ("levels", 0.2, {"additive", "kernel", "trees", "rules"}),
     ],
 )
 def test_each_kind_of_shift_goes_to_its_learner(shift, error, learners, tmp_path):

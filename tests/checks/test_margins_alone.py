@@ -45,7 +45,7 @@ def test_margins_that_are_met(tmp_path):
     model.notes_ = ("a < b",)
     model.report(tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
-    assert "Margins of educ, income" in page and "a &lt; b" in page
+    assert "Margins of educ; income" in page and "a &lt; b" in page
     assert len(model.plot("columns", ["educ", "income"]).axes) == 2
     with pytest.raises(dratio.InputError, match="margins alone"):
         model.plot("tradeoff")

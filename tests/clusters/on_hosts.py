@@ -19,7 +19,7 @@ def rows(count, shift, seed):
 def results(folder):
     target = da.from_array(rows(2400, 0.4, 1), (200, -1))
     long = (
-        da.from_array(rows(52_000, shift, seed), (13_000, -1)) for shift, seed in ((0, 2), (1, 3))
+        da.from_array(rows(104_000, shift, seed), (26_000, -1)) for shift, seed in ((0, 2), (1, 3))
     )
     raked = dratio.DensityRatio().fit(folder / "poll.csv.gz", X_target=dratio.Margins({"x": 4.0}))
     return {
