@@ -106,6 +106,8 @@ class _Watch:
         self.first_workers = self.first_workers or set(workers)
         self.is_all_new = bool(self.first_workers) and self.first_workers.isdisjoint(workers)
         patience = parse_timedelta(dask.config.get("dratio.worker-timeout", "10 minutes"))
+        if self.is_all_new and self.copies.count > self.earlier_copies:
+            raise _WorkersLostError
         if workers:
             self.staffed_at = self.checked_at
         elif failure := getattr(self.client.cluster, "failure", None):

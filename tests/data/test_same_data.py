@@ -126,7 +126,10 @@ def numbers(value):
 def test_each_command(cli, files, command):
     results = [json.loads(cli(*command.format(*pair).split(), "--json")[1]) for pair in files]
     found, wanted = (numbers(result[COMMANDS[command]]) for result in results)
-    assert found and found == pytest.approx(wanted, rel=1e-6)
+    # An effect's one file has doubles where the other has singles, which differ by about 1e-7.
+    assert found and found == pytest.approx(
+        wanted, rel=1e-6, abs=1e-7 * ("effect" in command) or None
+    )
 
 
 def test_predict_reads_a_column_that_our_own_output_escaped(cli):

@@ -300,7 +300,11 @@ def test_values_are_kept_in_a_shared_folder_if_no_worker_lives_long_enough(
             os.kill(os.getpid(), signal.SIGKILL)
         return np.array([number**2])
 
-    with dask.config.set({"distributed.scheduler.allowed-failures": 20}):
-        make_cluster(1)
-    kept = Kept("squares", Zipped(int, [Chunks.of_values(range(6))]), squared)
-    assert of_chunks(kept, [1] * 6, np.zeros(0, int)).sum() == 55
+    patient = {"scheduler.allowed-failures": 20, "deploy.lost-worker-timeout": "5 minutes"}
+    settings = {f"distributed.{name}": value for name, value in patient.items()}
+    with (
+        dask.config.set(settings | {"dratio.worker-timeout": "1 minute"}),
+        make_cluster(1).as_current(),
+    ):
+        kept = Kept("squares", Zipped(int, [Chunks.of_values(range(6))]), squared)
+        assert of_chunks(kept, [1] * 6, np.zeros(0, int)).sum() == 55
