@@ -99,14 +99,14 @@ def _one(*_: object) -> int:
 def billion(_: Path | None) -> None:
     """The graphs of a billion rows a side, on a real scheduler, with tasks that do nothing.
 
-    Every round takes every part here, though a fit's early rounds take only some.
+    The round takes every part here, though a fit's early rounds take only some.
     """
     side = Blocks.numbered("source", 10**9 // _CHUNK_ROWS)
     count, rounds = parts.count_for(2e9), Schedule.of(2e9).rounds
     shuffled = shuffle("parts", [(side, _nothing)] * 2, count, _one, 30 * parts.PART_ROWS)
     steps = {
         "Making the parts": shuffled.loaded,
-        f"{rounds} rounds": lambda: [shuffled.reduce("round", 0, _one, add) for _ in range(rounds)],
+        f"One of {rounds} rounds": lambda: shuffled.reduce("round", 0, _one, add),
         "One pass over a sample": lambda: run(side, Reduction("pass", int, _one, add, int)),
     }
     lines = []
