@@ -102,7 +102,7 @@ def billion(_: Path | None) -> None:
     The round takes every part here, though a fit's early rounds take only some.
     """
     side = Blocks.numbered("source", 10**9 // _CHUNK_ROWS)
-    count, rounds = parts.count_for(2e9), Schedule.of(2e9).rounds
+    count, rounds = parts.count_for(2e9), Schedule.of(2e9, 8).rounds
     shuffled = shuffle("parts", [(side, _nothing)] * 2, count, _one, 30 * parts.PART_ROWS)
     steps = {
         "Making the parts": shuffled.loaded,
