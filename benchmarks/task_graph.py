@@ -117,7 +117,7 @@ def billion(_: Path | None) -> None:
             step()
             seconds = (schedule.cpu_seconds(client) - before)[0]
             lines.append([name, *client.run_on_scheduler(schedule.counted, start=start), seconds])
-    harness.table(["Step", "Tasks", "Seconds until submitted", "The scheduler's CPU, s"], lines)
+    harness.table(["Step", "Tasks", "First graph submitted, s", "The scheduler's CPU, s"], lines)
 
 
 if __name__ == "__main__":
