@@ -11,7 +11,6 @@ from benchmarks.long_tables import Recipe
 
 CHUNK_ROWS = 100_000
 NARROW = Recipe("Normal", 8, rules=120, waves=6, ridges=6, seed=8)
-WIDE = Recipe("Normal", 20, rules=60, waves=4, ridges=4, seed=7)
 
 
 def _write(recipe: Recipe, path: Path, number: int) -> None:

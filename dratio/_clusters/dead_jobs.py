@@ -40,7 +40,9 @@ async def _end_of_log(job: str) -> str:
 
 
 def _submit_again(cluster: Any, name: str) -> None:
-    del cluster.workers[name]
+    from distributed import Status
+
+    cluster.workers.pop(name).status = Status.closed  # The cluster asserts this when it closes.
     cluster.scale(len(cluster.worker_spec))
 
 

@@ -60,6 +60,8 @@ def _security(folder: Path) -> Any:
 
 
 def _job_class() -> Any:
+    from distributed import Status
+
     class Job(_jobqueue().slurm.SLURMJob):  # type: ignore[misc]
         """A Slurm job that quotes the paths of its TLS keys, which dask-jobqueue would not."""
 
@@ -81,6 +83,7 @@ def _job_class() -> Any:
                 await super().start()
             except (RuntimeError, ValueError, OSError) as error:
                 self.refusal = " ".join(str(error).rpartition("stderr:")[2].split())
+                self.status = Status.running  # Dask asserts this of every job that it has started.
 
     return Job
 
