@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from dratio._api import closure, conclusions, divergences, options
 from dratio._api.job import job
 from dratio._api.rowwise import Rowwise
-from dratio._api.source_rows import labelled_weights, labels, settle, source_labels
+from dratio._api.source_rows import labelled_weights, settle, source_labels
 from dratio._api.stored import (
     PerRow,
     Stored,
@@ -41,7 +41,7 @@ from dratio._data.inputs import Inputs
 from dratio._data.problem import Problem
 from dratio._data.targets.terms import Terms
 from dratio._engine import progress
-from dratio._engine.row_values import is_lazy
+from dratio._engine.row_values import gathered, is_lazy
 from dratio._infer.conformal import Thresholds, warn_of_infinite
 from dratio._infer.weighted_mean import WeightedMean, weighted_mean
 from dratio._learn.calibration.constraints import Constraints
@@ -171,7 +171,7 @@ class RatioEstimator(Stored[RatioState]):
         return labelled_weights(self)
 
     def _for_each_source_row(self, values: Any, what: str) -> Array:
-        index = labels(self._fitted().index)
+        index = gathered(self._fitted().index)
         if hasattr(values, "compute"):
             values = values.compute()
         values = aligned(values, index, what)

@@ -1,7 +1,7 @@
 """What a fitted model has for each source row, and when that comes to this process."""
 
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import pandas as pd
 import xarray as xr
@@ -20,10 +20,6 @@ def source_labels(source: Sample | None, weights: Array) -> pd.Index:
     return pd.RangeIndex(len(weights)) if found is None else found
 
 
-def labels(index: pd.Index) -> pd.Index:
-    return cast(pd.Index, gathered(index))
-
-
 def settle(model: Stored[Any], source: Sample | None, sizes: Sequence[int]) -> None:
     """Prepare the weights to outlive a cluster, and any change that the user makes to the source.
 
@@ -40,7 +36,7 @@ def settle(model: Stored[Any], source: Sample | None, sizes: Sequence[int]) -> N
 
 
 def labelled_weights(model: Stored[Any]) -> xr.DataArray:
-    index = labels(model._state.index if has_rows(model) else model._fitted().index)
+    index = gathered(model._state.index if has_rows(model) else model._fitted().index)
     sizes = model._chunks
     values = as_dask_array(per_row(model), sizes) if sizes else model.weights_
     return labelled(values, index, "weight", resolved_settings(model))

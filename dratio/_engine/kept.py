@@ -18,11 +18,11 @@ from dask.optimization import cull
 from dask.task_spec import DataNode, Task, TaskRef
 
 from dratio._engine import checkpoint
-from dratio._engine.blocks import Blocks, Chunks, Zipped
+from dratio._engine.blocks import Chunks, Zipped
 from dratio._engine.graph import Input, one_by_one
 from dratio._engine.memory import Need
 from dratio._engine.reduction import Reduction, given, join, unchanged
-from dratio._engine.run import current_client, run, run_each
+from dratio._engine.run import current_client, files_unchanged, run, run_each
 from dratio._engine.spill import Folder, Keeper, restored
 from dratio._engine.threads import inside_task, single_blas
 
@@ -57,7 +57,7 @@ def listed(name: str, source: Input, function: Callable[[Any], object]) -> list[
     """A function's result at each chunk, in an ordinary pass. The results must be small."""
     reduction: Any = Reduction(name, given(function), _listed, join, unchanged)
     boxed = Zipped(_boxed, [source], source.chunk_bytes)
-    with checkpoint.suspended(), _unchanged(source):
+    with checkpoint.suspended(), files_unchanged(source):
         return run(boxed, reduction) or []
 
 
@@ -68,10 +68,6 @@ def _boxed(chunk: object) -> list[object]:
 
 def _listed(function: Callable[[Any], object], box: Any) -> list[object]:
     return [function(box[0])]
-
-
-def _unchanged(source: Input) -> contextlib.AbstractContextManager[None]:
-    return source.unchanged() if isinstance(source, Blocks) else contextlib.nullcontext()
 
 
 def _is_visible(path: str, _: int) -> bool:
@@ -198,7 +194,7 @@ class Kept(Stored):
         return graph.for_each_run("keep", _applied, self._source, graph.share(self._function))
 
     def _on_workers(self, client: Any, may_give_up: bool) -> _Made | None:
-        with _unchanged(self._source):
+        with files_unchanged(self._source):
             return super()._on_workers(client, may_give_up)
 
     def _in_folder(self, folder: Folder, is_local: bool) -> list[object]:

@@ -39,6 +39,11 @@ def run(
     return cast(Result | None, run_together(blocks, [reduction], light)[0])
 
 
+def files_unchanged(source: Input) -> contextlib.AbstractContextManager[None]:
+    """Around a read of an input, raise an error if a file behind it has changed."""
+    return source.unchanged() if isinstance(source, Blocks) else contextlib.nullcontext()
+
+
 def run_together(
     blocks: Input, reductions: Sequence[AnyReduction], light: bool = False
 ) -> list[object]:
@@ -47,7 +52,7 @@ def run_together(
     `light` work over data in memory stays in this process, because sending the rows to a cluster
     would cost more than the work.
     """
-    with blocks.unchanged() if isinstance(blocks, Blocks) else contextlib.nullcontext():
+    with files_unchanged(blocks):
         parts = _merged_parts(blocks, reductions, light)
     return [
         None if part is None else reduction.finish(part)

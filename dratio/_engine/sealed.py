@@ -17,7 +17,7 @@ _WAY_ON = "Fit again, and read the weights before you close the cluster."
 
 
 def _checksum(values: Array, rows: Array) -> Array:
-    """It changes with the values and with their order."""
+    """Two sums that change with the values and with their order."""
     known = np.nan_to_num(values)
     return np.array([known @ uniforms(rows, 0), known @ known])
 
@@ -57,7 +57,7 @@ class _Sealed:
 
 
 def seal(values: Array) -> None:
-    """From now on, these values are the same as they are now, or reading them is an error."""
+    """Take a checksum of values on a cluster, and refuse them if they are remade and differ."""
     if isinstance(values, RowValues) and current_client() is not None:
         unsealed = RowValues(values.expression, values.sizes, values.empty)
         values.expression = Leaf(_Sealed(unsealed))

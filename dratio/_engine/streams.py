@@ -1,7 +1,7 @@
 """Values for each row on their way out: a few chunks at a time, or as a Dask array."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,9 +16,10 @@ class Cursor:
     """Hands out an array's rows in order, and holds only a few chunks of them at a time."""
 
     def __init__(self, values: Array) -> None:
-        is_lazy = isinstance(values, RowValues)
-        self._chunks = values.pieces() if isinstance(values, RowValues) else iter(())
-        self._left: Array = values.empty if is_lazy else values  # type: ignore[attr-defined]
+        self._chunks: Iterator[Array] = iter(())
+        self._left = values
+        if isinstance(values, RowValues):
+            self._chunks, self._left = values.pieces(), values.empty
 
     def take(self, count: int) -> Array:
         pieces = [self._left]
